@@ -1,0 +1,2 @@
+//! GitOps for Amazon EKS with no controller to run.
+fn main() {}

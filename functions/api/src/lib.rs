@@ -1,0 +1,1 @@
+//! Reads state and records requests.

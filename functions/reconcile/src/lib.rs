@@ -1,0 +1,1 @@
+//! Runs a step for each wake-up in a batch.

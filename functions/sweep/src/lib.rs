@@ -1,0 +1,1 @@
+//! Wakes whatever the table says is due.

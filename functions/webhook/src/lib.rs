@@ -1,0 +1,1 @@
+//! Verifies a push event and wakes its repository.

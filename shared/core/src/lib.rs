@@ -1,0 +1,1 @@
+//! Coracle's decisions, as pure functions: no I/O, clock or async.

@@ -1,0 +1,68 @@
+//! Why something could not be done, in the form that is stored and shown.
+
+use std::{error::Error, fmt};
+
+use serde::{Deserialize, Serialize};
+
+/// No stored message is longer, so that no item grows with the size of an error.
+pub const MAX_MESSAGE_BYTES: usize = 2000;
+
+/// A failure outside Coracle. Whoever makes one keeps secret values out of its message.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Fault {
+    pub message: String,
+    /// The same attempt may succeed later with nothing changed: a network error, a time-out, a 429 or a 5xx.
+    pub passing: bool,
+}
+
+impl Fault {
+    pub fn lasting(message: impl fmt::Display) -> Self {
+        Self { message: shorten(&message.to_string()), passing: false }
+    }
+
+    pub fn passing(message: impl fmt::Display) -> Self {
+        Self { passing: true, ..Self::lasting(message) }
+    }
+
+    /// Puts the step or subject in front of the cause.
+    pub fn context(self, context: impl fmt::Display) -> Self {
+        Self { message: shorten(&format!("{context}: {}", self.message)), ..self }
+    }
+}
+
+/// Cuts a message to [`MAX_MESSAGE_BYTES`] in the middle, since the cause is usually at the end.
+pub fn shorten(message: &str) -> String {
+    const GAP: &str = " … ";
+    if message.len() <= MAX_MESSAGE_BYTES {
+        return message.to_owned();
+    }
+    let half = (MAX_MESSAGE_BYTES - GAP.len()) / 2;
+    let head = message.get(..message.floor_char_boundary(half)).unwrap_or_default();
+    let tail = message.get(message.ceil_char_boundary(message.len() - half)..).unwrap_or_default();
+    format!("{head}{GAP}{tail}")
+}
+
+/// An error and its causes on one line, leaving out a cause that its parent already quotes.
+pub fn error_chain(error: &dyn Error) -> String {
+    let mut text = error.to_string();
+    for cause in std::iter::successors(error.source(), |cause| (*cause).source()).map(ToString::to_string) {
+        if !text.contains(&cause) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_message_keeps_its_subject_and_its_cause() {
+        let fault = Fault::passing(format!("{}: refused", "é".repeat(5000))).context("cluster `prod`");
+        assert!(fault.message.len() <= MAX_MESSAGE_BYTES);
+        assert!(fault.message.starts_with("cluster `prod`: é") && fault.message.ends_with(": refused"));
+        assert!(fault.passing);
+    }
+}

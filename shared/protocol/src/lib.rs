@@ -1,0 +1,28 @@
+//! What crosses a process boundary: specs, status, messages, API types and repository URLs.
+
+pub mod api;
+mod application;
+mod cluster;
+mod fault;
+mod message;
+mod name;
+mod object;
+mod repo;
+mod secret;
+mod settings;
+mod source;
+mod status;
+mod time;
+
+pub use application::*;
+pub use cluster::*;
+pub use fault::*;
+pub use message::*;
+pub use name::*;
+pub use object::*;
+pub use repo::*;
+pub use secret::*;
+pub use settings::*;
+pub use source::*;
+pub use status::*;
+pub use time::*;

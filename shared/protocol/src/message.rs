@@ -1,0 +1,47 @@
+//! What travels on the queues. A message names what to look at and nothing else.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{AppName, ClusterKey, RepoKey};
+
+/// What leases, due times and wake-ups belong to.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Subject {
+    Repository(RepoKey),
+    Cluster(ClusterKey),
+    App(AppName),
+    /// An `apply` too large for one transaction, by id.
+    Batch(String),
+    /// `reconcile`'s check of itself, which `/healthz` reads.
+    SelfCheck,
+}
+
+impl fmt::Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Repository(key) => write!(f, "repository#{key}"),
+            Self::Cluster(key) => write!(f, "cluster#{key}"),
+            Self::App(name) => write!(f, "app#{name}"),
+            Self::Batch(id) => write!(f, "batch#{id}"),
+            Self::SelfCheck => f.write_str("self-check"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Message {
+    Wake(Subject),
+    /// A webhook says that a repository moved. These are all the names that it may go by, its own first.
+    Pushed(Vec<RepoKey>),
+}
+
+/// Scheduled work has a queue of its own, so that it never delays a push or a command.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Lane {
+    Urgent,
+    Scheduled,
+}

@@ -1,0 +1,13 @@
+//! Wake-ups over SQS, and its in-process twin.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use coracle_protocol::{Fault, Lane, Message};
+
+/// Delivers each message at least once, in no promised order.
+#[async_trait]
+pub trait Queue: Send + Sync {
+    /// `delay` is rounded up to what the queue can do, and capped at 15 minutes.
+    async fn send(&self, lane: Lane, messages: &[Message], delay: Duration) -> Result<(), Fault>;
+}

@@ -1,0 +1,5 @@
+//! Git, renderers and reading YAML.
+
+mod api;
+
+pub use api::*;

@@ -1,0 +1,1 @@
+//! The DynamoDB table: definitions, state, leases and sealing.

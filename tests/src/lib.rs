@@ -1,0 +1,1 @@
+//! The rig that tests, the demo and benchmarks share.
