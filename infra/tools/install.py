@@ -1,0 +1,157 @@
+"""Install the tools of pins.ini.
+
+Each environment lives in the user's cache under a name made from its pins, so that clones share it.
+It counts as installed once its marker exists, which is written last.
+"""
+
+from __future__ import annotations
+
+import argparse
+import configparser
+import fcntl
+import hashlib
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "coracle" / "tools"
+# conda's and the Lambda emulator's names for each processor.
+MACHINES = {"x86_64": ("linux-64", "x86_64"), "aarch64": ("linux-aarch64", "arm64")}
+LAMBDA_MACHINE = "x86_64"
+
+
+class InstallError(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Environment:
+    name: str
+    machine: str
+    conda: list[str]
+    pip: list[str]
+    programs: list[str]
+
+    @classmethod
+    def pinned(cls, name: str, machine: str) -> Environment:
+        section = read_pins()[name]
+        conda, pip, programs = (section.get(key, "").split() for key in ("conda", "pip", "programs"))
+        return cls(name, machine, conda, pip, programs)
+
+    @property
+    def prefix(self) -> Path:
+        # A venv works only with the interpreter that made it.
+        python = [sys.base_prefix, platform.python_version()] if self.pip else []
+        key = hashlib.sha256("\n".join([self.machine, *self.conda, *self.pip, *python]).encode()).hexdigest()
+        return CACHE / f"{self.name}-{key[:16]}"
+
+    def path_of(self, program: str) -> Path:
+        if program == "aws-lambda-rie":
+            python = f"python{sys.version_info.major}.{sys.version_info.minor}"
+            emulator = f"aws-lambda-rie-{MACHINES[self.machine][1]}"
+            return self.prefix / "lib" / python / "site-packages/samcli/local/rapid" / emulator
+        return self.prefix / "bin" / program
+
+    def missing(self) -> list[str]:
+        return [program for program in self.programs if not self.path_of(program).exists()]
+
+    def ensure(self) -> None:
+        CACHE.mkdir(parents=True, exist_ok=True)
+        marker = self.prefix / ".installed"
+        with self.prefix.with_suffix(".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if marker.exists() and not self.missing():
+                return
+            print(f"installing {' '.join(self.conda + self.pip)}", file=sys.stderr, flush=True)
+            # Neither kind of environment can be moved, so it is built in place, over whatever was left.
+            if self.prefix.exists():
+                shutil.rmtree(self.prefix)
+            self.prefix.mkdir()
+            self.install()
+            if missing := self.missing():
+                raise InstallError(f"the packages of [{self.name}] do not hold {', '.join(missing)}")
+            for program in self.programs:
+                # Wheels do not keep the mode of data files, such as the emulator.
+                if not os.access(self.path_of(program), os.X_OK):
+                    self.path_of(program).chmod(0o755)
+            marker.touch()
+
+    def install(self) -> None:
+        if self.pip:
+            run(sys.executable, "-m", "venv", self.prefix)
+            run(self.path_of("python"), "-m", "pip", "install", "--quiet", "--disable-pip-version-check", *self.pip)
+        else:
+            bootstrap = Environment.pinned("bootstrap", platform.machine())
+            bootstrap.ensure()
+            subdir = MACHINES[self.machine][0]
+            run(bootstrap.path_of("python"), HERE / "conda_install.py", self.prefix, subdir, *self.conda)
+
+
+def read_pins() -> configparser.ConfigParser:
+    pins = configparser.ConfigParser()
+    pins.read_string((HERE / "pins.ini").read_text())
+    return pins
+
+
+def run(*command: str | Path) -> None:
+    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=False)
+    if done.returncode != 0:
+        raise InstallError(f"`{shlex.join(map(str, command))}` failed:\n{done.stdout}")
+
+
+def expose(target: Path, link: Path) -> None:
+    """Replace `link` in one step, since running tests may be using it."""
+    draft = link.with_name(f".{link.name}.{os.getpid()}")
+    draft.unlink(missing_ok=True)
+    if link.name == "python":
+        # Python would not find its venv through a symbolic link.
+        draft.write_text(f'#!/bin/sh\nexec {shlex.quote(str(target))} "$@"\n')
+        draft.chmod(0o755)
+    else:
+        draft.symlink_to(target)
+    draft.replace(link)
+
+
+def install_tools(bin_dir: Path) -> None:
+    def install(name: str) -> None:
+        environment = Environment.pinned(name, platform.machine())
+        environment.ensure()
+        for program in environment.programs:
+            expose(environment.path_of(program), bin_dir / program)
+
+    names = read_pins().sections()
+    with ThreadPoolExecutor(len(names)) as pool:
+        list(pool.map(install, names))
+
+
+def install_layer(bin_dir: Path) -> None:
+    renderers = Environment.pinned("renderers", LAMBDA_MACHINE)
+    renderers.ensure()
+    for program in renderers.programs:
+        shutil.copy(renderers.path_of(program), bin_dir / program)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Install the pinned tools.")
+    parser.add_argument("what", choices=["tools", "layer"], help="link every tool, or copy the renderers for Lambda")
+    parser.add_argument("directory", type=Path, help="the programs go into its bin/")
+    arguments = parser.parse_args()
+    if platform.system() != "Linux" or platform.machine() not in MACHINES:
+        sys.exit(f"error: the tools need Linux on {' or '.join(MACHINES)}")
+    bin_dir = arguments.directory / "bin"
+    bin_dir.mkdir(parents=True, exist_ok=True)
+    try:
+        (install_tools if arguments.what == "tools" else install_layer)(bin_dir)
+    except InstallError as error:
+        sys.exit(f"error: {error}")
+
+
+if __name__ == "__main__":
+    main()
