@@ -1,1 +1,22 @@
-//! What a process needs from its surroundings: clock, ids, settings, logs and AWS configuration.
+//! What a process needs from its surroundings: clock, ids, settings, logs, secrets and AWS configuration.
+
+mod aws;
+mod clock;
+mod environment;
+mod logs;
+mod random;
+mod secret;
+
+pub use aws::aws_config;
+pub use clock::SystemClock;
+pub use environment::{optional, required, settings};
+pub use logs::LogFormat;
+pub use random::{RandomIds, random_hex};
+pub use secret::SecretSource;
+
+/// Chooses the TLS provider and starts logging. Call it first in `main`; a second call changes nothing.
+pub fn init(format: LogFormat) {
+    // It fails only when a provider is already installed.
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    logs::install(format);
+}

@@ -1,0 +1,28 @@
+//! Environment variables.
+
+use coracle_protocol::{Fault, Settings};
+
+/// An empty variable counts as unset, since that is what a template's blank parameter becomes.
+pub fn optional(name: &str) -> Option<String> {
+    // A value that is not UTF-8 is kept, so that it is refused where it is used and not silently ignored.
+    std::env::var_os(name).filter(|value| !value.is_empty()).map(|value| value.to_string_lossy().into_owned())
+}
+
+pub fn required(name: &str) -> Result<String, Fault> {
+    optional(name).ok_or_else(|| Fault::lasting(format!("the environment variable {name} is not set")))
+}
+
+pub fn settings() -> Result<Settings, Fault> {
+    Settings::read(optional).map_err(Fault::lasting)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_missing_variable_is_named() {
+        let fault = required("CORACLE_NEVER_SET").unwrap_err();
+        assert_eq!(fault.message, "the environment variable CORACLE_NEVER_SET is not set");
+    }
+}

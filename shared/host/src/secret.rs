@@ -1,0 +1,139 @@
+//! A secret that is either given or kept in Secrets Manager.
+
+use std::{
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
+
+use aws_config::SdkConfig;
+use aws_sdk_secretsmanager::{
+    Client,
+    error::{ProvideErrorMetadata as _, SdkError},
+    operation::get_secret_value::GetSecretValueError,
+};
+use coracle_protocol::{Fault, Secret, error_chain};
+use tokio::time::Instant;
+
+/// How long a rotation can go unnoticed.
+const KEPT_FOR: Duration = Duration::from_mins(5);
+
+/// Clones share one cache.
+#[derive(Clone)]
+pub struct SecretSource(Source);
+
+#[derive(Clone)]
+enum Source {
+    Fixed(Secret),
+    Managed(Arc<Managed>),
+}
+
+struct Managed {
+    client: Client,
+    id: String,
+    last: Mutex<Option<(Instant, Secret)>>,
+}
+
+impl SecretSource {
+    pub fn fixed(secret: Secret) -> Self {
+        Self(Source::Fixed(secret))
+    }
+
+    /// `id` is a name or an ARN. Nothing is fetched before the first read.
+    pub fn secrets_manager(config: &SdkConfig, id: String) -> Self {
+        Self(Source::Managed(Arc::new(Managed { client: Client::new(config), id, last: Mutex::default() })))
+    }
+
+    /// The secret is never empty, since anyone can sign with an empty key.
+    pub async fn read(&self) -> Result<Secret, Fault> {
+        match &self.0 {
+            Source::Fixed(secret) => checked(secret.expose()).map_err(|fault| fault.context("the given secret")),
+            Source::Managed(managed) => managed
+                .read()
+                .await
+                .map_err(|fault| fault.context(format!("could not read the secret `{}`", managed.id))),
+        }
+    }
+}
+
+impl Managed {
+    async fn read(&self) -> Result<Secret, Fault> {
+        let last = self.last.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        if let Some((_, secret)) = last.filter(|(read_at, _)| read_at.elapsed() < KEPT_FOR) {
+            return Ok(secret);
+        }
+        let answer = self.client.get_secret_value().secret_id(&self.id).send().await.map_err(|error| fault(&error))?;
+        let secret = checked(answer.secret_string().ok_or_else(|| Fault::lasting("it holds no text"))?)?;
+        *self.last.lock().unwrap_or_else(PoisonError::into_inner) = Some((Instant::now(), secret.clone()));
+        Ok(secret)
+    }
+}
+
+fn checked(text: &str) -> Result<Secret, Fault> {
+    if text.trim().is_empty() {
+        return Err(Fault::lasting("it is empty"));
+    }
+    // A secret stored from a file ends in a newline that its other holder does not have.
+    Ok(Secret::new(text.trim_end_matches(['\r', '\n'])))
+}
+
+fn fault(error: &SdkError<GetSecretValueError>) -> Fault {
+    let Some(code) = error.code() else { return Fault::passing(error_chain(error)) };
+    let message = format!("{code}: {}", error.message().unwrap_or("no reason was given"));
+    let busy = code.contains("Throttl") || error.raw_response().is_some_and(|raw| raw.status().is_server_error());
+    if busy { Fault::passing(message) } else { Fault::lasting(message) }
+}
+
+#[cfg(test)]
+mod tests {
+    use aws_config::{BehaviorVersion, Region};
+    use aws_sdk_secretsmanager::config::{Credentials, SharedCredentialsProvider};
+    use axum::{Json, Router, http::StatusCode, routing::post};
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    /// A source whose Secrets Manager gives these answers, one for each request.
+    async fn answering(answers: Vec<Value>) -> SecretSource {
+        let answers = Arc::new(Mutex::new(answers.into_iter()));
+        let answer = move || {
+            let answer = answers.lock().unwrap().next().unwrap();
+            let status = if answer.get("__type").is_some() { StatusCode::BAD_REQUEST } else { StatusCode::OK };
+            async move { (status, Json(answer)) }
+        };
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let config = SdkConfig::builder()
+            .behavior_version(BehaviorVersion::latest())
+            .region(Region::new("eu-west-1"))
+            .credentials_provider(SharedCredentialsProvider::new(Credentials::new("id", "key", None, None, "test")))
+            .endpoint_url(format!("http://{}", listener.local_addr().unwrap()))
+            .build();
+        tokio::spawn(axum::serve(listener, Router::new().route("/", post(answer))).into_future());
+        SecretSource::secrets_manager(&config, "hook".into())
+    }
+
+    #[tokio::test]
+    async fn a_secret_is_kept_for_some_minutes() {
+        let source = answering(vec![json!({"SecretString": "old\n"}), json!({"SecretString": "new"})]).await;
+        assert_eq!(source.read().await.unwrap().expose(), "old");
+        assert_eq!(source.clone().read().await.unwrap().expose(), "old");
+        tokio::time::pause();
+        tokio::time::advance(KEPT_FOR).await;
+        tokio::time::resume();
+        assert_eq!(source.read().await.unwrap().expose(), "new");
+    }
+
+    #[tokio::test]
+    async fn a_failure_names_the_secret_and_is_not_kept() {
+        let source = answering(vec![
+            json!({"__type": "ResourceNotFoundException", "Message": "no such secret"}),
+            json!({"SecretString": " \n"}),
+            json!({"SecretBinary": "AAAA"}),
+            json!({"SecretString": "mended"}),
+        ])
+        .await;
+        for cause in ["ResourceNotFoundException: no such secret", "it is empty", "it holds no text"] {
+            assert_eq!(source.read().await, Err(Fault::lasting(format!("could not read the secret `hook`: {cause}"))));
+        }
+        assert_eq!(source.read().await.unwrap().expose(), "mended");
+    }
+}
