@@ -1,9 +1,17 @@
 //! Wake-ups over SQS, and its in-process twin.
 
+mod local;
+mod sqs;
+
 use std::time::Duration;
 
 use async_trait::async_trait;
 use coracle_protocol::{Fault, Lane, Message};
+pub use local::LocalQueue;
+pub use sqs::SqsQueue;
+
+/// The most that SQS allows.
+const MAX_DELAY: Duration = Duration::from_mins(15);
 
 /// Delivers each message at least once, in no promised order.
 #[async_trait]

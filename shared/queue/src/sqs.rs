@@ -1,0 +1,164 @@
+//! Two standard SQS queues. A body is the JSON of one [`Message`].
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use aws_config::SdkConfig;
+use aws_sdk_sqs::{
+    Client,
+    error::{ProvideErrorMetadata as _, SdkError},
+    operation::send_message_batch::SendMessageBatchError,
+    types::{BatchResultErrorEntry, SendMessageBatchRequestEntry as Entry},
+};
+use coracle_protocol::{Fault, Lane, Message, error_chain};
+use futures_util::{StreamExt as _, TryStreamExt as _, stream};
+
+use crate::{MAX_DELAY, Queue};
+
+const BATCH: usize = 10;
+const BATCHES_AT_ONCE: usize = 8;
+/// The pauses before the failed part of a batch is sent again.
+const PAUSES: [Duration; 2] = [Duration::from_millis(50), Duration::from_millis(200)];
+
+/// When a send fails, some of its messages may have been sent.
+#[derive(Clone, Debug)]
+pub struct SqsQueue {
+    client: Client,
+    urgent_url: String,
+    scheduled_url: String,
+}
+
+impl SqsQueue {
+    /// The time limit of each call is the one in `config`.
+    pub fn new(config: &SdkConfig, urgent_url: String, scheduled_url: String) -> Self {
+        Self { client: Client::new(config), urgent_url, scheduled_url }
+    }
+
+    /// SQS answers 200 even when it took only a part of a batch, so the SDK does not retry the rest.
+    async fn send_batch(&self, url: &str, messages: &[Message], delay: Duration) -> Result<(), Fault> {
+        let mut unsent = entries(messages, delay)?;
+        let mut pauses = PAUSES.into_iter();
+        loop {
+            let request = self.client.send_message_batch().queue_url(url).set_entries(Some(unsent.clone()));
+            let answer = request.send().await.map_err(|error| fault(&error))?;
+            unsent.retain(|entry| answer.successful().iter().all(|sent| sent.id() != entry.id()));
+            if unsent.is_empty() {
+                return Ok(());
+            }
+            let fault = partial_failure(unsent.len(), answer.failed());
+            match pauses.next() {
+                Some(pause) if fault.passing => tokio::time::sleep(pause).await,
+                _ => return Err(fault),
+            }
+        }
+    }
+}
+
+#[async_trait]
+impl Queue for SqsQueue {
+    async fn send(&self, lane: Lane, messages: &[Message], delay: Duration) -> Result<(), Fault> {
+        let url = match lane {
+            Lane::Urgent => &self.urgent_url,
+            Lane::Scheduled => &self.scheduled_url,
+        };
+        stream::iter(messages.chunks(BATCH))
+            .map(Ok)
+            .try_for_each_concurrent(BATCHES_AT_ONCE, |batch| self.send_batch(url, batch, delay))
+            .await
+            .map_err(|fault| fault.context(format!("could not send to the queue {url}")))
+    }
+}
+
+fn entries(messages: &[Message], delay: Duration) -> Result<Vec<Entry>, Fault> {
+    let seconds = i32::try_from(delay.min(MAX_DELAY).as_nanos().div_ceil(1_000_000_000)).map_err(Fault::lasting)?;
+    let entry = |(index, message): (usize, &Message)| {
+        let body = serde_json::to_string(message).map_err(Fault::lasting)?;
+        Entry::builder().id(index.to_string()).message_body(body).delay_seconds(seconds).build().map_err(Fault::lasting)
+    };
+    messages.iter().enumerate().map(entry).collect()
+}
+
+fn partial_failure(unsent: usize, failures: &[BatchResultErrorEntry]) -> Fault {
+    let cause = failures.first().map_or("no reason was given", BatchResultErrorEntry::code);
+    let message = format!("SQS did not take {unsent} of a batch's messages: {cause}");
+    let hopeless =
+        !failures.is_empty() && failures.iter().all(|entry| entry.sender_fault() && !throttled(entry.code()));
+    if hopeless { Fault::lasting(message) } else { Fault::passing(message) }
+}
+
+fn fault(error: &SdkError<SendMessageBatchError>) -> Fault {
+    let Some(code) = error.code() else { return Fault::passing(error_chain(error)) };
+    let message = format!("{code}: {}", error.message().unwrap_or("no reason was given"));
+    let busy = throttled(code) || error.raw_response().is_some_and(|raw| raw.status().is_server_error());
+    if busy { Fault::passing(message) } else { Fault::lasting(message) }
+}
+
+fn throttled(code: &str) -> bool {
+    code.contains("Throttl")
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::{Arc, Mutex};
+
+    use aws_config::{BehaviorVersion, Region};
+    use aws_sdk_sqs::config::{Credentials, SharedCredentialsProvider};
+    use axum::{Json, Router, routing::post};
+    use coracle_protocol::Subject;
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    /// Sends three messages to an SQS that fails the second of them `failures` times, which no emulator does.
+    /// Returns the result and the size of each batch.
+    async fn send_three(failures: usize, sender_fault: bool) -> (Result<(), Fault>, Vec<usize>) {
+        let sizes = Arc::new(Mutex::new(Vec::new()));
+        let seen = sizes.clone();
+        let answer = move |body: String| async move {
+            let request: Value = serde_json::from_str(&body).unwrap();
+            let entries = request["Entries"].as_array().unwrap();
+            let mut sizes = seen.lock().unwrap();
+            sizes.push(entries.len());
+            let (failed, sent): (Vec<_>, Vec<_>) = entries
+                .iter()
+                .map(|entry| json!({"Id": entry["Id"], "Code": "Broken", "SenderFault": sender_fault}))
+                .partition(|entry| entry["Id"] == "1" && sizes.len() <= failures);
+            Json(json!({"Successful": sent, "Failed": failed}))
+        };
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        tokio::spawn(axum::serve(listener, Router::new().route("/", post(answer))).into_future());
+        let config = SdkConfig::builder()
+            .behavior_version(BehaviorVersion::latest())
+            .region(Region::new("eu-west-1"))
+            .credentials_provider(SharedCredentialsProvider::new(Credentials::new("id", "key", None, None, "test")))
+            .endpoint_url(&url)
+            .build();
+        let messages = vec![Message::Wake(Subject::SelfCheck); 3];
+        let result = SqsQueue::new(&config, url.clone(), url).send(Lane::Urgent, &messages, Duration::ZERO).await;
+        (result, sizes.lock().unwrap().clone())
+    }
+
+    #[tokio::test]
+    async fn only_the_failed_part_of_a_batch_is_sent_again() {
+        assert_eq!(send_three(2, false).await, (Ok(()), vec![3, 1, 1]));
+    }
+
+    #[tokio::test]
+    async fn a_part_that_keeps_failing_is_an_error() {
+        for (sender_fault, batches) in [(false, 3), (true, 1)] {
+            let (result, sizes) = send_three(usize::MAX, sender_fault).await;
+            let fault = result.unwrap_err();
+            assert!(fault.message.ends_with("SQS did not take 1 of a batch's messages: Broken"), "{fault}");
+            assert_eq!((fault.passing, sizes.len()), (!sender_fault, batches));
+        }
+    }
+
+    #[test]
+    fn a_delay_is_rounded_up_and_capped() {
+        for (millis, seconds) in [(0, 0), (1, 1), (2000, 2), (2001, 3), (u64::MAX, 900)] {
+            let entries = entries(&[Message::Wake(Subject::SelfCheck)], Duration::from_millis(millis)).unwrap();
+            assert_eq!(entries[0].delay_seconds(), Some(seconds));
+        }
+    }
+}
