@@ -1,0 +1,33 @@
+//! What differs between the senders of webhooks.
+
+use axum::http::HeaderMap;
+use coracle_protocol::{Secret, Timestamp};
+use hmac::{Hmac, KeyInit as _, Mac as _};
+use sha2::Sha256;
+
+pub(crate) trait Forge {
+    const NAME: &str;
+    /// An authentic delivery has at least one of these.
+    const PROOF_HEADERS: &[&str];
+    const EVENT_HEADER: &str;
+    const PUSH_EVENTS: &[&str];
+
+    /// Takes the same time however much of a wrong proof is right.
+    fn is_authentic(headers: &HeaderMap, body: &[u8], secret: &Secret, now: Timestamp) -> bool;
+
+    /// The repository's URLs, its own address first. `None` if the body is not a push event.
+    fn repository_urls(body: &[u8]) -> Option<[Option<String>; 3]>;
+}
+
+pub(crate) fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    headers.get(name)?.to_str().ok()
+}
+
+/// HMAC-SHA256 of the parts, one after another.
+pub(crate) fn sign(key: &[u8], parts: &[&[u8]]) -> Option<Vec<u8>> {
+    let mut mac = Hmac::<Sha256>::new_from_slice(key).ok()?;
+    for part in parts {
+        mac.update(part);
+    }
+    Some(mac.finalize().into_bytes().to_vec())
+}

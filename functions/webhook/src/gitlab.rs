@@ -1,0 +1,75 @@
+//! GitLab's deliveries, which carry the secret itself, a Standard Webhooks signature, or both.
+
+use axum::http::HeaderMap;
+use base64::{Engine as _, engine::general_purpose::STANDARD};
+use coracle_protocol::{Secret, Timestamp};
+use serde::Deserialize;
+use sha2::{Digest as _, Sha256};
+use subtle::ConstantTimeEq as _;
+
+use crate::forge::{Forge, header, sign};
+
+const TOKEN: &str = "x-gitlab-token";
+const SIGNATURE: &str = "webhook-signature";
+/// How far a signature's time may be from ours, either way.
+const WINDOW_SECONDS: u64 = 300;
+
+pub(crate) struct GitLab;
+
+#[derive(Deserialize)]
+struct Push {
+    project: Project,
+}
+
+#[derive(Deserialize)]
+struct Project {
+    #[serde(rename = "web_url")]
+    web: Option<String>,
+    #[serde(rename = "git_http_url")]
+    http: Option<String>,
+    #[serde(rename = "git_ssh_url")]
+    ssh: Option<String>,
+}
+
+impl Forge for GitLab {
+    const NAME: &str = "gitlab";
+    const PROOF_HEADERS: &[&str] = &[TOKEN, SIGNATURE];
+    const EVENT_HEADER: &str = "x-gitlab-event";
+    const PUSH_EVENTS: &[&str] = &["Push Hook", "Tag Push Hook"];
+
+    /// Either proof shows that the sender knows the secret. A hook that is moving from one to the other sends both,
+    /// with different values, and only one of them can be ours.
+    fn is_authentic(headers: &HeaderMap, body: &[u8], secret: &Secret, now: Timestamp) -> bool {
+        has_token(headers, secret) || has_signature(headers, body, secret, now).unwrap_or(false)
+    }
+
+    fn repository_urls(body: &[u8]) -> Option<[Option<String>; 3]> {
+        let Push { project } = serde_json::from_slice(body).ok()?;
+        Some([project.web, project.http, project.ssh])
+    }
+}
+
+fn has_token(headers: &HeaderMap, secret: &Secret) -> bool {
+    // Comparing digests hides the secret's length too.
+    headers.get(TOKEN).is_some_and(|token| Sha256::digest(token).ct_eq(&Sha256::digest(secret.expose())).into())
+}
+
+fn has_signature(headers: &HeaderMap, body: &[u8], secret: &Secret, now: Timestamp) -> Option<bool> {
+    let (id, time) = (header(headers, "webhook-id")?, header(headers, "webhook-timestamp")?);
+    if time.parse::<i64>().ok()?.abs_diff(now.seconds()) > WINDOW_SECONDS {
+        return Some(false);
+    }
+    let right = sign(&signing_key(secret)?, &[id.as_bytes(), b".", time.as_bytes(), b".", body])?;
+    let given = header(headers, SIGNATURE)?.split_whitespace();
+    let mut given = given.filter_map(|signature| STANDARD.decode(signature.strip_prefix("v1,")?).ok());
+    Some(given.any(|signature| signature.ct_eq(&right).into()))
+}
+
+/// A `whsec_` secret is a key in base64. Any other is a key as it stands, whose signing token is `whsec_` and its
+/// base64: so a generated secret can sign too, and need not be changed under the hooks that already use it.
+fn signing_key(secret: &Secret) -> Option<Vec<u8>> {
+    match secret.expose().strip_prefix("whsec_") {
+        Some(encoded) => STANDARD.decode(encoded).ok().filter(|key| !key.is_empty()),
+        None => Some(secret.expose().into()),
+    }
+}

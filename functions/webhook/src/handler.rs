@@ -1,0 +1,98 @@
+//! From a request to a wake-up.
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{
+    Router,
+    body::Bytes,
+    extract::{DefaultBodyLimit, FromRequest as _, Request, State},
+    http::{HeaderMap, StatusCode},
+    routing::post,
+};
+use coracle_host::SecretSource;
+use coracle_protocol::{Clock, Lane, Message, RepoKey};
+use coracle_queue::Queue;
+
+use crate::{
+    HostAliases,
+    forge::{Forge, header},
+    github::GitHub,
+    gitlab::GitLab,
+    reply::Reply,
+};
+
+/// The most that GitHub sends.
+pub(crate) const MAX_BODY_BYTES: usize = 25 << 20;
+/// The longest that any forge waits for its answer.
+const BODY_LIMIT: Duration = Duration::from_secs(30);
+
+pub struct Webhook {
+    pub secret: SecretSource,
+    pub queue: Arc<dyn Queue>,
+    pub clock: Arc<dyn Clock>,
+    pub aliases: HostAliases,
+}
+
+/// Serves `POST /webhooks/github` and `POST /webhooks/gitlab`.
+pub fn router(webhook: Webhook) -> Router {
+    Router::new()
+        .route("/webhooks/github", post(receive::<GitHub>))
+        .route("/webhooks/gitlab", post(receive::<GitLab>))
+        .route_layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+        .with_state(Arc::new(webhook))
+}
+
+async fn receive<F: Forge>(State(webhook): State<Arc<Webhook>>, request: Request) -> Reply {
+    webhook.deliver::<F>(request).await.unwrap_or_else(|refusal| {
+        tracing::warn!(forge = F::NAME, reason = ?refusal, "refused a delivery");
+        refusal
+    })
+}
+
+impl Webhook {
+    async fn deliver<F: Forge>(&self, request: Request) -> Result<Reply, Reply> {
+        let (headers, body) = self.authenticate::<F>(request).await?;
+        if !F::PUSH_EVENTS.contains(&header(&headers, F::EVENT_HEADER).ok_or(Reply::NoEvent)?) {
+            return Ok(Reply::Ignored);
+        }
+        let urls = F::repository_urls(&body).ok_or(Reply::NoRepository)?;
+        let urls: Vec<_> = urls.iter().flatten().filter_map(|url| url.parse().ok()).collect();
+        self.wake(self.aliases.keys(&urls)).await
+    }
+
+    async fn authenticate<F: Forge>(&self, request: Request) -> Result<(HeaderMap, Bytes), Reply> {
+        let headers = request.headers().clone();
+        if !F::PROOF_HEADERS.iter().any(|name| headers.contains_key(*name)) {
+            return Err(Reply::NotAuthentic);
+        }
+        let body = read_body(request).await?;
+        let secret = self.secret.read().await.map_err(|fault| {
+            tracing::error!("{fault}");
+            Reply::NoSecret
+        })?;
+        if F::is_authentic(&headers, &body, &secret, self.clock.now()) {
+            Ok((headers, body))
+        } else {
+            Err(Reply::NotAuthentic)
+        }
+    }
+
+    async fn wake(&self, keys: Vec<RepoKey>) -> Result<Reply, Reply> {
+        let repository = keys.first().ok_or(Reply::NoRepository)?.clone();
+        self.queue.send(Lane::Urgent, &[Message::Pushed(keys)], Duration::ZERO).await.map_err(|fault| {
+            tracing::error!(%repository, "{fault}");
+            Reply::NoQueue
+        })?;
+        tracing::info!(%repository, "accepted a push");
+        Ok(Reply::Accepted)
+    }
+}
+
+async fn read_body(request: Request) -> Result<Bytes, Reply> {
+    match tokio::time::timeout(BODY_LIMIT, Bytes::from_request(request, &())).await {
+        Ok(Ok(body)) => Ok(body),
+        Ok(Err(rejection)) if rejection.status() == StatusCode::PAYLOAD_TOO_LARGE => Err(Reply::BodyTooLarge),
+        Ok(Err(_)) => Err(Reply::BodyBroken),
+        Err(_) => Err(Reply::BodyTooSlow),
+    }
+}

@@ -1,0 +1,39 @@
+//! The answers. They are fixed texts, which the forge shows in its list of deliveries.
+
+use axum::{
+    http::StatusCode,
+    response::{IntoResponse, Response},
+};
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Reply {
+    Accepted,
+    /// Not an error, since GitLab switches off a hook that keeps getting errors.
+    Ignored,
+    NoEvent,
+    NoRepository,
+    NotAuthentic,
+    BodyTooSlow,
+    BodyTooLarge,
+    BodyBroken,
+    NoSecret,
+    NoQueue,
+}
+
+impl IntoResponse for Reply {
+    fn into_response(self) -> Response {
+        match self {
+            Self::Accepted => (StatusCode::ACCEPTED, "accepted\n"),
+            Self::Ignored => (StatusCode::OK, "authentic, and ignored since it is not a push\n"),
+            Self::NoEvent => (StatusCode::BAD_REQUEST, "the header that names the event is missing\n"),
+            Self::NoRepository => (StatusCode::BAD_REQUEST, "the body is not a push event with a repository's URL\n"),
+            Self::NotAuthentic => (StatusCode::UNAUTHORIZED, "wrong or absent signature; check the hook's secret\n"),
+            Self::BodyTooSlow => (StatusCode::REQUEST_TIMEOUT, "the body did not arrive in time\n"),
+            Self::BodyTooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "the body is larger than 25 MB\n"),
+            Self::BodyBroken => (StatusCode::BAD_REQUEST, "the body could not be read\n"),
+            Self::NoSecret => (StatusCode::SERVICE_UNAVAILABLE, "Coracle cannot read its secret; its log says why\n"),
+            Self::NoQueue => (StatusCode::SERVICE_UNAVAILABLE, "Coracle cannot use its queue; its log says why\n"),
+        }
+        .into_response()
+    }
+}

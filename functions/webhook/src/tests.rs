@@ -1,0 +1,246 @@
+//! Deliveries, through the router.
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use axum::{
+    body::{Body, Bytes},
+    http::Request,
+};
+use base64::{Engine as _, engine::general_purpose::STANDARD};
+use coracle_host::SecretSource;
+use coracle_protocol::{Clock, Fault, Lane, Message, Secret, Timestamp};
+use coracle_queue::{LocalQueue, Queue};
+use serde_json::json;
+use tower::ServiceExt as _;
+
+use crate::{Webhook, forge::sign, handler::MAX_BODY_BYTES, router};
+
+const SECRET: &str = "s3cret";
+const NOW: i64 = 1_700_000_000;
+const GITHUB_PUSH: &str = r#"{"ref": "refs/heads/main", "head_commit": null, "repository": {
+    "html_url": "https://git.example.test/Org/Repo", "clone_url": "https://git.example.test/Org/Repo.git",
+    "ssh_url": "git@git.example.test:Org/Repo.git", "description": "a+b & 100% é"}}"#;
+const GITLAB_PUSH: &str = r#"{"project":{"web_url":"https://git.example.test/Org/Repo"}}"#;
+
+/// The status, and the keys of each message sent.
+type Outcome = (u16, Vec<Vec<String>>);
+
+fn accepted() -> Outcome {
+    (202, vec![vec!["git.example.test/org/repo".into()]])
+}
+
+struct Stopped;
+
+impl Clock for Stopped {
+    fn now(&self) -> Timestamp {
+        Timestamp::from_millis(NOW * 1000)
+    }
+}
+
+fn webhook(secret: &str, queue: Arc<dyn Queue>) -> Webhook {
+    let aliases = "old.example.test=lab.example.test".parse().unwrap();
+    Webhook { secret: SecretSource::fixed(Secret::new(secret)), queue, clock: Arc::new(Stopped), aliases }
+}
+
+async fn deliver_to(secret: &str, request: Request<Body>) -> Outcome {
+    let queue = Arc::new(LocalQueue::new());
+    let response = router(webhook(secret, queue.clone())).oneshot(request).await.unwrap();
+    let status = response.status().as_u16();
+    let reply = axum::body::to_bytes(response.into_body(), 1000).await.unwrap();
+    assert!(!String::from_utf8_lossy(&reply).contains("example.test"), "the reply echoes the payload");
+    let keys = |message| match message {
+        Message::Pushed(keys) => keys.iter().map(ToString::to_string).collect(),
+        Message::Wake(subject) => panic!("woke {subject}"),
+    };
+    (status, std::iter::from_fn(|| queue.try_receive(Lane::Urgent)).map(keys).collect())
+}
+
+async fn deliver(request: Request<Body>) -> Outcome {
+    deliver_to(SECRET, request).await
+}
+
+fn post(forge: &str, headers: &[(&str, &str)], body: impl Into<Body>) -> Request<Body> {
+    let request = Request::post(format!("/webhooks/{forge}"));
+    headers.iter().fold(request, |request, (name, value)| request.header(*name, *value)).body(body.into()).unwrap()
+}
+
+fn hub_signature(secret: &str, body: &str) -> String {
+    format!("sha256={}", hex::encode(sign(secret.as_bytes(), &[body.as_bytes()]).unwrap()))
+}
+
+fn github(event: &str, body: &str) -> Request<Body> {
+    post("github", &[("X-GitHub-Event", event), ("X-Hub-Signature-256", &hub_signature(SECRET, body))], body.to_owned())
+}
+
+fn gitlab(event: &str, token: &str, body: &str) -> Request<Body> {
+    post("gitlab", &[("X-Gitlab-Event", event), ("X-Gitlab-Token", token)], body.to_owned())
+}
+
+fn standard_signature(key: &str, time: i64) -> String {
+    let signed = format!("id-1.{time}.{GITLAB_PUSH}");
+    format!("v1,{}", STANDARD.encode(sign(key.as_bytes(), &[signed.as_bytes()]).unwrap()))
+}
+
+fn signed_gitlab(time: i64, signatures: &str) -> Request<Body> {
+    let headers = [
+        ("X-Gitlab-Event", "Push Hook"),
+        ("webhook-id", "id-1"),
+        ("webhook-timestamp", &time.to_string()),
+        ("webhook-signature", signatures),
+    ];
+    post("gitlab", &headers, GITLAB_PUSH)
+}
+
+#[tokio::test]
+async fn signatures_made_by_pythons_hmac_are_accepted() {
+    let signature = "sha256=16994e9839602b91a74147b8b9d9395150ef866de5c202922ea69d89959b0ef2";
+    let ping = post("github", &[("X-GitHub-Event", "ping"), ("X-Hub-Signature-256", signature)], r#"{"zen":"hello"}"#);
+    assert_eq!(deliver(ping).await, (200, vec![]));
+    assert_eq!(deliver(signed_gitlab(NOW, "v1,SYaAHueDXREOs+vL34tJsNwrhnMzNG7TFBsLnY4ohgc=")).await, accepted());
+}
+
+#[tokio::test]
+async fn a_push_wakes_its_repository_once() {
+    assert_eq!(deliver(github("push", GITHUB_PUSH)).await, accepted());
+    for event in ["Push Hook", "Tag Push Hook"] {
+        assert_eq!(deliver(gitlab(event, SECRET, GITLAB_PUSH)).await, accepted());
+    }
+}
+
+#[tokio::test]
+async fn a_form_body_arrives_from_the_http_api_in_base64() {
+    let form = form_urlencoded::Serializer::new(String::new()).append_pair("payload", GITHUB_PUSH).finish();
+    let event = json!({
+        "version": "2.0", "routeKey": "POST /webhooks/github", "rawPath": "/webhooks/github", "rawQueryString": "",
+        "headers": {
+            "host": "api.example.test", "content-type": "application/x-www-form-urlencoded",
+            "x-github-event": "push", "x-hub-signature-256": hub_signature(SECRET, &form),
+        },
+        "requestContext": {
+            "accountId": "123456789012", "apiId": "api", "domainName": "api.example.test", "domainPrefix": "api",
+            "http": {
+                "method": "POST", "path": "/webhooks/github", "protocol": "HTTP/1.1",
+                "sourceIp": "192.0.2.1", "userAgent": "GitHub-Hookshot/0",
+            },
+            "requestId": "id", "routeKey": "POST /webhooks/github", "stage": "$default",
+            "time": "14/Nov/2023:22:13:20 +0000", "timeEpoch": NOW * 1000,
+        },
+        "body": STANDARD.encode(&form), "isBase64Encoded": true,
+    });
+    let request = lambda_http::request::from_str(&event.to_string()).unwrap();
+    assert_eq!(deliver(request.map(Body::new)).await, accepted());
+}
+
+#[tokio::test]
+async fn the_keys_are_the_repositorys_own_and_then_its_other_names() {
+    let push = json!({"project": {
+        "web_url": "https://lab.example.test/gitlab/a/b/c",
+        "git_http_url": "not a URL",
+        "git_ssh_url": "ssh://git@ssh.example.test:2222/a/b/c.git",
+    }});
+    let (_, messages) = deliver(gitlab("Push Hook", SECRET, &push.to_string())).await;
+    assert_eq!(
+        messages,
+        [["lab.example.test/gitlab/a/b/c", "ssh.example.test/a/b/c", "old.example.test/gitlab/a/b/c"]]
+    );
+}
+
+#[tokio::test]
+async fn what_is_not_authentic_is_refused_before_it_is_parsed() {
+    let right = hub_signature(SECRET, GITHUB_PUSH);
+    let wrong = [&hub_signature("other", GITHUB_PUSH), right.get(..39).unwrap(), "sha256=", "sha256=zz", "", SECRET];
+    for signature in wrong {
+        let request = post("github", &[("X-GitHub-Event", "push"), ("X-Hub-Signature-256", signature)], GITHUB_PUSH);
+        assert_eq!(deliver(request).await, (401, vec![]), "{signature}");
+    }
+    for request in [
+        post("github", &[("X-GitHub-Event", "push"), ("X-Hub-Signature-256", &right)], "{"),
+        post("github", &[("X-GitHub-Event", "ping")], "{}"),
+        post("gitlab", &[("X-Gitlab-Event", "Push Hook")], GITLAB_PUSH),
+        gitlab("Push Hook", "", GITLAB_PUSH),
+        gitlab("Push Hook", "s3cre", "{"),
+        gitlab("Issue Hook", "s3cret2", GITLAB_PUSH),
+        signed_gitlab(NOW, &standard_signature("other", NOW)),
+        signed_gitlab(NOW, &standard_signature(SECRET, NOW - 1)),
+        signed_gitlab(NOW, "v1,"),
+    ] {
+        assert_eq!(deliver(request).await, (401, vec![]));
+    }
+}
+
+#[tokio::test]
+async fn a_signature_holds_for_five_minutes_either_way() {
+    for (time, status) in [(NOW - 300, 202), (NOW + 300, 202), (NOW - 301, 401), (NOW + 301, 401), (i64::MIN, 401)] {
+        assert_eq!(deliver(signed_gitlab(time, &standard_signature(SECRET, time))).await.0, status, "{time}");
+    }
+}
+
+#[tokio::test]
+async fn a_whsec_secret_signs_with_its_key_and_is_a_token_as_it_stands() {
+    let secret = format!("whsec_{}", STANDARD.encode("key"));
+    let several = format!("v2,x {} v1,!! {}", standard_signature("old", NOW), standard_signature("key", NOW));
+    assert_eq!(deliver_to(&secret, signed_gitlab(NOW, &several)).await, accepted());
+    assert_eq!(deliver_to(&secret, gitlab("Push Hook", &secret, GITLAB_PUSH)).await, accepted());
+    assert_eq!(deliver_to("whsec_", signed_gitlab(NOW, &standard_signature("", NOW))).await, (401, vec![]));
+}
+
+#[tokio::test]
+async fn of_a_token_and_a_signature_one_must_be_right() {
+    for (token, key, status) in [(SECRET, "other", 202), ("other", SECRET, 202), ("other", "other", 401)] {
+        let mut request = signed_gitlab(NOW, &standard_signature(key, NOW));
+        request.headers_mut().insert("x-gitlab-token", token.parse().unwrap());
+        assert_eq!(deliver(request).await.0, status);
+    }
+}
+
+#[tokio::test]
+async fn other_events_are_ignored() {
+    assert_eq!(deliver(github("issues", GITHUB_PUSH)).await, (200, vec![]));
+    assert_eq!(deliver(gitlab("Issue Hook", SECRET, GITLAB_PUSH)).await, (200, vec![]));
+}
+
+#[tokio::test]
+async fn an_authentic_but_malformed_delivery_is_a_bad_request() {
+    let no_url = r#"{"repository": {"html_url": "example.test"}, "project": {}}"#;
+    let deep = format!("{{\"a\": {}", "[".repeat(100_000));
+    for body in ["", "{", "[]", "{}", "payload=%7B", "other=1", r#"{"repository": 1, "project": null}"#, no_url, &deep]
+    {
+        assert_eq!(deliver(github("push", body)).await, (400, vec![]));
+        assert_eq!(deliver(gitlab("Push Hook", SECRET, body)).await, (400, vec![]));
+    }
+    assert_eq!(deliver(post("gitlab", &[("X-Gitlab-Token", SECRET)], GITLAB_PUSH)).await, (400, vec![]));
+}
+
+#[tokio::test]
+async fn a_body_may_be_as_large_as_github_makes_them() {
+    let largest = GITHUB_PUSH.to_owned() + &" ".repeat(MAX_BODY_BYTES - GITHUB_PUSH.len());
+    assert_eq!(deliver(github("push", &largest)).await, accepted());
+    assert_eq!(deliver(gitlab("Push Hook", SECRET, &(largest + " "))).await, (413, vec![]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_body_that_never_comes_is_given_up() {
+    let body = Body::from_stream(futures_util::stream::pending::<Result<Bytes, Infallible>>());
+    assert_eq!(deliver(post("gitlab", &[("X-Gitlab-Token", SECRET)], body)).await, (408, vec![]));
+}
+
+#[tokio::test]
+async fn an_empty_secret_lets_no_one_in() {
+    assert_eq!(deliver_to("", gitlab("Push Hook", "", GITLAB_PUSH)).await, (503, vec![]));
+}
+
+#[tokio::test]
+async fn a_push_that_was_not_queued_is_not_accepted() {
+    struct Down;
+
+    #[async_trait]
+    impl Queue for Down {
+        async fn send(&self, _: Lane, _: &[Message], _: Duration) -> Result<(), Fault> {
+            Err(Fault::passing("down"))
+        }
+    }
+
+    let response = router(webhook(SECRET, Arc::new(Down))).oneshot(github("push", GITHUB_PUSH)).await.unwrap();
+    assert_eq!(response.status(), 503);
+}
