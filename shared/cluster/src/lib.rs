@@ -1,5 +1,21 @@
 //! Signing in to clusters, discovery, and reading and writing objects.
 
+mod answer;
 mod api;
+mod cache;
+mod clusters;
+mod connection;
+mod discovery;
+mod eks;
+mod eks_token;
+mod kubeconfig;
+mod list;
+mod request;
+mod sign_in;
+#[cfg(test)]
+mod tests;
+mod transport;
 
 pub use api::*;
+pub use clusters::{DefaultCluster, KubeClusters};
+pub use kubeconfig::check_kubeconfig;

@@ -1,0 +1,54 @@
+//! A cluster that Coracle has signed in to.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use coracle_protocol::{ApiResource, Discovery};
+use serde_json::Value;
+
+use crate::{
+    Cluster, ClusterError, Target, Versions, discovery, list,
+    request::{Request, object_path},
+    transport::Transport,
+};
+
+pub(crate) struct Connection(pub(crate) Transport);
+
+#[async_trait]
+impl Cluster for Connection {
+    async fn discover(&self) -> Result<Discovery, ClusterError> {
+        discovery::discover(&self.0).await
+    }
+
+    async fn versions(&self, resource: &ApiResource, namespace: &str) -> Result<Versions, ClusterError> {
+        list::versions(&self.0, resource, namespace).await
+    }
+
+    async fn get(&self, target: Target<'_>) -> Result<Option<Value>, ClusterError> {
+        let answer = self.0.read(&Request::get(object_path(target)?)).await?;
+        if answer.says_absent(target) { Ok(None) } else { answer.json().map(Some) }
+    }
+
+    async fn dry_run(&self, target: Target<'_>, body: &Value, validate: bool) -> Result<Value, ClusterError> {
+        self.0.read(&Request::apply(target, body, validate)?.with("dryRun", "All")).await?.json()
+    }
+
+    async fn apply(
+        &self,
+        target: Target<'_>,
+        body: &Value,
+        validate: bool,
+        limit: Duration,
+    ) -> Result<Value, ClusterError> {
+        self.0.write(&Request::apply(target, body, validate)?, limit).await?.json()
+    }
+
+    async fn patch(&self, target: Target<'_>, patch: &Value, limit: Duration) -> Result<Value, ClusterError> {
+        self.0.write(&Request::patch(target, patch)?, limit).await?.json()
+    }
+
+    async fn delete(&self, target: Target<'_>, options: &Value, limit: Duration) -> Result<(), ClusterError> {
+        let answer = self.0.write(&Request::delete(target, options)?, limit).await?;
+        if answer.says_absent(target) { Ok(()) } else { answer.success().map(drop) }
+    }
+}

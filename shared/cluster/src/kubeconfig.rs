@@ -1,0 +1,114 @@
+//! Signing in with the kubeconfig given to `serve`. No other is ever looked for.
+
+use std::{path::Path, time::Duration};
+
+use coracle_protocol::{Fault, error_chain};
+use kube::{
+    Config,
+    config::{Kubeconfig, KubeconfigError},
+};
+use serde_json::Value;
+use tokio::{task::spawn_blocking, time::timeout};
+
+use crate::sign_in::{Remedies, Session, bearer};
+
+const LOAD_LIMIT: Duration = Duration::from_secs(12);
+const REMEDIES: Remedies = Remedies {
+    unauthorized: "renew those in the kubeconfig, and try them with kubectl",
+    unreachable: "check that the cluster is running, and that kubectl reaches it with the same kubeconfig",
+};
+
+/// Checks that the file and its context give a server and credentials. It does not call the cluster.
+pub async fn check_kubeconfig(path: &Path, context: Option<&str>) -> Result<(), Fault> {
+    open(path, context).await.map(drop)
+}
+
+pub(crate) async fn open(path: &Path, context: Option<&str>) -> Result<Session, Fault> {
+    let (file, context) = (path.to_owned(), context.map(str::to_owned));
+    let loading = spawn_blocking(move || Session::new(read(&file, context)?, REMEDIES));
+    match timeout(LOAD_LIMIT, loading).await {
+        Ok(Ok(session)) => session,
+        Ok(Err(_)) => Err(Fault::lasting("its credentials cannot be used")),
+        Err(_) => Err(Fault::passing("its credential plugin did not finish in time")),
+    }
+    .map_err(|fault| fault.context(format!("kubeconfig {}", path.display())))
+}
+
+fn read(path: &Path, context: Option<String>) -> Result<Config, Fault> {
+    let mut file = Kubeconfig::read_from(path).map_err(fault)?;
+    file.current_context = context.or(file.current_context);
+    if names_proxy(&file) {
+        return Err(Fault::lasting("`proxy-url` is not supported"));
+    }
+    let mut config = Config::try_from(file).map_err(fault)?;
+    // Taken from HTTPS_PROXY whatever NO_PROXY says, it would rule out even a local cluster.
+    config.proxy_url = None;
+    // kube panics on a token that cannot be a header.
+    let user = serde_json::to_value(&config.auth_info).unwrap_or_default();
+    user.get("token").and_then(Value::as_str).map(bearer).transpose()?;
+    Ok(config)
+}
+
+fn names_proxy(file: &Kubeconfig) -> bool {
+    let context = file.contexts.iter().find(|context| Some(&context.name) == file.current_context.as_ref());
+    let name = context.and_then(|named| named.context.as_ref()).map(|context| &context.cluster);
+    let cluster = file.clusters.iter().find(|cluster| Some(&cluster.name) == name);
+    cluster.and_then(|named| named.cluster.as_ref()?.proxy_url.as_ref()).is_some_and(|url| !url.is_empty())
+}
+
+fn fault(error: KubeconfigError) -> Fault {
+    Fault::lasting(match error {
+        KubeconfigError::ReadConfig(cause, _) => cause.to_string(),
+        // The parser's message quotes the lines around the mistake, keys and all.
+        KubeconfigError::Parse(cause) => match cause.location() {
+            Some(at) => format!("it does not parse, at line {}", at.line()),
+            None => "it does not parse".into(),
+        },
+        KubeconfigError::CurrentContextNotSet => "it has no current context; choose one with `--context`".into(),
+        KubeconfigError::LoadContext(name) => format!("it has no context `{name}`"),
+        other => error_chain(&other),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    async fn check(cluster: &str, user: &str, context: Option<&str>) -> Result<(), String> {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let text = format!(
+            "clusters: [{{name: c, cluster: {{server: 'http://127.0.0.1:1', {cluster}}}}}]\n\
+             contexts: [{{name: test, context: {{cluster: c, user: u}}}}]\n\
+             users: [{{name: u, user: {{{user}}}}}]\n"
+        );
+        std::fs::write(&file, text).unwrap();
+        let prefix = format!("kubeconfig {}: ", file.path().display());
+        let checked = check_kubeconfig(file.path(), context).await;
+        checked.map_err(|fault| fault.message.strip_prefix(&prefix).unwrap().to_owned())
+    }
+
+    #[tokio::test]
+    async fn a_mistake_is_named_and_no_credential_is_quoted() {
+        let (token, test) = ("token: hunter2", Some("test"));
+        assert_eq!(check("", token, test).await, Ok(()));
+        let plugin =
+            "exec: {apiVersion: client.authentication.k8s.io/v1, command: sh, args: [-c, 'echo hunter2; false']}";
+        for (cluster, user, context, cause) in [
+            ("", token, None, "it has no current context; choose one with `--context`"),
+            ("", token, Some("prod"), "it has no context `prod`"),
+            ("", "token: [hunter2]", test, "it does not parse, at line 3"),
+            ("", r#"token: "hunter2\n""#, test, "the bearer token is empty or holds a control character"),
+            ("", plugin, test, "the kubeconfig's credential plugin failed; run it by hand to see why"),
+            ("proxy-url: 'http://127.0.0.1:1'", token, test, "`proxy-url` is not supported"),
+        ] {
+            assert_eq!(check(cluster, user, context).await, Err(cause.into()));
+        }
+    }
+
+    #[tokio::test]
+    async fn a_missing_file_is_named() {
+        let directory = tempfile::tempdir().unwrap();
+        let fault = check_kubeconfig(&directory.path().join("absent"), None).await.unwrap_err();
+        assert!(fault.message.contains("absent: No such file"), "{fault}");
+    }
+}

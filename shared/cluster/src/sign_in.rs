@@ -1,0 +1,107 @@
+//! Making an HTTP client that a cluster will accept.
+
+use std::{net::IpAddr, time::Duration};
+
+use coracle_protocol::{Fault, Secret, Tls, error_chain};
+use http::{
+    HeaderValue, Uri,
+    header::{AUTHORIZATION, USER_AGENT},
+};
+use kube::{Client, Config, client::AuthError};
+use rustls::pki_types::{CertificateDer, pem::PemObject as _};
+
+use crate::cache::Doubt;
+
+const CONNECT_LIMIT: Duration = Duration::from_secs(4);
+const MAX_SERVER_BYTES: usize = 2048;
+
+#[derive(Clone)]
+pub(crate) struct Session {
+    pub(crate) client: Client,
+    /// The URL, with no trailing slash.
+    pub(crate) server: String,
+    pub(crate) remedies: Remedies,
+    pub(crate) doubt: Doubt,
+}
+
+/// The likely next move after each of the two common failures. It depends on how Coracle signed in.
+#[derive(Clone, Copy)]
+pub(crate) struct Remedies {
+    pub(crate) unauthorized: &'static str,
+    pub(crate) unreachable: &'static str,
+}
+
+impl Session {
+    /// Blocks while a kubeconfig's credential plugin runs.
+    pub(crate) fn new(mut config: Config, remedies: Remedies) -> Result<Self, Fault> {
+        let server = checked_server(&config.cluster_url)?;
+        // kube would repeat even a write, 15 times.
+        config.default_retry = false;
+        config.connect_timeout = Some(CONNECT_LIMIT);
+        config.headers.push((USER_AGENT, HeaderValue::from_static("coracle")));
+        let client = Client::try_from(config).map_err(|error| Fault::lasting(explain(&error)))?;
+        Ok(Self { client, server, remedies, doubt: Doubt::default() })
+    }
+
+    pub(crate) fn with_token(server: &str, token: &Secret, tls: &Tls, remedies: Remedies) -> Result<Self, Fault> {
+        let url: Uri = server.trim().parse().map_err(|_| bad_server())?;
+        if url.scheme_str() == Some("http") && !url.host().is_some_and(is_loopback) {
+            return Err(Fault::lasting("a token is not sent over plain HTTP; use the server's `https://` URL"));
+        }
+        let mut config = Config::new(url);
+        config.headers.push((AUTHORIZATION, bearer(token.expose().trim())?));
+        config.root_cert = tls.ca.as_deref().map(certificates).transpose()?;
+        config.tls_server_name.clone_from(&tls.server_name);
+        config.accept_invalid_certs = tls.insecure;
+        Self::new(config, remedies)
+    }
+}
+
+pub(crate) fn bearer(token: &str) -> Result<HeaderValue, Fault> {
+    let header = HeaderValue::try_from(format!("Bearer {token}")).ok().filter(|_| !token.is_empty());
+    let mut header = header.ok_or_else(|| Fault::lasting("the bearer token is empty or holds a control character"))?;
+    header.set_sensitive(true);
+    Ok(header)
+}
+
+/// Every block counts, since two CAs are in use while one replaces the other.
+fn certificates(pem: &str) -> Result<Vec<Vec<u8>>, Fault> {
+    let blocks: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem.as_bytes()).collect();
+    match blocks {
+        Ok(blocks) if !blocks.is_empty() => Ok(blocks.iter().map(|block| block.to_vec()).collect()),
+        _ => Err(Fault::lasting("the cluster's CA is not a list of PEM certificates")),
+    }
+}
+
+fn checked_server(url: &Uri) -> Result<String, Fault> {
+    let text = url.to_string();
+    let valid = matches!(url.scheme_str(), Some("https" | "http"))
+        && url.authority().is_some_and(|authority| !authority.as_str().contains('@'))
+        && url.query().is_none()
+        && text.len() <= MAX_SERVER_BYTES;
+    valid.then(|| text.trim_end_matches('/').to_owned()).ok_or_else(bad_server)
+}
+
+/// It does not quote the URL, which may hold a password.
+fn bad_server() -> Fault {
+    Fault::lasting("a cluster's server looks like `https://HOST[:PORT]`, with no user, password or query")
+}
+
+fn is_loopback(host: &str) -> bool {
+    host == "localhost" || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
+}
+
+/// kube's error, without its wrapping and without what a credential plugin printed or was given.
+pub(crate) fn explain(error: &kube::Error) -> String {
+    let plugin = |cause: &AuthError| match cause {
+        AuthError::AuthExecRun { .. } | AuthError::AuthExecParse(_) | AuthError::AuthExec(_) => {
+            "the kubeconfig's credential plugin failed; run it by hand to see why".into()
+        }
+        other => error_chain(other),
+    };
+    match error {
+        kube::Error::Auth(cause) => plugin(cause),
+        kube::Error::Service(cause) => cause.downcast_ref().map_or_else(|| error_chain(&**cause), plugin),
+        other => error_chain(other),
+    }
+}

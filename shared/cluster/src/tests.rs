@@ -1,0 +1,165 @@
+//! What a real API server cannot be made to do on demand, from a scripted one.
+
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use axum::{Router, extract::Request, response::Response};
+use coracle_protocol::{ApiResource, Clock, ClusterAccess, Secret, Timestamp, Tls};
+use futures_util::future::join_all;
+use serde_json::{Value, json};
+use tokio::{net::TcpListener, sync::Semaphore};
+
+use crate::{Cluster, ClusterError, Clusters, DefaultCluster, KubeClusters, Target};
+
+const LIMIT: Duration = Duration::from_secs(10);
+
+pub(crate) fn config_maps() -> ApiResource {
+    let (version, kind, plural) = ("v1".into(), "ConfigMap".into(), "configmaps".into());
+    ApiResource { group: String::new(), version, kind, plural, namespaced: true }
+}
+
+fn target(resource: &ApiResource) -> Target<'_> {
+    Target { resource, namespace: "shop", name: "a" }
+}
+
+fn clusters() -> KubeClusters {
+    struct Stopped;
+    impl Clock for Stopped {
+        fn now(&self) -> Timestamp {
+            Timestamp::default()
+        }
+    }
+    KubeClusters::new(DefaultCluster::Eks("unused".into()), None, Arc::new(Stopped))
+}
+
+fn access(server: &str, token: &str) -> ClusterAccess {
+    ClusterAccess::Token { server: server.into(), token: Secret::new(token), tls: Tls::default() }
+}
+
+async fn serve(router: Router) -> ClusterAccess {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let server = format!("http://{}", listener.local_addr().unwrap());
+    tokio::spawn(axum::serve(listener, router).into_future());
+    access(&server, "token\n")
+}
+
+/// A cluster that gives these answers in turn, and the URLs that it was asked for.
+async fn scripted(answers: Vec<(u16, Value)>) -> (Box<dyn Cluster>, Arc<Mutex<Vec<String>>>) {
+    let asked = Arc::new(Mutex::new(Vec::new()));
+    let log = asked.clone();
+    let answer = move |request: Request| async move {
+        assert_eq!(request.headers()["user-agent"], "coracle");
+        assert_eq!(request.headers()["authorization"], "Bearer token");
+        let mut log = log.lock().unwrap();
+        let (status, body) = &answers[log.len()];
+        log.push(request.uri().to_string());
+        let pause = body["details"]["retryAfterSeconds"].as_u64().unwrap_or(0);
+        Response::builder().status(*status).header("retry-after", pause).body(body.to_string()).unwrap()
+    };
+    (clusters().connect(&serve(Router::new().fallback(answer)).await).await.unwrap(), asked)
+}
+
+fn code<T>(outcome: Result<T, ClusterError>) -> u16 {
+    match outcome {
+        Ok(_) => 200,
+        Err(ClusterError::Refused { code, .. }) => code,
+        Err(error) => panic!("{error}"),
+    }
+}
+
+fn statuses(codes: &[u16]) -> Vec<(u16, Value)> {
+    codes.iter().map(|code| (*code, json!({}))).collect()
+}
+
+fn page(name: &str, next: &str) -> (u16, Value) {
+    let item = json!({"metadata": {"namespace": "shop", "name": name, "resourceVersion": "7"}});
+    (200, json!({"kind": "PartialObjectMetadataList", "metadata": {"continue": next}, "items": [item]}))
+}
+
+#[tokio::test]
+async fn a_read_is_retried_twice_if_the_fault_may_pass() {
+    for codes in [&[429, 503, 200][..], &[500, 502, 500], &[504], &[403]] {
+        let (cluster, asked) = scripted(statuses(codes)).await;
+        assert_eq!(code(cluster.get(target(&config_maps())).await), *codes.last().unwrap());
+        assert_eq!(asked.lock().unwrap().len(), codes.len());
+    }
+}
+
+#[tokio::test]
+async fn a_write_is_repeated_only_after_a_429() {
+    for codes in [&[429, 200][..], &[429, 429, 429], &[500], &[503], &[504]] {
+        let (cluster, asked) = scripted(statuses(codes)).await;
+        assert_eq!(code(cluster.apply(target(&config_maps()), &json!({}), true, LIMIT).await), *codes.last().unwrap());
+        assert_eq!(asked.lock().unwrap().len(), codes.len());
+    }
+}
+
+#[tokio::test]
+async fn a_write_is_not_sent_past_its_limit() {
+    let (cluster, asked) = scripted(vec![(429, json!({"details": {"retryAfterSeconds": u64::MAX}}))]).await;
+    for limit in [Duration::ZERO, Duration::MAX] {
+        assert_eq!(code(cluster.delete(target(&config_maps()), &json!({}), limit).await), 429);
+    }
+    assert_eq!(asked.lock().unwrap().len(), 1);
+}
+
+#[tokio::test]
+async fn a_list_starts_again_when_its_position_expires() {
+    let (cluster, asked) = scripted(vec![page("gone", "x+y="), (410, json!({})), page("a", "z"), page("b", "")]).await;
+    let versions = cluster.versions(&config_maps(), "shop").await.unwrap();
+    assert_eq!(versions.keys().map(|(_, name)| name).collect::<Vec<_>>(), ["a", "b"]);
+    let asked = asked.lock().unwrap();
+    assert!(asked[1].contains("continue=x%2By%3D&") && asked[2].contains("continue=&"), "{asked:?}");
+}
+
+#[tokio::test]
+async fn only_a_clear_answer_shows_that_objects_are_absent() {
+    for odd in [json!({}), json!({"kind": "Status", "metadata": {}}), json!("hunter2")] {
+        let (cluster, _) = scripted(vec![(200, odd)]).await;
+        let error = cluster.versions(&config_maps(), "").await.unwrap_err();
+        assert!(matches!(&error, ClusterError::Refused { code: 502, message } if !message.contains("hunter2")));
+    }
+    for other in [json!("404 page not found"), json!({"details": {"name": "a", "kind": "namespaces"}})] {
+        let (cluster, _) = scripted(vec![(404, other)]).await;
+        assert_eq!(code(cluster.get(target(&config_maps())).await), 404);
+    }
+}
+
+#[tokio::test]
+async fn all_connections_to_a_cluster_share_sixteen_turns() {
+    let (arrived, released) = (Arc::new(Semaphore::new(0)), Arc::new(Semaphore::new(0)));
+    let (arrive, release) = (arrived.clone(), released.clone());
+    let held = move || async move {
+        arrive.add_permits(1);
+        release.acquire().await.unwrap().forget();
+        "{}"
+    };
+    let (access, clusters, resource) = (serve(Router::new().fallback(held)).await, clusters(), config_maps());
+    let (busy, other) = (clusters.connect(&access).await.unwrap(), clusters.connect(&access).await.unwrap());
+    let reads = join_all((0..20).map(|_| busy.get(target(&resource))));
+    let write = async {
+        arrived.acquire_many(16).await.unwrap().forget();
+        let write = other.patch(target(&resource), &json!({}), Duration::from_millis(200)).await;
+        assert_eq!((code(write), arrived.available_permits()), (429, 0));
+        released.add_permits(20);
+    };
+    assert!(tokio::join!(reads, write).0.iter().all(Result::is_ok));
+}
+
+#[tokio::test]
+async fn access_that_cannot_work_is_refused_without_quoting_it() {
+    let bad_ca = Tls { ca: Some("hunter2".into()), ..Tls::default() };
+    for (access, cause) in [
+        (access("127.0.0.1:1", "hunter2"), "looks like `https://HOST[:PORT]`"),
+        (access("http://me:hunter2@127.0.0.1:1", "token"), "looks like `https://HOST[:PORT]`"),
+        (access("http://cluster.invalid", "hunter2"), "not sent over plain HTTP"),
+        (access("https://127.0.0.1:1", "hunter2\nmore"), "holds a control character"),
+        (ClusterAccess::Token { server: "https://127.0.0.1:1".into(), token: Secret::new("t"), tls: bad_ca }, "PEM"),
+        (ClusterAccess::Default, "EKS cluster `unused`: Coracle was started without AWS"),
+    ] {
+        let fault = clusters().connect(&access).await.err().unwrap();
+        assert!(fault.message.contains(cause) && !fault.message.contains("hunter2") && !fault.passing, "{fault}");
+    }
+}

@@ -1,0 +1,130 @@
+//! Sending a request: waiting for a turn, time limits and retries.
+
+use std::{sync::Arc, time::Duration};
+
+use coracle_protocol::error_chain;
+use http::{StatusCode, header::RETRY_AFTER};
+use http_body_util::{BodyExt as _, LengthLimitError, Limited};
+use kube::client::Body;
+use tokio::{
+    sync::{Semaphore, SemaphorePermit},
+    time::{Instant, sleep, timeout, timeout_at},
+};
+
+use crate::{
+    ClusterError,
+    answer::{Answer, unusable},
+    request::Request,
+    sign_in::{Session, explain},
+};
+
+pub(crate) const REQUESTS_AT_ONCE: usize = 16;
+const READ_LIMIT: Duration = Duration::from_secs(10);
+/// The server's own limit on a request.
+const MAX_WRITE_LIMIT: Duration = Duration::from_mins(1);
+/// The pause before each retry, unless the server names one.
+const PAUSES: [Duration; 2] = [Duration::from_millis(100), Duration::from_millis(400)];
+/// An attempt with less time than this would only hide the last one's cause behind a time-out.
+const LEAST_FOR_RETRY: Duration = Duration::from_secs(1);
+const MAX_ANSWER_BYTES: usize = 256 << 20;
+
+pub(crate) struct Transport {
+    pub(crate) session: Session,
+    /// Shared by every connection to this cluster.
+    pub(crate) turns: Arc<Semaphore>,
+}
+
+type Outcome = Result<Answer, ClusterError>;
+
+impl Transport {
+    /// For a request that changes nothing. Its time starts with its turn, so that a busy cluster does not look dead.
+    pub(crate) async fn read(&self, request: &Request) -> Outcome {
+        let _turn = self.turn(READ_LIMIT).await?;
+        let may_pass = |outcome: &Outcome| match outcome {
+            // A 504 is the server's own time-out.
+            Ok(answer) => matches!(answer.code(), 429 | 500..=503),
+            Err(error) => matches!(error, ClusterError::Unreachable(_)),
+        };
+        self.send(request, Instant::now() + READ_LIMIT, may_pass).await
+    }
+
+    /// Only a 429 shows that a write was not carried out, so nothing else is retried.
+    pub(crate) async fn write(&self, request: &Request, limit: Duration) -> Outcome {
+        let limit = limit.min(MAX_WRITE_LIMIT);
+        let deadline = Instant::now() + limit;
+        let _turn = self.turn(limit / 2).await?;
+        if Instant::now() >= deadline {
+            return Err(not_sent("no time was left for it"));
+        }
+        self.send(request, deadline, |outcome| outcome.as_ref().is_ok_and(|answer| answer.code() == 429)).await
+    }
+
+    async fn turn(&self, limit: Duration) -> Result<SemaphorePermit<'_>, ClusterError> {
+        let turn = timeout(limit, self.turns.acquire()).await.ok().and_then(Result::ok);
+        turn.ok_or_else(|| not_sent("too many others were waiting for this cluster"))
+    }
+
+    async fn send(&self, request: &Request, deadline: Instant, retry: fn(&Outcome) -> bool) -> Outcome {
+        let mut outcome = self.attempt(request, deadline).await;
+        for pause in PAUSES {
+            let pause = outcome.as_ref().ok().and_then(|answer| answer.retry_after).unwrap_or(pause);
+            if !retry(&outcome) || time_until(deadline) < pause.saturating_add(LEAST_FOR_RETRY) {
+                break;
+            }
+            sleep(pause).await;
+            outcome = self.attempt(request, deadline).await;
+        }
+        self.with_remedy(outcome)
+    }
+
+    async fn attempt(&self, request: &Request, deadline: Instant) -> Outcome {
+        let limit = time_until(deadline);
+        // The server gives up first. So it stops work on a write that nobody waits for, and an admission webhook
+        // that hangs is a refusal of one object, not a dead cluster.
+        let exchange = self.exchange(request.to_http(limit * 9 / 10)?);
+        let late = |_| Err(ClusterError::Unreachable(format!("no answer within {:.1}s", limit.as_secs_f64())));
+        timeout_at(deadline, exchange).await.unwrap_or_else(late)
+    }
+
+    /// Uses `send`, since kube's other methods log the body of a refusal.
+    async fn exchange(&self, request: http::Request<Body>) -> Outcome {
+        let response = self.session.client.send(request).await;
+        let (head, body) = response.map_err(|error| ClusterError::Unreachable(explain(&error)))?.into_parts();
+        let body = match Limited::new(body, MAX_ANSWER_BYTES).collect().await {
+            Ok(body) => body.to_bytes(),
+            Err(error) if error.is::<LengthLimitError>() => return Err(unusable("it is larger than 256 MiB")),
+            Err(error) => return Err(ClusterError::Unreachable(error_chain(&*error))),
+        };
+        let retry_after = head.headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+        Ok(Answer { status: head.status, retry_after: retry_after.map(Duration::from_secs), body })
+    }
+
+    /// These two failures may mean that what was cached about the cluster is out of date.
+    fn with_remedy(&self, outcome: Outcome) -> Outcome {
+        let Session { server, remedies, doubt, .. } = &self.session;
+        let error = match outcome {
+            Ok(answer) if answer.status == StatusCode::UNAUTHORIZED => ClusterError::Refused {
+                code: 401,
+                message: format!("{server} did not accept Coracle's credentials; {}", remedies.unauthorized),
+            },
+            Err(ClusterError::Unreachable(cause)) => {
+                let remedy = if cause.contains("certificate") { CERTIFICATE_REMEDY } else { remedies.unreachable };
+                ClusterError::Unreachable(format!("could not reach {server}: {cause}; {remedy}"))
+            }
+            other => return other,
+        };
+        doubt.raise();
+        Err(error)
+    }
+}
+
+const CERTIFICATE_REMEDY: &str = "check the CA and the server name that Coracle has for this cluster";
+
+fn time_until(deadline: Instant) -> Duration {
+    deadline.saturating_duration_since(Instant::now())
+}
+
+/// As with the server's own 429, nothing was done, the cluster may be well, and a later try may work.
+fn not_sent(why: &str) -> ClusterError {
+    ClusterError::Refused { code: 429, message: format!("the request was not sent: {why}") }
+}
