@@ -1,0 +1,64 @@
+//! The SQS queue, against moto.
+
+use std::time::Duration;
+
+use aws_config::{BehaviorVersion, Region, SdkConfig};
+use aws_credential_types::{Credentials, provider::SharedCredentialsProvider};
+use coracle_protocol::{Fault, Lane, Message, Subject};
+use coracle_queue::{Queue as _, SqsQueue};
+use coracle_rig::Moto;
+use serde_json::json;
+use tokio::runtime::Runtime;
+
+fn send(urls: &[String; 2], lane: Lane, messages: &[Message], delay: Duration) -> Result<(), Fault> {
+    let config = SdkConfig::builder()
+        .behavior_version(BehaviorVersion::latest())
+        .region(Region::new("us-east-1"))
+        .credentials_provider(SharedCredentialsProvider::new(Credentials::new("id", "key", None, None, "test")))
+        .endpoint_url(Moto::shared().url())
+        .build();
+    let [urgent, scheduled] = urls.clone();
+    Runtime::new().unwrap().block_on(SqsQueue::new(&config, urgent, scheduled).send(lane, messages, delay))
+}
+
+fn new_queues() -> [String; 2] {
+    ["urgent", "scheduled"].map(|lane| Moto::shared().create_queue(lane))
+}
+
+fn received(url: &str) -> Vec<Message> {
+    let batches = std::iter::from_fn(|| Moto::shared().take_batch(url));
+    let records = batches.flat_map(|batch| batch["Records"].as_array().unwrap().clone());
+    let mut messages: Vec<_> =
+        records.map(|record| serde_json::from_str(record["body"].as_str().unwrap()).unwrap()).collect();
+    messages.sort();
+    messages
+}
+
+#[test]
+fn any_number_of_messages_arrive_on_their_own_lane() {
+    let urls = new_queues();
+    let apps: Vec<_> = (0..25).map(|n| Message::Wake(Subject::App(format!("app-{n:02}").parse().unwrap()))).collect();
+    let check = [Message::Wake(Subject::SelfCheck)];
+    for (lane, messages) in [(Lane::Urgent, &apps[..]), (Lane::Urgent, &[]), (Lane::Scheduled, &check)] {
+        send(&urls, lane, messages, Duration::ZERO).unwrap();
+    }
+    assert_eq!(received(&urls[0]), apps);
+    assert_eq!(received(&urls[1]), check);
+}
+
+#[test]
+fn a_delay_longer_than_sqs_allows_still_holds_the_message_back() {
+    let urls = new_queues();
+    send(&urls, Lane::Urgent, &[Message::Wake(Subject::SelfCheck)], Duration::from_hours(1)).unwrap();
+    assert_eq!(received(&urls[0]), []);
+    let counts =
+        Moto::shared().call("sqs", "GetQueueAttributes", &json!({"QueueUrl": urls[0], "AttributeNames": ["All"]}));
+    assert_eq!(counts["Attributes"]["ApproximateNumberOfMessagesDelayed"], "1");
+}
+
+#[test]
+fn a_missing_queue_is_a_lasting_fault_that_names_it() {
+    let urls = new_queues().map(|url| url + "-absent");
+    let fault = send(&urls, Lane::Urgent, &[Message::Wake(Subject::SelfCheck)], Duration::ZERO).unwrap_err();
+    assert!(fault.message.contains(&urls[0]) && !fault.passing, "{fault:?}");
+}
