@@ -1,0 +1,425 @@
+AWSTemplateFormatVersion: "2010-09-09"
+Transform: AWS::Serverless-2016-10-31
+Description: Coracle keeps EKS clusters equal to what Git says, with no controller running anywhere.
+
+Parameters:
+  ClusterName:
+    Type: String
+    Description: >-
+      The default cluster: an EKS cluster in this account and region, with a public endpoint and the authentication
+      mode API or API_AND_CONFIG_MAP. Coracle becomes an administrator of it.
+    AllowedPattern: "[0-9A-Za-z][A-Za-z0-9_-]{0,99}"
+  ControlNamespace:
+    Type: String
+    Description: Apps in this namespace go by their bare names.
+    Default: argocd
+    AllowedPattern: "[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
+  SyncTimeout:
+    Type: String
+    Description: How long a sync may take, unless its app sets coracle/sync-timeout.
+    Default: 15m
+    AllowedPattern: "([0-9]+[hms])+"
+  DriftInterval:
+    Type: String
+    Description: How often repositories and clusters are checked when no webhook arrives.
+    Default: 3m
+    AllowedPattern: "([0-9]+[hms])+"
+  HostAliases:
+    Type: String
+    Description: Other names of your Git hosts, as alias=host,alias=host.
+    Default: ""
+  LogRetentionDays:
+    Type: Number
+    Default: 30
+    AllowedValues: [1, 3, 7, 14, 30, 90, 180, 365]
+
+Globals:
+  Function:
+    Runtime: provided.al2023
+    Handler: bootstrap
+    Architectures: [x86_64]
+    MemorySize: 256
+    Environment:
+      Variables:
+        CORACLE_TABLE: !Ref Table
+        CORACLE_URGENT_QUEUE: !Ref UrgentQueue
+        CORACLE_SCHEDULED_QUEUE: !Ref ScheduledQueue
+        CORACLE_NAMESPACE: !Ref ControlNamespace
+        CORACLE_SYNC_TIMEOUT: !Ref SyncTimeout
+        CORACLE_DRIFT_INTERVAL: !Ref DriftInterval
+
+Resources:
+  # The inventories here are the only record of what may be pruned, so the table outlasts the stack.
+  Table:
+    Type: AWS::DynamoDB::Table
+    DeletionPolicy: RetainExceptOnCreate
+    UpdateReplacePolicy: Retain
+    Properties:
+      BillingMode: PAY_PER_REQUEST
+      AttributeDefinitions:
+        - {AttributeName: pk, AttributeType: S}
+        - {AttributeName: sk, AttributeType: S}
+        - {AttributeName: dueShard, AttributeType: S}
+        - {AttributeName: dueAt, AttributeType: "N"}
+      KeySchema:
+        - {AttributeName: pk, KeyType: HASH}
+        - {AttributeName: sk, KeyType: RANGE}
+      GlobalSecondaryIndexes:
+        - IndexName: due
+          KeySchema:
+            - {AttributeName: dueShard, KeyType: HASH}
+            - {AttributeName: dueAt, KeyType: RANGE}
+          Projection:
+            ProjectionType: INCLUDE
+            NonKeyAttributes: [subject]
+      TimeToLiveSpecification:
+        AttributeName: ttl
+        Enabled: true
+
+  # Standard queues, since FIFO ones cannot delay a single message. Visibility is six times reconcile's timeout.
+  UrgentQueue:
+    Type: AWS::SQS::Queue
+    Properties:
+      SqsManagedSseEnabled: true
+      VisibilityTimeout: 720
+      RedrivePolicy:
+        deadLetterTargetArn: !GetAtt DeadLetterQueue.Arn
+        maxReceiveCount: 5
+
+  ScheduledQueue:
+    Type: AWS::SQS::Queue
+    Properties:
+      SqsManagedSseEnabled: true
+      VisibilityTimeout: 720
+      RedrivePolicy:
+        deadLetterTargetArn: !GetAtt DeadLetterQueue.Arn
+        maxReceiveCount: 5
+
+  DeadLetterQueue:
+    Type: AWS::SQS::Queue
+    Properties:
+      SqsManagedSseEnabled: true
+      MessageRetentionPeriod: 1209600
+
+  WebhookSecret:
+    Type: AWS::SecretsManager::Secret
+    Properties:
+      Description: The secret that GitHub and GitLab webhooks must carry.
+      GenerateSecretString:
+        PasswordLength: 48
+        ExcludePunctuation: true
+
+  # What is sealed in the table is lost without this, so it stays as long as the table does.
+  SealingSecret:
+    Type: AWS::SecretsManager::Secret
+    DeletionPolicy: RetainExceptOnCreate
+    UpdateReplacePolicy: Retain
+    Properties:
+      Description: The key that opens Coracle's snapshots and credentials. Do not rotate it.
+      GenerateSecretString:
+        PasswordLength: 64
+        ExcludePunctuation: true
+
+  HttpApi:
+    Type: AWS::Serverless::HttpApi
+    Properties:
+      StageName: $default
+      Auth:
+        EnableIamAuthorizer: true
+        DefaultAuthorizer: AWS_IAM
+
+  WebhookFunction:
+    Type: AWS::Serverless::Function
+    Metadata:
+      BuildMethod: rust-cargolambda
+      BuildProperties: {Binary: coracle-webhook}
+    Properties:
+      Description: Verifies a push and says that its repository moved.
+      CodeUri: functions/webhook
+      Role: !GetAtt WebhookRole.Arn
+      LoggingConfig:
+        LogGroup: !Ref WebhookLogs
+      Timeout: 10
+      Environment:
+        Variables:
+          CORACLE_WEBHOOK_SECRET_ID: !Ref WebhookSecret
+          CORACLE_HOST_ALIASES: !Ref HostAliases
+      Events:
+        GitHub:
+          Type: HttpApi
+          Properties:
+            ApiId: !Ref HttpApi
+            Method: POST
+            Path: /webhooks/github
+            Auth: {Authorizer: NONE}
+        GitLab:
+          Type: HttpApi
+          Properties:
+            ApiId: !Ref HttpApi
+            Method: POST
+            Path: /webhooks/gitlab
+            Auth: {Authorizer: NONE}
+
+  WebhookRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: {Service: lambda.amazonaws.com}
+            Action: sts:AssumeRole
+      Policies:
+        - PolicyName: webhook
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt WebhookLogs.Arn
+              - Effect: Allow
+                Action: secretsmanager:GetSecretValue
+                Resource: !Ref WebhookSecret
+              - Effect: Allow
+                Action: sqs:SendMessage
+                Resource: !GetAtt UrgentQueue.Arn
+
+  WebhookLogs:
+    Type: AWS::Logs::LogGroup
+    Properties:
+      RetentionInDays: !Ref LogRetentionDays
+
+  SweepFunction:
+    Type: AWS::Serverless::Function
+    Metadata:
+      BuildMethod: rust-cargolambda
+      BuildProperties: {Binary: coracle-sweep}
+    Properties:
+      Description: Wakes whatever is due.
+      CodeUri: functions/sweep
+      Role: !GetAtt SweepRole.Arn
+      LoggingConfig:
+        LogGroup: !Ref SweepLogs
+      Timeout: 50
+      # The next minute's run finds whatever this one missed.
+      EventInvokeConfig:
+        MaximumRetryAttempts: 0
+        MaximumEventAgeInSeconds: 60
+      Events:
+        EachMinute:
+          Type: Schedule
+          Properties:
+            Schedule: rate(1 minute)
+
+  SweepRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: {Service: lambda.amazonaws.com}
+            Action: sts:AssumeRole
+      Policies:
+        - PolicyName: sweep
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt SweepLogs.Arn
+              - Effect: Allow
+                Action: dynamodb:Query
+                Resource: !Sub ${Table.Arn}/index/due
+              - Effect: Allow
+                Action: sqs:SendMessage
+                Resource: [!GetAtt UrgentQueue.Arn, !GetAtt ScheduledQueue.Arn]
+
+  SweepLogs:
+    Type: AWS::Logs::LogGroup
+    Properties:
+      RetentionInDays: !Ref LogRetentionDays
+
+  ReconcileFunction:
+    Type: AWS::Serverless::Function
+    Metadata:
+      BuildMethod: rust-cargolambda
+      BuildProperties: {Binary: coracle-reconcile}
+    Properties:
+      Description: Advances a repository, a cluster or an app by one step.
+      CodeUri: functions/reconcile
+      Role: !GetAtt ReconcileRole.Arn
+      LoggingConfig:
+        LogGroup: !Ref ReconcileLogs
+      Timeout: 120
+      # One whole vCPU.
+      MemorySize: 1769
+      Layers: [!Ref RenderersLayer]
+      # A long sync is a chain of wake-ups, which Lambda would cut at about 16. Its deadline ends it instead.
+      RecursiveLoop: Allow
+      Environment:
+        Variables:
+          CORACLE_SEALING_SECRET_ID: !Ref SealingSecret
+          CORACLE_CLUSTER_NAME: !Ref ClusterName
+      Events:
+        Urgent:
+          Type: SQS
+          Properties:
+            Queue: !GetAtt UrgentQueue.Arn
+            BatchSize: 10
+            FunctionResponseTypes: [ReportBatchItemFailures]
+        Scheduled:
+          Type: SQS
+          Properties:
+            Queue: !GetAtt ScheduledQueue.Arn
+            BatchSize: 10
+            FunctionResponseTypes: [ReportBatchItemFailures]
+
+  ReconcileRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: {Service: lambda.amazonaws.com}
+            Action: sts:AssumeRole
+      Policies:
+        - PolicyName: reconcile
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt ReconcileLogs.Arn
+              - Effect: Allow
+                Action:
+                  - dynamodb:ConditionCheckItem
+                  - dynamodb:DeleteItem
+                  - dynamodb:GetItem
+                  - dynamodb:PutItem
+                  - dynamodb:Query
+                  - dynamodb:UpdateItem
+                Resource: !GetAtt Table.Arn
+              - Effect: Allow
+                Action: [sqs:DeleteMessage, sqs:GetQueueAttributes, sqs:ReceiveMessage, sqs:SendMessage]
+                Resource: [!GetAtt UrgentQueue.Arn, !GetAtt ScheduledQueue.Arn]
+              - Effect: Allow
+                Action: secretsmanager:GetSecretValue
+                Resource: !Ref SealingSecret
+              - Effect: Allow
+                Action: eks:DescribeCluster
+                Resource: !Sub arn:${AWS::Partition}:eks:*:${AWS::AccountId}:cluster/*
+
+  ReconcileLogs:
+    Type: AWS::Logs::LogGroup
+    Properties:
+      RetentionInDays: !Ref LogRetentionDays
+
+  RenderersLayer:
+    Type: AWS::Serverless::LayerVersion
+    Metadata:
+      BuildMethod: makefile
+      BuildArchitecture: x86_64
+    Properties:
+      Description: helm and kustomize.
+      ContentUri: infra
+      CompatibleRuntimes: [provided.al2023]
+      CompatibleArchitectures: [x86_64]
+      RetentionPolicy: Delete
+
+  # No narrower access policy covers namespaces and CRDs.
+  ClusterAccess:
+    Type: AWS::EKS::AccessEntry
+    Properties:
+      ClusterName: !Ref ClusterName
+      PrincipalArn: !GetAtt ReconcileRole.Arn
+      AccessPolicies:
+        - PolicyArn: !Sub arn:${AWS::Partition}:eks::aws:cluster-access-policy/AmazonEKSClusterAdminPolicy
+          AccessScope: {Type: cluster}
+
+  ApiFunction:
+    Type: AWS::Serverless::Function
+    Metadata:
+      BuildMethod: rust-cargolambda
+      BuildProperties: {Binary: coracle-api}
+    Properties:
+      Description: Serves state, and records requests.
+      CodeUri: functions/api
+      Role: !GetAtt ApiRole.Arn
+      LoggingConfig:
+        LogGroup: !Ref ApiLogs
+      Timeout: 29
+      MemorySize: 512
+      Events:
+        Health:
+          Type: HttpApi
+          Properties:
+            ApiId: !Ref HttpApi
+            Method: GET
+            Path: /healthz
+            Auth: {Authorizer: NONE}
+        Api:
+          Type: HttpApi
+          Properties:
+            ApiId: !Ref HttpApi
+            Method: ANY
+            Path: /api/v1/{proxy+}
+            Auth: {Authorizer: AWS_IAM}
+
+  ApiRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: {Service: lambda.amazonaws.com}
+            Action: sts:AssumeRole
+      Policies:
+        - PolicyName: api
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt ApiLogs.Arn
+              - Effect: Allow
+                Action:
+                  - dynamodb:ConditionCheckItem
+                  - dynamodb:DeleteItem
+                  - dynamodb:GetItem
+                  - dynamodb:PutItem
+                  - dynamodb:Query
+                  - dynamodb:UpdateItem
+                Resource: !GetAtt Table.Arn
+              - Effect: Allow
+                Action: sqs:SendMessage
+                Resource: [!GetAtt UrgentQueue.Arn, !GetAtt ScheduledQueue.Arn]
+
+  ApiLogs:
+    Type: AWS::Logs::LogGroup
+    Properties:
+      RetentionInDays: !Ref LogRetentionDays
+
+Outputs:
+  ServerUrl:
+    Description: The value of CORACLE_SERVER.
+    Value: !GetAtt HttpApi.ApiEndpoint
+  GitHubWebhookUrl:
+    Value: !Sub ${HttpApi.ApiEndpoint}/webhooks/github
+  GitLabWebhookUrl:
+    Value: !Sub ${HttpApi.ApiEndpoint}/webhooks/gitlab
+  WebhookSecretArn:
+    Description: Holds the secret to give GitHub or GitLab.
+    Value: !Ref WebhookSecret
+  ApiArn:
+    Description: Allow execute-api:Invoke on this to whoever may use the CLI.
+    Value: !Sub arn:${AWS::Partition}:execute-api:${AWS::Region}:${AWS::AccountId}:${HttpApi}/$default/*/api/v1/*
+  ReconcileRoleArn:
+    Description: Give this role an access entry in each further cluster.
+    Value: !GetAtt ReconcileRole.Arn
+  TableName:
+    Value: !Ref Table
+  DeadLetterQueueUrl:
+    Value: !Ref DeadLetterQueue
