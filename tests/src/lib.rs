@@ -1,1 +1,39 @@
-//! The rig that tests, the demo and benchmarks share.
+//! The rig that tests, the demo and benchmarks share: real programs on loopback, behind a blocking API.
+//!
+//! Nothing started here outlives the process that started it. See [`Process`].
+#![expect(
+    clippy::expect_used,
+    clippy::indexing_slicing,
+    clippy::panic,
+    clippy::print_stderr,
+    clippy::unwrap_used,
+    reason = "a fault in the rig fails the test that met it"
+)]
+
+mod function;
+mod gateway;
+mod git;
+mod http;
+mod kube;
+mod moto;
+mod paths;
+mod port;
+mod process;
+mod scratch;
+mod serve;
+mod wait;
+mod webhook;
+
+pub use function::Function;
+pub use gateway::{api_event, http_event};
+pub use git::{Answer, GitHost, Push, Repo, Traffic};
+pub use http::http_client;
+pub use kube::{AuditEntry, Kube, POD_ANNOTATION, POD_MESSAGE_ANNOTATION, User};
+pub use moto::{Moto, Stack};
+pub use paths::{binary, project_root, tool};
+pub use port::Port;
+pub use process::{Output, Process, command, run};
+pub use scratch::{scratch_dir, unique};
+pub use serve::Serve;
+pub use wait::{Outcome, PATIENCE, wait_for, wait_within};
+pub use webhook::Webhook;

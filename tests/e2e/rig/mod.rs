@@ -1,0 +1,6 @@
+//! Tests of the rig itself.
+
+mod aws;
+mod git;
+mod kube;
+mod process;

@@ -1,0 +1,73 @@
+//! A Lambda function under AWS's runtime interface emulator.
+
+use std::{
+    net::SocketAddr,
+    sync::{Mutex, PoisonError},
+};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::{PATIENCE, Port, Process, binary, command, http_client, paths::layer, tool};
+
+/// One execution environment, which stops when dropped. The binary starts with the first invocation.
+pub struct Function {
+    emulator: Process,
+    invocations: Port,
+    _runtime_api: Port,
+    _layer: TempDir,
+    /// The emulator, like a real environment, takes one invocation at a time.
+    turn: Mutex<()>,
+}
+
+impl Function {
+    /// `name` is a binary such as `coracle-webhook`. `AWS_LAMBDA_FUNCTION_TIMEOUT` in `env` sets its deadline.
+    pub fn start(name: &str, env: &[(String, String)]) -> Self {
+        let (invocations, runtime_api, layer) = (Port::reserve(), Port::reserve(), layer());
+        let emulator = Process::start(
+            command(tool("aws-lambda-rie"))
+                // Left to itself it would take invocations on every interface.
+                .args(["--runtime-interface-emulator-address", &invocations.address().to_string()])
+                .args(["--runtime-api-address", &runtime_api.address().to_string()])
+                .arg(binary(name))
+                .current_dir(&layer)
+                .env("PATH", layer.path())
+                .env("AWS_LAMBDA_FUNCTION_NAME", name)
+                .env("AWS_LAMBDA_FUNCTION_TIMEOUT", "120")
+                .envs(env.iter().cloned()),
+        );
+        emulator.wait_until_listening(&[&invocations, &runtime_api]);
+        Self { emulator, invocations, _runtime_api: runtime_api, _layer: layer, turn: Mutex::new(()) }
+    }
+
+    /// The function's answer. It must not fail.
+    #[track_caller]
+    pub fn invoke(&self, event: &Value) -> Value {
+        match self.try_invoke(event) {
+            Ok(answer) => answer,
+            Err(error) => panic!("the function failed: {error}"),
+        }
+    }
+
+    /// The function's answer, or what the emulator said of its error, crash or time-out.
+    #[track_caller]
+    pub fn try_invoke(&self, event: &Value) -> Result<Value, String> {
+        let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
+        let url = format!("{}/2015-03-31/functions/function/invocations", self.invocations.url());
+        let response = http_client().post(url).json(event).timeout(PATIENCE * 2).send().expect("no answer");
+        let (status, text) = (response.status(), response.text().unwrap());
+        match serde_json::from_str::<Value>(&text) {
+            Ok(answer) if status.is_success() && answer.get("errorType").is_none() => Ok(answer),
+            _ => Err(format!("{status}: {text}")),
+        }
+    }
+
+    /// The function's output and the emulator's.
+    pub fn log(&self) -> String {
+        self.emulator.log()
+    }
+
+    pub fn listeners(&self) -> Vec<SocketAddr> {
+        self.emulator.listeners()
+    }
+}

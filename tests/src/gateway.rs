@@ -1,0 +1,54 @@
+//! The events that API Gateway's HTTP API sends a function, in payload format 2.0.
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde_json::{Map, Value, json};
+
+use crate::{moto::ACCOUNT, unique};
+
+const DOMAIN: &str = "example.execute-api.us-east-1.amazonaws.com";
+
+/// A request to a route with no authorizer. `target` is a path, with a query if need be.
+pub fn http_event(method: &str, target: &str, headers: &[(String, String)], body: &str) -> Value {
+    let (path, query) = target.split_once('?').unwrap_or((target, ""));
+    let mut headers: Map<_, _> = headers.iter().map(|(name, value)| (name.to_lowercase(), json!(value))).collect();
+    headers.insert("host".into(), json!(DOMAIN));
+    headers.insert("content-length".into(), json!(body.len().to_string()));
+    let route = format!("{method} {path}");
+    let mut event = json!({
+        "version": "2.0", "routeKey": route, "rawPath": path, "rawQueryString": query,
+        "headers": headers,
+        "requestContext": {
+            "accountId": ACCOUNT, "apiId": "example", "domainName": DOMAIN, "domainPrefix": "example",
+            "http": {"method": method, "path": path, "protocol": "HTTP/1.1", "sourceIp": "192.0.2.1", "userAgent": "rig"},
+            "requestId": unique("request"), "routeKey": route, "stage": "$default",
+            "time": "01/Jan/2026:00:00:00 +0000", "timeEpoch": 1_767_225_600_000_u64,
+        },
+        "isBase64Encoded": false,
+    });
+    if !query.is_empty() {
+        let pairs = form_urlencoded::parse(query.as_bytes());
+        event["queryStringParameters"] = pairs.map(|(name, value)| (name.into_owned(), json!(value))).collect();
+    }
+    if !body.is_empty() {
+        // The gateway takes a form for binary.
+        let binary = event["headers"]["content-type"] != "application/json";
+        event["body"] = if binary { json!(BASE64_STANDARD.encode(body)) } else { json!(body) };
+        event["isBase64Encoded"] = json!(binary);
+    }
+    event
+}
+
+/// A request under `/api/v1/` that IAM has let through.
+pub fn api_event(method: &str, target: &str, body: Option<&Value>) -> Value {
+    let headers = [("content-type".to_owned(), "application/json".to_owned())];
+    let mut event = http_event(method, target, &headers, &body.map(Value::to_string).unwrap_or_default());
+    event["pathParameters"] = json!({"proxy": event["rawPath"].as_str().unwrap().trim_start_matches("/api/v1/")});
+    event["routeKey"] = json!("ANY /api/v1/{proxy+}");
+    event["requestContext"]["routeKey"] = event["routeKey"].clone();
+    event["requestContext"]["authorizer"] = json!({"iam": {
+        "accessKey": "ASIAEXAMPLE", "accountId": ACCOUNT, "callerId": "AROAEXAMPLE:dev", "cognitoIdentity": null,
+        "principalOrgId": null, "userArn": format!("arn:aws:sts::{ACCOUNT}:assumed-role/admin/dev"),
+        "userId": "AROAEXAMPLE:dev",
+    }});
+    event
+}

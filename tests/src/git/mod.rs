@@ -1,0 +1,79 @@
+//! A Git host: smart HTTP over the real `git http-backend`.
+
+mod repo;
+mod server;
+
+use std::{
+    env,
+    net::{Ipv4Addr, SocketAddr},
+    process::Command,
+    sync::{Arc, LazyLock},
+};
+
+use tempfile::TempDir;
+use tokio::{net::TcpListener, runtime::Runtime};
+
+use self::server::{Hosted, Repos};
+pub use self::{
+    repo::{Push, Repo},
+    server::{Answer, Traffic},
+};
+use crate::{command, paths::system_program, scratch_dir};
+
+/// It stops when dropped.
+pub struct GitHost {
+    _server: Runtime,
+    address: SocketAddr,
+    repos: Repos,
+    dir: TempDir,
+}
+
+impl GitHost {
+    /// The host that all of this process's tests share. Its repositories need [`unique`](crate::unique) names.
+    pub fn shared() -> &'static Self {
+        static SHARED: LazyLock<GitHost> = LazyLock::new(GitHost::start);
+        &SHARED
+    }
+
+    pub fn start() -> Self {
+        let server = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+        let listener = server.block_on(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))).unwrap();
+        let address = listener.local_addr().unwrap();
+        let repos = Repos::default();
+        server.spawn(axum::serve(listener, server::router(repos.clone())).into_future());
+        Self { _server: server, address, repos, dir: scratch_dir("git-host") }
+    }
+
+    /// The URL that a repository has, or would have if it existed.
+    pub fn url(&self, path: &str) -> String {
+        format!("http://{}/{path}.git", self.address)
+    }
+
+    /// A new, empty, public repository whose default branch is `main`. `path` is like `team/shop`.
+    #[track_caller]
+    pub fn repo(&self, path: &str) -> Repo {
+        let hosted = Arc::new(Hosted::new(self.dir.path().join(format!("{path}.git"))));
+        let taken = self.repos.lock().unwrap().insert(path.to_owned(), hosted.clone()).is_some();
+        assert!(!taken, "there is already a repository `{path}`");
+        Repo::create(self.url(path), hosted)
+    }
+
+    /// Like [`Self::repo`], but it takes `token` as the password of any user name.
+    #[track_caller]
+    pub fn private_repo(&self, path: &str, token: &str) -> Repo {
+        let repo = self.repo(path);
+        repo.require_token(Some(token));
+        repo
+    }
+}
+
+/// `git`, with nobody's configuration.
+fn git() -> Command {
+    let mut git = command(system_program("git"));
+    git.env("PATH", env::var_os("PATH").unwrap_or_default());
+    git.envs([("GIT_CONFIG_NOSYSTEM", "1"), ("GIT_CONFIG_GLOBAL", "/dev/null"), ("GIT_TERMINAL_PROMPT", "0")]);
+    for role in ["AUTHOR", "COMMITTER"] {
+        git.env(format!("GIT_{role}_NAME"), "Dev").env(format!("GIT_{role}_EMAIL"), "dev@example.com");
+    }
+    git
+}

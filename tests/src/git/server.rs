@@ -1,0 +1,137 @@
+//! The HTTP side of the Git host.
+
+use std::{
+    collections::HashMap,
+    path::PathBuf,
+    sync::{Arc, Mutex},
+};
+
+use axum::{
+    Router,
+    body::{Body, Bytes},
+    extract::{DefaultBodyLimit, State},
+    http::{HeaderMap, StatusCode, request::Parts},
+    response::{IntoResponse, Response},
+};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use tokio::{sync::watch, task::spawn_blocking};
+
+use super::git;
+use crate::process::run_raw;
+
+/// How the host answers requests for a repository.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Answer {
+    Normally,
+    /// Holds each request until the answer is changed.
+    Never,
+    Status(u16),
+}
+
+/// What a repository has been asked so far.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Traffic {
+    /// Every HTTP request, counted on arrival, even if it is refused or held.
+    pub requests: usize,
+    /// Lists of refs sent.
+    pub ref_lookups: usize,
+    /// Packs sent.
+    pub fetches: usize,
+}
+
+pub(super) struct Hosted {
+    pub(super) dir: PathBuf,
+    pub(super) token: Mutex<Option<String>>,
+    pub(super) answer: watch::Sender<Answer>,
+    pub(super) traffic: Mutex<Traffic>,
+}
+
+pub(super) type Repos = Arc<Mutex<HashMap<String, Arc<Hosted>>>>;
+
+pub(super) fn router(repos: Repos) -> Router {
+    Router::new().fallback(handle).layer(DefaultBodyLimit::disable()).with_state(repos)
+}
+
+async fn handle(State(repos): State<Repos>, request: Parts, body: Bytes) -> Response {
+    let Some((repo, service)) = route(&repos, request.uri.path()) else {
+        return (StatusCode::NOT_FOUND, "Repository not found.").into_response();
+    };
+    repo.traffic.lock().unwrap().requests += 1;
+    let answer = *repo.answer.subscribe().wait_for(|answer| *answer != Answer::Never).await.unwrap();
+    if let Answer::Status(status) = answer {
+        return StatusCode::from_u16(status).unwrap().into_response();
+    }
+    if !repo.admits(&request.headers) {
+        return (StatusCode::UNAUTHORIZED, [("www-authenticate", r#"Basic realm="Git""#)]).into_response();
+    }
+    let served = spawn_blocking(move || repo.serve(service, &request, &body)).await;
+    served.unwrap_or_else(|_| StatusCode::INTERNAL_SERVER_ERROR.into_response())
+}
+
+fn route(repos: &Repos, path: &str) -> Option<(Arc<Hosted>, &'static str)> {
+    let (name, service) = ["/info/refs", "/git-upload-pack", "/git-receive-pack"]
+        .into_iter()
+        .find_map(|service| Some((path.strip_suffix(service)?.trim_matches('/'), service)))?;
+    Some((repos.lock().unwrap().get(name.strip_suffix(".git").unwrap_or(name))?.clone(), service))
+}
+
+impl Hosted {
+    pub(super) fn new(dir: PathBuf) -> Self {
+        Self { dir, token: Mutex::default(), answer: watch::Sender::new(Answer::Normally), traffic: Mutex::default() }
+    }
+
+    fn admits(&self, headers: &HeaderMap) -> bool {
+        let password = || {
+            let encoded = headers.get("authorization")?.to_str().ok()?.strip_prefix("Basic ")?;
+            let pair = String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok()?;
+            Some(pair.split_once(':')?.1.to_owned())
+        };
+        let token = self.token.lock().unwrap();
+        token.is_none() || *token == password()
+    }
+
+    fn serve(&self, service: &str, request: &Parts, body: &[u8]) -> Response {
+        let mut backend = git();
+        // As on the forges, a commit can be fetched by its id.
+        backend.args(["-c", "uploadpack.allowAnySHA1InWant=true", "-c", "http.receivepack=true", "http-backend"]);
+        backend.env("GIT_PROJECT_ROOT", &self.dir).env("GIT_HTTP_EXPORT_ALL", "1").env("PATH_INFO", service);
+        backend.env("REQUEST_METHOD", request.method.as_str()).env("QUERY_STRING", request.uri.query().unwrap_or(""));
+        for (header, variable) in [
+            ("content-type", "CONTENT_TYPE"),
+            ("content-encoding", "HTTP_CONTENT_ENCODING"),
+            ("git-protocol", "GIT_PROTOCOL"),
+        ] {
+            backend.envs(request.headers.get(header).map(|value| (variable, value.to_str().unwrap())));
+        }
+        let (_, output, _) = run_raw(&mut backend, body);
+        self.count(service, body, &output);
+        cgi_response(&output)
+    }
+
+    fn count(&self, service: &str, request: &[u8], response: &[u8]) {
+        let mut traffic = self.traffic.lock().unwrap();
+        match service {
+            // Before version 2 of the protocol, the greeting is the list of refs.
+            "/info/refs" if find(response, b"version 2\n").is_none() => traffic.ref_lookups += 1,
+            "/git-upload-pack" if find(request, b"command=ls-refs").is_some() => traffic.ref_lookups += 1,
+            "/git-upload-pack" if find(response, b"PACK").is_some() => traffic.fetches += 1,
+            _ => {}
+        }
+    }
+}
+
+fn cgi_response(output: &[u8]) -> Response {
+    let (head, body) = output.split_at(find(output, b"\r\n\r\n").expect("git http-backend sends headers") + 4);
+    let mut response = Response::builder();
+    for (name, value) in str::from_utf8(head).unwrap().lines().filter_map(|line| line.split_once(": ")) {
+        response = match name {
+            "Status" => response.status(value.split(' ').next().unwrap()),
+            _ => response.header(name, value),
+        };
+    }
+    response.body(Body::from(body.to_vec())).unwrap()
+}
+
+fn find(bytes: &[u8], part: &[u8]) -> Option<usize> {
+    bytes.windows(part.len()).position(|window| window == part)
+}

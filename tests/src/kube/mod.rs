@@ -1,0 +1,156 @@
+//! A real Kubernetes control plane with no nodes.
+
+mod api;
+mod audit;
+mod control_plane;
+mod pod;
+mod stand_in;
+
+use std::{
+    panic,
+    path::PathBuf,
+    sync::{Arc, OnceLock},
+};
+
+use reqwest::Method;
+use serde_json::{Value, json};
+
+use self::{api::Api, control_plane::ControlPlane};
+pub use self::{
+    audit::AuditEntry,
+    control_plane::User,
+    pod::{POD_ANNOTATION, POD_MESSAGE_ANNOTATION},
+};
+use crate::{Output, command, run, tool, unique, wait_for};
+
+/// etcd, kube-apiserver and kube-controller-manager, with a stand-in for kubelets and load balancers.
+///
+/// Its own methods act as [`User::Tester`], and take API paths such as `/api/v1/namespaces/shop/configmaps/prices`.
+pub struct Kube {
+    /// The only strong reference: the stand-in's threads end once it is gone.
+    api: Arc<Api>,
+    plane: ControlPlane,
+}
+
+impl Kube {
+    /// The cluster that all of this process's tests share. Take a namespace in it.
+    pub fn shared() -> &'static Self {
+        static SHARED: OnceLock<Option<Kube>> = OnceLock::new();
+        // A failure is remembered, or every test would wait for its own.
+        SHARED.get_or_init(|| panic::catch_unwind(Self::start).ok()).as_ref().expect("the shared cluster did not start")
+    }
+
+    /// A cluster of the caller's own, which stops when dropped.
+    pub fn start() -> Self {
+        let (plane, api) = ControlPlane::start();
+        let api = Arc::new(api);
+        stand_in::start(&api);
+        Self { api, plane }
+    }
+
+    pub fn server(&self) -> &str {
+        &self.api.server
+    }
+
+    pub fn ca_pem(&self) -> &str {
+        &self.plane.ca_pem
+    }
+
+    pub fn token(&self, user: User) -> String {
+        self.plane.files.token(user)
+    }
+
+    pub fn kubeconfig(&self, user: User) -> PathBuf {
+        self.plane.files.kubeconfig(user)
+    }
+
+    /// Creates a namespace with a unique name, ready for Pods. [`unique`] gives a name without creating it.
+    #[track_caller]
+    pub fn namespace(&self, prefix: &str) -> String {
+        let name = unique(prefix);
+        self.create("/api/v1/namespaces", &json!({"metadata": {"name": name}}));
+        self.wait_for_object(&format!("/api/v1/namespaces/{name}/serviceaccounts/default"), |_| true);
+        name
+    }
+
+    /// The status and body of any request. A `PATCH` is a JSON merge patch.
+    #[track_caller]
+    pub fn request(&self, method: Method, path: &str, body: Option<&Value>) -> (u16, Value) {
+        match self.api.request(method, path, body) {
+            Ok(answer) => answer,
+            Err(error) => panic!("no answer for {path}: {error:?}\n{}", self.plane.log_tails()),
+        }
+    }
+
+    #[track_caller]
+    pub fn get(&self, path: &str) -> Option<Value> {
+        let answer = self.request(Method::GET, path, None);
+        (answer.0 != 404).then(|| accepted(path, answer))
+    }
+
+    #[track_caller]
+    pub fn list(&self, path: &str) -> Vec<Value> {
+        serde_json::from_value(accepted(path, self.request(Method::GET, path, None))["items"].take()).unwrap()
+    }
+
+    #[track_caller]
+    pub fn create(&self, collection: &str, object: &Value) -> Value {
+        accepted(collection, self.request(Method::POST, collection, Some(object)))
+    }
+
+    /// A JSON merge patch by the field manager `rig`. For a hand edit, use [`Self::kubectl`].
+    #[track_caller]
+    pub fn patch(&self, path: &str, change: &Value) -> Value {
+        accepted(path, self.request(Method::PATCH, path, Some(change)))
+    }
+
+    #[track_caller]
+    pub fn delete(&self, path: &str) {
+        accepted(path, self.request(Method::DELETE, path, Some(&json!({"propagationPolicy": "Background"}))));
+    }
+
+    /// Waits until the object exists and `condition` holds for it.
+    #[track_caller]
+    pub fn wait_for_object(&self, path: &str, condition: impl Fn(&Value) -> bool) -> Value {
+        wait_for(path, || match self.get(path) {
+            Some(object) if condition(&object) => Ok(object),
+            other => Err(other.unwrap_or_else(|| json!("no such object"))),
+        })
+    }
+
+    #[track_caller]
+    pub fn wait_until_gone(&self, path: &str) {
+        wait_for(&format!("{path} to go"), || self.get(path).map_or(Ok(()), Err));
+    }
+
+    /// Changes what a live Pod does. See [`POD_ANNOTATION`].
+    #[track_caller]
+    pub fn steer_pod(&self, namespace: &str, name: &str, behaviour: &str) {
+        let patch = json!({"metadata": {"annotations": {POD_ANNOTATION: behaviour}}});
+        self.patch(&format!("/api/v1/namespaces/{namespace}/pods/{name}"), &patch);
+    }
+
+    #[track_caller]
+    pub fn kubectl(&self, args: &[&str]) -> Output {
+        self.kubectl_with_stdin(args, "")
+    }
+
+    #[track_caller]
+    pub fn kubectl_with_stdin(&self, args: &[&str], stdin: &str) -> Output {
+        let mut kubectl = command(tool("kubectl"));
+        // One home for every call, since kubectl caches discovery there.
+        kubectl.env("HOME", self.plane.files.path("home")).env("KUBECONFIG", self.kubeconfig(User::Tester));
+        run(kubectl.args(args), stdin)
+    }
+
+    /// Every request of [`User::Coracle`] that has ended, oldest first.
+    pub fn audit(&self) -> Vec<AuditEntry> {
+        audit::read(&self.plane.files.path("audit.log"))
+    }
+}
+
+#[track_caller]
+fn accepted(path: &str, (status, body): (u16, Value)) -> Value {
+    assert!((200..300).contains(&status), "{path} answered {status}: {body}");
+    body
+}

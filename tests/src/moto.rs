@@ -1,0 +1,148 @@
+//! moto, standing in for DynamoDB, SQS and Secrets Manager.
+
+use std::{fs, sync::LazyLock};
+
+use serde_json::{Value, json};
+
+use crate::{Port, Process, command, http_client, project_root, scratch::random_token, tool, unique};
+
+pub(crate) const ACCOUNT: &str = "123456789012";
+const REGION: &str = "us-east-1";
+
+/// It stops when dropped.
+pub struct Moto {
+    process: Process,
+    port: Port,
+}
+
+/// What `template.yaml` would create for the functions.
+#[derive(Clone, Debug)]
+pub struct Stack {
+    pub table: String,
+    pub urgent_queue: String,
+    pub scheduled_queue: String,
+    /// The variables that lead a function to moto and to these resources.
+    pub env: Vec<(String, String)>,
+}
+
+impl Moto {
+    /// The moto that all of this process's tests share. Everything created in it gets a unique name.
+    pub fn shared() -> &'static Self {
+        static SHARED: LazyLock<Moto> = LazyLock::new(Moto::start);
+        &SHARED
+    }
+
+    pub fn start() -> Self {
+        let port = Port::reserve();
+        let mut server = command(tool("moto_server"));
+        let process = Process::start(server.args(["--host", "127.0.0.1", "--port", &port.number().to_string()]));
+        process.wait_until_listening(&[&port]);
+        Self { process, port }
+    }
+
+    pub fn url(&self) -> String {
+        self.port.url()
+    }
+
+    /// The variables that lead an AWS SDK here, and nowhere else.
+    pub fn env(&self) -> Vec<(String, String)> {
+        owned(&[
+            ("AWS_ENDPOINT_URL", &self.url()),
+            ("AWS_ACCESS_KEY_ID", "testing"),
+            ("AWS_SECRET_ACCESS_KEY", "testing"),
+            ("AWS_SESSION_TOKEN", "testing"),
+            ("AWS_REGION", REGION),
+            ("AWS_DEFAULT_REGION", REGION),
+            ("AWS_CONFIG_FILE", "/dev/null"),
+            ("AWS_SHARED_CREDENTIALS_FILE", "/dev/null"),
+            ("AWS_EC2_METADATA_DISABLED", "true"),
+        ])
+    }
+
+    /// An action that must succeed, of `dynamodb`, `sqs` or `secretsmanager`.
+    #[track_caller]
+    pub fn call(&self, service: &str, action: &str, input: &Value) -> Value {
+        let (target, version) = match service {
+            "dynamodb" => ("DynamoDB_20120810", "1.0"),
+            "sqs" => ("AmazonSQS", "1.0"),
+            "secretsmanager" => ("secretsmanager", "1.1"),
+            other => panic!("the rig cannot call `{other}`"),
+        };
+        // moto checks no signature, but reads the service and region from it.
+        let scope = format!("testing/20260101/{REGION}/{service}/aws4_request");
+        let response = (http_client().post(self.url()))
+            .header("authorization", format!("AWS4-HMAC-SHA256 Credential={scope}, SignedHeaders=host, Signature=0"))
+            .header("content-type", format!("application/x-amz-json-{version}"))
+            .header("x-amz-target", format!("{target}.{action}"))
+            .body(input.to_string())
+            .send()
+            .unwrap_or_else(|error| panic!("no answer to {action}: {error:?}\n{}", self.process.log_tail()));
+        let (status, text) = (response.status(), response.text().unwrap());
+        assert!(status.is_success(), "{action} answered {status}: {text}\n{}", self.process.log_tail());
+        if text.is_empty() { Value::Null } else { serde_json::from_str(&text).unwrap() }
+    }
+
+    /// Creates a table as `template.yaml` defines it, and returns its name.
+    pub fn create_table(&self) -> String {
+        let template = fs::read_to_string(project_root().join("template.yaml")).unwrap();
+        let template: Value = serde_saphyr::from_str(&template).expect("template.yaml is YAML");
+        let table = &template["Resources"]["Table"]["Properties"];
+        let name = unique("table");
+        let mut input = json!({"TableName": name});
+        for property in ["AttributeDefinitions", "BillingMode", "GlobalSecondaryIndexes", "KeySchema"] {
+            input[property] = table[property].clone();
+        }
+        self.call("dynamodb", "CreateTable", &input);
+        let ttl = json!({"TableName": name, "TimeToLiveSpecification": table["TimeToLiveSpecification"]});
+        self.call("dynamodb", "UpdateTimeToLive", &ttl);
+        name
+    }
+
+    /// Returns its URL.
+    pub fn create_queue(&self, prefix: &str) -> String {
+        self.call("sqs", "CreateQueue", &json!({"QueueName": unique(prefix)}))["QueueUrl"].as_str().unwrap().to_owned()
+    }
+
+    /// Returns its ARN.
+    pub fn create_secret(&self, value: &str) -> String {
+        let input = json!({"Name": unique("secret"), "SecretString": value});
+        self.call("secretsmanager", "CreateSecret", &input)["ARN"].as_str().unwrap().to_owned()
+    }
+
+    /// The table, both queues and both secrets. It names no EKS cluster, since moto's endpoints are made-up hosts.
+    pub fn create_stack(&self, webhook_secret: &str) -> Stack {
+        let table = self.create_table();
+        let [urgent_queue, scheduled_queue] = ["urgent", "scheduled"].map(|lane| self.create_queue(lane));
+        let mut env = self.env();
+        env.extend(owned(&[
+            ("CORACLE_TABLE", &table),
+            ("CORACLE_URGENT_QUEUE", &urgent_queue),
+            ("CORACLE_SCHEDULED_QUEUE", &scheduled_queue),
+            ("CORACLE_WEBHOOK_SECRET_ID", &self.create_secret(webhook_secret)),
+            ("CORACLE_SEALING_SECRET_ID", &self.create_secret(&(random_token() + &random_token()))),
+        ]));
+        Stack { table, urgent_queue, scheduled_queue, env }
+    }
+
+    /// Takes up to ten messages off a queue for good, as the event that Lambda would make of them.
+    pub fn take_batch(&self, queue_url: &str) -> Option<Value> {
+        let input = json!({"QueueUrl": queue_url, "MaxNumberOfMessages": 10, "MessageSystemAttributeNames": ["All"]});
+        let received = self.call("sqs", "ReceiveMessage", &input);
+        let messages = received["Messages"].as_array().filter(|messages| !messages.is_empty())?;
+        let arn = format!("arn:aws:sqs:{REGION}:{ACCOUNT}:{}", queue_url.rsplit('/').next().unwrap());
+        let records = messages.iter().map(|message| {
+            let receipt = &message["ReceiptHandle"];
+            self.call("sqs", "DeleteMessage", &json!({"QueueUrl": queue_url, "ReceiptHandle": receipt}));
+            json!({
+                "messageId": message["MessageId"], "receiptHandle": receipt, "body": message["Body"],
+                "md5OfBody": message["MD5OfBody"], "attributes": message["Attributes"], "messageAttributes": {},
+                "eventSource": "aws:sqs", "eventSourceARN": arn, "awsRegion": REGION,
+            })
+        });
+        Some(json!({"Records": records.collect::<Vec<_>>()}))
+    }
+}
+
+fn owned(pairs: &[(&str, &str)]) -> Vec<(String, String)> {
+    pairs.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())).collect()
+}

@@ -1,0 +1,120 @@
+//! `coracle serve`, and the CLI pointed at it.
+
+use std::{
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use tempfile::TempDir;
+
+use crate::{
+    Output, Port, Process, binary, command, http_client, paths::layer, run, scratch::random_token, scratch_dir,
+};
+
+/// It stops when dropped. Its address and data last through [`Self::restart`].
+pub struct Serve {
+    /// Every run so far, for their logs. Only the last can be alive.
+    runs: Vec<Process>,
+    port: Port,
+    kubeconfig: PathBuf,
+    env: Vec<(String, String)>,
+    data: TempDir,
+    layer: TempDir,
+}
+
+impl Serve {
+    /// Starts it and waits until it is healthy. Unless `env` sets them, the token and webhook secret are random.
+    #[track_caller]
+    pub fn start(kubeconfig: impl AsRef<Path>, env: &[(&str, &str)]) -> Self {
+        let mut serve = Self {
+            runs: Vec::new(),
+            port: Port::reserve(),
+            kubeconfig: kubeconfig.as_ref().to_owned(),
+            env: Vec::new(),
+            data: scratch_dir("data"),
+            layer: layer(),
+        };
+        serve.set_env("CORACLE_TOKEN", &random_token());
+        serve.set_env("CORACLE_WEBHOOK_SECRET", &random_token());
+        for (name, value) in env {
+            serve.set_env(name, value);
+        }
+        serve.restart();
+        serve
+    }
+
+    /// Takes effect at the next [`Self::restart`].
+    pub fn set_env(&mut self, name: &str, value: &str) {
+        self.env.retain(|(other, _)| other != name);
+        self.env.push((name.to_owned(), value.to_owned()));
+    }
+
+    /// Sends SIGKILL, and returns once it is gone.
+    pub fn kill(&mut self) {
+        if let Some(process) = self.runs.last_mut() {
+            process.kill();
+        }
+    }
+
+    /// Kills it if it runs, starts it again, and waits until it is healthy.
+    #[track_caller]
+    pub fn restart(&mut self) {
+        self.kill();
+        let mut serve = self.coracle();
+        serve.args(["serve", "--listen", &self.port.address().to_string()]);
+        serve.arg("--data-dir").arg(self.data_dir()).arg("--kubeconfig").arg(&self.kubeconfig);
+        let process = Process::start(serve.envs(self.env.iter().cloned()));
+        process.wait_until_listening(&[&self.port]);
+        let health = format!("{}/healthz", self.url());
+        process.wait_for("serve to be healthy", || http_client().get(&health).send()?.error_for_status());
+        self.runs.push(process);
+    }
+
+    pub fn url(&self) -> String {
+        self.port.url()
+    }
+
+    pub fn token(&self) -> &str {
+        self.variable("CORACLE_TOKEN")
+    }
+
+    pub fn webhook_secret(&self) -> &str {
+        self.variable("CORACLE_WEBHOOK_SECRET")
+    }
+
+    pub fn data_dir(&self) -> &Path {
+        self.data.path()
+    }
+
+    /// What every run has written.
+    pub fn log(&self) -> String {
+        self.runs.iter().map(Process::log).collect()
+    }
+
+    #[track_caller]
+    pub fn cli(&self, args: &[&str]) -> Output {
+        self.cli_with_stdin(args, "")
+    }
+
+    #[track_caller]
+    pub fn cli_with_stdin(&self, args: &[&str], stdin: &str) -> Output {
+        run(self.cli_command().args(args), stdin)
+    }
+
+    /// `coracle`, signed in to this server, to adjust and pass to [`run`] or [`Process::start`].
+    pub fn cli_command(&self) -> Command {
+        let mut cli = self.coracle();
+        cli.env("CORACLE_SERVER", self.url()).env("CORACLE_TOKEN", self.token());
+        cli
+    }
+
+    fn coracle(&self) -> Command {
+        let mut coracle = command(binary("coracle"));
+        coracle.env("PATH", self.layer.path());
+        coracle
+    }
+
+    fn variable(&self, name: &str) -> &str {
+        &self.env.iter().find(|(other, _)| other == name).unwrap().1
+    }
+}
