@@ -11,10 +11,11 @@ import rattler
 async def install(prefix: str, subdir: str, specs: list[str]) -> None:
     platform = rattler.Subdir(subdir)
     # Packages for another platform are solved for Lambda's C library, since this machine's says nothing about it.
+    glibc = rattler.PackageName("__glibc"), rattler.Version("2.34"), rattler.BuildString("0")
     system: list[rattler.GenericVirtualPackage | rattler.VirtualPackage] = (
         [*rattler.VirtualPackage.detect()]
         if platform == rattler.Subdir.current()
-        else [rattler.GenericVirtualPackage(rattler.PackageName("__glibc"), rattler.Version("2.34"), "0")]
+        else [rattler.GenericVirtualPackage(*glibc)]
     )
     # A cache of its own: an interrupted download leaves nothing that the next attempt would trust.
     with tempfile.TemporaryDirectory(dir=prefix) as cache:

@@ -69,7 +69,7 @@ class Environment:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if marker.exists() and not self.missing():
                 return
-            print(f"installing {' '.join(self.conda + self.pip)}", file=sys.stderr, flush=True)
+            sys.stderr.write(f"installing {' '.join(self.conda + self.pip)}\n")
             # Neither kind of environment can be moved, so it is built in place, over whatever was left.
             if self.prefix.exists():
                 shutil.rmtree(self.prefix)
