@@ -232,6 +232,12 @@ Resources:
                 Action: dynamodb:Query
                 Resource: !Sub ${Table.Arn}/index/due
               - Effect: Allow
+                Action: dynamodb:GetItem
+                Resource: !GetAtt Table.Arn
+                Condition:
+                  ForAllValues:StringEquals:
+                    dynamodb:LeadingKeys: ["state#self-check"]
+              - Effect: Allow
                 Action: sqs:SendMessage
                 Resource: [!GetAtt UrgentQueue.Arn, !GetAtt ScheduledQueue.Arn]
 

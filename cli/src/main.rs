@@ -1,2 +1,61 @@
-//! GitOps for Amazon EKS with no controller to run.
-fn main() {}
+//! The `coracle` command: a client for the API, and all of Coracle in one process.
+
+mod app;
+mod apply;
+mod client;
+mod output;
+mod render;
+mod repo;
+mod serve;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use coracle_host::LogFormat;
+
+use crate::client::Connection;
+
+/// GitOps for Amazon EKS, with no controller to run.
+#[derive(Parser)]
+#[command(name = "coracle", version)]
+struct Cli {
+    #[command(flatten)]
+    connection: Connection,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Store Applications, and cluster and repository Secrets: all of them, or none
+    Apply(apply::Apply),
+    /// Read, sync and delete apps
+    #[command(subcommand)]
+    App(app::AppCommand),
+    /// Register and list repositories
+    #[command(subcommand)]
+    Repo(repo::RepoCommand),
+    /// Print the objects of a file, directory, chart or kustomization, offline
+    Render(render::Render),
+    /// Run all of Coracle in one process, for a laptop or CI
+    Serve(serve::Serve),
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let Cli { connection, command } = Cli::parse();
+    coracle_host::init(LogFormat::Text);
+    // For `app diff`, 1 means "different".
+    let failure = if matches!(command, Command::App(app::AppCommand::Diff(_))) { 2 } else { 1 };
+    let result = match command {
+        Command::Apply(apply) => apply.run(&connection).await.map(|()| ExitCode::SUCCESS),
+        Command::App(app) => app.run(&connection).await,
+        Command::Repo(repo) => repo.run(&connection).await.map(|()| ExitCode::SUCCESS),
+        Command::Render(render) => render.run().await.map(|()| ExitCode::SUCCESS),
+        Command::Serve(serve) => serve.run().await.map(|()| ExitCode::SUCCESS),
+    };
+    result.unwrap_or_else(|error| {
+        output::note(format!("error: {error:#}"));
+        ExitCode::from(failure)
+    })
+}

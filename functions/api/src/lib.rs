@@ -1,1 +1,67 @@
-//! Reads state and records requests.
+//! Reads state and records requests. It can seal a credential, and cannot open one.
+
+mod applications;
+mod commands;
+mod definitions;
+mod error;
+mod extract;
+mod guard;
+mod health;
+mod reader;
+mod repositories;
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{
+    Router,
+    extract::DefaultBodyLimit,
+    http::StatusCode,
+    middleware,
+    routing::{get, post},
+};
+use coracle_protocol::{Clock, Ids, Lane, Message, Settings, Subject};
+use coracle_queue::Queue;
+use coracle_store::Store;
+
+use crate::error::ApiError;
+pub use crate::guard::Guard;
+
+/// What Lambda lets through.
+const MAX_BODY_BYTES: usize = 6 * 1024 * 1024;
+/// How many calls to the table one request has under way at once.
+const FAN_OUT: usize = 16;
+
+pub struct Api {
+    pub store: Store,
+    pub queue: Arc<dyn Queue>,
+    pub clock: Arc<dyn Clock>,
+    pub ids: Arc<dyn Ids>,
+    pub settings: Settings,
+}
+
+pub fn router(api: Api, guard: Guard) -> Router {
+    let guarded = Router::new()
+        .route("/definitions", post(definitions::apply))
+        .route("/repositories", get(repositories::list))
+        .route("/applications", get(applications::list))
+        .route("/applications/{name}", get(applications::get).delete(commands::delete))
+        .route("/applications/{name}/diff", get(applications::diff))
+        .route("/applications/{name}/refresh", post(commands::refresh))
+        .route("/applications/{name}/sync", post(commands::sync))
+        .route("/applications/{name}/confirm-deletion", post(commands::confirm_deletion))
+        .route("/applications/{name}/requests/{id}", get(commands::status))
+        .fallback(async || ApiError::new(StatusCode::NOT_FOUND, "there is no such route"))
+        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+        .layer(middleware::from_fn_with_state(Arc::new(guard), guard::admit));
+    Router::new().nest("/api/v1", guarded).route("/healthz", get(health::healthz)).with_state(Arc::new(api))
+}
+
+impl Api {
+    /// What the subjects are to do is already stored and due, so a wake-up that fails costs only time.
+    async fn wake(&self, subjects: impl IntoIterator<Item = Subject>) {
+        let messages: Vec<_> = subjects.into_iter().map(Message::Wake).collect();
+        if let Err(fault) = self.queue.send(Lane::Urgent, &messages, Duration::ZERO).await {
+            tracing::warn!(%fault, "a wake-up was not sent, and is left to the sweep");
+        }
+    }
+}

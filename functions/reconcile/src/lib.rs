@@ -1,1 +1,58 @@
 //! Runs a step for each wake-up in a batch.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use aws_lambda_events::sqs::{SqsBatchResponse, SqsEvent};
+use coracle_engine::{Engine, Turn};
+use coracle_host::SecretSource;
+use coracle_protocol::{Message, Timestamp, error_chain};
+use coracle_store::Keys;
+
+pub struct Reconciler {
+    pub engine: Engine,
+    pub sealing_key: SecretSource,
+}
+
+impl Reconciler {
+    /// Runs the steps side by side, each in a task of its own so that a panic fails it alone. Gives those that failed.
+    pub async fn run(&self, messages: BTreeSet<Message>, deadline: Timestamp) -> BTreeSet<Message> {
+        let keys = self.sealing_key.read().await.and_then(|secret| Keys::derive(&secret));
+        let turn = Arc::new(Turn { deadline, keys });
+        let spawn = |message: Message| {
+            let (engine, turn, own) = (self.engine.clone(), Arc::clone(&turn), message.clone());
+            (message, tokio::spawn(async move { engine.handle(&own, &turn).await }))
+        };
+        let mut failed = BTreeSet::new();
+        for (message, task) in messages.into_iter().map(spawn).collect::<Vec<_>>() {
+            let cause = match task.await {
+                Ok(Ok(())) => continue,
+                Ok(Err(error)) => error_chain(&error),
+                Err(panic) => panic.to_string(),
+            };
+            tracing::error!(wake_up = ?message, cause, "a step failed, and stays due");
+            failed.insert(message);
+        }
+        failed
+    }
+
+    /// SQS delivers again what is named in the reply. What can never be read ends in the dead-letter queue.
+    pub async fn handle(&self, event: SqsEvent, deadline: Timestamp) -> SqsBatchResponse {
+        let read = |body: Option<String>| serde_json::from_str::<Message>(&body?).ok();
+        let records: BTreeMap<_, _> = event
+            .records
+            .into_iter()
+            .map(|record| (record.message_id.unwrap_or_default(), read(record.body)))
+            .collect();
+        let failed = self.run(records.values().flatten().cloned().collect(), deadline).await;
+        let mut reply = SqsBatchResponse::default();
+        for (id, _) in
+            records.into_iter().filter(|(_, message)| message.as_ref().is_none_or(|one| failed.contains(one)))
+        {
+            reply.add_failure(id);
+        }
+        reply
+    }
+}

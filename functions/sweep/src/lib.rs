@@ -1,1 +1,19 @@
-//! Wakes whatever the table says is due.
+//! Wakes whatever the table says is due: repositories, clusters, retries and abandoned steps.
+
+use std::time::Duration;
+
+use coracle_protocol::{Fault, Lane, Message, Subject};
+use coracle_queue::Queue;
+use coracle_store::{Store, slots};
+
+/// Gives the number of subjects that it woke. One stays due, and is woken again, until a step has saved.
+pub async fn sweep(store: &Store, queue: &dyn Queue) -> Result<usize, Fault> {
+    let mut due = store.due().await.map_err(Fault::passing)?;
+    // On a new table, nothing has yet made the self-check due.
+    if store.get(&slots::self_check()).await.map_err(Fault::passing)?.is_none() {
+        due.insert(Subject::SelfCheck);
+    }
+    let messages: Vec<_> = due.into_iter().map(Message::Wake).collect();
+    queue.send(Lane::Scheduled, &messages, Duration::ZERO).await?;
+    Ok(messages.len())
+}

@@ -1,1 +1,20 @@
 //! Coracle's decisions, as pure functions: no I/O, clock or async.
+
+pub mod comparison;
+pub mod definition;
+mod digest;
+pub mod discovery;
+pub mod health;
+mod json;
+pub mod object;
+pub mod records;
+pub mod revision;
+pub mod schedule;
+pub mod sync;
+mod text;
+pub mod view;
+
+#[cfg(test)]
+mod fixtures;
+
+pub use digest::{Digest, Hasher};

@@ -1,1 +1,81 @@
-//! One step of each subject.
+//! One step of each subject: take its lease, advance it by a bounded amount, save, release.
+//!
+//! The engine is handed its clock, ids and adapters, and spawns nothing, so a simulation can run it as it is.
+
+mod access;
+mod app;
+mod cluster;
+mod repository;
+mod self_check;
+mod session;
+mod step;
+
+use std::{sync::Arc, time::Duration};
+
+use coracle_cluster::Clusters;
+use coracle_protocol::{Clock, Fault, Ids, Lane, Message, Settings, Subject, Timestamp};
+use coracle_queue::Queue;
+use coracle_source::Sources;
+use coracle_store::{Keys, Store, StoreError};
+
+#[derive(Clone)]
+pub struct Engine {
+    pub store: Store,
+    pub sources: Arc<dyn Sources>,
+    pub clusters: Arc<dyn Clusters>,
+    pub queue: Arc<dyn Queue>,
+    pub clock: Arc<dyn Clock>,
+    pub ids: Arc<dyn Ids>,
+    pub settings: Settings,
+}
+
+/// What one invocation gives its steps.
+pub struct Turn {
+    /// When the host will stop the work. Steps end well before.
+    pub deadline: Timestamp,
+    /// Without them a step can still say, in the status, what is missing.
+    pub keys: Result<Keys, Fault>,
+}
+
+/// A step that could not save. What it was to do is still due, so it is tried again.
+#[derive(Debug, thiserror::Error)]
+pub enum StepError {
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error("could not send a wake-up")]
+    Queue(#[source] Fault),
+    #[error("the step did not end before the function's deadline")]
+    OutOfTime,
+}
+
+impl Engine {
+    pub async fn handle(&self, message: &Message, turn: &Turn) -> Result<(), StepError> {
+        match message {
+            Message::Pushed(names) => repository::pushed(self, names, turn).await,
+            Message::Wake(Subject::SelfCheck) => self_check::run(self, turn).await,
+            Message::Wake(Subject::Batch(id)) => self.wake(Lane::Urgent, self.store.finish_batch(id).await?).await,
+            Message::Wake(subject @ Subject::Repository(key)) => {
+                step::leased(self, subject, turn, async |step| repository::run(step, key).await).await
+            }
+            Message::Wake(subject @ Subject::Cluster(key)) => {
+                step::leased(self, subject, turn, async |step| cluster::run(step, key).await).await
+            }
+            Message::Wake(subject @ Subject::App(name)) => {
+                step::leased(self, subject, turn, async |step| Box::pin(app::run(step, name)).await).await
+            }
+        }
+    }
+
+    async fn wake(&self, lane: Lane, subjects: impl IntoIterator<Item = Subject>) -> Result<(), StepError> {
+        self.wake_after(Duration::ZERO, lane, subjects.into_iter().collect()).await
+    }
+
+    async fn wake_after(&self, delay: Duration, lane: Lane, subjects: Vec<Subject>) -> Result<(), StepError> {
+        let messages: Vec<_> = subjects.into_iter().map(Message::Wake).collect();
+        if messages.is_empty() {
+            Ok(())
+        } else {
+            self.queue.send(lane, &messages, delay).await.map_err(StepError::Queue)
+        }
+    }
+}

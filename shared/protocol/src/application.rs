@@ -1,1 +1,58 @@
+//! An Application's `spec`, as far as Coracle implements it.
 
+use serde::Deserialize;
+
+use crate::Source;
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct AppSpec {
+    #[serde(default)]
+    pub project: String,
+    pub source: Source,
+    pub destination: Destination,
+    #[serde(default)]
+    pub sync_policy: SyncPolicy,
+    pub revision_history_limit: Option<usize>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
+pub struct Destination {
+    pub server: String,
+    pub name: String,
+    pub namespace: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct SyncPolicy {
+    pub automated: Option<Automated>,
+    pub sync_options: Vec<String>,
+    pub retry: Option<Retry>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Automated {
+    pub enabled: Option<bool>,
+    pub prune: bool,
+    pub self_heal: bool,
+    pub allow_empty: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
+pub struct Retry {
+    /// A negative limit has no end.
+    pub limit: i64,
+    pub backoff: Backoff,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Backoff {
+    pub duration: Option<String>,
+    pub factor: Option<u32>,
+    pub max_duration: Option<String>,
+}

@@ -1,1 +1,223 @@
+//! An Application as it is read back, in Argo CD's shape.
 
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{AppName, Commit, ObjectKey, Timestamp};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Application {
+    pub api_version: String,
+    pub kind: String,
+    /// What commands call it. This is Coracle's addition.
+    pub name: AppName,
+    pub metadata: Value,
+    pub spec: Value,
+    pub status: AppStatus,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct AppStatus {
+    pub sync: SyncState,
+    pub health: Health,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub operation_state: Option<OperationState>,
+    pub conditions: Vec<Condition>,
+    pub resources: Vec<ResourceStatus>,
+    pub history: Vec<HistoryEntry>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reconciled_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SyncState {
+    pub status: SyncStatus,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revision: Option<Commit>,
+}
+
+/// From best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum SyncStatus {
+    Synced,
+    OutOfSync,
+    Unknown,
+}
+
+/// From best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum HealthStatus {
+    Healthy,
+    Suspended,
+    Progressing,
+    Missing,
+    Degraded,
+    Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Health {
+    pub status: HealthStatus,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub message: String,
+}
+
+impl HealthStatus {
+    pub fn because(self, message: impl fmt::Display) -> Health {
+        Health { status: self, message: crate::shorten(&message.to_string()) }
+    }
+}
+
+impl From<HealthStatus> for Health {
+    fn from(status: HealthStatus) -> Self {
+        Self { status, message: String::new() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Condition {
+    #[serde(rename = "type")]
+    pub kind: ConditionType,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum ConditionType {
+    ComparisonError,
+    InvalidSpecError,
+    SyncError,
+    DeletionError,
+    SharedResourceWarning,
+    RepeatedResourceWarning,
+    /// The app moved to another cluster and left these objects in the old one.
+    OrphanedResourceWarning,
+    /// Objects that left Git and wait for `confirm-deletion`.
+    DeletionHeldWarning,
+    ProgressDeadlineWarning,
+    SkippedFilesNotice,
+}
+
+impl ConditionType {
+    pub fn because(self, message: impl fmt::Display) -> Condition {
+        Condition { kind: self, message: crate::shorten(&message.to_string()) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ResourceStatus {
+    #[serde(flatten)]
+    pub key: ObjectKey,
+    pub version: String,
+    pub status: SyncStatus,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub health: Option<Health>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub requires_pruning: bool,
+    /// Why it is not Synced, where a diff would not show it.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub message: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct OperationState {
+    pub id: String,
+    pub phase: OperationPhase,
+    pub message: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<Reason>,
+    pub operation: OperationOrigin,
+    pub started_at: Timestamp,
+    pub deadline: Timestamp,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub finished_at: Option<Timestamp>,
+    pub retry_count: u32,
+    pub sync_result: SyncResult,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum OperationPhase {
+    Running,
+    Succeeded,
+    Failed,
+    Error,
+}
+
+/// Why an operation did not succeed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reason {
+    TimedOut,
+    Terminated,
+    Superseded,
+    ApplyFailed,
+    PruneFailed,
+    Degraded,
+    ComparisonFailed,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct OperationOrigin {
+    pub initiated_by: Initiator,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Initiator {
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub automated: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub username: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SyncResult {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revision: Option<Commit>,
+    pub resources: Vec<ResourceResult>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ResourceResult {
+    #[serde(flatten)]
+    pub key: ObjectKey,
+    pub status: ResultCode,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ResultCode {
+    Pending,
+    Synced,
+    SyncFailed,
+    Pruned,
+    PruneSkipped,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct HistoryEntry {
+    pub id: u64,
+    pub revision: Commit,
+    pub deploy_started_at: Timestamp,
+    pub deployed_at: Timestamp,
+    pub source: crate::Source,
+    pub initiated_by: Initiator,
+}
+
+/// These words are shown as they are spelled in JSON.
+macro_rules! display_as_named {
+    ($($word:ty),*) => {$(
+        impl fmt::Display for $word {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                fmt::Debug::fmt(self, f)
+            }
+        }
+    )*};
+}
+
+display_as_named!(SyncStatus, HealthStatus, ConditionType, OperationPhase, Reason, ResultCode);

@@ -1,1 +1,44 @@
 //! The DynamoDB table: definitions, state, leases and sealing.
+
+mod blob;
+mod codec;
+mod definitions;
+#[cfg(feature = "embedded")]
+mod embedded;
+mod error;
+mod lease;
+mod read;
+mod seal;
+pub mod slots;
+mod write;
+
+use std::sync::Arc;
+
+use coracle_protocol::{Clock, Ids};
+#[cfg(feature = "embedded")]
+pub use embedded::Embedded;
+pub use error::StoreError;
+pub use lease::Lease;
+pub use read::Stored;
+pub use seal::{Keys, PublicKey};
+pub use write::Write;
+
+/// Every item carries this. One with a higher number is neither read nor overwritten.
+pub const FORMAT: i64 = 1;
+/// The sparse index of the items that carry a due time.
+const DUE_INDEX: &str = "due";
+const DUE_SHARD: &str = "0";
+
+#[derive(Clone)]
+pub struct Store {
+    client: aws_sdk_dynamodb::Client,
+    table: String,
+    clock: Arc<dyn Clock>,
+    ids: Arc<dyn Ids>,
+}
+
+impl Store {
+    pub fn new(client: aws_sdk_dynamodb::Client, table: String, clock: Arc<dyn Clock>, ids: Arc<dyn Ids>) -> Self {
+        Self { client, table, clock, ids }
+    }
+}

@@ -1,0 +1,101 @@
+//! `app delete`.
+
+use std::io::IsTerminal;
+
+use anyhow::{Result, bail, ensure};
+use clap::{ArgAction, Args};
+use coracle_protocol::{AppName, ConditionType, OperationPhase};
+use reqwest::{Method, StatusCode};
+
+use super::{Progress, Timeout};
+use crate::{
+    client::{Client, Pace, Refused},
+    output::note,
+};
+
+#[derive(Args)]
+pub(crate) struct Delete {
+    #[arg(required = true, value_name = "APP")]
+    apps: Vec<AppName>,
+    /// Delete the app's objects too; `--cascade=false` leaves them in the cluster
+    #[arg(long, action = ArgAction::Set, num_args = 0..=1, require_equals = true, default_value_t = true, default_missing_value = "true")]
+    cascade: bool,
+    /// Do not ask first
+    #[arg(short, long)]
+    yes: bool,
+    #[command(flatten)]
+    waiting: Waiting,
+}
+
+#[derive(Args)]
+struct Waiting {
+    /// Return once the request is stored
+    #[arg(long = "async", conflicts_with = "wait")]
+    detach: bool,
+    /// Accepted as `argocd` takes it: waiting is the default
+    #[arg(long, hide = true)]
+    wait: bool,
+    #[command(flatten)]
+    timeout: Timeout,
+}
+
+impl Delete {
+    pub(super) async fn run(self, client: &Client) -> Result<()> {
+        for app in &self.apps {
+            let objects = client.application(app).await?.status.resources.len();
+            if self.cascade && !self.yes {
+                confirm(&format!("Delete `{app}` and its {objects} objects? [y/N]"))?;
+            }
+        }
+        for app in &self.apps {
+            client.send::<()>(client.about(Method::DELETE, app, "").query(&[("cascade", self.cascade)])).await?;
+        }
+        let all = async {
+            for app in self.apps.iter().filter(|_| !self.waiting.detach) {
+                until_gone(client, app, self.cascade).await?;
+                note(format!(
+                    "{app}: deleted{}",
+                    if self.cascade { "" } else { "; its objects are still in the cluster" }
+                ));
+            }
+            Ok(())
+        };
+        self.waiting.timeout.bound(all).await
+    }
+}
+
+fn confirm(question: &str) -> Result<()> {
+    ensure!(std::io::stdin().is_terminal(), "nothing was deleted: with no terminal to ask on, pass `--yes`");
+    note(question);
+    let mut answer = String::new();
+    std::io::stdin().read_line(&mut answer)?;
+    ensure!(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"), "nothing was deleted");
+    Ok(())
+}
+
+async fn until_gone(client: &Client, app: &AppName, cascade: bool) -> Result<()> {
+    let (mut pace, mut progress) = (Pace::default(), Progress::default());
+    loop {
+        let application = match client.application(app).await {
+            Err(error)
+                if error.downcast_ref::<Refused>().is_some_and(|refused| refused.status == StatusCode::NOT_FOUND) =>
+            {
+                return Ok(());
+            }
+            other => other?,
+        };
+        ensure!(application.metadata.get("deletionTimestamp").is_some(), "`{app}` was defined again, so it stays");
+        let status = application.status;
+        let stuck = [ConditionType::DeletionError, ConditionType::DeletionHeldWarning];
+        let stuck = status.conditions.iter().find(|condition| cascade && stuck.contains(&condition.kind));
+        match (status.operation_state.filter(|operation| operation.phase == OperationPhase::Running), stuck) {
+            (Some(operation), _) => progress.say(format!("{app}: {}", operation.message)),
+            (None, Some(condition)) => bail!(
+                "`{app}` is not deleted yet: {}\n\nhint: `--cascade=false` deletes the app, and leaves what remains in the cluster",
+                condition.message
+            ),
+            (None, None) => {}
+        }
+        pace.pause().await;
+    }
+}

@@ -1,0 +1,70 @@
+//! `app diff`.
+
+use std::{fmt::Write as _, io::IsTerminal, process::ExitCode};
+
+use anyhow::{Result, ensure};
+use clap::Args;
+use coracle_protocol::{
+    AppName, SyncStatus,
+    api::{DiffReply, ObjectDiff},
+};
+use coracle_source::to_yaml;
+use reqwest::Method;
+use similar::TextDiff;
+
+use super::read::Refresh;
+use crate::{
+    client::Client,
+    output::{Output, data, tame},
+};
+
+#[derive(Args)]
+pub(crate) struct Diff {
+    app: AppName,
+    #[command(flatten)]
+    refresh: Refresh,
+    #[command(flatten)]
+    output: Output,
+}
+
+impl Diff {
+    /// It always compares first: an old diff could say "same" of a commit that was just pushed.
+    pub(super) async fn run(self, client: &Client) -> Result<ExitCode> {
+        client.refresh(&self.app, self.refresh.hard_refresh).await?;
+        let reply: DiffReply = client.read(|| client.about(Method::GET, &self.app, "/diff")).await?;
+        if self.output.is_for_people() {
+            let colour = std::io::stdout().is_terminal() && coracle_host::optional("NO_COLOR").is_none();
+            for item in &reply.items {
+                let text = tame(&unified(item)?);
+                data(&if colour { coloured(&text) } else { text })?;
+            }
+        } else {
+            self.output.print(&reply, |_| String::new())?;
+        }
+        ensure!(reply.status != SyncStatus::Unknown, "some objects of `{}` could not be compared", self.app);
+        Ok(ExitCode::from(u8::from(reply.status != SyncStatus::Synced)))
+    }
+}
+
+fn unified(ObjectDiff { key, live, target, note }: &ObjectDiff) -> Result<String> {
+    let mut text = format!("===== {key} =====\n");
+    if !note.is_empty() {
+        writeln!(text, "# {note}")?;
+    }
+    let [live, target] =
+        [live, target].map(|side| side.as_ref().map(to_yaml).transpose().map(Option::unwrap_or_default));
+    let (live, target) = (live?, target?);
+    writeln!(text, "{}", TextDiff::from_lines(&live, &target).unified_diff().header("cluster", "git"))?;
+    Ok(text)
+}
+
+fn coloured(text: &str) -> String {
+    let paint = |line: &str| match line.chars().next() {
+        Some('+') => format!("\x1b[32m{line}\x1b[0m\n"),
+        Some('-') => format!("\x1b[31m{line}\x1b[0m\n"),
+        Some('@') => format!("\x1b[36m{line}\x1b[0m\n"),
+        Some('=') => format!("\x1b[1m{line}\x1b[0m\n"),
+        _ => format!("{line}\n"),
+    };
+    text.lines().map(paint).collect()
+}

@@ -1,0 +1,87 @@
+//! `coracle app`, with the verbs and flags of `argocd app`.
+
+mod delete;
+mod diff;
+mod read;
+mod show;
+mod sync;
+mod wait;
+
+use std::{process::ExitCode, time::Duration};
+
+use anyhow::Result;
+use clap::{Args, Subcommand};
+
+use crate::{
+    client::Connection,
+    output::{Output, note},
+};
+
+#[derive(Subcommand)]
+pub(crate) enum AppCommand {
+    /// List apps
+    List(Output),
+    /// Show an app's status and objects
+    Get(read::Get),
+    /// Show how the cluster differs from Git. Exits 0 if it does not, 1 if it does, 2 on an error
+    Diff(diff::Diff),
+    /// Make the cluster equal to Git. Exits 0 only if every sync succeeded
+    Sync(sync::Sync),
+    /// Wait until apps are Synced and Healthy, with no operation running
+    Wait(wait::Wait),
+    /// List an app's successful syncs
+    History(read::History),
+    /// Delete apps and, unless told otherwise, their objects
+    Delete(delete::Delete),
+    /// Delete the Namespaces, CRDs, volumes and claims that an app holds for confirmation
+    ConfirmDeletion(sync::Confirm),
+}
+
+impl AppCommand {
+    pub(crate) async fn run(self, connection: &Connection) -> Result<ExitCode> {
+        let client = &connection.open()?;
+        match self {
+            Self::Diff(diff) => return diff.run(client).await,
+            Self::List(output) => read::list(client, output).await,
+            Self::Get(get) => get.run(client).await,
+            Self::Sync(sync) => sync.run(client).await,
+            Self::Wait(wait) => wait.run(client).await,
+            Self::History(history) => history.run(client).await,
+            Self::Delete(delete) => delete.run(client).await,
+            Self::ConfirmDeletion(confirm) => confirm.run(client).await,
+        }
+        .map(|()| ExitCode::SUCCESS)
+    }
+}
+
+#[derive(Args, Clone, Copy)]
+struct Timeout {
+    /// Stop waiting after this many seconds; 0 sets no limit. What was asked for goes on
+    #[arg(long, default_value_t = 0, value_name = "SECONDS")]
+    timeout: u32,
+}
+
+impl Timeout {
+    async fn bound<T>(self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        if self.timeout == 0 {
+            return work.await;
+        }
+        let limit = Duration::from_secs(self.timeout.into());
+        tokio::time::timeout(limit, work)
+            .await
+            .map_err(|_| anyhow::anyhow!("stopped waiting after {}s", self.timeout))?
+    }
+}
+
+/// Says each line once, however often it is polled.
+#[derive(Default)]
+struct Progress(String);
+
+impl Progress {
+    fn say(&mut self, line: String) {
+        if line != self.0 {
+            note(&line);
+            self.0 = line;
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! Apps as text, for people.
+
+use coracle_protocol::{Application, Commit, HistoryEntry, OperationState, ResourceStatus};
+use serde_json::Value;
+
+use crate::output::{or_blank, table, titled};
+
+fn text<'a>(value: &'a Value, pointer: &str) -> &'a str {
+    value.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+}
+
+fn cluster(app: &Application) -> String {
+    format!("{}{}", text(&app.spec, "/destination/server"), text(&app.spec, "/destination/name"))
+}
+
+fn policy(app: &Application) -> String {
+    let is =
+        |field: &str, value: bool| app.spec.pointer(&format!("/syncPolicy/automated/{field}")) == Some(&value.into());
+    if app.spec.pointer("/syncPolicy/automated").is_none() || is("enabled", false) {
+        return "Manual".into();
+    }
+    let words = [("Automated", true), ("prune", is("prune", true)), ("self-heal", is("selfHeal", true))];
+    words.iter().filter(|(_, on)| *on).map(|(word, _)| *word).collect::<Vec<_>>().join(", ")
+}
+
+fn with_message(word: impl std::fmt::Display, message: &str) -> String {
+    if message.is_empty() { word.to_string() } else { format!("{word}: {message}") }
+}
+
+pub(super) fn list(apps: &[Application]) -> String {
+    let rows = apps.iter().map(|app| {
+        let status = &app.status;
+        [
+            app.name.to_string(),
+            status.sync.status.to_string(),
+            status.health.status.to_string(),
+            or_blank(status.sync.revision.as_ref().map(Commit::short)),
+            or_blank(status.operation_state.as_ref().map(|operation| operation.phase)),
+            cluster(app),
+            text(&app.spec, "/destination/namespace").to_owned(),
+            status.conditions.iter().map(|condition| condition.kind.to_string()).collect::<Vec<_>>().join(", "),
+        ]
+    });
+    titled(["NAME", "STATUS", "HEALTH", "REVISION", "OPERATION", "CLUSTER", "NAMESPACE", "CONDITIONS"], rows)
+}
+
+pub(super) fn application(app: &Application) -> String {
+    let (status, field) = (&app.status, |pointer| text(&app.spec, pointer).to_owned());
+    let revision = or_blank(status.sync.revision.as_ref().map(|commit| format!(" at {}", commit.short())));
+    let facts = [
+        ("Name:", app.name.to_string()),
+        ("Repository:", field("/source/repoURL")),
+        ("Target:", field("/source/targetRevision")),
+        ("Path:", field("/source/path")),
+        ("Cluster:", cluster(app)),
+        ("Namespace:", field("/destination/namespace")),
+        ("Sync policy:", policy(app)),
+        ("Deleting since:", text(&app.metadata, "/deletionTimestamp").to_owned()),
+        ("Sync status:", format!("{}{revision}", status.sync.status)),
+        ("Health:", with_message(status.health.status, &status.health.message)),
+        ("Compared:", or_blank(status.reconciled_at)),
+        ("Operation:", or_blank(status.operation_state.as_ref().map(outcome))),
+    ];
+    let mut sections =
+        vec![table(facts.into_iter().filter(|(_, value)| !value.is_empty()).map(|(name, value)| [name.into(), value]))];
+    if !status.conditions.is_empty() {
+        let rows = status.conditions.iter().map(|condition| [condition.kind.to_string(), condition.message.clone()]);
+        sections.push(titled(["CONDITION", "MESSAGE"], rows));
+    }
+    if !status.resources.is_empty() {
+        sections.push(resources(&status.resources));
+    }
+    sections.join("\n")
+}
+
+fn resources(resources: &[ResourceStatus]) -> String {
+    let rows = resources.iter().map(|ResourceStatus { key, status, health, requires_pruning, message, .. }| {
+        let left_git = if *requires_pruning { "no longer in Git" } else { "" };
+        let messages = [message.as_str(), health.as_ref().map_or("", |health| &health.message), left_git];
+        let message = or_blank(messages.into_iter().find(|message| !message.is_empty()));
+        let health = or_blank(health.as_ref().map(|health| health.status));
+        [key.kind.clone(), key.namespace.clone(), key.name.clone(), status.to_string(), health, message]
+    });
+    titled(["KIND", "NAMESPACE", "NAME", "STATUS", "HEALTH", "MESSAGE"], rows)
+}
+
+pub(super) fn outcome(operation: &OperationState) -> String {
+    let reason = or_blank(operation.reason.map(|reason| format!(" ({reason})")));
+    with_message(format!("{}{reason}", operation.phase), &operation.message)
+}
+
+pub(super) fn results(operation: &OperationState) -> String {
+    let rows = operation.sync_result.resources.iter().map(|result| {
+        let key = &result.key;
+        [key.kind.clone(), key.namespace.clone(), key.name.clone(), result.status.to_string(), result.message.clone()]
+    });
+    match operation.sync_result.resources.as_slice() {
+        [] => String::new(),
+        _ => titled(["KIND", "NAMESPACE", "NAME", "RESULT", "MESSAGE"], rows),
+    }
+}
+
+pub(super) fn history(history: &[HistoryEntry]) -> String {
+    let rows = history.iter().map(|entry| {
+        let by = entry.initiated_by.username.clone().unwrap_or_else(|| "automation".into());
+        [entry.id.to_string(), entry.deployed_at.to_string(), entry.revision.to_string(), by]
+    });
+    titled(["ID", "DEPLOYED", "REVISION", "BY"], rows)
+}

@@ -1,0 +1,93 @@
+//! `app wait`.
+
+use anyhow::{Result, bail};
+use clap::Args;
+use coracle_protocol::{AppName, AppStatus, HealthStatus, OperationPhase, SyncStatus};
+
+use super::{Progress, Timeout, show};
+use crate::client::{Client, Pace};
+
+#[derive(Args)]
+pub(crate) struct Wait {
+    #[arg(required = true, value_name = "APP")]
+    apps: Vec<AppName>,
+    /// Wait until it is Synced. With none of these three flags, all three hold
+    #[arg(long)]
+    sync: bool,
+    /// Wait until it is Healthy
+    #[arg(long)]
+    health: bool,
+    /// Wait until no operation is running
+    #[arg(long)]
+    operation: bool,
+    #[command(flatten)]
+    timeout: Timeout,
+}
+
+impl Wait {
+    pub(super) async fn run(mut self, client: &Client) -> Result<()> {
+        if !(self.sync || self.health || self.operation) {
+            (self.sync, self.health, self.operation) = (true, true, true);
+        }
+        let all = async {
+            for app in &self.apps {
+                self.wait_for(client, app).await?;
+            }
+            Ok(())
+        };
+        self.timeout.bound(all).await
+    }
+
+    async fn wait_for(&self, client: &Client, app: &AppName) -> Result<()> {
+        // This takes in a push made just before, and any `sync --async` that has not yet started.
+        client.refresh(app, false).await?;
+        let (mut pace, mut progress, mut before) = (Pace::default(), Progress::default(), None::<AppStatus>);
+        loop {
+            let status = client.application(app).await?.status;
+            progress.say(format!("{app}: {}", describe(&status)));
+            if let Some(before) = &before {
+                self.check_for_a_turn(app, before, &status)?;
+            }
+            if (!self.sync || status.sync.status == SyncStatus::Synced)
+                && (!self.health || status.health.status == HealthStatus::Healthy)
+                && !(self.operation && is_running(&status))
+            {
+                return Ok(());
+            }
+            before = Some(status);
+            pace.pause().await;
+        }
+    }
+
+    /// What goes wrong while it is watched ends the wait. What was already wrong may be about to be mended.
+    fn check_for_a_turn(&self, app: &AppName, before: &AppStatus, now: &AppStatus) -> Result<()> {
+        let degraded = |status: &AppStatus| status.health.status == HealthStatus::Degraded;
+        if self.health && degraded(now) && !degraded(before) {
+            bail!("`{app}` became Degraded: {}", now.health.message);
+        }
+        let watched = is_running(before)
+            || before.operation_state.as_ref().map(|one| &one.id) != now.operation_state.as_ref().map(|one| &one.id);
+        match &now.operation_state {
+            Some(operation)
+                if self.operation
+                    && watched
+                    && operation.reason.is_some_and(|reason| reason != coracle_protocol::Reason::Superseded) =>
+            {
+                bail!("`{app}`: {}", show::outcome(operation))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn is_running(status: &AppStatus) -> bool {
+    status.operation_state.as_ref().is_some_and(|operation| operation.phase == OperationPhase::Running)
+}
+
+fn describe(status: &AppStatus) -> String {
+    let running = status.operation_state.as_ref().filter(|_| is_running(status)).map(|operation| &operation.message);
+    let condition = status.conditions.first().filter(|_| status.sync.status != SyncStatus::Synced);
+    let why = running.or(condition.map(|condition| &condition.message)).unwrap_or(&status.health.message);
+    let why = if why.is_empty() { String::new() } else { format!(" ({why})") };
+    format!("{}, {}{why}", status.sync.status, status.health.status)
+}

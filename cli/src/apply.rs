@@ -1,0 +1,67 @@
+//! `coracle apply`.
+
+use std::{fmt::Write as _, io::Read, path::PathBuf};
+
+use anyhow::{Context, Result};
+use clap::Args;
+use coracle_protocol::api::{ApplyReply, ApplyRequest, Change, Document};
+use reqwest::Method;
+
+use crate::{
+    client::Connection,
+    output::{Output, note},
+};
+
+#[derive(Args)]
+pub(crate) struct Apply {
+    /// A YAML or JSON file, a directory of them, or `-` for stdin
+    #[arg(short = 'f', long = "filename", required = true, value_name = "FILE|DIR|-")]
+    files: Vec<PathBuf>,
+    /// Read directories' subdirectories too
+    #[arg(short = 'R', long)]
+    recursive: bool,
+    /// Check everything, and store nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    output: Output,
+}
+
+impl Apply {
+    pub(crate) async fn run(self, connection: &Connection) -> Result<()> {
+        let mut documents = Vec::new();
+        for path in &self.files {
+            let files = if path.as_os_str() == "-" {
+                let mut bytes = Vec::new();
+                std::io::stdin().read_to_end(&mut bytes).context("could not read stdin")?;
+                vec![("stdin".to_owned(), coracle_source::read_documents("stdin", &bytes)?)]
+            } else {
+                coracle_source::read_path(path, self.recursive)?
+            };
+            for (origin, objects) in files {
+                documents.extend(objects.into_iter().map(|object| Document { origin: origin.clone(), object }));
+            }
+        }
+        store(connection, &ApplyRequest { documents, dry_run: self.dry_run }, self.output).await
+    }
+}
+
+pub(crate) async fn store(connection: &Connection, request: &ApplyRequest, output: Output) -> Result<()> {
+    let client = connection.open()?;
+    let reply: ApplyReply = client.send(client.request(Method::POST, "/definitions").json(request)).await?;
+    for notice in &reply.notices {
+        note(format!("notice: {notice}"));
+    }
+    output.print(&reply, |reply| {
+        reply.results.iter().fold(String::new(), |mut text, result| {
+            let change = match result.change {
+                Change::Created => "created",
+                Change::Configured => "configured",
+                Change::Unchanged => "unchanged",
+            };
+            let dry_run = if request.dry_run { " (dry run)" } else { "" };
+            let _ = writeln!(text, "{} {} {change}{dry_run}", result.kind.to_lowercase(), result.name);
+            text
+        })
+    })
+}

@@ -1,0 +1,58 @@
+//! `coracle render`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::{Args, ValueEnum};
+use coracle_protocol::{AppName, Directory, Helm, Tool};
+use coracle_source::{LocalOptions, render_local, to_yaml};
+
+use crate::output::{data, note};
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    Yaml,
+    Json,
+}
+
+#[derive(Args)]
+pub(crate) struct Render {
+    /// A file, directory, chart or kustomization
+    path: PathBuf,
+    /// A YAML stream, or a JSON array
+    #[arg(short, long, value_enum, default_value = "yaml", value_name = "FORMAT")]
+    output: Format,
+    /// The app's name, which a chart's release is named after [default: the folder's]
+    #[arg(long, value_name = "APP")]
+    name: Option<AppName>,
+    /// The namespace that a chart is rendered for
+    #[arg(short, long, default_value = "")]
+    namespace: String,
+    /// A chart's values file, relative to the chart
+    #[arg(long, value_name = "FILE")]
+    values: Vec<String>,
+    /// Read a plain directory's subdirectories too
+    #[arg(short = 'R', long, conflicts_with = "values")]
+    recursive: bool,
+}
+
+impl Render {
+    pub(crate) async fn run(self) -> Result<()> {
+        let tool = Tool {
+            directory: self.recursive.then(|| Directory { recurse: true, ..Directory::default() }),
+            helm: (!self.values.is_empty()).then(|| Helm { value_files: self.values, ..Helm::default() }),
+        };
+        let options = LocalOptions { tool: &tool, app: self.name.as_ref(), namespace: &self.namespace };
+        let render = render_local(&self.path, &options).await?;
+        for file in &render.skipped {
+            note(format!("notice: skipped {file}, which is not a manifest"));
+        }
+        if render.objects.is_empty() {
+            note("warning: the render holds no object");
+        }
+        match self.output {
+            Format::Json => data(&format!("{}\n", serde_json::to_string_pretty(&render.objects)?)),
+            Format::Yaml => data(&render.objects.iter().map(to_yaml).collect::<Result<Vec<_>, _>>()?.join("---\n")),
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! `coracle serve`: the four functions' handlers in one process, on an embedded table and an in-process queue.
+
+mod data_dir;
+mod workers;
+
+use std::{net::SocketAddr, path::PathBuf, sync::Arc};
+
+use anyhow::{Context, Result};
+use clap::Args;
+use coracle_api::{Api, Guard};
+use coracle_cluster::{DefaultCluster, KubeClusters, check_kubeconfig};
+use coracle_engine::Engine;
+use coracle_host::{RandomIds, SecretSource, SystemClock, optional};
+use coracle_queue::LocalQueue;
+use coracle_reconcile::Reconciler;
+use coracle_source::GitSources;
+use coracle_store::Embedded;
+use coracle_webhook::Webhook;
+use tokio::{
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+};
+
+use self::data_dir::DataDir;
+use crate::output::note;
+
+#[derive(Args)]
+pub(crate) struct Serve {
+    /// Where to listen for the API and for webhooks
+    #[arg(long, default_value = "127.0.0.1:7480", value_name = "ADDR")]
+    listen: SocketAddr,
+    /// Where the table, the generated secrets and the Git cache are kept
+    #[arg(long, value_name = "DIR")]
+    data_dir: PathBuf,
+    /// The default cluster's kubeconfig. It is never taken from the environment
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: PathBuf,
+    /// The context to use [default: the kubeconfig's current one]
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+}
+
+impl Serve {
+    pub(crate) async fn run(self) -> Result<()> {
+        let settings = coracle_host::settings()?;
+        let aliases = optional("CORACLE_HOST_ALIASES").unwrap_or_default().parse()?;
+        check_kubeconfig(&self.kubeconfig, self.context.as_deref()).await?;
+        let data = DataDir::open(&self.data_dir)?;
+        let token = data.secret("token", Some("CORACLE_TOKEN"))?;
+        let secret = SecretSource::fixed(data.secret("webhook-secret", Some("CORACLE_WEBHOOK_SECRET"))?);
+        let sealing_key = SecretSource::fixed(data.secret("sealing-key", None)?);
+        let listener =
+            TcpListener::bind(self.listen).await.with_context(|| format!("could not listen on {}", self.listen))?;
+
+        let (clock, ids, queue) = (Arc::new(SystemClock), Arc::new(RandomIds), Arc::new(LocalQueue::new()));
+        let table = Embedded::open(&data.path("table.sqlite"))?;
+        let store = table.store(clock.clone(), ids.clone());
+        // Looking for a region would otherwise ask the EC2 metadata service, which a laptop does not have.
+        let wants_aws = ["AWS_REGION", "AWS_DEFAULT_REGION", "AWS_PROFILE"].iter().any(|name| optional(name).is_some());
+        let aws = if wants_aws { Some(coracle_host::aws_config().await) } else { None };
+        let default_cluster = DefaultCluster::Kubeconfig { path: self.kubeconfig, context: self.context };
+        let engine = Engine {
+            store: store.clone(),
+            sources: Arc::new(GitSources::new(data.path("cache"))),
+            clusters: Arc::new(KubeClusters::new(default_cluster, aws, clock.clone())),
+            queue: queue.clone(),
+            clock: clock.clone(),
+            ids: ids.clone(),
+            settings: settings.clone(),
+        };
+        let webhook = Webhook { secret, queue: queue.clone(), clock: clock.clone(), aliases };
+        let api = Api { store, queue: queue.clone(), clock, ids, settings };
+        let routes = coracle_api::router(api, Guard::Token(token)).merge(coracle_webhook::router(webhook));
+
+        let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        note(format!("listening on http://{}", listener.local_addr()?));
+        // Stopping needs no care: any step may die at any point, and its lease then lapses.
+        tokio::select! {
+            served = axum::serve(listener, routes) => served.context("the server stopped"),
+            () = workers::run(Reconciler { engine, sealing_key }, queue, table) => Ok(()),
+            _ = interrupt.recv() => Ok(()),
+            _ = terminate.recv() => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! Reading apps.
+
+use std::sync::Arc;
+
+use axum::{Json, extract::State, http::StatusCode};
+use coracle_core::view;
+use coracle_protocol::{
+    AppName, Application, Subject,
+    api::{ApplicationPage, DiffReply},
+};
+use coracle_store::slots;
+use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
+use serde::Deserialize;
+
+use crate::{
+    Api, FAN_OUT,
+    error::ApiError,
+    extract::{Named, Params},
+    reader::{Loaded, Rounds},
+};
+
+const PAGE_APPS: usize = 200;
+/// A page ends once it has passed this, which leaves room within Lambda's 6 MB for its last app.
+const PAGE_BYTES: usize = 1024 * 1024;
+
+#[derive(Deserialize)]
+pub(crate) struct Listing {
+    #[serde(rename = "continue")]
+    after: Option<AppName>,
+    #[serde(default)]
+    brief: bool,
+}
+
+pub(crate) async fn list(
+    State(api): State<Arc<Api>>,
+    Params(listing): Params<Listing>,
+) -> Result<Json<ApplicationPage>, ApiError> {
+    let definitions = api.store.page(&slots::apps(), listing.after.as_ref().map(AppName::as_str), PAGE_APPS).await?;
+    let loads = stream::iter(definitions).map(|definition| Loaded::new(&api.store, definition.value));
+    let apps: Vec<_> = loads.buffered(FAN_OUT).try_collect().await?;
+    let rounds = Rounds::of(&api.store, &apps).await?;
+    let views: Vec<_> = apps.iter().map(|app| api.application(app, &rounds, listing.brief).boxed()).collect();
+    let mut views = stream::iter(views).buffered(FAN_OUT);
+    let (mut items, mut bytes) = (Vec::new(), 0);
+    while bytes < PAGE_BYTES
+        && let Some(application) = views.try_next().await?
+    {
+        bytes += serde_json::to_vec(&application).map_or(0, |json| json.len());
+        items.push(application);
+    }
+    let more = items.len() < apps.len() || apps.len() == PAGE_APPS;
+    let next = apps.iter().take(items.len()).next_back().filter(|_| more).map(|app| app.definition.name.to_string());
+    Ok(Json(ApplicationPage { items, next }))
+}
+
+impl Api {
+    pub(crate) async fn load(&self, name: &AppName) -> Result<(Loaded, Rounds), ApiError> {
+        let definition = self.store.value(&slots::apps().slot(name)).await?.ok_or_else(|| ApiError::no_app(name))?;
+        let app = Loaded::new(&self.store, definition).await?;
+        let rounds = Rounds::of(&self.store, std::slice::from_ref(&app)).await?;
+        Ok((app, rounds))
+    }
+}
+
+pub(crate) async fn get(State(api): State<Arc<Api>>, Named(name): Named) -> Result<Json<Application>, ApiError> {
+    let (app, rounds) = api.load(&name).await?;
+    Ok(Json(api.application(&app, &rounds, false).await?))
+}
+
+/// An empty diff would read as "no difference", so an app that is Unknown gives an error instead.
+pub(crate) async fn diff(State(api): State<Arc<Api>>, Named(name): Named) -> Result<Json<DiffReply>, ApiError> {
+    let (app, rounds) = api.load(&name).await?;
+    let (comparison, _) =
+        view::standing(&rounds.evidence(&app), &api.settings, api.clock.now()).map_err(|failure| {
+            let cause =
+                failure.map_or_else(|| "it has not been compared yet".into(), |failure| failure.fault().to_string());
+            ApiError::new(StatusCode::CONFLICT, format!("`{name}` could not be compared: {cause}"))
+        })?;
+    let items = api.store.blob(&Subject::App(name), &comparison.diffs).await?;
+    let revision = app.state.lookup.as_ref().and_then(|lookup| lookup.resolution.commit.clone().ok());
+    Ok(Json(DiffReply { revision, status: comparison.summary.sync, items }))
+}

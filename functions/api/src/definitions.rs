@@ -1,0 +1,85 @@
+//! `coracle apply`: check every definition, then store all or none.
+
+use std::sync::Arc;
+
+use axum::{Json, extract::State, http::StatusCode};
+use coracle_core::{
+    definition::{Checked, Definition, check},
+    records::{AnyDefinition, AppDefinition, ClusterDefinition, RepositoryDefinition},
+};
+use coracle_protocol::{
+    Subject,
+    api::{Applied, ApplyReply, ApplyRequest, Change},
+};
+use coracle_store::slots;
+use futures_util::{StreamExt, TryStreamExt, stream};
+
+use crate::{Api, FAN_OUT, error::ApiError, extract::Body};
+
+pub(crate) async fn apply(
+    State(api): State<Arc<Api>>,
+    Body(request): Body<ApplyRequest>,
+) -> Result<Json<ApplyReply>, ApiError> {
+    let Checked { definitions, mut notices } = check(&request.documents, &api.settings).map_err(|errors| {
+        ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, "nothing was stored, because of these errors")
+            .with_details(&errors)
+    })?;
+    let prepared = stream::iter(definitions).map(|definition| prepare(&api, definition)).buffered(FAN_OUT);
+    let (mut results, mut changed) = (Vec::new(), Vec::new());
+    for Prepared { result, stored, undeletes } in prepared.try_collect::<Vec<_>>().await? {
+        if undeletes {
+            notices.push(format!("Application {}: it was being deleted, and now is not", result.name));
+        }
+        changed.extend((result.change != Change::Unchanged).then_some(stored));
+        results.push(result);
+    }
+    if !request.dry_run {
+        let subjects: Vec<_> = changed.iter().map(AnyDefinition::subject).collect();
+        match api.store.define(changed).await? {
+            Some(batch) if api.store.finish_batch(&batch).await.is_err() => {
+                notices.push("the definitions are stored, and will take effect in a moment".into());
+                api.wake([Subject::Batch(batch)]).await;
+            }
+            _ => api.wake(subjects).await,
+        }
+    }
+    Ok(Json(ApplyReply { results, notices }))
+}
+
+struct Prepared {
+    result: Applied,
+    stored: AnyDefinition,
+    undeletes: bool,
+}
+
+/// A sealed credential cannot be compared, so its Secret always counts as changed.
+async fn prepare(api: &Api, definition: Definition) -> Result<Prepared, ApiError> {
+    let (store, kind) = (&api.store, definition.kind().to_owned());
+    let change = |exists: bool| if exists { Change::Configured } else { Change::Created };
+    let mut undeletes = false;
+    let (name, change, stored) = match definition {
+        Definition::App(app) => {
+            let new = AppDefinition { name: app.name, manifest: app.manifest, deletion: None };
+            let old = store.value(&slots::apps().slot(&new.name)).await?;
+            undeletes = old.as_ref().is_some_and(|old| old.deletion.is_some());
+            let change = if old.as_ref() == Some(&new) { Change::Unchanged } else { change(old.is_some()) };
+            (new.name.to_string(), change, AnyDefinition::App(new))
+        }
+        Definition::Repository(secret) => {
+            let exists = store.get(&slots::repository(&secret.url)).await?.is_some();
+            let credential = match &secret.credential {
+                Some(credential) => Some(api.public_key().await?.seal(credential)?),
+                None => None,
+            };
+            let new = RepositoryDefinition { url: secret.url, credential };
+            (new.url.to_string(), change(exists), AnyDefinition::Repository(new))
+        }
+        Definition::Cluster(secret) => {
+            let exists = store.get(&slots::clusters().slot(&secret.server)).await?.is_some();
+            let access = api.public_key().await?.seal(&secret.access)?;
+            let new = ClusterDefinition { name: secret.name, server: secret.server, access };
+            (new.name.clone(), change(exists), AnyDefinition::Cluster(new))
+        }
+    };
+    Ok(Prepared { result: Applied { kind, name, change }, stored, undeletes })
+}

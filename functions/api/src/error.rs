@@ -1,0 +1,48 @@
+//! Replies that say what went wrong.
+
+use axum::{
+    Json,
+    http::StatusCode,
+    response::{IntoResponse, Response},
+};
+use coracle_protocol::{AppName, api::ErrorReply, shorten};
+use coracle_store::StoreError;
+
+const MAX_DETAILS: usize = 100;
+
+#[derive(Debug)]
+pub(crate) struct ApiError {
+    status: StatusCode,
+    reply: ErrorReply,
+}
+
+impl ApiError {
+    pub(crate) fn new(status: StatusCode, error: impl std::fmt::Display) -> Self {
+        Self { status, reply: ErrorReply { error: shorten(&error.to_string()), details: Vec::new() } }
+    }
+
+    pub(crate) fn with_details(mut self, details: &[String]) -> Self {
+        self.reply.details = details.iter().take(MAX_DETAILS).map(|detail| shorten(detail)).collect();
+        if details.len() > MAX_DETAILS {
+            self.reply.details.push(format!("and {} more", details.len() - MAX_DETAILS));
+        }
+        self
+    }
+
+    pub(crate) fn no_app(name: &AppName) -> Self {
+        Self::new(StatusCode::NOT_FOUND, format!("there is no app `{name}`"))
+    }
+}
+
+impl From<StoreError> for ApiError {
+    fn from(error: StoreError) -> Self {
+        let conflict = error == StoreError::Conflict;
+        Self::new(if conflict { StatusCode::CONFLICT } else { StatusCode::SERVICE_UNAVAILABLE }, error)
+    }
+}
+
+impl IntoResponse for ApiError {
+    fn into_response(self) -> Response {
+        (self.status, Json(self.reply)).into_response()
+    }
+}

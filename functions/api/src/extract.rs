@@ -1,0 +1,66 @@
+//! Reading a request's parts, with errors in the API's own form.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use axum::{
+    body::Bytes,
+    extract::{FromRequest, FromRequestParts, Path, Query, Request},
+    http::{StatusCode, request::Parts},
+};
+use coracle_protocol::AppName;
+use serde::{Deserialize, de::DeserializeOwned};
+
+use crate::{Api, error::ApiError};
+
+fn bad(cause: impl std::fmt::Display) -> ApiError {
+    ApiError::new(StatusCode::BAD_REQUEST, cause)
+}
+
+pub(crate) struct Params<T>(pub(crate) T);
+
+impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Params<T> {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
+        Query::try_from_uri(&parts.uri).map(|Query(params)| Self(params)).map_err(bad)
+    }
+}
+
+/// An empty body stands for `{}`.
+pub(crate) struct Body<T>(pub(crate) T);
+
+impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self, ApiError> {
+        let bytes = Bytes::from_request(request, state).await.map_err(|error| ApiError::new(error.status(), error))?;
+        // The parser's own words could quote a credential.
+        serde_json::from_slice(if bytes.is_empty() { b"{}" } else { &bytes }).map(Self).map_err(|error| {
+            bad(format!(
+                "the body is not the JSON that this route takes: see line {}, column {}",
+                error.line(),
+                error.column()
+            ))
+        })
+    }
+}
+
+/// The app that a route is about. As in Argo CD's API, its namespace is the parameter `appNamespace`.
+pub(crate) struct Named(pub(crate) AppName);
+
+impl FromRequestParts<Arc<Api>> for Named {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, api: &Arc<Api>) -> Result<Self, ApiError> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Namespace {
+            app_namespace: Option<String>,
+        }
+        let Path(mut path) = Path::<BTreeMap<String, String>>::from_request_parts(parts, api).await.map_err(bad)?;
+        let Params(Namespace { app_namespace }) = Params::from_request_parts(parts, api).await?;
+        let name = path.remove("name").unwrap_or_default();
+        let name = app_namespace.map_or(name.clone(), |namespace| format!("{namespace}/{name}"));
+        Ok(Self(name.parse::<AppName>().map_err(bad)?.within(&api.settings.control_namespace)))
+    }
+}

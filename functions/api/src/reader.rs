@@ -1,0 +1,100 @@
+//! Gathering the records that an app's status is made from.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use coracle_core::{
+    records::{AppDefinition, AppState, Lookup, Quiet},
+    view::{self, Evidence},
+};
+use coracle_protocol::{Application, ClusterKey, Fault, RepoKey, Subject, Timestamp};
+use coracle_store::{Store, StoreError, slots};
+use futures_util::future::try_join_all;
+
+use crate::Api;
+
+/// As in Argo CD.
+const DEFAULT_HISTORY: usize = 10;
+const LONGEST_HISTORY: usize = 100;
+
+/// An app's definition and state, read together.
+pub(crate) struct Loaded {
+    pub(crate) definition: AppDefinition,
+    pub(crate) state: AppState,
+}
+
+impl Loaded {
+    pub(crate) async fn new(store: &Store, definition: AppDefinition) -> Result<Self, StoreError> {
+        let state = store.value(&slots::app_states().slot(&definition.name)).await?.unwrap_or_default();
+        Ok(Self { definition, state })
+    }
+}
+
+/// The last rounds of some apps' repositories and clusters, each read once.
+pub(crate) struct Rounds {
+    repositories: BTreeMap<RepoKey, Vec<Lookup>>,
+    clusters: BTreeMap<ClusterKey, (Timestamp, Result<Quiet, Fault>)>,
+}
+
+impl Rounds {
+    pub(crate) async fn of(store: &Store, apps: &[Loaded]) -> Result<Self, StoreError> {
+        let states = || apps.iter().map(|app| &app.state);
+        let repositories: BTreeSet<_> =
+            states().filter_map(|state| Some(state.lookup.as_ref()?.resolution.url.key())).collect();
+        let clusters: BTreeSet<_> = states().filter_map(|state| Some(state.compared()?.cluster.clone())).collect();
+        let repositories = repositories
+            .into_iter()
+            .map(|key| async move { store.repository_round(&key).await.map(|round| (key, round)) });
+        let clusters = clusters.into_iter().map(|key| async move {
+            let Some(round) = store.value(&slots::cluster_states().slot(&key)).await? else { return Ok(None) };
+            let quiet = match round.quiet {
+                Ok(blob) => Ok(store.blob(&Subject::Cluster(key.clone()), &blob).await?),
+                Err(fault) => Err(fault),
+            };
+            Ok(Some((key, (round.checked_at, quiet))))
+        });
+        let (repositories, clusters) = futures_util::try_join!(try_join_all(repositories), try_join_all(clusters))?;
+        Ok(Self {
+            repositories: repositories.into_iter().collect(),
+            clusters: clusters.into_iter().flatten().collect(),
+        })
+    }
+
+    pub(crate) fn evidence<'a>(&'a self, Loaded { definition, state }: &'a Loaded) -> Evidence<'a> {
+        let repository = state.lookup.as_ref().map(|own| &own.resolution).and_then(|own| {
+            self.repositories.get(&own.url.key())?.iter().find(|round| round.resolution.is_for(&own.url, &own.target))
+        });
+        let cluster = state.compared().and_then(|comparison| {
+            let (at, quiet) = self.clusters.get(&comparison.cluster)?;
+            Some((*at, quiet.as_ref().map(|quiet| quiet.get(&definition.name) == Some(&comparison.seen.checksum))))
+        });
+        Evidence { definition, state, repository, cluster, resources: &[], tasks: &[] }
+    }
+}
+
+impl Api {
+    /// With `brief`, the lists of objects, results and history are left empty, and nothing more is read.
+    pub(crate) async fn application(
+        &self,
+        app: &Loaded,
+        rounds: &Rounds,
+        brief: bool,
+    ) -> Result<Application, StoreError> {
+        let evidence = rounds.evidence(app);
+        if brief {
+            return Ok(view::application(&evidence, &self.settings, self.clock.now()));
+        }
+        let (Loaded { definition, state }, store) = (app, &self.store);
+        let (owner, history) = (Subject::App(definition.name.clone()), slots::history(&definition.name));
+        let wanted = definition.manifest.pointer("/spec/revisionHistoryLimit").and_then(serde_json::Value::as_u64);
+        let limit = wanted.map_or(DEFAULT_HISTORY, |wanted| usize::try_from(wanted).unwrap_or(usize::MAX));
+        let (resources, tasks, history) = futures_util::try_join!(
+            store.blob_or_default(&owner, state.comparison.as_ref().map(|comparison| &comparison.resources)),
+            store.blob_or_default(&owner, state.operation.as_ref().and_then(|operation| operation.tasks.as_ref())),
+            store.page(&history, None, limit.min(LONGEST_HISTORY)),
+        )?;
+        let evidence = Evidence { resources: &resources, tasks: &tasks, ..evidence };
+        let mut application = view::application(&evidence, &self.settings, self.clock.now());
+        application.status.history = history.into_iter().rev().map(|entry| entry.value).collect();
+        Ok(application)
+    }
+}

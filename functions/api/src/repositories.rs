@@ -1,0 +1,34 @@
+//! Listing repositories: those registered, those in use, and those that only a webhook has named.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use axum::{Json, extract::State};
+use coracle_protocol::{Subject, api::RepositoryStatus};
+use coracle_store::slots;
+
+use crate::{Api, error::ApiError};
+
+pub(crate) async fn list(State(api): State<Arc<Api>>) -> Result<Json<Vec<RepositoryStatus>>, ApiError> {
+    let store = &api.store;
+    let mut rows = BTreeMap::<String, RepositoryStatus>::new();
+    for definition in store.list(&slots::repositories()).await? {
+        rows.entry(definition.value.url.key().to_string()).or_default().has_credential |=
+            definition.value.credential.is_some();
+    }
+    for state in store.list(&slots::repository_states()).await? {
+        let owner = Subject::Repository(state.value.key.clone());
+        let resolutions = store.blob(&owner, &state.value.resolutions).await?;
+        let row = rows.entry(state.key).or_default();
+        (row.in_use, row.checked_at) = (true, Some(state.value.checked_at));
+        row.message =
+            resolutions.into_iter().find_map(|one| one.commit.err()).map(|fault| fault.message).unwrap_or_default();
+    }
+    for delivery in store.list(&slots::deliveries()).await? {
+        let row = rows.entry(delivery.key).or_default();
+        row.last_webhook_at = Some(delivery.value.at);
+        if !row.in_use {
+            row.message = "a webhook came for it, and no app follows it".into();
+        }
+    }
+    Ok(Json(rows.into_iter().map(|(repo, row)| RepositoryStatus { repo, ..row }).collect()))
+}

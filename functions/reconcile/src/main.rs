@@ -1,0 +1,38 @@
+//! The `reconcile` function on Lambda.
+
+use std::{convert::Infallible, sync::Arc};
+
+use aws_lambda_events::sqs::SqsEvent;
+use coracle_cluster::{DefaultCluster, KubeClusters};
+use coracle_engine::Engine;
+use coracle_host::{LogFormat, RandomIds, SecretSource, SystemClock, required};
+use coracle_protocol::Timestamp;
+use coracle_queue::SqsQueue;
+use coracle_reconcile::Reconciler;
+use coracle_source::GitSources;
+use coracle_store::Store;
+use lambda_runtime::{LambdaEvent, service_fn};
+
+#[tokio::main]
+async fn main() -> Result<(), lambda_runtime::Error> {
+    coracle_host::init(LogFormat::Json);
+    let aws = coracle_host::aws_config().await;
+    let (clock, ids) = (Arc::new(SystemClock), Arc::new(RandomIds));
+    let default_cluster = DefaultCluster::Eks(required("CORACLE_CLUSTER_NAME")?);
+    let engine = Engine {
+        store: Store::new(aws_sdk_dynamodb::Client::new(&aws), required("CORACLE_TABLE")?, clock.clone(), ids.clone()),
+        sources: Arc::new(GitSources::new(std::env::temp_dir().join("coracle"))),
+        clusters: Arc::new(KubeClusters::new(default_cluster, Some(aws.clone()), clock.clone())),
+        queue: Arc::new(SqsQueue::new(&aws, required("CORACLE_URGENT_QUEUE")?, required("CORACLE_SCHEDULED_QUEUE")?)),
+        clock,
+        ids,
+        settings: coracle_host::settings()?,
+    };
+    let sealing_key = SecretSource::secrets_manager(&aws, required("CORACLE_SEALING_SECRET_ID")?);
+    let reconciler = &Reconciler { engine, sealing_key };
+    lambda_runtime::run(service_fn(|event: LambdaEvent<SqsEvent>| async move {
+        let deadline = Timestamp::from_millis(i64::try_from(event.context.deadline).unwrap_or(i64::MAX));
+        Ok::<_, Infallible>(reconciler.handle(event.payload, deadline).await)
+    }))
+    .await
+}

@@ -1,0 +1,34 @@
+//! What an API server's "no" means.
+
+use coracle_protocol::Fault;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    /// The object changed under us. Read it again.
+    Conflict(String),
+    /// The manifest is at fault, so only a new one can help.
+    Invalid(String),
+    /// Someone else can mend it, by granting a right or creating a namespace.
+    Blocked(String),
+    /// It may well work in a moment.
+    Unavailable(String),
+}
+
+impl Refusal {
+    /// `code` is `None` when no answer came. `message` has been scrubbed.
+    pub fn new(code: Option<u16>, message: String) -> Self {
+        match code {
+            Some(409) => Self::Conflict(message),
+            Some(403 | 404) => Self::Blocked(message),
+            None | Some(401 | 408 | 410 | 429 | 500..) => Self::Unavailable(message),
+            Some(_) => Self::Invalid(message),
+        }
+    }
+
+    pub fn into_fault(self) -> Fault {
+        match self {
+            Self::Invalid(message) => Fault::lasting(message),
+            Self::Conflict(message) | Self::Blocked(message) | Self::Unavailable(message) => Fault::passing(message),
+        }
+    }
+}

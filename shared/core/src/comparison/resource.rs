@@ -1,0 +1,129 @@
+//! One object, as the last comparison found it.
+
+use coracle_protocol::{
+    AppName, Fault, Health, HealthStatus, ObjectKey, ResourceStatus, SyncStatus, split_api_version,
+};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{
+    Digest, Hasher, health,
+    json::Json,
+    object::{Directives, fingerprint, tracking},
+};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Resource {
+    pub key: ObjectKey,
+    pub api_version: String,
+    /// The digest of its manifest. `None` once it has left Git.
+    pub wanted: Option<Digest>,
+    pub live: Live,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Live {
+    Absent,
+    Present(Present),
+    Unknown(Fault),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Present {
+    pub uid: String,
+    pub resource_version: String,
+    pub fingerprint: Digest,
+    pub verdict: Verdict,
+    pub health: Option<Health>,
+    /// The app that its tracking annotation names.
+    pub owner: Option<AppName>,
+    /// Whether another object controls it.
+    pub controlled: bool,
+    pub terminating: bool,
+    pub directives: Directives,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Verdict {
+    Same,
+    Differs,
+    /// The API server would not take the manifest.
+    Refused(String),
+    /// Another app owns it, and still wants it.
+    Claimed(AppName),
+}
+
+impl Present {
+    pub fn new(key: &ObjectKey, live: &Value, verdict: Verdict, hasher: &Hasher) -> Self {
+        Self {
+            uid: live.text("/metadata/uid").to_owned(),
+            resource_version: live.text("/metadata/resourceVersion").to_owned(),
+            fingerprint: fingerprint(live, hasher),
+            verdict,
+            health: health::assess(live),
+            owner: tracking::owner(live, key),
+            controlled: live.list("/metadata/ownerReferences").iter().any(|owner| owner.at("/controller") == true),
+            terminating: health::is_terminating(live),
+            directives: Directives::of_live(live),
+        }
+    }
+}
+
+impl Resource {
+    pub fn present(&self) -> Option<&Present> {
+        match &self.live {
+            Live::Present(present) => Some(present),
+            Live::Absent | Live::Unknown(_) => None,
+        }
+    }
+
+    /// What was found last time, if that was "no difference" from this same manifest. It holds without a read while
+    /// the `resourceVersion` stands, and without a dry run while the fingerprint does.
+    pub fn remembered(&self, wanted: &Digest) -> Option<&Present> {
+        self.present().filter(|present| present.verdict == Verdict::Same && self.wanted.as_ref() == Some(wanted))
+    }
+
+    pub fn sync_status(&self) -> SyncStatus {
+        match (&self.live, &self.wanted) {
+            (Live::Unknown(_), _) => SyncStatus::Unknown,
+            (Live::Absent, None) => SyncStatus::Synced,
+            (Live::Present(live), Some(_)) if live.verdict == Verdict::Same && !live.terminating => SyncStatus::Synced,
+            _ => SyncStatus::OutOfSync,
+        }
+    }
+
+    pub fn health(&self) -> Option<Health> {
+        match &self.live {
+            Live::Absent => self.wanted.as_ref().map(|_| HealthStatus::Missing.into()),
+            Live::Present(live) => live.health.clone(),
+            Live::Unknown(fault) => Some(HealthStatus::Unknown.because(fault)),
+        }
+    }
+
+    /// Why it is not Synced, where a diff would not show it.
+    pub fn note(&self) -> String {
+        match &self.live {
+            Live::Unknown(fault) => fault.to_string(),
+            Live::Present(Present { verdict: Verdict::Refused(cause), .. }) => cause.clone(),
+            Live::Present(Present { verdict: Verdict::Claimed(app), .. }) => format!("it belongs to the app `{app}`"),
+            Live::Present(Present { terminating: true, health: Some(health), .. }) => health.message.clone(),
+            _ => String::new(),
+        }
+    }
+
+    /// `None` for what is neither in Git nor in the cluster.
+    pub fn status(&self) -> Option<ResourceStatus> {
+        (self.wanted.is_some() || self.live != Live::Absent).then(|| ResourceStatus {
+            key: self.key.clone(),
+            version: split_api_version(&self.api_version).1.to_owned(),
+            status: self.sync_status(),
+            health: self.health(),
+            requires_pruning: self.wanted.is_none(),
+            message: self.note(),
+        })
+    }
+}

@@ -1,0 +1,157 @@
+//! A comparison as a whole, in a size that does not grow with the app.
+
+use coracle_protocol::{Condition, ConditionType, Health, HealthStatus, SyncStatus, api::ObjectDiff};
+use serde::{Deserialize, Serialize};
+
+use super::{Live, Resource, Verdict};
+use crate::{
+    Digest, Hasher,
+    object::{Desired, Removal},
+    records::{Seen, SeenObject},
+    sync::{SyncOptions, removal},
+    text::some_of,
+};
+
+/// Keeps the reply to `app diff` within what Lambda can send.
+const MAX_DIFF_BYTES: usize = 3 * 1024 * 1024;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Summary {
+    pub sync: SyncStatus,
+    pub health: Health,
+    pub conditions: Vec<Condition>,
+    /// Stands for the objects that wait for `confirm-deletion`, if any do.
+    pub held: Option<Digest>,
+}
+
+impl Summary {
+    pub fn new(resources: &[Resource], desired: &Desired, options: &SyncOptions, deleting: bool) -> Self {
+        let extraneous = |resource: &&Resource| {
+            resource.wanted.is_none() && resource.present().is_some_and(|live| live.directives.ignore_extraneous)
+        };
+        let held: Vec<_> = resources
+            .iter()
+            .filter(|resource| removal(resource, options, deleting) == Some(Removal::Confirm))
+            .filter_map(|resource| Some((&resource.key, &resource.present().filter(|live| !live.terminating)?.uid)))
+            .collect();
+        let noted = |wanted: fn(&Resource) -> bool| {
+            some_of(resources.iter().filter(|one| wanted(one)).map(|one| format!("{}: {}", one.key, one.note())), "; ")
+        };
+        let conditions = [
+            (ConditionType::ComparisonError, "", noted(|one| matches!(one.live, Live::Unknown(_)))),
+            (ConditionType::SharedResourceWarning, "", noted(is_claimed)),
+            (ConditionType::RepeatedResourceWarning, "rendered more than once: ", some_of(&desired.repeated, ", ")),
+            (
+                ConditionType::DeletionHeldWarning,
+                "kept until `coracle app confirm-deletion`: ",
+                some_of(held.iter().map(|(key, _)| key), ", "),
+            ),
+        ];
+        let statuses = resources.iter().filter(|one| !extraneous(one)).map(Resource::sync_status);
+        Self {
+            sync: statuses.max().unwrap_or(SyncStatus::Synced),
+            health: app_health(resources),
+            conditions: conditions
+                .into_iter()
+                .filter(|(_, _, list)| !list.is_empty())
+                .map(|(kind, lead, list)| kind.because(format!("{lead}{list}")))
+                .collect(),
+            held: (!held.is_empty()).then(|| Hasher::public().of(&held)),
+        }
+    }
+
+    pub fn note_skipped(&mut self, files: &[String]) {
+        if !files.is_empty() {
+            let message = format!("not manifests, so skipped: {}", some_of(files, ", "));
+            self.conditions.push(ConditionType::SkippedFilesNotice.because(message));
+        }
+    }
+}
+
+fn is_claimed(resource: &Resource) -> bool {
+    resource.present().is_some_and(|live| matches!(live.verdict, Verdict::Claimed(_)))
+}
+
+/// The worst health among the objects that exist. As in Argo CD, an app is Missing only when all of it is.
+fn app_health(resources: &[Resource]) -> Health {
+    let mut wanted = resources.iter().filter(|resource| resource.wanted.is_some()).peekable();
+    if wanted.peek().is_some() && wanted.all(|resource| resource.live == Live::Absent) {
+        return HealthStatus::Missing.because("none of its objects exists");
+    }
+    let counted = resources.iter().rev().filter(|resource| match &resource.live {
+        Live::Absent => false,
+        Live::Present(live) => !live.directives.ignore_health,
+        Live::Unknown(_) => true,
+    });
+    match counted.filter_map(|one| Some((&one.key, one.health()?))).max_by_key(|(_, health)| health.status) {
+        Some((key, health)) if health.status != HealthStatus::Healthy => {
+            health.status.because(format!("{key}: {}", health.message).trim_end_matches([':', ' ']))
+        }
+        _ => HealthStatus::Healthy.into(),
+    }
+}
+
+/// What the cluster's round holds against its lists. An app with unknown objects retries by itself.
+pub fn seen(resources: &[Resource], capabilities: Option<Digest>) -> Seen {
+    let objects = resources.iter().filter(|one| !matches!(one.live, Live::Unknown(_))).map(|one| SeenObject {
+        key: one.key.clone(),
+        api_version: one.api_version.clone(),
+        resource_version: one.present().map(|live| live.resource_version.clone()),
+    });
+    Seen { objects: objects.collect(), capabilities }
+}
+
+/// Names every object that differs, and shows as many as fit.
+pub fn bounded(mut diffs: Vec<ObjectDiff>) -> Vec<ObjectDiff> {
+    let mut room = MAX_DIFF_BYTES;
+    for diff in &mut diffs {
+        let size = diff.live.iter().chain(&diff.target).map(|side| side.to_string().len()).sum::<usize>();
+        match room.checked_sub(size + diff.note.len()) {
+            Some(left) => room = left,
+            None => {
+                (diff.live, diff.target, diff.note) = (None, None, "it differs; the diff is too long to show".into());
+            }
+        }
+    }
+    diffs
+}
+
+#[cfg(test)]
+mod tests {
+    use coracle_protocol::Fault;
+
+    use super::*;
+    use crate::{
+        comparison::Present,
+        fixtures::{key, present, surplus, wanted},
+    };
+
+    fn summary(resources: &[Resource]) -> Summary {
+        Summary::new(resources, &Desired::default(), &SyncOptions::default(), false)
+    }
+
+    #[test]
+    fn one_object_that_cannot_be_read_makes_the_app_unknown_and_says_why() {
+        let unknown = wanted(&key("Secret", "b"), Live::Unknown(Fault::passing("forbidden")));
+        let summary = summary(&[wanted(&key("ConfigMap", "a"), Live::Present(present())), unknown]);
+        assert_eq!((summary.sync, summary.health.status), (SyncStatus::Unknown, HealthStatus::Unknown));
+        assert_eq!(summary.conditions, [ConditionType::ComparisonError.because("Secret prod/b: forbidden")]);
+    }
+
+    #[test]
+    fn what_is_absent_surplus_or_terminating_is_never_synced() {
+        let a = key("ConfigMap", "a");
+        let terminating = Live::Present(Present { terminating: true, ..present() });
+        for resource in [wanted(&a, Live::Absent), surplus(&a, Live::Present(present())), wanted(&a, terminating)] {
+            assert_eq!(summary(&[resource]).sync, SyncStatus::OutOfSync);
+        }
+        assert_eq!(summary(&[wanted(&a, Live::Absent)]).health.status, HealthStatus::Missing);
+    }
+
+    #[test]
+    fn a_claim_that_left_git_is_held_by_name() {
+        let summary = summary(&[surplus(&key("PersistentVolumeClaim", "data"), Live::Present(present()))]);
+        assert!(summary.held.is_some());
+        assert!(summary.conditions[0].message.ends_with("PersistentVolumeClaim prod/data"));
+    }
+}

@@ -1,0 +1,161 @@
+//! An Application, checked.
+
+use std::time::Duration;
+
+use coracle_protocol::{AppName, AppSpec, Automated, Retry, Scheme, Settings, is_namespace, parse_duration};
+use serde_json::{Value, json};
+
+use super::fields;
+use crate::{
+    json::{Json, is_zero},
+    sync::SyncOptions,
+};
+
+/// Keeps a definition within one table item.
+const MAX_MANIFEST_BYTES: usize = 256 * 1024;
+const SYNC_TIMEOUT: &str = "coracle/sync-timeout";
+
+#[derive(Clone, Debug)]
+pub struct App {
+    pub name: AppName,
+    /// As it was given, less its status and what an API server adds. This is what is stored.
+    pub manifest: Value,
+    pub spec: AppSpec,
+    pub options: SyncOptions,
+    pub retry: Option<RetryPolicy>,
+    pub sync_timeout: Duration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RetryPolicy {
+    pub limit: u32,
+    pub first: Duration,
+    pub factor: u32,
+    pub longest: Duration,
+}
+
+impl Default for RetryPolicy {
+    fn default() -> Self {
+        Self { limit: 5, first: Duration::from_secs(5), factor: 2, longest: Duration::from_mins(3) }
+    }
+}
+
+impl App {
+    pub fn read(object: &Value, settings: &Settings, notices: &mut Vec<String>) -> Result<Self, Vec<String>> {
+        let name = read_name(object, settings).map_err(|cause| vec![cause])?;
+        let mut manifest = tidy(object, &name, settings);
+        let mut errors = check_annotations(&manifest);
+        if let Some(spec) = manifest.get_mut("spec") {
+            fields::sift("spec", spec, &mut errors, notices);
+        }
+        if !is_zero(object.at("/operation")) {
+            errors.push("`operation` is not supported: use `coracle app sync`".into());
+        }
+        if manifest.to_string().len() > MAX_MANIFEST_BYTES {
+            errors.push(format!("an Application may take up to {} KiB", MAX_MANIFEST_BYTES / 1024));
+        }
+        if !errors.is_empty() {
+            return Err(errors);
+        }
+        Self::build(name, manifest, settings, notices).map_err(|cause| vec![cause])
+    }
+
+    fn build(name: AppName, manifest: Value, settings: &Settings, notices: &mut Vec<String>) -> Result<Self, String> {
+        let mut spec: AppSpec = serde_path_to_error::deserialize(manifest.at("/spec")).map_err(|error| {
+            format!("`{}`: {}", format!("spec.{}", error.path()).trim_end_matches('.'), error.inner())
+        })?;
+        let tool = &mut spec.source.tool;
+        tool.directory.take_if(|_| is_zero(manifest.at("/spec/source/directory")));
+        tool.helm.take_if(|helm| helm.values_object.is_none() && is_zero(manifest.at("/spec/source/helm")));
+        check_spec(&spec, notices)?;
+        let options = SyncOptions::of_app(&spec.sync_policy.sync_options, notices)?;
+        let retry = spec.sync_policy.retry.as_ref().map(read_retry).transpose()?;
+        let sync_timeout = match manifest.annotation(SYNC_TIMEOUT).map(parse_duration) {
+            None => settings.sync_timeout,
+            Some(Ok(timeout)) if !timeout.is_zero() => timeout,
+            Some(Ok(_)) => return Err(format!("`{SYNC_TIMEOUT}` must be more than zero")),
+            Some(Err(cause)) => return Err(format!("`{SYNC_TIMEOUT}`: {cause}")),
+        };
+        Ok(Self { name, manifest, spec, options, retry, sync_timeout })
+    }
+
+    /// The automatic policy, if it is on.
+    pub fn automated(&self) -> Option<Automated> {
+        self.spec.sync_policy.automated.filter(|automated| automated.enabled != Some(false))
+    }
+}
+
+fn read_name(object: &Value, settings: &Settings) -> Result<AppName, String> {
+    let name = match (object.text("/metadata/namespace"), object.text("/metadata/name")) {
+        (_, "") => return Err("`metadata.name` is required".into()),
+        (_, name) if name.contains('/') => return Err("`metadata.name` may not hold a `/`".into()),
+        ("", name) => name.to_owned(),
+        (namespace, name) => format!("{namespace}/{name}"),
+    };
+    AppName::try_from(name).map(|name| name.within(&settings.control_namespace)).map_err(|error| error.to_string())
+}
+
+fn tidy(object: &Value, name: &AppName, settings: &Settings) -> Value {
+    let mut manifest = json!({
+        "apiVersion": object.at("/apiVersion"),
+        "kind": object.at("/kind"),
+        "metadata": {"name": name.short(), "namespace": name.namespace().unwrap_or(&settings.control_namespace)},
+        "spec": object.at("/spec"),
+    });
+    for field in ["labels", "annotations", "finalizers"] {
+        if let Some(value) = object.at("/metadata").get(field).filter(|value| !value.is_null()) {
+            manifest.put(&["metadata", field], value.clone());
+        }
+    }
+    manifest.cut("/metadata/annotations", crate::object::LAST_APPLIED);
+    manifest
+}
+
+fn check_annotations(manifest: &Value) -> Vec<String> {
+    let check = |(name, value): (&String, &Value)| match (name.as_str(), value.as_str()) {
+        (_, None) => Some(format!("the annotation `{name}` must be a string: quote its value")),
+        (SYNC_TIMEOUT, _) => None,
+        ("argocd.argoproj.io/skip-reconcile", Some("true")) => {
+            Some(format!("the annotation `{name}` is not supported"))
+        }
+        _ => name.starts_with("coracle/").then(|| format!("the annotation `{name}` is not supported")),
+    };
+    manifest.entries("/metadata/annotations").filter_map(check).collect()
+}
+
+fn check_spec(spec: &AppSpec, notices: &mut Vec<String>) -> Result<(), String> {
+    let AppSpec { source, destination, .. } = spec;
+    if !["", "default"].contains(&spec.project.as_str()) {
+        return Err(format!("`spec.project`: there is no project `{}`; only `default` is supported", spec.project));
+    }
+    if destination.server.is_empty() == destination.name.is_empty() {
+        return Err("`spec.destination` needs exactly one of `server` and `name`".into());
+    }
+    if !destination.namespace.is_empty() && !is_namespace(&destination.namespace) {
+        return Err(format!("`spec.destination.namespace`: `{}` is not a namespace name", destination.namespace));
+    }
+    if [&source.target_revision, &destination.server, &destination.name].iter().any(|text| text.len() > 255) {
+        return Err("a revision, server or cluster name may take up to 255 bytes".into());
+    }
+    if source.tool.directory.is_some() && source.tool.helm.is_some() {
+        return Err("`spec.source` may have only one of `directory` and `helm`".into());
+    }
+    if source.repo_url.scheme() == Scheme::Ssh {
+        notices.push("`spec.source.repoURL` is an SSH URL, and only HTTP(S) can be fetched".into());
+    }
+    Ok(())
+}
+
+fn read_retry(retry: &Retry) -> Result<RetryPolicy, String> {
+    let default = RetryPolicy::default();
+    let duration = |name: &str, text: Option<&str>, default| {
+        text.map_or(Ok(default), parse_duration)
+            .map_err(|cause| format!("`spec.syncPolicy.retry.backoff.{name}`: {cause}"))
+    };
+    Ok(RetryPolicy {
+        limit: u32::try_from(retry.limit).unwrap_or(u32::MAX),
+        first: duration("duration", retry.backoff.duration.as_deref(), default.first)?,
+        factor: retry.backoff.factor.unwrap_or(default.factor).max(1),
+        longest: duration("maxDuration", retry.backoff.max_duration.as_deref(), default.longest)?,
+    })
+}

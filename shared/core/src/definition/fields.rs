@@ -1,0 +1,78 @@
+//! Which fields of an Application's `spec` Coracle acts on.
+
+use serde_json::Value;
+
+use crate::json::is_zero;
+
+/// Maps and lists whose fields are looked at one by one.
+const CONTAINERS: &[&str] = &[
+    "spec",
+    "spec.destination",
+    "spec.source",
+    "spec.source.directory",
+    "spec.source.helm",
+    "spec.source.helm.parameters",
+    "spec.syncPolicy",
+    "spec.syncPolicy.automated",
+    "spec.syncPolicy.retry",
+    "spec.syncPolicy.retry.backoff",
+];
+
+/// The fields that are implemented, by container.
+const IMPLEMENTED: &[(&str, &[&str])] = &[
+    ("spec", &["project", "revisionHistoryLimit"]),
+    ("spec.destination", &["server", "name", "namespace"]),
+    ("spec.source", &["repoURL", "targetRevision", "path"]),
+    ("spec.source.directory", &["recurse", "include", "exclude"]),
+    (
+        "spec.source.helm",
+        &[
+            "releaseName",
+            "namespace",
+            "valueFiles",
+            "ignoreMissingValueFiles",
+            "values",
+            "valuesObject",
+            "kubeVersion",
+            "apiVersions",
+            "skipCrds",
+            "skipTests",
+            "skipSchemaValidation",
+        ],
+    ),
+    ("spec.source.helm.parameters", &["name", "value", "forceString"]),
+    ("spec.syncPolicy", &["syncOptions"]),
+    ("spec.syncPolicy.automated", &["enabled", "prune", "selfHeal", "allowEmpty"]),
+    ("spec.syncPolicy.retry", &["limit"]),
+    ("spec.syncPolicy.retry.backoff", &["duration", "factor", "maxDuration"]),
+];
+
+/// Fields that cannot change what is applied, deleted or permitted.
+const HARMLESS: &[(&str, &str)] = &[
+    ("spec.info", "is kept, and has no effect"),
+    ("spec.source.name", "is kept, and has no effect"),
+    ("spec.source.helm.version", "has no effect: charts are rendered by Helm 4"),
+    ("spec.syncPolicy.retry.refresh", "has no effect: a new render always takes the place of a retry"),
+];
+
+/// Drops nulls, as the API server would, and reports each field that is set but not implemented.
+pub(super) fn sift(path: &str, value: &mut Value, errors: &mut Vec<String>, notices: &mut Vec<String>) {
+    let map = match value {
+        Value::Array(items) => return items.iter_mut().for_each(|item| sift(path, item, errors, notices)),
+        Value::Object(map) => map,
+        _ => return,
+    };
+    map.retain(|_, value| !value.is_null());
+    for (name, value) in map {
+        let field = format!("{path}.{name}");
+        if CONTAINERS.contains(&field.as_str()) {
+            sift(&field, value, errors, notices);
+        } else if is_zero(value) || IMPLEMENTED.iter().any(|(at, names)| *at == path && names.contains(&&**name)) {
+            // Exported Applications are full of empty blocks, which Argo CD discards too.
+        } else if let Some((_, effect)) = HARMLESS.iter().find(|(harmless, _)| *harmless == field) {
+            notices.push(format!("`{field}` {effect}"));
+        } else {
+            errors.push(format!("`{field}` is not supported"));
+        }
+    }
+}

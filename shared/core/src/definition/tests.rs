@@ -1,0 +1,91 @@
+use coracle_protocol::ClusterAccess;
+use serde_json::json;
+
+use super::*;
+use crate::fixtures::application;
+
+fn checked(objects: &[Value]) -> Result<Checked, Vec<String>> {
+    let document = |object: &Value| Document { origin: "apps.yaml".into(), object: object.clone() };
+    check(&objects.iter().map(document).collect::<Vec<_>>(), &Settings::default())
+}
+
+fn with(path: &[&str], value: Value) -> Value {
+    let mut object = application();
+    object.put(path, value);
+    object
+}
+
+fn secret(kind: &str, data: &Value) -> Value {
+    json!({"apiVersion": "v1", "kind": "Secret", "stringData": data,
+           "metadata": {"name": "s", "labels": {"argocd.argoproj.io/secret-type": kind}}})
+}
+
+#[test]
+fn what_could_change_a_deploy_is_refused_by_name() {
+    for (path, value, expected) in [
+        (&["spec", "source", "plugin"][..], json!({"name": "x"}), "`spec.source.plugin` is not supported"),
+        (&["spec", "syncPolicy", "automated", "selfheal"], json!(true), "`spec.syncPolicy.automated.selfheal`"),
+        (&["spec", "syncPolicy", "syncOptions"], json!(["createNamespace=true"]), "`createNamespace=true`"),
+        (&["spec", "syncPolicy", "automated", "prune"], json!("yes"), "`spec.syncPolicy.automated.prune`"),
+        (&["spec", "project"], json!("team"), "no project `team`"),
+        (&["spec", "destination", "name"], json!("prod"), "exactly one of"),
+        (&["metadata", "annotations", "coracle/sync-timeout"], json!("soon"), "`soon` is not a duration"),
+        (&["metadata", "annotations", "coracle/sync-timout"], json!("1m"), "`coracle/sync-timout`"),
+        (&["metadata", "name"], json!("Shop"), "not an app name"),
+        (&["spec"], json!([1]), "`spec"),
+    ] {
+        let errors = checked(&[with(path, value)]).unwrap_err();
+        assert!(errors[0].starts_with("apps.yaml: Application ") && errors[0].contains(expected), "{errors:?}");
+    }
+}
+
+#[test]
+fn an_exported_application_is_taken_as_it_is() {
+    let mut object = with(&["spec", "source", "directory"], json!({"recurse": false, "jsonnet": {}}));
+    object.put(&["spec", "source", "helm"], Value::Null);
+    object.put(&["spec", "info"], json!([{"name": "a", "value": "b"}]));
+    object.put(&["metadata", "resourceVersion"], json!("7"));
+    object.put(&["status", "sync", "status"], json!("Synced"));
+    let Checked { definitions, notices } = checked(&[object]).unwrap();
+    let Definition::App(app) = &definitions[0] else { panic!("{definitions:?}") };
+    assert_eq!(app.spec.source.tool, coracle_protocol::Tool::default());
+    assert_eq!(app.manifest.at("/metadata"), &json!({"name": "shop", "namespace": "argocd"}));
+    assert!(app.manifest.get("status").is_none());
+    assert_eq!(notices, ["apps.yaml: Application shop: `spec.info` is kept, and has no effect"]);
+}
+
+#[test]
+fn every_error_is_reported_at_once() {
+    let errors = checked(&[application(), application(), json!({"kind": "Pod"}), json!(3)]).unwrap_err();
+    assert_eq!(errors.len(), 3, "{errors:?}");
+    assert!(errors[0].ends_with("`shop` is defined twice"));
+}
+
+#[test]
+fn a_cluster_secret_gives_a_token_or_an_eks_name() {
+    let access = |config: Value| {
+        let data = json!({"name": "prod", "server": "https://prod.example.test/", "config": config.to_string()});
+        checked(&[secret("cluster", &data)]).map(|checked| match &checked.definitions[0] {
+            Definition::Cluster(cluster) => cluster.access.clone(),
+            other => panic!("{other:?}"),
+        })
+    };
+    assert!(matches!(access(json!({"bearerToken": "t"})), Ok(ClusterAccess::Token { .. })));
+    assert_eq!(access(json!({"awsAuthConfig": {"clusterName": "p"}})), Ok(ClusterAccess::Eks { name: "p".into() }));
+    let refused = access(json!({"execProviderConfig": {"command": "aws"}})).unwrap_err();
+    assert!(refused[0].ends_with("`config.execProviderConfig` is not supported"));
+}
+
+#[test]
+fn an_error_never_quotes_a_credential() {
+    for object in [
+        secret("cluster", &json!({"server": "https://a.example.test", "config": "{\"bearerToken\": CANARY"})),
+        secret("cluster", &json!({"server": "https://me:CANARY@a.example.test"})),
+        secret("repository", &json!({"url": "https://me:CANARY@git.example.test/a"})),
+        secret("repository", &json!({"url": "https://git.example.test/a", "sshPrivateKey": "CANARY"})),
+        secret("repository", &json!({"url": "https://git.example.test/a", "password": ["CANARY"]})),
+    ] {
+        let errors = checked(&[object]).unwrap_err();
+        assert!(!errors.concat().contains("CANARY"), "{errors:?}");
+    }
+}

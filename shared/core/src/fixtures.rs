@@ -1,0 +1,160 @@
+//! Small values that this crate's tests share.
+
+use coracle_protocol::{
+    ApiResource, ClusterKey, Commit, DEFAULT_CLUSTER_SERVER, Discovery, Initiator, ObjectKey, Settings, Timestamp,
+};
+use serde_json::{Value, json};
+
+use crate::{
+    Digest,
+    comparison::{Live, Present, Resource, Summary, Verdict},
+    definition::App,
+    object::{Desired, Directives, Placement},
+    records::{AppDefinition, AppState, Attempt, Blob, Comparison, Lookup, Place, Resolution},
+    sync::{Operation, Purpose, Stage, SyncOptions},
+};
+
+pub(crate) fn at(seconds: i64) -> Timestamp {
+    Timestamp::from_millis(seconds * 1000)
+}
+
+pub(crate) fn commit(digit: char) -> Commit {
+    digit.to_string().repeat(40).try_into().unwrap()
+}
+
+pub(crate) fn application() -> Value {
+    json!({
+        "apiVersion": "argoproj.io/v1alpha1", "kind": "Application", "metadata": {"name": "shop"},
+        "spec": {
+            "source": {"repoURL": "https://git.example.test/shop", "targetRevision": "main", "path": "app"},
+            "destination": {"server": DEFAULT_CLUSTER_SERVER, "namespace": "prod"},
+            "syncPolicy": {"automated": {"prune": true, "selfHeal": true}},
+        },
+    })
+}
+
+pub(crate) fn app() -> App {
+    App::read(&application(), &Settings::default(), &mut Vec::new()).unwrap()
+}
+
+pub(crate) fn definition() -> AppDefinition {
+    AppDefinition { name: app().name, manifest: app().manifest, deletion: None }
+}
+
+pub(crate) fn placement() -> Placement {
+    Placement { app: app().name, cluster: ClusterKey::new(DEFAULT_CLUSTER_SERVER), namespace: "prod".into() }
+}
+
+pub(crate) fn discovery() -> Discovery {
+    let kinds = [
+        ("", "ConfigMap", true),
+        ("", "Namespace", false),
+        ("", "PersistentVolumeClaim", true),
+        ("", "Secret", true),
+        ("", "Service", true),
+        ("apiextensions.k8s.io", "CustomResourceDefinition", false),
+        ("apps", "Deployment", true),
+        ("batch", "Job", true),
+    ];
+    let resources = kinds.map(|(group, kind, namespaced): (&str, &str, bool)| ApiResource {
+        group: group.into(),
+        version: "v1".into(),
+        kind: kind.into(),
+        plural: format!("{}s", kind.to_lowercase()),
+        namespaced,
+    });
+    Discovery { resources: resources.into(), ..Discovery::default() }
+}
+
+pub(crate) fn object(api_version: &str, kind: &str, name: &str) -> Value {
+    json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}})
+}
+
+pub(crate) fn config_map(name: &str) -> Value {
+    object("v1", "ConfigMap", name)
+}
+
+pub(crate) fn crd(scope: &str) -> Value {
+    let mut crd = object("apiextensions.k8s.io/v1", "CustomResourceDefinition", "widgets.example.test");
+    crd["spec"] = json!({"group": "example.test", "names": {"kind": "Widget"}, "scope": scope});
+    crd
+}
+
+pub(crate) fn desired(objects: &[Value]) -> Desired {
+    Desired::prepare(objects, &placement(), &discovery()).unwrap()
+}
+
+pub(crate) fn key(kind: &str, name: &str) -> ObjectKey {
+    ObjectKey::new("", kind, "prod", name)
+}
+
+/// Ours, and in sync.
+pub(crate) fn present() -> Present {
+    Present {
+        uid: "uid".into(),
+        resource_version: "7".into(),
+        fingerprint: Digest::default(),
+        verdict: Verdict::Same,
+        health: None,
+        owner: Some(app().name),
+        controlled: false,
+        terminating: false,
+        directives: Directives::default(),
+    }
+}
+
+pub(crate) fn surplus(key: &ObjectKey, live: Live) -> Resource {
+    Resource { key: key.clone(), api_version: "v1".into(), wanted: None, live }
+}
+
+pub(crate) fn wanted(key: &ObjectKey, live: Live) -> Resource {
+    Resource { wanted: Some(Digest::default()), ..surplus(key, live) }
+}
+
+pub(crate) fn lookup(seconds: i64, digit: char) -> Lookup {
+    let source = app().spec.source;
+    let resolution = Resolution { url: source.repo_url, target: source.target_revision, commit: Ok(commit(digit)) };
+    Lookup { at: at(seconds), resolution }
+}
+
+/// Found Synced at commit `1`, at time zero.
+pub(crate) fn compared() -> AppState {
+    fn blob<T>() -> Blob<T> {
+        Blob::new(String::new(), Place::Inline(String::new()))
+    }
+    let comparison = Comparison {
+        cluster: placement().cluster,
+        thorough_at: at(0),
+        summary: Summary::new(&[], &Desired::default(), &SyncOptions::default(), false),
+        resources: blob(),
+        diffs: blob(),
+        seen: blob(),
+    };
+    AppState {
+        lookup: Some(lookup(0, '1')),
+        attempt: Some(Attempt { definition: definition().digest(), at: at(0), failure: None, setbacks: 0 }),
+        comparison: Some(comparison),
+        ..AppState::default()
+    }
+}
+
+/// An automatic sync, begun at time zero.
+pub(crate) fn operation() -> Operation {
+    Operation {
+        id: "op".into(),
+        purpose: Purpose::Sync { prune: true },
+        initiator: Initiator { automated: true, username: None },
+        commands: Vec::new(),
+        revision: Some(commit('1')),
+        cluster: Some(placement().cluster),
+        render: Digest::default(),
+        intent: Digest::default(),
+        complete: true,
+        retry_count: 0,
+        started_at: at(0),
+        deadline: at(900),
+        snapshot: None,
+        tasks: None,
+        stage: Stage::Working,
+    }
+}

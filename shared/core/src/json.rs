@@ -1,0 +1,73 @@
+//! Reading and editing JSON of any shape without panicking.
+
+use serde_json::{Map, Value};
+
+pub(crate) trait Json {
+    /// The value at a JSON pointer, or null.
+    fn at(&self, pointer: &str) -> &Value;
+
+    fn text(&self, pointer: &str) -> &str {
+        self.at(pointer).as_str().unwrap_or_default()
+    }
+
+    fn number(&self, pointer: &str) -> Option<i64> {
+        self.at(pointer).as_i64()
+    }
+
+    fn list(&self, pointer: &str) -> &[Value] {
+        self.at(pointer).as_array().map_or(&[], Vec::as_slice)
+    }
+
+    fn entries(&self, pointer: &str) -> impl Iterator<Item = (&String, &Value)> {
+        self.at(pointer).as_object().into_iter().flatten()
+    }
+
+    fn annotation(&self, name: &str) -> Option<&str> {
+        self.at("/metadata/annotations").get(name)?.as_str()
+    }
+
+    /// Sets a field, making the maps above it where they are absent or are not maps.
+    fn put(&mut self, path: &[&str], value: Value);
+
+    /// Removes the field `name` of the map at `pointer`.
+    fn cut(&mut self, pointer: &str, name: &str) -> Option<Value>;
+}
+
+impl Json for Value {
+    fn at(&self, pointer: &str) -> &Value {
+        self.pointer(pointer).unwrap_or(&Value::Null)
+    }
+
+    fn put(&mut self, path: &[&str], value: Value) {
+        let Some((name, rest)) = path.split_first() else {
+            *self = value;
+            return;
+        };
+        if !self.is_object() {
+            *self = Value::Object(Map::new());
+        }
+        if let Value::Object(map) = self {
+            map.entry(*name).or_insert(Value::Null).put(rest, value);
+        }
+    }
+
+    fn cut(&mut self, pointer: &str, name: &str) -> Option<Value> {
+        self.pointer_mut(pointer)?.as_object_mut()?.remove(name)
+    }
+}
+
+/// Whether Go would leave this out of its JSON.
+pub(crate) fn is_zero(value: &Value) -> bool {
+    match value {
+        Value::Null | Value::Bool(false) => true,
+        Value::String(text) => text.is_empty(),
+        Value::Array(items) => items.is_empty(),
+        Value::Object(map) => map.values().all(is_zero),
+        Value::Bool(true) | Value::Number(_) => false,
+    }
+}
+
+/// The items of a comma-separated annotation.
+pub(crate) fn words(list: Option<&str>) -> impl Iterator<Item = &str> {
+    list.unwrap_or_default().split(',').map(str::trim).filter(|word| !word.is_empty())
+}

@@ -1,0 +1,83 @@
+//! Comparing a live object with what an apply would leave.
+
+use coracle_protocol::{ObjectKey, api::ObjectDiff};
+use serde_json::Value;
+
+use super::{LAST_APPLIED, secret};
+use crate::{
+    Digest, Hasher,
+    json::{Json, is_zero},
+};
+
+/// Everything that moves without the object's meaning having changed is left out.
+fn steady(object: &Value) -> Value {
+    let mut object = object.clone();
+    object.cut("", "status");
+    for field in ["resourceVersion", "generation", "managedFields"] {
+        object.cut("/metadata", field);
+    }
+    object
+}
+
+/// While this and the manifest stay the same, so does the result of a dry run.
+pub fn fingerprint(live: &Value, hasher: &Hasher) -> Digest {
+    hasher.value(&steady(live))
+}
+
+fn comparable(object: &Value) -> Value {
+    let mut object = steady(object);
+    object.cut("/metadata/annotations", LAST_APPLIED);
+    if let Some(Value::Object(metadata)) = object.get_mut("metadata") {
+        let empty = |value: &Value| value.as_object().map_or_else(|| is_zero(value), serde_json::Map::is_empty);
+        metadata.retain(|name, value| !["uid", "creationTimestamp", "selfLink"].contains(&&**name) && !empty(value));
+    }
+    object
+}
+
+pub fn differs(live: &Value, predicted: &Value) -> bool {
+    comparable(live) != comparable(predicted)
+}
+
+/// Both sides of a difference, fit to be stored and shown.
+pub fn shown(key: &ObjectKey, live: Option<&Value>, target: Option<&Value>) -> ObjectDiff {
+    let (live, target) = (live.map(comparable), target.map(comparable));
+    let side = |this: &Option<Value>, other: &Option<Value>, name| {
+        let this = this.as_ref()?;
+        Some(if key.is("", "Secret") { secret::mask(this, other.as_ref(), name) } else { this.clone() })
+    };
+    ObjectDiff {
+        key: key.clone(),
+        live: side(&live, &target, "before"),
+        target: side(&target, &live, "after"),
+        note: String::new(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn bookkeeping_is_no_difference() {
+        let live = json!({"metadata": {"name": "a", "resourceVersion": "1", "annotations": {LAST_APPLIED: "{}"}}, "status": 1});
+        assert!(!differs(&live, &json!({"metadata": {"name": "a", "resourceVersion": "2"}})));
+        assert!(differs(&live, &json!({"metadata": {"name": "a", "labels": {"empty": ""}}})));
+    }
+
+    #[test]
+    fn a_secrets_diff_names_changed_keys_and_shows_no_value() {
+        let secret = |data: Value| {
+            let annotations = json!({LAST_APPLIED: "CANARY-0", "copy": r#"{"data":{"old":"CANARY-1"}}"#});
+            json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"annotations": annotations}, "data": data})
+        };
+        let live = secret(json!({"same": "CANARY02", "changed": "CANARY03", "dropped": "CANARY04"}));
+        let target = secret(json!({"same": "CANARY02", "changed": "CANARY05"}));
+        let diff = shown(&ObjectKey::new("", "Secret", "prod", "s"), Some(&live), Some(&target));
+        assert!(!format!("{diff:?}").contains("CANARY"), "{diff:?}");
+        let expected = json!({"same": "********", "changed": "******** (before)", "dropped": "********"});
+        assert_eq!(diff.live.unwrap().at("/data"), &expected);
+        assert_eq!(diff.target.unwrap().at("/data"), &json!({"same": "********", "changed": "******** (after)"}));
+    }
+}

@@ -1,0 +1,113 @@
+//! What an object's annotations ask of a sync.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::json::{Json, words};
+
+const WAVE: &str = "argocd.argoproj.io/sync-wave";
+const SYNC_OPTIONS: &str = "argocd.argoproj.io/sync-options";
+const FLUX_PRUNE: &str = "kustomize.toolkit.fluxcd.io/prune";
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[expect(clippy::struct_excessive_bools, reason = "one for each of Argo CD's switches")]
+pub struct Directives {
+    pub wave: i32,
+    /// When it leaves Git.
+    pub prune: Option<Removal>,
+    /// When its app is deleted.
+    pub delete: Option<Removal>,
+    pub prune_last: bool,
+    pub skip_validation: bool,
+    pub ignore_extraneous: bool,
+    pub ignore_health: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Removal {
+    Allow,
+    Confirm,
+    Never,
+}
+
+impl Directives {
+    pub fn read(object: &Value) -> Result<Self, String> {
+        let mut directives = Self { wave: wave(object)?, ..Self::default() };
+        for option in words(object.annotation(SYNC_OPTIONS)) {
+            if !directives.set(option) {
+                return Err(format!("the sync option `{option}` is not supported"));
+            }
+        }
+        let flux = object.annotation(FLUX_PRUNE).or_else(|| object.at("/metadata/labels").get(FLUX_PRUNE)?.as_str());
+        let helm = object.annotation("helm.sh/resource-policy");
+        if flux == Some("disabled") || helm.is_some_and(|policy| policy.trim().eq_ignore_ascii_case("keep")) {
+            (directives.prune, directives.delete) = (Some(Removal::Never), Some(Removal::Never));
+        }
+        directives.ignore_extraneous =
+            words(object.annotation("argocd.argoproj.io/compare-options")).any(|word| word == "IgnoreExtraneous");
+        directives.ignore_health = object.annotation("argocd.argoproj.io/ignore-healthcheck") == Some("true");
+        Ok(directives)
+    }
+
+    /// Annotations that cannot be read may have been meant to protect the object, so they do.
+    pub fn of_live(live: &Value) -> Self {
+        let never = Some(Removal::Never);
+        Self::read(live).unwrap_or(Self { prune: never, delete: never, ..Self::default() })
+    }
+
+    /// Takes a sync option that is valid on an object and on an app alike, and says whether it was one.
+    pub(crate) fn set(&mut self, option: &str) -> bool {
+        let removal = |value| match value {
+            "true" => Some(Removal::Allow),
+            "confirm" => Some(Removal::Confirm),
+            _ => Some(Removal::Never),
+        };
+        match option.split_once('=').unwrap_or_default() {
+            ("Prune", value @ ("true" | "false" | "confirm")) => self.prune = removal(value),
+            ("Delete", value @ ("true" | "false" | "confirm")) => self.delete = removal(value),
+            ("PruneLast", value @ ("true" | "false")) => self.prune_last = value == "true",
+            ("Validate", value @ ("true" | "false")) => self.skip_validation = value == "false",
+            ("ServerSideApply" | "SkipDryRunOnMissingResource", "true" | "false") | ("Replace" | "Force", "false") => {}
+            _ => return false,
+        }
+        true
+    }
+}
+
+fn wave(object: &Value) -> Result<i32, String> {
+    let Some((name, text)) =
+        [WAVE, "helm.sh/hook-weight"].iter().find_map(|name| Some((name, object.annotation(name)?)))
+    else {
+        return Ok(0);
+    };
+    text.trim().parse().map_err(|_| format!("`{name}` must be a whole number, and is `{text}`"))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn annotated(name: &str, value: &str) -> Value {
+        json!({"metadata": {"annotations": {name: value}}})
+    }
+
+    #[test]
+    fn every_tools_keep_annotation_protects() {
+        for (name, value) in
+            [(SYNC_OPTIONS, "Prune=false"), ("helm.sh/resource-policy", "keep"), (FLUX_PRUNE, "disabled")]
+        {
+            assert_eq!(Directives::read(&annotated(name, value)).unwrap().prune, Some(Removal::Never), "{name}");
+        }
+    }
+
+    #[test]
+    fn a_misspelt_option_is_an_error_in_git_and_a_protection_in_the_cluster() {
+        let object = annotated(SYNC_OPTIONS, "Validate=false, prune=false");
+        assert_eq!(Directives::read(&object).unwrap_err(), "the sync option `prune=false` is not supported");
+        assert_eq!(Directives::of_live(&object).prune, Some(Removal::Never));
+        assert!(Directives::read(&annotated(WAVE, "first")).unwrap_err().contains("`first`"));
+    }
+}

@@ -1,0 +1,99 @@
+//! Turning a manifest as people write it into one that server-side apply takes.
+
+use coracle_protocol::ObjectKey;
+use serde_json::Value;
+
+use super::{LAST_APPLIED, is_built_in, secret::fold_secret};
+use crate::json::Json;
+
+const SERVER_OWNED: [&str; 8] = [
+    "creationTimestamp",
+    "deletionGracePeriodSeconds",
+    "deletionTimestamp",
+    "generation",
+    "managedFields",
+    "resourceVersion",
+    "selfLink",
+    "uid",
+];
+
+pub(super) fn normalise(body: &mut Value, key: &ObjectKey) -> Result<(), String> {
+    body.cut("", "status");
+    for field in SERVER_OWNED {
+        body.cut("/metadata", field);
+    }
+    body.cut("/metadata/annotations", LAST_APPLIED);
+    string_map(body, "/metadata", "labels")?;
+    string_map(body, "/metadata", "annotations")?;
+    if key.is("", "Secret") {
+        fold_secret(body)?;
+    } else if key.is("", "ConfigMap") {
+        string_map(body, "", "data")?;
+    }
+    // In a custom object a null can be data, as in a chart's values.
+    if is_built_in(key) {
+        drop_nulls(body);
+    }
+    Ok(())
+}
+
+/// Checks a map of strings, reading null as kubectl does, and leaves it out when it is empty.
+fn string_map(body: &mut Value, parent: &str, name: &str) -> Result<(), String> {
+    let pointer = format!("{parent}/{name}");
+    let field = pointer.trim_start_matches('/').replace('/', ".");
+    match body.pointer_mut(&pointer) {
+        Some(Value::Object(map)) if !map.is_empty() => {
+            for (key, value) in map {
+                match value {
+                    Value::Null => *value = "".into(),
+                    Value::String(_) => {}
+                    _ => return Err(format!("`{field}.{key}` must be a string: quote its value")),
+                }
+            }
+        }
+        None | Some(Value::Null | Value::Object(_)) => drop(body.cut(parent, name)),
+        Some(_) => return Err(format!("`{field}` must be a map")),
+    }
+    Ok(())
+}
+
+fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(map) => {
+            map.retain(|_, value| !value.is_null());
+            map.values_mut().for_each(drop_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn normalised(mut body: Value) -> Result<Value, String> {
+        normalise(&mut body, &ObjectKey::new("", "Pod", "prod", "a")).map(|()| body)
+    }
+
+    #[test]
+    fn what_the_server_owns_goes_and_meaningful_empties_stay() {
+        let body = json!({
+            "metadata": {"name": "a", "creationTimestamp": null, "annotations": null, "labels": {}, "uid": "u"},
+            "spec": {"volumes": [{"emptyDir": {}}], "affinity": null},
+            "status": {},
+        });
+        assert_eq!(
+            normalised(body).unwrap(),
+            json!({"metadata": {"name": "a"}, "spec": {"volumes": [{"emptyDir": {}}]}})
+        );
+    }
+
+    #[test]
+    fn a_number_among_the_labels_is_an_error_that_names_it() {
+        let error = normalised(json!({"metadata": {"labels": {"team": "red", "tier": 1}}})).unwrap_err();
+        assert_eq!(error, "`metadata.labels.tier` must be a string: quote its value");
+    }
+}

@@ -1,0 +1,118 @@
+//! Keeping a Secret's values out of everything but the cluster.
+
+use base64::{Engine as _, prelude::BASE64_STANDARD};
+use serde_json::{Map, Value};
+
+use crate::json::Json;
+
+const MASK: &str = "********";
+/// Replacing anything shorter would garble a message, and hide nothing worth hiding.
+const SHORTEST_SCRUBBED: usize = 4;
+
+pub(super) fn is_secret(object: &Value) -> bool {
+    object.text("/apiVersion") == "v1" && object.text("/kind") == "Secret"
+}
+
+/// Moves `stringData` into `data`, since a key dropped from `stringData` would stay in the cluster.
+/// Checks the values too, because the API server's own complaint would quote them.
+pub(crate) fn fold_secret(secret: &mut Value) -> Result<(), String> {
+    let mut data = Map::new();
+    for field in ["data", "stringData"] {
+        let entries = match secret.cut("", field) {
+            None | Some(Value::Null) => continue,
+            Some(Value::Object(entries)) => entries,
+            Some(_) => return Err(format!("`{field}` must be a map")),
+        };
+        for (key, value) in entries {
+            let encoded = match value {
+                Value::Null => String::new(),
+                Value::String(text) if field == "stringData" => BASE64_STANDARD.encode(text),
+                Value::String(text) => text.replace(['\r', '\n'], ""),
+                _ => return Err(format!("`{field}.{key}` must be a string: quote its value")),
+            };
+            if decode(&encoded).is_none() {
+                return Err(format!("`{field}.{key}` is not base64: use `stringData` for plain text"));
+            }
+            data.insert(key, encoded.into());
+        }
+    }
+    if !data.is_empty() {
+        secret.put(&["data"], data.into());
+    }
+    Ok(())
+}
+
+/// As lenient as Go's decoder.
+fn decode(encoded: &str) -> Option<Vec<u8>> {
+    use base64::engine::{GeneralPurpose, GeneralPurposeConfig};
+    let config = GeneralPurposeConfig::new().with_decode_allow_trailing_bits(true);
+    GeneralPurpose::new(&base64::alphabet::STANDARD, config).decode(encoded).ok()
+}
+
+/// Takes the values of any Secret among `objects` out of a message, in every form that a server may quote them.
+pub fn scrub<'a>(message: &str, objects: impl IntoIterator<Item = &'a Value>) -> String {
+    let mut forms = Vec::new();
+    for (_, value) in objects.into_iter().filter(|object| is_secret(object)).flat_map(|secret| secret.entries("/data"))
+    {
+        let encoded = value.as_str().unwrap_or_default();
+        let plain = String::from_utf8_lossy(&decode(encoded).unwrap_or_default()).into_owned();
+        forms.push(encoded.to_owned());
+        for line in plain.lines().map(str::trim) {
+            forms.extend([line.to_owned(), line.replace('\\', "\\\\").replace('"', "\\\"")]);
+        }
+    }
+    forms.retain(|form| form.len() >= SHORTEST_SCRUBBED);
+    forms.sort_by_key(|form| std::cmp::Reverse(form.len()));
+    forms.iter().fold(message.to_owned(), |message, form| message.replace(form, MASK))
+}
+
+/// Hides the values on one side of a diff, and marks those that the other side lacks or has otherwise.
+pub(super) fn mask(secret: &Value, other: Option<&Value>, side: &str) -> Value {
+    let mut masked = secret.clone();
+    for (key, value) in secret.entries("/data") {
+        let changed = other.and_then(|other| other.at("/data").get(key)).is_some_and(|theirs| theirs != value);
+        masked.put(&["data", key], if changed { format!("{MASK} ({side})") } else { MASK.into() }.into());
+    }
+    // Some tools keep a copy of the whole manifest in an annotation, and it may hold values that have since changed.
+    for (name, value) in secret.entries("/metadata/annotations") {
+        let text = value.as_str().unwrap_or_default();
+        let copies_data = ["\"data\"", "\"stringData\"", "data:", "stringData:"].iter().any(|word| text.contains(word));
+        let text = if copies_data { MASK.into() } else { scrub(text, [secret].into_iter().chain(other)) };
+        masked.put(&["metadata", "annotations", name], text.into());
+    }
+    masked
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn folded(mut secret: Value) -> Result<Value, String> {
+        secret.put(&["apiVersion"], "v1".into());
+        secret.put(&["kind"], "Secret".into());
+        fold_secret(&mut secret).map(|()| secret)
+    }
+
+    #[test]
+    fn string_data_wins_over_data_and_null_is_empty() {
+        let secret = folded(json!({"data": {"a": "b2xk", "b": null}, "stringData": {"a": "new"}})).unwrap();
+        assert_eq!(secret.at("/data"), &json!({"a": "bmV3", "b": ""}));
+        assert!(secret.get("stringData").is_none());
+    }
+
+    #[test]
+    fn a_bad_value_is_named_by_its_key_alone() {
+        let error = |secret| folded(secret).unwrap_err();
+        assert_eq!(error(json!({"stringData": {"port": 1234}})), "`stringData.port` must be a string: quote its value");
+        assert!(!error(json!({"data": {"token": "CANARY!"}})).contains("CANARY"));
+    }
+
+    #[test]
+    fn a_message_loses_plain_quoted_and_encoded_values() {
+        let secret = folded(json!({"stringData": {"a": "CANARY\"1\nCANARY-2"}})).unwrap();
+        let message = format!(r#"denied: "CANARY\"1\nCANARY-2" is {}"#, secret.text("/data/a"));
+        assert_eq!(scrub(&message, [&secret]), r#"denied: "********\n********" is ********"#);
+    }
+}

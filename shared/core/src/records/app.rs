@@ -1,0 +1,129 @@
+//! An app's state. Only the holder of its lease writes it.
+
+use coracle_protocol::{ClusterKey, Discovery, Fault, Render, Source, Timestamp, api::ObjectDiff};
+use serde::{Deserialize, Serialize};
+
+use super::{Blob, HoldsBlobs, Inventory, Place, Resolution, Sealed, Seen};
+use crate::{
+    Digest,
+    comparison::{Resource, Summary},
+    object::{Desired, Placement},
+    sync::{Automation, Operation, SyncOptions},
+};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct AppState {
+    pub lookup: Option<Lookup>,
+    pub snapshot: Option<SnapshotRef>,
+    /// The latest try at a comparison.
+    pub attempt: Option<Attempt>,
+    /// The latest that succeeded.
+    pub comparison: Option<Comparison>,
+    pub inventory: Option<Blob<Inventory>>,
+    pub operation: Option<Operation>,
+    pub automation: Automation,
+    pub next_history_id: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lookup {
+    pub at: Timestamp,
+    pub resolution: Resolution,
+}
+
+/// One render, frozen with everything needed to apply it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Snapshot {
+    pub source: Source,
+    pub placement: Placement,
+    pub options: SyncOptions,
+    pub render: Render,
+}
+
+impl Snapshot {
+    pub fn desired(&self, discovery: &Discovery) -> Result<Desired, Fault> {
+        Desired::prepare(&self.render.objects, &self.placement, discovery)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SnapshotRef {
+    /// Of the commit and the settings that it was rendered from.
+    pub inputs: Digest,
+    /// Of the cluster's version and APIs, if the render read them.
+    pub capabilities: Option<Digest>,
+    /// Of the whole snapshot.
+    pub content: Digest,
+    /// Of what a sync would apply, and where.
+    pub render: Digest,
+    pub blob: Blob<Sealed<Snapshot>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Attempt {
+    /// Of the definition that was compared.
+    pub definition: Digest,
+    pub at: Timestamp,
+    pub failure: Option<Failure>,
+    /// How many tries in a row have failed, or left an object unknown.
+    pub setbacks: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Failure {
+    InvalidSpec(Fault),
+    Comparison(Fault),
+}
+
+impl Failure {
+    pub fn fault(&self) -> &Fault {
+        let (Self::InvalidSpec(fault) | Self::Comparison(fault)) = self;
+        fault
+    }
+}
+
+impl From<Fault> for Failure {
+    fn from(fault: Fault) -> Self {
+        Self::Comparison(fault)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Comparison {
+    pub cluster: ClusterKey,
+    /// When every object was last dry-run, with nothing taken from memory.
+    pub thorough_at: Timestamp,
+    pub summary: Summary,
+    pub resources: Blob<Vec<Resource>>,
+    pub diffs: Blob<Vec<ObjectDiff>>,
+    pub seen: Blob<Seen>,
+}
+
+impl AppState {
+    pub fn running(&self) -> Option<&Operation> {
+        self.operation.as_ref().filter(|operation| operation.outcome().is_none())
+    }
+
+    /// The comparison, if the latest try succeeded.
+    pub fn compared(&self) -> Option<&Comparison> {
+        self.attempt.as_ref().filter(|attempt| attempt.failure.is_none()).and(self.comparison.as_ref())
+    }
+}
+
+impl HoldsBlobs for AppState {
+    fn places(&self) -> Vec<&Place> {
+        let mut places = Vec::new();
+        places.extend(self.snapshot.iter().map(|snapshot| &snapshot.blob.place));
+        places.extend(self.inventory.iter().map(|blob| &blob.place));
+        if let Some(Comparison { resources, diffs, seen, .. }) = &self.comparison {
+            places.extend([&resources.place, &diffs.place, &seen.place]);
+        }
+        if let Some(Operation { snapshot, tasks, .. }) = &self.operation {
+            places.extend(snapshot.iter().map(|blob| &blob.place).chain(tasks.iter().map(|blob| &blob.place)));
+        }
+        places
+    }
+}

@@ -1,0 +1,146 @@
+//! The objects that are an app's own. Nothing else is ever deleted.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use coracle_protocol::{AppName, ClusterKey, Condition, ConditionType, ObjectKey, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    comparison::{Live, Present, Resource},
+    object::tracking,
+    text::some_of,
+};
+
+/// How long a write that was begun, and never seen to land, may still land.
+const LATE_WRITE: Duration = Duration::from_hours(1);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "Vec<(ClusterKey, ObjectKey, Entry)>", into = "Vec<(ClusterKey, ObjectKey, Entry)>")]
+pub struct Inventory(BTreeMap<(ClusterKey, ObjectKey), Entry>);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Entry {
+    pub api_version: String,
+    /// `None` from just before the object is written until it is seen.
+    pub uid: Option<String>,
+    pub recorded_at: Timestamp,
+}
+
+impl Entry {
+    /// Whether the live object is the one that was recorded, and is still this app's.
+    pub fn covers(&self, key: &ObjectKey, live: &Present, app: &AppName) -> bool {
+        let same_object = self.uid.as_ref().is_none_or(|uid| *uid == live.uid);
+        let ours = match &live.owner {
+            Some(owner) => owner == app,
+            None => !tracking::is_stamped(key) && self.uid.is_some(),
+        };
+        same_object && ours && !live.controlled
+    }
+}
+
+impl Inventory {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn get(&self, cluster: &ClusterKey, key: &ObjectKey) -> Option<&Entry> {
+        self.0.get(&(cluster.clone(), key.clone()))
+    }
+
+    pub fn within<'a>(&'a self, cluster: &'a ClusterKey) -> impl Iterator<Item = (&'a ObjectKey, &'a Entry)> {
+        self.0.iter().filter(move |((home, _), _)| home == cluster).map(|((_, key), entry)| (key, entry))
+    }
+
+    pub fn record(&mut self, cluster: &ClusterKey, key: &ObjectKey, entry: Entry) {
+        self.0.insert((cluster.clone(), key.clone()), entry);
+    }
+
+    /// Takes in what is stamped as this app's, and lets go of what is gone or has become someone else's.
+    /// What it lets go of leaves `resources` too.
+    pub fn settle(&mut self, cluster: &ClusterKey, app: &AppName, resources: &mut Vec<Resource>, now: Timestamp) {
+        resources.retain(|Resource { key, api_version, wanted, live }| {
+            let entry = self.get(cluster, key);
+            let keep = match (live, entry) {
+                (Live::Present(live), _) if wanted.is_some() => {
+                    let known = entry.is_some_and(|entry| entry.uid.as_ref() == Some(&live.uid));
+                    if !known && live.owner.as_ref() == Some(app) {
+                        let uid = Some(live.uid.clone());
+                        self.record(cluster, key, Entry { api_version: api_version.clone(), uid, recorded_at: now });
+                    }
+                    true
+                }
+                _ if wanted.is_some() => true,
+                (_, None) => false,
+                (Live::Unknown(_), Some(_)) => true,
+                (Live::Present(live), Some(entry)) => entry.covers(key, live, app),
+                (Live::Absent, Some(entry)) => entry.uid.is_none() && now.since(entry.recorded_at) < LATE_WRITE,
+            };
+            if !keep {
+                self.0.remove(&(cluster.clone(), key.clone()));
+            }
+            keep
+        });
+    }
+
+    /// Lists what the app left in other clusters when it moved to this one.
+    pub fn left_behind(&self, cluster: &ClusterKey) -> Option<Condition> {
+        let left = self.0.iter().filter(|((home, _), entry)| home != cluster && entry.uid.is_some());
+        let left = some_of(left.map(|((home, key), _)| format!("{key} in {home}")), ", ");
+        (!left.is_empty()).then(|| {
+            ConditionType::OrphanedResourceWarning.because(format!("the app has moved, and left behind {left}"))
+        })
+    }
+}
+
+impl From<Vec<(ClusterKey, ObjectKey, Entry)>> for Inventory {
+    fn from(rows: Vec<(ClusterKey, ObjectKey, Entry)>) -> Self {
+        Self(rows.into_iter().map(|(cluster, key, entry)| ((cluster, key), entry)).collect())
+    }
+}
+
+impl From<Inventory> for Vec<(ClusterKey, ObjectKey, Entry)> {
+    fn from(inventory: Inventory) -> Self {
+        inventory.0.into_iter().map(|((cluster, key), entry)| (cluster, key, entry)).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::{at, key, placement, present, surplus};
+
+    fn kept(uid: Option<&str>, live: Live, now: Timestamp) -> bool {
+        let (place, key) = (placement(), key("ConfigMap", "a"));
+        let mut inventory = Inventory::default();
+        let entry = Entry { api_version: "v1".into(), uid: uid.map(Into::into), recorded_at: at(0) };
+        inventory.record(&place.cluster, &key, entry);
+        let mut resources = vec![surplus(&key, live)];
+        inventory.settle(&place.cluster, &place.app, &mut resources, now);
+        assert_eq!(inventory.is_empty(), resources.is_empty());
+        !inventory.is_empty()
+    }
+
+    #[test]
+    fn only_the_recorded_object_with_our_stamp_stays_prunable() {
+        let live = |change: fn(&mut Present)| {
+            let mut live = present();
+            change(&mut live);
+            Live::Present(live)
+        };
+        assert!(kept(Some("uid"), live(|_| {}), at(1)));
+        assert!(kept(None, live(|_| {}), at(1)), "a crash left no uid, and the stamp is ours");
+        assert!(!kept(Some("earlier"), live(|_| {}), at(1)));
+        assert!(!kept(Some("uid"), live(|live| live.owner = "other".parse().ok()), at(1)));
+        assert!(!kept(Some("uid"), live(|live| live.owner = None), at(1)));
+        assert!(!kept(Some("uid"), live(|live| live.controlled = true), at(1)));
+    }
+
+    #[test]
+    fn what_cannot_be_read_or_may_yet_appear_is_not_forgotten() {
+        assert!(kept(Some("uid"), Live::Unknown(coracle_protocol::Fault::passing("down")), at(9999)));
+        assert!(kept(None, Live::Absent, at(3599)));
+        assert!(!kept(None, Live::Absent, at(3600)));
+        assert!(!kept(Some("uid"), Live::Absent, at(1)));
+    }
+}

@@ -1,0 +1,15 @@
+//! What is kept in the table. These shapes are a stored format: add fields with defaults, and rename none.
+
+mod app;
+mod blob;
+mod definitions;
+mod inventory;
+mod request;
+mod rounds;
+
+pub use app::*;
+pub use blob::*;
+pub use definitions::*;
+pub use inventory::*;
+pub use request::*;
+pub use rounds::*;

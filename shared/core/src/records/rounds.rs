@@ -1,0 +1,107 @@
+//! What repositories and clusters know of their apps, and what their last rounds found.
+
+use std::collections::BTreeMap;
+
+use coracle_protocol::{AppName, Commit, Fault, ObjectKey, Refs, RepoKey, RepoUrl, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::{Blob, HoldsBlobs, Place};
+use crate::{Digest, revision};
+
+/// What a `targetRevision` meant when it was looked up. It is also how an app tells its repository what it has seen.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Resolution {
+    pub url: RepoUrl,
+    pub target: String,
+    pub commit: Result<Commit, Fault>,
+}
+
+impl Resolution {
+    pub fn new(url: &RepoUrl, target: &str, refs: Result<&Refs, &Fault>) -> Self {
+        let commit = match refs {
+            Ok(refs) => revision::resolve(refs, target).map_err(|fault| fault.context(format!("repository `{url}`"))),
+            Err(fault) => revision::pinned(target).ok_or_else(|| fault.clone()),
+        };
+        Self { url: url.clone(), target: target.to_owned(), commit }
+    }
+
+    /// Whether a round found a commit that this follower has not seen. A fault wakes no one: reads take it from the round.
+    pub fn is_behind(&self, round: &[Self]) -> bool {
+        round
+            .iter()
+            .any(|found| found.is_for(&self.url, &self.target) && found.commit.is_ok() && found.commit != self.commit)
+    }
+
+    pub fn is_for(&self, url: &RepoUrl, target: &str) -> bool {
+        self.url == *url && self.target == target
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RepositoryState {
+    pub key: RepoKey,
+    /// When the round began: whatever was pushed before then, it saw.
+    pub checked_at: Timestamp,
+    pub resolutions: Blob<Vec<Resolution>>,
+}
+
+impl HoldsBlobs for RepositoryState {
+    fn places(&self) -> Vec<&Place> {
+        vec![&self.resolutions.place]
+    }
+}
+
+/// The last webhook for a repository.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Delivery {
+    pub at: Timestamp,
+}
+
+/// How an app tells its cluster what it has seen there.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Resident {
+    pub app: AppName,
+    pub seen: Blob<Seen>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Seen {
+    pub objects: Vec<SeenObject>,
+    /// Set if the app's render depends on the cluster's version and APIs.
+    pub capabilities: Option<Digest>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SeenObject {
+    pub key: ObjectKey,
+    pub api_version: String,
+    /// `None` if it was absent.
+    pub resource_version: Option<String>,
+}
+
+/// For each app whose objects had not moved, the checksum of the [`Seen`] that they were held against.
+pub type Quiet = BTreeMap<AppName, String>;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ClusterState {
+    pub checked_at: Timestamp,
+    pub quiet: Result<Blob<Quiet>, Fault>,
+}
+
+impl HoldsBlobs for ClusterState {
+    fn places(&self) -> Vec<&Place> {
+        self.quiet.iter().map(|blob| &blob.place).collect()
+    }
+}
+
+/// `reconcile`'s last check of itself.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SelfCheck {
+    pub checked_at: Timestamp,
+    /// With this, in base64, `api` can seal a credential that it cannot open.
+    pub public_key: Result<String, Fault>,
+}

@@ -1,0 +1,116 @@
+//! When a subject is next due, and how long what it found stays true.
+
+use std::time::Duration;
+
+use coracle_protocol::{HealthStatus, Settings, Source, Timestamp};
+
+use crate::{
+    records::{AppState, Lookup},
+    sync::Stage,
+};
+
+/// Schemas and admission webhooks change unseen, so this often every object is dry-run whatever is remembered.
+pub const THOROUGH_INTERVAL: Duration = Duration::from_hours(24);
+const FIRST_LOOK: Duration = Duration::from_secs(2);
+const LONGEST_LOOK: Duration = Duration::from_secs(30);
+
+pub(crate) fn backoff(first: Duration, factor: u32, times: u32, longest: Duration) -> Duration {
+    first.saturating_mul(factor.saturating_pow(times)).min(longest)
+}
+
+/// Whether something checked at `at` can still be believed.
+pub fn is_fresh(at: Timestamp, interval: Duration, now: Timestamp) -> bool {
+    now.since(at) <= interval * 3
+}
+
+/// The sweep runs once a minute on AWS, so checking more often would be of no use.
+pub fn self_check_interval(settings: &Settings) -> Duration {
+    settings.drift_interval.max(Duration::from_mins(1))
+}
+
+/// The longer something has been waited for, the less often it is looked at.
+fn next_look(since: Timestamp, now: Timestamp) -> Timestamp {
+    now + (now.since(since) / 2).clamp(FIRST_LOOK, LONGEST_LOOK)
+}
+
+/// A quiet app is due once a day: its repository and its cluster wake it when something moves.
+pub fn app_due(state: &AppState, automation: Option<Timestamp>, settings: &Settings, now: Timestamp) -> Timestamp {
+    let operation = state.operation.as_ref().and_then(|operation| match operation.stage {
+        Stage::Working => Some(now),
+        Stage::Waiting { since, .. } => Some(next_look(since, now).min(operation.deadline)),
+        Stage::Ended { at, .. } => {
+            let progressing = state.compared()?.summary.health.status == HealthStatus::Progressing;
+            (progressing && now < operation.deadline).then(|| next_look(at, now))
+        }
+    });
+    let retry = state.attempt.as_ref().and_then(|attempt| {
+        let lasting = attempt.failure.as_ref().is_some_and(|failure| !failure.fault().passing);
+        let first = if lasting { LONGEST_LOOK } else { FIRST_LOOK };
+        Some(now + backoff(first, 2, attempt.setbacks.checked_sub(1)?, settings.drift_interval))
+    });
+    let daily = state.compared().map_or(now, |comparison| comparison.thorough_at) + THOROUGH_INTERVAL;
+    [operation, retry, automation].into_iter().flatten().fold(daily, Timestamp::min)
+}
+
+/// The later of an app's own lookup and its repository's, if that will do in place of asking Git again.
+pub fn usable_lookup(
+    source: &Source,
+    own: Option<&Lookup>,
+    round: Option<Lookup>,
+    settings: &Settings,
+    now: Timestamp,
+) -> Option<Lookup> {
+    // A new or changed app asks for itself: the round may be from before the push that it was defined for.
+    let own = own.filter(|own| own.resolution.is_for(&source.repo_url, &source.target_revision))?;
+    let latest = match round.filter(|round| round.at > own.at) {
+        Some(round) => round,
+        None => own.resolution.commit.is_ok().then(|| own.clone())?,
+    };
+    (now.since(latest.at) <= settings.drift_interval * 2).then_some(latest)
+}
+
+#[cfg(test)]
+mod tests {
+    use coracle_protocol::Fault;
+
+    use super::*;
+    use crate::{
+        fixtures::{app, at, commit, compared, lookup, operation},
+        records::Failure,
+    };
+
+    fn due(state: &AppState, now: i64) -> Timestamp {
+        app_due(state, None, &Settings::default(), at(now))
+    }
+
+    #[test]
+    fn a_wait_backs_off_and_never_passes_the_deadline() {
+        let mut waiting = operation();
+        waiting.wait("a Pod", false, at(0));
+        let state = AppState { operation: Some(waiting), ..compared() };
+        assert_eq!([0, 20, 400, 890].map(|now| due(&state, now)), [2, 30, 430, 900].map(at));
+        assert_eq!(due(&compared(), 10), at(0) + THOROUGH_INTERVAL);
+    }
+
+    #[test]
+    fn a_failed_comparison_is_tried_again_within_one_drift_interval() {
+        let mut state = compared();
+        for (setbacks, delay) in [(1, 2), (3, 8), (u32::MAX, 180)] {
+            let attempt = state.attempt.as_mut().unwrap();
+            (attempt.failure, attempt.setbacks) = (Some(Failure::Comparison(Fault::passing("down"))), setbacks);
+            assert_eq!(due(&state, 0), at(delay));
+        }
+    }
+
+    #[test]
+    fn the_later_lookup_wins_until_it_is_old() {
+        let source = app().spec.source;
+        let usable = |own: Option<Lookup>, round: Option<Lookup>, now| {
+            usable_lookup(&source, own.as_ref(), round, &Settings::default(), at(now)).map(|one| one.resolution.commit)
+        };
+        assert_eq!(usable(Some(lookup(1, '1')), Some(lookup(2, '2')), 3), Some(Ok(commit('2'))));
+        assert_eq!(usable(Some(lookup(2, '1')), Some(lookup(1, '2')), 3), Some(Ok(commit('1'))));
+        assert_eq!(usable(Some(lookup(2, '1')), None, 400), None);
+        assert_eq!(usable(None, Some(lookup(2, '2')), 3), None);
+    }
+}

@@ -1,0 +1,67 @@
+//! An app's `syncOptions`.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::{comparison::Present, object::Directives};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct SyncOptions {
+    pub create_namespace: bool,
+    pub propagation: Propagation,
+    /// What holds for an object that does not say otherwise.
+    pub defaults: Directives,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Propagation {
+    #[default]
+    Foreground,
+    Background,
+    Orphan,
+}
+
+impl SyncOptions {
+    pub fn of_app(list: &[String], notices: &mut Vec<String>) -> Result<Self, String> {
+        let mut options = Self::default();
+        for option in list.iter().map(|option| option.trim()) {
+            let mut always = |what| notices.push(format!("the sync option `{option}` has no effect: {what}"));
+            match option.split_once('=').unwrap_or_default() {
+                ("CreateNamespace", value @ ("true" | "false")) => options.create_namespace = value == "true",
+                ("PrunePropagationPolicy", "foreground") => options.propagation = Propagation::Foreground,
+                ("PrunePropagationPolicy", "background") => options.propagation = Propagation::Background,
+                ("PrunePropagationPolicy", "orphan") => options.propagation = Propagation::Orphan,
+                ("ServerSideApply", "false") => always("objects are always applied server-side"),
+                ("ApplyOutOfSyncOnly", "false") => always("only what differs is applied"),
+                ("FailOnSharedResource", "false") => always("another app's object is never taken"),
+                ("RespectIgnoreDifferences", "false") => always("ignored fields are always respected"),
+                (
+                    "ApplyOutOfSyncOnly"
+                    | "FailOnSharedResource"
+                    | "RespectIgnoreDifferences"
+                    | "ClientSideApplyMigration",
+                    "true",
+                ) => {}
+                _ if options.defaults.set(option) => {}
+                _ => return Err(format!("the sync option `{option}` is not supported")),
+            }
+        }
+        Ok(options)
+    }
+
+    /// Whether an unknown field in this object is an error.
+    pub fn validates(&self, object: &Directives) -> bool {
+        !self.defaults.skip_validation && !object.skip_validation
+    }
+
+    /// Deletes only the very object that was seen, as it was seen.
+    pub fn delete_options(&self, live: &Present) -> Value {
+        json!({
+            "apiVersion": "v1",
+            "kind": "DeleteOptions",
+            "propagationPolicy": self.propagation,
+            "preconditions": {"uid": live.uid, "resourceVersion": live.resource_version},
+        })
+    }
+}

@@ -1,0 +1,185 @@
+use std::collections::BTreeSet;
+
+use coracle_protocol::{Fault, HealthStatus, ObjectKey, Reason};
+use serde_json::Value;
+
+use super::*;
+use crate::{
+    Digest, Hasher,
+    comparison::{Live, Present, Resource},
+    fixtures::{app, at, config_map, crd, desired, key, object, operation, placement, present, surplus, wanted},
+    json::Json,
+    object::{Directives, Removal},
+};
+
+const SYNC: Purpose = Purpose::Sync { prune: true };
+
+fn in_wave(mut object: Value, wave: i32) -> Value {
+    object.put(&["metadata", "annotations", "argocd.argoproj.io/sync-wave"], wave.to_string().into());
+    object
+}
+
+/// Plans for objects that are all absent, beside some that are surplus.
+fn planned(objects: &[Value], others: &[Resource], purpose: Purpose) -> Plan {
+    let desired = desired(objects);
+    let mut resources: Vec<_> = desired.manifests.keys().map(|key| wanted(key, Live::Absent)).collect();
+    resources.extend_from_slice(others);
+    plan(&desired, &resources, "prod", &SyncOptions::default(), purpose)
+}
+
+fn left_git(key: &ObjectKey, directives: Directives) -> Resource {
+    surplus(key, Live::Present(Present { directives, ..present() }))
+}
+
+/// Runs tasks to their end or their first wait, and gives the names in each batch of writes.
+fn run(tasks: &mut [Task], mut outcome: impl FnMut(&Task) -> Progress) -> (Vec<String>, Move) {
+    let (mut batches, mut visited) = (Vec::new(), BTreeSet::new());
+    loop {
+        let next = next_move(tasks, &visited);
+        let (Move::Write(batch) | Move::Check(batch)) = &next else { return (batches, next) };
+        if matches!(next, Move::Write(_)) {
+            batches.push(batch.iter().map(|index| tasks[*index].key.name.as_str()).collect::<Vec<_>>().join(" "));
+        }
+        for index in batch {
+            tasks[*index].progress = outcome(&tasks[*index]);
+            visited.insert(*index);
+        }
+    }
+}
+
+fn all_done(_: &Task) -> Progress {
+    Progress::Done(String::new())
+}
+
+#[test]
+fn waves_then_kinds_set_the_order_and_foundations_are_pulled_forward() {
+    let objects = [
+        in_wave(object("v1", "Namespace", "prod"), 5),
+        in_wave(crd("Namespaced"), 5),
+        in_wave(object("example.test/v1", "Widget", "widget"), -1),
+        object("apps/v1", "Deployment", "web"),
+        config_map("a"),
+        config_map("b"),
+    ];
+    let (batches, end) = run(&mut planned(&objects, &[], SYNC).tasks, all_done);
+    assert_eq!(batches, ["prod widgets.example.test", "widget", "a b", "web"]);
+    assert_eq!(end, Move::End(Outcome::success("6 applied".into())));
+}
+
+#[test]
+fn a_wave_waits_for_the_health_of_the_one_before_but_the_last_is_not_waited_for() {
+    let mut tasks = planned(&[config_map("first"), in_wave(config_map("last"), 1)], &[], SYNC).tasks;
+    let with = |status: HealthStatus| Present { health: Some(status.because("0 of 1")), ..present() };
+    let (batches, wait) = run(&mut tasks, |task| task.judge(Some(&with(HealthStatus::Progressing))));
+    assert_eq!(batches, ["first"]);
+    assert_eq!(wait, Move::Wait { on: "ConfigMap prod/first (0 of 1)".into(), retrying: false });
+
+    let (_, failed) = run(&mut tasks.clone(), |task| task.judge(Some(&with(HealthStatus::Degraded))));
+    assert!(matches!(failed, Move::End(Outcome { reason: Some(Reason::Degraded), .. })), "{failed:?}");
+
+    let health = |task: &Task| if task.key.name == "first" { HealthStatus::Healthy } else { HealthStatus::Degraded };
+    let (batches, end) = run(&mut tasks, |task| task.judge(Some(&with(health(task)))));
+    assert_eq!((batches, end), (vec!["last".into()], Move::End(Outcome::success("2 applied".into()))));
+}
+
+#[test]
+fn a_failed_apply_lets_its_wave_finish_and_stops_the_next() {
+    let objects = [config_map("bad"), object("apps/v1", "Deployment", "web"), in_wave(config_map("later"), 1)];
+    let (batches, end) = run(&mut planned(&objects, &[], SYNC).tasks, |task| match &*task.key.name {
+        "bad" => Progress::Failed(Fault::lasting("invalid")),
+        _ => all_done(task),
+    });
+    assert_eq!(batches, ["bad", "web"]);
+    assert_eq!(end, Move::End(Outcome::failure(Reason::ApplyFailed, "ConfigMap prod/bad: invalid")));
+}
+
+#[test]
+fn prunes_run_in_mirrored_waves_and_custom_objects_go_before_their_operator() {
+    let wave = |wave| Directives { wave, ..Directives::default() };
+    let others = [left_git(&key("ConfigMap", "early"), wave(1)), left_git(&key("ConfigMap", "late"), wave(5))];
+    assert_eq!(run(&mut planned(&[], &others, SYNC).tasks, all_done).0, ["late", "early"]);
+
+    let widget = left_git(&ObjectKey::new("example.test", "Widget", "prod", "widget"), wave(0));
+    let operator = left_git(&ObjectKey::new("apps", "Deployment", "prod", "operator"), wave(0));
+    let mut tasks = planned(&[config_map("new")], &[operator, widget], SYNC).tasks;
+    assert_eq!(run(&mut tasks, |task| task.judge(Some(&present()))).0, ["widget", "new"]);
+    assert_eq!(run(&mut tasks, all_done).0, ["operator"]);
+}
+
+#[test]
+fn nothing_is_pruned_without_leave_or_after_an_incomplete_read() {
+    let plain = left_git(&key("ConfigMap", "plain"), Directives::default());
+    let claim = left_git(&key("PersistentVolumeClaim", "claim"), Directives::default());
+    let marked =
+        left_git(&key("Secret", "marked"), Directives { prune: Some(Removal::Never), ..Directives::default() });
+    let pruned = |others: &[Resource], purpose| run(&mut planned(&[], others, purpose).tasks, all_done).0.join(" ");
+    let others = [plain.clone(), claim, marked];
+    assert_eq!(pruned(&others, SYNC), "plain");
+    assert_eq!(pruned(&others, Purpose::Sync { prune: false }), "");
+    assert_eq!(pruned(&others, Purpose::Confirm), "claim");
+    assert_eq!(pruned(&others, Purpose::Delete { confirmed: false }), "plain");
+    assert_eq!(pruned(&others, Purpose::Delete { confirmed: true }), "plain claim");
+    assert_eq!(pruned(&[plain, surplus(&key("Secret", "unread"), Live::Unknown(Fault::passing("down")))], SYNC), "");
+}
+
+#[test]
+fn an_object_that_was_already_stuck_deleting_does_not_hold_up_later_commits() {
+    let stuck = surplus(&key("ConfigMap", "stuck"), Live::Present(Present { terminating: true, ..present() }));
+    assert!(!planned(&[], std::slice::from_ref(&stuck), SYNC).needed);
+    let mut tasks = planned(&[in_wave(config_map("new"), 1)], &[stuck], SYNC).tasks;
+    let (_, end) = run(&mut tasks, |task| task.judge(Some(&present())));
+    assert_eq!(end, Move::End(Outcome::success("1 applied, 1 still being deleted".into())));
+}
+
+fn next(automation: &Automation, intent: &Digest, now: i64) -> Next {
+    let purpose = automation.purpose(&app(), intent, false).unwrap();
+    automation.next(&app(), intent, purpose, at(now))
+}
+
+#[test]
+fn a_new_render_syncs_and_drift_heals_ever_more_slowly() {
+    let (mut automation, intent) = (Automation::default(), Digest::default());
+    assert_eq!(next(&automation, &intent, 0), Next::Start { purpose: SYNC, retry_count: 0 });
+    automation.matched(&intent);
+    let purpose = Purpose::Heal { prune: true };
+    for (start, due) in [(1000, 1002), (1002, 1008), (1008, 1026), (2000, 2002)] {
+        assert_eq!(next(&automation, &intent, start), Next::Start { purpose, retry_count: 0 });
+        automation.started(&Operation { purpose, started_at: at(start), ..operation() });
+        assert_eq!(next(&automation, &intent, start), Next::At(at(due)));
+    }
+    let mut cautious = app();
+    cautious.spec.sync_policy.automated.as_mut().unwrap().self_heal = false;
+    assert_eq!(automation.purpose(&cautious, &intent, false), None);
+}
+
+#[test]
+fn a_lasting_failure_is_retried_five_times_and_a_passing_one_for_ever() {
+    let after = |retry_count, outcome: Outcome| {
+        let mut automation = Automation::default();
+        automation.ended(&Operation { retry_count, ..operation() }, &outcome, at(0));
+        (next(&automation, &Digest::default(), 1), next(&automation, &Hasher::public().of(&"new"), 1))
+    };
+    let lasting = Outcome::failure(Reason::ApplyFailed, "invalid");
+    let fresh = Next::Start { purpose: SYNC, retry_count: 0 };
+    assert_eq!(after(1, lasting.clone()), (Next::At(at(10)), fresh));
+    assert_eq!(after(5, lasting.clone()), (Next::Nothing, fresh));
+    assert_eq!(after(500, Outcome { passing: true, ..lasting }), (Next::At(at(180)), fresh));
+    assert_eq!(after(0, Outcome::failure(Reason::TimedOut, "waiting")), (Next::Nothing, fresh));
+}
+
+#[test]
+fn a_running_operation_gives_way_to_a_new_render_a_deletion_or_a_changed_policy() {
+    let (cluster, same, new) = (placement().cluster, Digest::default(), Hasher::public().of(&"new"));
+    let reason = |app: &crate::definition::App, deleting, render| {
+        Automation::interruption(&operation(), app, deleting, Some((&cluster, render)))
+            .and_then(|outcome| outcome.reason)
+    };
+    assert_eq!(reason(&app(), false, &same), None);
+    assert_eq!(reason(&app(), false, &new), Some(Reason::Superseded));
+    assert_eq!(reason(&app(), true, &same), Some(Reason::Superseded));
+    let mut changed = app();
+    changed.spec.sync_policy.automated.as_mut().unwrap().prune = false;
+    assert_eq!(reason(&changed, false, &same), Some(Reason::Superseded));
+    changed.spec.sync_policy.automated = None;
+    assert_eq!(reason(&changed, false, &same), Some(Reason::Terminated));
+}

@@ -1,0 +1,215 @@
+//! The status that a reader sees. It is worked out at each read, so it is true even if no worker ever runs again.
+
+use coracle_protocol::{
+    AppStatus, Application, Condition, ConditionType, Fault, HealthStatus, ResourceStatus, Settings, SyncState,
+    SyncStatus, Timestamp,
+};
+use serde_json::Value;
+
+use crate::{
+    comparison::Resource,
+    json::Json,
+    records::{AppDefinition, AppState, Comparison, Failure, Lookup},
+    schedule::is_fresh,
+    sync::{Stage, Task},
+};
+
+/// How many bytes of objects' messages one app's status may hold.
+const MAX_MESSAGES_BYTES: usize = 512 * 1024;
+
+/// Everything that an app's status is made from.
+#[derive(Clone, Copy, Debug)]
+pub struct Evidence<'a> {
+    pub definition: &'a AppDefinition,
+    pub state: &'a AppState,
+    /// What the repository's last round made of the app's revision.
+    pub repository: Option<&'a Lookup>,
+    /// When the cluster's last round began, and whether it found the app just as the app had left it.
+    pub cluster: Option<(Timestamp, Result<bool, &'a Fault>)>,
+    pub resources: &'a [Resource],
+    pub tasks: &'a [Task],
+}
+
+/// The comparison and the time up to which it is known to hold, or why it cannot be believed.
+pub fn standing<'a>(
+    evidence: &Evidence<'a>,
+    settings: &Settings,
+    now: Timestamp,
+) -> Result<(&'a Comparison, Timestamp), Option<Failure>> {
+    let state = evidence.state;
+    let attempt =
+        state.attempt.as_ref().filter(|attempt| attempt.definition == evidence.definition.digest()).ok_or(None)?;
+    let comparison = state.compared().ok_or_else(|| attempt.failure.clone())?;
+    let failed = |fault: &Fault| Some(Failure::Comparison(fault.clone()));
+
+    let mut checked = match evidence.cluster.filter(|(at, _)| *at > attempt.at) {
+        Some((_, Err(fault))) => return Err(failed(fault)),
+        Some((at, Ok(true))) => at,
+        _ => attempt.at,
+    };
+    if let Some(own) = state.lookup.as_ref().filter(|_| evidence.definition.deletion.is_none()) {
+        checked = checked.min(match evidence.repository.filter(|round| round.at > own.at) {
+            Some(round) if round.resolution.commit == own.resolution.commit => round.at,
+            Some(round) => round.resolution.commit.as_ref().map(|_| own.at).map_err(failed)?,
+            None => own.at,
+        });
+    }
+    if is_fresh(checked, settings.drift_interval, now) {
+        Ok((comparison, checked.max(attempt.at)))
+    } else {
+        Err(failed(&Fault::passing(format!("it was last checked at {checked}, more than three drift intervals ago"))))
+    }
+}
+
+pub fn application(evidence: &Evidence<'_>, settings: &Settings, now: Timestamp) -> Application {
+    let Evidence { definition, state, .. } = evidence;
+    let mut status = AppStatus {
+        sync: SyncState { status: SyncStatus::Unknown, revision: None },
+        health: HealthStatus::Unknown.because("it has not been compared since it was defined or changed"),
+        operation_state: state.operation.as_ref().map(|operation| operation.state(evidence.tasks, now)),
+        conditions: Vec::new(),
+        resources: evidence.resources.iter().filter_map(Resource::status).collect(),
+        history: Vec::new(),
+        reconciled_at: state.attempt.as_ref().map(|attempt| attempt.at),
+    };
+    match standing(evidence, settings, now) {
+        Ok((Comparison { summary, .. }, at)) => {
+            let revision = state.lookup.as_ref().and_then(|lookup| lookup.resolution.commit.clone().ok());
+            status.sync = SyncState { status: summary.sync, revision };
+            (status.health, status.conditions) = (summary.health.clone(), summary.conditions.clone());
+            status.reconciled_at = Some(at);
+            status.conditions.extend(operation_conditions(state, &status, now));
+        }
+        Err(failure) => doubt(&mut status, failure),
+    }
+    let mut metadata = definition.manifest.at("/metadata").clone();
+    if let Some(deletion) = &definition.deletion {
+        metadata.put(&["deletionTimestamp"], deletion.at.to_string().into());
+        recast_for_deletion(&mut status.conditions);
+    }
+    bound_messages(&mut status);
+    let field = |pointer| definition.manifest.text(pointer).to_owned();
+    let spec: Value = definition.manifest.at("/spec").clone();
+    Application {
+        api_version: field("/apiVersion"),
+        kind: field("/kind"),
+        name: definition.name.clone(),
+        metadata,
+        spec,
+        status,
+    }
+}
+
+/// The objects are still listed, but nothing is claimed about them.
+fn doubt(status: &mut AppStatus, failure: Option<Failure>) {
+    for ResourceStatus { status, health, message, .. } in &mut status.resources {
+        (*status, *health, *message) = (SyncStatus::Unknown, None, String::new());
+    }
+    let Some(failure) = failure else { return };
+    status.health = HealthStatus::Unknown.because(failure.fault());
+    status.conditions.push(match &failure {
+        Failure::InvalidSpec(fault) => ConditionType::InvalidSpecError.because(fault),
+        Failure::Comparison(fault) => ConditionType::ComparisonError.because(fault),
+    });
+}
+
+fn operation_conditions(state: &AppState, status: &AppStatus, now: Timestamp) -> Option<Condition> {
+    let operation = state.operation.as_ref()?;
+    let timed_out = operation.timed_out(now);
+    if let Some(outcome) = timed_out.as_ref().or_else(|| state.automation.failure()) {
+        return Some(ConditionType::SyncError.because(&outcome.message));
+    }
+    let late = matches!(operation.stage, Stage::Ended { .. }) && now >= operation.deadline;
+    (late && status.health.status == HealthStatus::Progressing).then(|| {
+        ConditionType::ProgressDeadlineWarning
+            .because(format!("still Progressing after the sync's deadline: {}", status.health.message))
+    })
+}
+
+/// Whatever holds up a deletion is shown as just that.
+fn recast_for_deletion(conditions: &mut [Condition]) {
+    use ConditionType::{ComparisonError, DeletionError, InvalidSpecError, SyncError};
+    for condition in
+        conditions.iter_mut().filter(|one| matches!(one.kind, ComparisonError | InvalidSpecError | SyncError))
+    {
+        condition.kind = DeletionError;
+    }
+}
+
+/// Thousands of objects that fail alike must not make a reply too large to send.
+fn bound_messages(status: &mut AppStatus) {
+    let results = status.operation_state.iter_mut().flat_map(|state| &mut state.sync_result.resources);
+    let of_resources = status.resources.iter_mut().flat_map(|ResourceStatus { message, health, .. }| {
+        [message].into_iter().chain(health.iter_mut().map(|health| &mut health.message))
+    });
+    let mut room = MAX_MESSAGES_BYTES;
+    for message in results.map(|result| &mut result.message).chain(of_resources) {
+        match room.checked_sub(message.len()) {
+            Some(left) => room = left,
+            None => *message = "…".into(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use coracle_protocol::{OperationPhase, Reason};
+
+    use super::*;
+    use crate::fixtures::{at, compared, definition, lookup, operation};
+
+    fn status(
+        state: &AppState,
+        repository: Option<&Lookup>,
+        cluster: Option<(i64, Result<bool, &Fault>)>,
+        now: i64,
+    ) -> AppStatus {
+        let cluster = cluster.map(|(time, quiet)| (at(time), quiet));
+        let evidence = Evidence { definition: &definition(), state, repository, cluster, resources: &[], tasks: &[] };
+        application(&evidence, &Settings::default(), at(now)).status
+    }
+
+    #[test]
+    fn a_quiet_app_is_kept_fresh_only_by_both_rounds() {
+        let (state, same, moved) = (compared(), lookup(1000, '1'), lookup(1000, '2'));
+        let fresh = status(&state, Some(&same), Some((990, Ok(true))), 1001);
+        assert_eq!((fresh.sync.status, fresh.reconciled_at), (SyncStatus::Synced, Some(at(990))));
+        for (repository, cluster) in [(None, Ok(true)), (Some(&same), Ok(false)), (Some(&moved), Ok(true))] {
+            let doubted = status(&state, repository, Some((990, cluster)), 1001);
+            assert_eq!(doubted.sync.status, SyncStatus::Unknown);
+            assert!(doubted.conditions[0].message.contains("three drift intervals"));
+        }
+    }
+
+    #[test]
+    fn a_rounds_fault_shows_at_once_unless_the_app_has_looked_since() {
+        let (state, fault) = (compared(), Fault::passing("connection refused"));
+        let down = status(&state, None, Some((5, Err(&fault))), 6);
+        assert_eq!(down.conditions, [ConditionType::ComparisonError.because(&fault)]);
+        assert_eq!((down.sync.status, down.health.status), (SyncStatus::Unknown, HealthStatus::Unknown));
+        assert_eq!(status(&state, None, Some((0, Err(&fault))), 6).sync.status, SyncStatus::Synced);
+
+        let mut gone = lookup(5, '1');
+        gone.resolution.commit = Err(fault);
+        assert_eq!(status(&state, Some(&gone), None, 6).sync.status, SyncStatus::Unknown);
+    }
+
+    #[test]
+    fn a_comparison_of_an_earlier_spec_is_not_believed() {
+        let mut state = compared();
+        state.attempt.as_mut().unwrap().definition = crate::Digest::default();
+        assert_eq!(status(&state, None, None, 1).sync, SyncState { status: SyncStatus::Unknown, revision: None });
+    }
+
+    #[test]
+    fn an_operation_reads_as_failed_past_its_deadline_with_no_worker() {
+        let mut waiting = operation();
+        waiting.wait("Deployment prod/web", false, at(1));
+        let state = AppState { operation: Some(waiting), ..compared() };
+        let before = status(&state, None, None, 899).operation_state.unwrap();
+        assert_eq!(before.message, "waiting until 1970-01-01T00:15:00Z for Deployment prod/web");
+        let after = status(&state, None, None, 900).operation_state.unwrap();
+        assert_eq!((after.phase, after.reason), (OperationPhase::Failed, Some(Reason::TimedOut)));
+        assert_eq!(after.message, "timed out waiting for Deployment prod/web");
+    }
+}

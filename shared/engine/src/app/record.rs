@@ -1,0 +1,186 @@
+//! An app's saved state, and everything that is saved along with it.
+
+use std::time::Duration;
+
+use coracle_core::{
+    records::{Answer, AppDefinition, AppState, Attempt, Failure, HoldsBlobs, Inventory, Request, Resident},
+    sync::{Outcome, Stage},
+};
+use coracle_protocol::{AppName, Lane, Reason, Subject, SyncStatus, Timestamp};
+use coracle_store::{StoreError, Stored, Write, slots};
+
+use crate::{StepError, step::Step};
+
+const ANSWERS_KEPT: Duration = Duration::from_hours(1);
+/// Anything due later than this is left to the sweep.
+const LONGEST_DELAY: Duration = Duration::from_mins(2);
+/// A wake-up may arrive this much before its time, by the receiver's clock.
+const CLOCK_SKEW: Duration = Duration::from_millis(500);
+
+pub(super) struct Record {
+    name: AppName,
+    saved: Option<Stored<AppState>>,
+    /// When the wake-up that an earlier step asked for will come.
+    booked: Option<Timestamp>,
+    pub(super) state: AppState,
+    pub(super) inventory: Inventory,
+    /// These go into the next save, and so happen exactly if it does.
+    pub(super) pending: Vec<Write>,
+}
+
+impl Record {
+    pub(super) async fn open(step: &Step<'_>, name: &AppName) -> Result<Self, StoreError> {
+        let saved = step.store.get(&slots::app_states().slot(name)).await?;
+        let state = saved.as_ref().map(|saved| saved.value.clone()).unwrap_or_default();
+        let inventory = step.store.blob_or_default(step.subject, state.inventory.as_ref()).await?;
+        let booked = saved.as_ref().and_then(|saved| saved.due).filter(|due| due.since(step.now()) <= LONGEST_DELAY);
+        Ok(Self { name: name.clone(), saved, booked, state, inventory, pending: Vec::new() })
+    }
+
+    pub(super) fn attempted(&mut self, definition: &AppDefinition, at: Timestamp, failure: Option<Failure>) {
+        let unknown = self.state.comparison.as_ref().is_some_and(|found| found.summary.sync == SyncStatus::Unknown);
+        let earlier = self.state.attempt.as_ref().map_or(0, |attempt| attempt.setbacks);
+        let setbacks = if failure.is_some() || unknown { earlier.saturating_add(1) } else { 0 };
+        self.state.attempt = Some(Attempt { definition: definition.digest(), at, failure, setbacks });
+    }
+
+    pub(super) fn answer(&mut self, step: &Step<'_>, command: &str, answer: &Answer) -> Result<(), StoreError> {
+        self.pending.push(Write::put(&slots::answer(&self.name, command), answer)?.expires(step.now() + ANSWERS_KEPT));
+        Ok(())
+    }
+
+    pub(super) fn refuse_all(
+        &mut self,
+        step: &Step<'_>,
+        inbox: &[Stored<Request>],
+        why: &str,
+    ) -> Result<(), StoreError> {
+        for request in inbox {
+            self.pending.push(step.consume(request));
+            if let Request::Command(command) = &request.value {
+                self.answer(step, &command.id, &Answer::Refused(why.to_owned()))?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn end_operation(&mut self, step: &Step<'_>, outcome: Outcome) -> Result<(), StoreError> {
+        let Some(mut operation) = self.state.operation.take() else { return Ok(()) };
+        // Readers have been shown a time-out since the deadline, so nothing else may be saved after it.
+        let (at, outcome) =
+            operation.timed_out(step.now()).map_or((step.now(), outcome), |late| (operation.deadline, late));
+        tracing::info!(app = %self.name, operation = operation.id, reason = ?outcome.reason, "{}", outcome.message);
+        self.state.automation.ended(&operation, &outcome, at);
+        (operation.stage, operation.snapshot) = (Stage::Ended { at, outcome }, None);
+        for command in &operation.commands {
+            self.answer(step, command, &Answer::Operation(Box::new(operation.clone())))?;
+        }
+        self.state.operation = Some(operation);
+        Ok(())
+    }
+
+    /// Saves in the middle of a step. Should the step then die, the app is due when its lease lapses.
+    pub(super) async fn checkpoint(&mut self, step: &Step<'_>) -> Result<(), StepError> {
+        self.save(step, Some(step.now() + step.engine.settings.lease)).await
+    }
+
+    /// Saves at the end of a step, and asks for the next wake-up.
+    pub(super) async fn finish(&mut self, step: &Step<'_>, due: Timestamp) -> Result<(), StepError> {
+        // If each stray wake-up asked for another, their chains would add up for as long as the app is busy.
+        let now = step.now();
+        let booked =
+            self.booked.filter(|booked| (now + CLOCK_SKEW..=due).contains(booked) && due.since(now) <= LONGEST_DELAY);
+        self.save(step, Some(booked.unwrap_or(due))).await?;
+        match due.since(step.now()) {
+            delay if booked.is_none() && delay <= LONGEST_DELAY => {
+                step.engine.wake_after(delay, Lane::Urgent, vec![step.subject.clone()]).await
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// With no `due`, deletes the state.
+    async fn save(&mut self, step: &Step<'_>, due: Option<Timestamp>) -> Result<(), StepError> {
+        let slot = slots::app_states().slot(&self.name);
+        let write = if let Some(due) = due {
+            let inventory = step.store.put_blob(step.subject, &self.inventory, self.state.inventory.as_ref()).await?;
+            self.state.inventory = Some(inventory);
+            Write::put(&slot, &self.state)?.due(step.subject, due)
+        } else {
+            self.state = AppState::default();
+            Write::delete(&slot)
+        };
+        let mut writes = std::mem::take(&mut self.pending);
+        writes.push(write.if_version(self.saved.as_ref().map(|saved| &*saved.version)));
+        let repository = self.follow(step, &mut writes)?;
+        self.reside(step, &mut writes)?;
+        let version = step.save(self.saved.as_ref().map(|saved| &saved.value), Some(&self.state), writes).await?;
+        self.saved = due.map(|_| Stored { key: self.name.to_string(), value: self.state.clone(), version, due });
+        step.engine.wake(Lane::Scheduled, repository).await
+    }
+
+    /// Tells the repository what the app has seen. It must look again if it is given a new thing to follow, since
+    /// a webhook may have come while the app was not yet listed.
+    fn follow(&self, step: &Step<'_>, writes: &mut Vec<Write>) -> Result<Option<Subject>, StoreError> {
+        let [before, after] = [self.saved.as_ref().map(|saved| &saved.value), Some(&self.state)]
+            .map(|state| state.and_then(|state| state.lookup.as_ref()).map(|lookup| &lookup.resolution));
+        if let Some(before) = before.filter(|before| after.is_none_or(|after| after.url.key() != before.url.key())) {
+            writes.push(Write::delete(&slots::followers(&before.url.key()).slot(&self.name)));
+        }
+        let Some(after) = after.filter(|_| before != after) else { return Ok(None) };
+        writes.push(Write::put(&slots::followers(&after.url.key()).slot(&self.name), after)?);
+        if before.is_some_and(|before| before.is_for(&after.url, &after.target)) {
+            return Ok(None);
+        }
+        let repository = Subject::Repository(after.url.key());
+        writes.push(step.store.request(&repository, &Request::Look)?);
+        Ok(Some(repository))
+    }
+
+    /// Tells the cluster what the app has seen. While its comparison fails, the app retries by itself.
+    fn reside(&self, step: &Step<'_>, writes: &mut Vec<Write>) -> Result<(), StoreError> {
+        let (before, after) = (self.saved.as_ref().and_then(|saved| saved.value.compared()), self.state.compared());
+        let same_cluster = before.zip(after).filter(|(before, after)| before.cluster == after.cluster);
+        if let (Some(before), None) = (before, same_cluster) {
+            writes.push(Write::delete(&slots::residents(&before.cluster).slot(&self.name)));
+        }
+        let Some(after) = after else { return Ok(()) };
+        if same_cluster.is_none_or(|(before, _)| before.seen.checksum != after.seen.checksum) {
+            let resident = Resident { app: self.name.clone(), seen: after.seen.clone() };
+            writes.push(Write::put(&slots::residents(&after.cluster).slot(&self.name), &resident)?);
+        }
+        if same_cluster.is_none() {
+            writes.push(step.store.request(&Subject::Cluster(after.cluster.clone()), &Request::Look)?);
+        }
+        Ok(())
+    }
+
+    /// Forgets the app, and touches nothing in the cluster.
+    pub(super) async fn purge(
+        &mut self,
+        step: &Step<'_>,
+        definition: Option<&Stored<AppDefinition>>,
+        inbox: &[Stored<Request>],
+    ) -> Result<(), StepError> {
+        const GONE: &str = "the app was deleted";
+        if self.state.running().is_some() {
+            self.end_operation(step, Outcome::failure(Reason::Terminated, GONE))?;
+        }
+        self.refuse_all(step, inbox, GONE)?;
+        // If it has been defined again meanwhile, this fails and the app lives on.
+        let version = definition.map(|definition| &*definition.version);
+        self.pending.push(Write::delete(&slots::apps().slot(&self.name)).if_version(version));
+        self.save(step, None).await?;
+        let history = slots::history(&self.name);
+        for entries in step.store.list(&history).await?.chunks(50) {
+            step.store
+                .save(step.lease, entries.iter().map(|entry| Write::delete(&history.slot(&entry.key))).collect())
+                .await?;
+        }
+        self.collect_garbage(step).await
+    }
+
+    pub(super) async fn collect_garbage(&self, step: &Step<'_>) -> Result<(), StepError> {
+        Ok(step.store.collect_garbage(step.subject, &self.state.places()).await?)
+    }
+}

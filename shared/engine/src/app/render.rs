@@ -1,0 +1,97 @@
+//! From an app's source to a snapshot, doing as little again as is safe.
+
+use coracle_core::{
+    discovery,
+    object::Placement,
+    records::{Lookup, Resolution, Snapshot, SnapshotRef},
+    schedule::usable_lookup,
+};
+use coracle_protocol::{Commit, Discovery, Fault, Source};
+use coracle_source::RenderRequest;
+
+use super::{AppStep, compare::Depth};
+use crate::access::table_fault;
+
+/// A snapshot, opened.
+pub(super) struct Rendered {
+    pub(super) checksum: String,
+    pub(super) snapshot: Snapshot,
+}
+
+impl AppStep<'_> {
+    /// The commit that the app follows. Its repository's round has usually just looked.
+    pub(super) async fn resolve(&mut self, depth: Depth) -> Result<Commit, Fault> {
+        let (step, source) = (self.step, &self.app.spec.source);
+        let Source { repo_url, target_revision, .. } = source;
+        let mut known = None;
+        if !depth.is_asked_for() {
+            let round = step.store.repository_round(&repo_url.key()).await.map_err(table_fault)?;
+            let round = round.into_iter().find(|lookup| lookup.resolution.is_for(repo_url, target_revision));
+            known = usable_lookup(source, self.record.state.lookup.as_ref(), round, &step.engine.settings, step.now());
+        }
+        let lookup = if let Some(known) = known {
+            known
+        } else {
+            let at = step.now();
+            let refs = step.refs(repo_url, &[target_revision]).await;
+            Lookup { at, resolution: Resolution::new(repo_url, target_revision, refs.as_ref()) }
+        };
+        self.record.state.lookup.insert(lookup).resolution.commit.clone()
+    }
+
+    /// Leaves the snapshot for this commit in `self.rendered`, and its pointer in the state.
+    pub(super) async fn render(&mut self, commit: &Commit, placement: Placement, depth: Depth) -> Result<(), Fault> {
+        let (step, app) = (self.step, self.app);
+        let keys = step.keys.map_err(Fault::clone)?;
+        let inputs = self.hasher.of(&(&app.spec.source, commit, &placement, &app.options));
+        let capabilities = discovery::capabilities(&self.open_session()?.discovery);
+        let saved = self.record.state.snapshot.clone();
+
+        let still_true = |saved: &&SnapshotRef| {
+            saved.inputs == inputs && saved.capabilities.as_ref().is_none_or(|digest| *digest == capabilities)
+        };
+        let mut readable = true;
+        if let Some(SnapshotRef { blob, .. }) = saved.as_ref().filter(still_true).filter(|_| depth != Depth::Hard) {
+            if self.rendered.as_ref().is_some_and(|rendered| rendered.checksum == blob.checksum) {
+                return Ok(());
+            }
+            // A snapshot is only a cache here, so one that cannot be read is rendered again.
+            if let Ok(snapshot) = step.store.sealed(step.subject, blob, keys).await {
+                self.rendered = Some(Rendered { checksum: blob.checksum.clone(), snapshot });
+                return Ok(());
+            }
+            readable = false;
+        }
+
+        let snapshot = self.render_anew(commit, placement, &self.open_session()?.discovery).await?;
+        let content = self.hasher.of(&snapshot);
+        let blob = match saved.filter(|saved| readable && saved.content == content) {
+            Some(saved) => saved.blob,
+            None => step.store.put_sealed(step.subject, &snapshot, keys).await.map_err(table_fault)?,
+        };
+        let render = self.hasher.of(&(&snapshot.render.objects, &snapshot.placement));
+        let capabilities = snapshot.render.reads.capabilities.then_some(capabilities);
+        self.rendered = Some(Rendered { checksum: blob.checksum.clone(), snapshot });
+        self.record.state.snapshot = Some(SnapshotRef { inputs, capabilities, content, render, blob });
+        Ok(())
+    }
+
+    async fn render_anew(&self, commit: &Commit, placement: Placement, cluster: &Discovery) -> Result<Snapshot, Fault> {
+        let (step, app) = (self.step, self.app);
+        let source = &app.spec.source;
+        let credential = step.credential(&source.repo_url).await?;
+        let request = RenderRequest {
+            source,
+            credential: credential.as_ref(),
+            commit,
+            app: &app.name,
+            project: "default",
+            namespace: &placement.namespace,
+            kube_version: &cluster.server_version,
+            api_versions: &discovery::api_versions(cluster),
+        };
+        let render = step.in_time("the render", step.engine.sources.render(&request)).await;
+        let render = render.map_err(|fault| fault.context(format!("commit {}", commit.short())))?;
+        Ok(Snapshot { source: source.clone(), placement, options: app.options.clone(), render })
+    }
+}

@@ -1,0 +1,115 @@
+//! A cluster's drift round: list each kind in use once, and wake the apps whose objects changed.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use coracle_cluster::{ClusterError, Versions};
+use coracle_core::{
+    discovery,
+    records::{ClusterState, Quiet, Resident, Seen, SeenObject},
+};
+use coracle_protocol::{ApiResource, ClusterKey, Lane, Subject};
+use coracle_store::{Write, slots};
+use futures_util::{FutureExt, StreamExt, stream};
+
+use crate::{
+    StepError,
+    session::Session,
+    step::{FAN_OUT, Step},
+};
+
+/// For each kind, the namespaces that could be listed, and what is in them.
+type Listed<'a> = BTreeMap<&'a ApiResource, (BTreeSet<&'a str>, Versions)>;
+
+pub(crate) async fn run(step: &Step<'_>, key: &ClusterKey) -> Result<(), StepError> {
+    let (slot, checked_at) = (slots::cluster_states().slot(key), step.now());
+    // The inbox is read first: a resident that arrives after the list below leaves a request that this step keeps.
+    let mut writes: Vec<_> = step.inbox().await?.iter().map(|request| step.consume(request)).collect();
+    let residents: Vec<_> =
+        step.store.list(&slots::residents(key)).await?.into_iter().map(|stored| stored.value).collect();
+    let before = step.store.value(&slot).await?;
+    if residents.is_empty() {
+        writes.push(Write::delete(&slot));
+        step.save(before.as_ref(), None, writes).await?;
+        return Ok(());
+    }
+
+    let mut moved = Vec::new();
+    let quiet = match step.connect(key).await {
+        Err(fault) => Err(fault),
+        Ok(session) => {
+            let quiet = round(step, &session, &residents).await;
+            moved.extend(
+                residents.into_iter().filter(|one| !quiet.contains_key(&one.app)).map(|one| Subject::App(one.app)),
+            );
+            let previous = before.as_ref().and_then(|state| state.quiet.as_ref().ok());
+            Ok(step.store.put_blob(step.subject, &quiet, previous).await?)
+        }
+    };
+    let state = ClusterState { checked_at, quiet };
+    writes.push(Write::put(&slot, &state)?.due(step.subject, checked_at + step.engine.settings.drift_interval));
+    step.save(before.as_ref(), Some(&state), writes).await?;
+    step.engine.wake(Lane::Scheduled, moved).await
+}
+
+/// Whatever cannot be read here counts as moved: its app then looks for itself, and shows the cause.
+async fn round(step: &Step<'_>, session: &Session, residents: &[Resident]) -> Quiet {
+    let reads: Vec<_> = residents
+        .iter()
+        .map(|one| async move { step.store.blob(&Subject::App(one.app.clone()), &one.seen).await.ok() }.boxed())
+        .collect();
+    let seen: Vec<Option<Seen>> = stream::iter(reads).buffered(FAN_OUT).collect().await;
+
+    let mut in_use = BTreeMap::<&ApiResource, BTreeSet<&str>>::new();
+    for SeenObject { key, api_version, .. } in seen.iter().flatten().flat_map(|seen| &seen.objects) {
+        if let Ok(Some(resource)) = discovery::readable(&session.discovery, key, api_version) {
+            in_use.entry(resource).or_default().insert(&key.namespace);
+        }
+    }
+    let lists: Vec<_> =
+        in_use.into_iter().map(|(resource, namespaces)| list(session, resource, namespaces).boxed()).collect();
+    let late = tokio::time::sleep(step.time_left());
+    let listed: Listed<'_> = stream::iter(lists).buffer_unordered(FAN_OUT).take_until(late).collect().await;
+
+    let capabilities = discovery::capabilities(&session.discovery);
+    let unmoved = |seen: &Seen| {
+        seen.capabilities.as_ref().is_none_or(|digest| *digest == capabilities)
+            && seen.objects.iter().all(|object| stands(session, &listed, object))
+    };
+    let quiet = residents.iter().zip(&seen).filter(|(_, seen)| seen.as_ref().is_some_and(unmoved));
+    quiet.map(|(resident, _)| (resident.app.clone(), resident.seen.checksum.clone())).collect()
+}
+
+/// One list across namespaces where that is allowed, and one for each where it is not.
+async fn list<'a>(
+    session: &Session,
+    resource: &'a ApiResource,
+    namespaces: BTreeSet<&'a str>,
+) -> (&'a ApiResource, (BTreeSet<&'a str>, Versions)) {
+    if namespaces.len() > 1 {
+        match session.cluster.versions(resource, "").await {
+            Ok(versions) => return (resource, (namespaces, versions)),
+            Err(ClusterError::Refused { code: 403, .. }) => {}
+            Err(_) => return (resource, Default::default()),
+        }
+    }
+    let (mut covered, mut versions) = (BTreeSet::new(), Versions::new());
+    for namespace in namespaces {
+        if let Ok(more) = session.cluster.versions(resource, namespace).await {
+            covered.insert(namespace);
+            versions.extend(more);
+        }
+    }
+    (resource, (covered, versions))
+}
+
+fn stands(session: &Session, listed: &Listed<'_>, object: &SeenObject) -> bool {
+    let SeenObject { key, api_version, resource_version } = object;
+    match discovery::readable(&session.discovery, key, api_version) {
+        Err(_) => false,
+        Ok(None) => resource_version.is_none(),
+        Ok(Some(resource)) => listed.get(resource).is_some_and(|(covered, versions)| {
+            covered.contains(&*key.namespace)
+                && versions.get(&(key.namespace.clone(), key.name.clone())) == resource_version.as_ref()
+        }),
+    }
+}

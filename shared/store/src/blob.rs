@@ -1,0 +1,146 @@
+//! Values of any size, as chunks that are written before the pointer to them.
+
+use std::time::Duration;
+
+use base64::{Engine as _, prelude::BASE64_STANDARD};
+use coracle_core::records::{Blob, Place, Sealed};
+use coracle_protocol::{Subject, Timestamp};
+use futures_util::future::try_join_all;
+use serde::{Serialize, de::DeserializeOwned};
+use sha2::{Digest, Sha256};
+
+use crate::{
+    Keys, Store, StoreError, Write,
+    codec::{body_of, number, number_of, pack, text_of, unpack},
+    slots::{self, Slot},
+    write::{Miss, despite_contention},
+};
+
+/// Well under DynamoDB's 400 KB for an item.
+const CHUNK_BYTES: usize = 256 * 1024;
+/// Anything smaller stands in its pointer, which spares small apps most reads and writes.
+const INLINE_BYTES: usize = 1024;
+/// How long a reader that holds an old pointer can still follow it.
+const KEPT_AFTER_RETIRING: Duration = Duration::from_hours(2);
+/// No step runs this long, so a chunk this old that nothing points to was left by a crash.
+const ABANDONED_AFTER: Duration = Duration::from_hours(1);
+
+fn checksum(bytes: &[u8]) -> String {
+    hex::encode(Sha256::digest(bytes))
+}
+
+impl Store {
+    /// Writes nothing if `previous` holds the same value.
+    pub async fn put_blob<T: Serialize>(
+        &self,
+        owner: &Subject,
+        value: &T,
+        previous: Option<&Blob<T>>,
+    ) -> Result<Blob<T>, StoreError> {
+        let bytes = pack(value)?;
+        match previous.filter(|previous| previous.checksum == checksum(&bytes)) {
+            Some(previous) => Ok(previous.clone()),
+            None => self.put_bytes(owner, &bytes).await,
+        }
+    }
+
+    pub async fn blob<T: DeserializeOwned>(&self, owner: &Subject, blob: &Blob<T>) -> Result<T, StoreError> {
+        unpack(&format!("a record of {owner}"), &self.bytes(owner, blob).await?)
+    }
+
+    /// The empty value where there is no blob.
+    pub async fn blob_or_default<T>(&self, owner: &Subject, blob: Option<&Blob<T>>) -> Result<T, StoreError>
+    where
+        T: DeserializeOwned + Default,
+    {
+        match blob {
+            Some(blob) => self.blob(owner, blob).await,
+            None => Ok(T::default()),
+        }
+    }
+
+    pub async fn put_sealed<T: Serialize>(
+        &self,
+        owner: &Subject,
+        value: &T,
+        keys: &Keys,
+    ) -> Result<Blob<Sealed<T>>, StoreError> {
+        self.put_bytes(owner, &keys.public().seal_bytes(&pack(value)?)?).await
+    }
+
+    pub async fn sealed<T: DeserializeOwned>(
+        &self,
+        owner: &Subject,
+        blob: &Blob<Sealed<T>>,
+        keys: &Keys,
+    ) -> Result<T, StoreError> {
+        let what = format!("the snapshot of {owner}");
+        unpack(&what, &keys.open_bytes(&what, &self.bytes(owner, blob).await?)?)
+    }
+
+    async fn put_bytes<T>(&self, owner: &Subject, bytes: &[u8]) -> Result<Blob<T>, StoreError> {
+        if bytes.len() <= INLINE_BYTES {
+            return Ok(Blob::new(checksum(bytes), Place::Inline(BASE64_STANDARD.encode(bytes))));
+        }
+        let id = self.ids.next();
+        let writes = bytes.chunks(CHUNK_BYTES).enumerate();
+        let writes = writes
+            .map(|(index, chunk)| self.write(vec![Write::put_bytes(&slots::chunk(owner, &id, index), chunk.to_vec())]));
+        let count = try_join_all(writes).await?.len();
+        Ok(Blob::new(checksum(bytes), Place::Chunks { id, count }))
+    }
+
+    async fn bytes<T>(&self, owner: &Subject, blob: &Blob<T>) -> Result<Vec<u8>, StoreError> {
+        let bytes = match &blob.place {
+            Place::Inline(text) => BASE64_STANDARD.decode(text).unwrap_or_default(),
+            Place::Chunks { id, count } => {
+                let reads =
+                    (0..*count).map(|index| async move { self.get_item(&slots::chunk(owner, id, index)).await });
+                try_join_all(reads).await?.iter().flatten().map(body_of).collect::<Vec<_>>().concat()
+            }
+        };
+        if checksum(&bytes) == blob.checksum {
+            Ok(bytes)
+        } else {
+            Err(StoreError::unreadable(format!("a record of {owner}"), "some of it is missing or damaged"))
+        }
+    }
+
+    /// Gives a TTL to the chunks that a record pointed to `before` a save, and no longer does `after` it.
+    pub async fn retire(&self, owner: &Subject, before: &[&Place], after: &[&Place]) -> Result<(), StoreError> {
+        let dropped = before.iter().filter(|place| !after.contains(place)).collect::<std::collections::BTreeSet<_>>();
+        let chunks = dropped.into_iter().flat_map(|place| match place {
+            Place::Inline(_) => Vec::new(),
+            Place::Chunks { id, count } => (0..*count).map(|index| slots::chunk(owner, id, index)).collect(),
+        });
+        try_join_all(chunks.map(|slot| self.expire(slot))).await.map(drop)
+    }
+
+    /// Gives a TTL to the chunks that a crash left behind: those not in `kept`, and too old for a running step to own.
+    pub async fn collect_garbage(&self, owner: &Subject, kept: &[&Place]) -> Result<(), StoreError> {
+        let shelf = slots::chunks(owner);
+        let query = self.partition(&shelf.pk).projection_expression("sk, writtenAt, #ttl");
+        let items = self.query(query.expression_attribute_names("#ttl", "ttl"), None, usize::MAX).await?;
+        let now = self.clock.now();
+        let abandoned = items.iter().filter(|item| {
+            let written = Timestamp::from_millis(number_of(item, "writtenAt").unwrap_or(0));
+            let in_use =
+                |place: &&Place| matches!(place, Place::Chunks { id, .. } if text_of(item, "sk").starts_with(&**id));
+            !item.contains_key("ttl") && now.since(written) > ABANDONED_AFTER && !kept.iter().any(in_use)
+        });
+        try_join_all(abandoned.map(|item| self.expire(shelf.slot(text_of(item, "sk"))))).await.map(drop)
+    }
+
+    async fn expire(&self, slot: Slot<()>) -> Result<(), StoreError> {
+        let ttl = number((self.clock.now() + KEPT_AFTER_RETIRING).seconds());
+        despite_contention(|| async {
+            let request = self.client.update_item().table_name(&self.table).set_key(Some(slot.key()));
+            let request = request
+                .update_expression("SET #ttl = :ttl")
+                .expression_attribute_names("#ttl", "ttl")
+                .expression_attribute_values(":ttl", ttl.clone());
+            request.send().await.map(drop).map_err(|error| Miss::of(&error, "retire a chunk", StoreError::Conflict))
+        })
+        .await
+    }
+}

@@ -1,0 +1,28 @@
+//! How a call to the table fails.
+
+use coracle_protocol::error_chain;
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum StoreError {
+    /// An ordinary outcome: someone else may be writing now.
+    #[error("the lease has lapsed")]
+    LeaseLost,
+    #[error("an item was changed by someone else, or by a newer release of Coracle")]
+    Conflict,
+    #[error("the item `{0}` was written by a newer release of Coracle")]
+    NewerFormat(String),
+    #[error("could not read {what}: {cause}")]
+    Unreadable { what: String, cause: String },
+    #[error("could not {step}: {cause}")]
+    Failed { step: &'static str, cause: String },
+}
+
+impl StoreError {
+    pub(crate) fn failed(step: &'static str, error: &dyn std::error::Error) -> Self {
+        Self::Failed { step, cause: error_chain(error) }
+    }
+
+    pub(crate) fn unreadable(what: impl std::fmt::Display, cause: impl std::fmt::Display) -> Self {
+        Self::Unreadable { what: what.to_string(), cause: cause.to_string() }
+    }
+}

@@ -1,0 +1,128 @@
+//! Reading records. Reads are consistent, and an item past its TTL is not there.
+
+use std::collections::BTreeSet;
+
+use aws_sdk_dynamodb::operation::query::builders::QueryFluentBuilder;
+use coracle_core::records::Lookup;
+use coracle_protocol::{RepoKey, Subject, Timestamp};
+use serde::de::DeserializeOwned;
+
+use crate::{
+    DUE_INDEX, DUE_SHARD, FORMAT, Store, StoreError,
+    codec::{Item, body_of, number, number_of, text, text_of, unpack},
+    slots::{self, Shelf, Slot},
+};
+
+#[derive(Clone, Debug)]
+pub struct Stored<T> {
+    /// Its sort key.
+    pub key: String,
+    pub value: T,
+    /// Changes with every write.
+    pub version: String,
+    pub due: Option<Timestamp>,
+}
+
+fn label(item: &Item) -> String {
+    format!("{} / {}", text_of(item, "pk"), text_of(item, "sk"))
+}
+
+fn decode<T: DeserializeOwned>(item: &Item) -> Result<Stored<T>, StoreError> {
+    Ok(Stored {
+        key: text_of(item, "sk").to_owned(),
+        value: unpack(&format!("the item `{}`", label(item)), body_of(item))?,
+        version: text_of(item, "version").to_owned(),
+        due: number_of(item, "dueAt").map(Timestamp::from_millis),
+    })
+}
+
+impl Store {
+    pub async fn get<T: DeserializeOwned>(&self, slot: &Slot<T>) -> Result<Option<Stored<T>>, StoreError> {
+        self.get_item(slot).await?.as_ref().map(decode).transpose()
+    }
+
+    pub async fn value<T: DeserializeOwned>(&self, slot: &Slot<T>) -> Result<Option<T>, StoreError> {
+        Ok(self.get(slot).await?.map(|stored| stored.value))
+    }
+
+    pub async fn list<K: ?Sized, T: DeserializeOwned>(
+        &self,
+        shelf: &Shelf<K, T>,
+    ) -> Result<Vec<Stored<T>>, StoreError> {
+        self.page(shelf, None, usize::MAX).await
+    }
+
+    /// Up to `limit` records whose keys follow `after`.
+    pub async fn page<K: ?Sized, T: DeserializeOwned>(
+        &self,
+        shelf: &Shelf<K, T>,
+        after: Option<&str>,
+        limit: usize,
+    ) -> Result<Vec<Stored<T>>, StoreError> {
+        let start = after.map(|key| Slot::<T>::new(shelf.pk.clone(), key.to_owned()).key());
+        self.query(self.partition(&shelf.pk), start, limit).await?.iter().map(decode).collect()
+    }
+
+    /// What each revision that an app follows meant at the repository's last round.
+    pub async fn repository_round(&self, key: &RepoKey) -> Result<Vec<Lookup>, StoreError> {
+        let Some(round) = self.value(&slots::repository_states().slot(key)).await? else { return Ok(Vec::new()) };
+        let resolutions = self.blob(&Subject::Repository(key.clone()), &round.resolutions).await?;
+        Ok(resolutions.into_iter().map(|resolution| Lookup { at: round.checked_at, resolution }).collect())
+    }
+
+    /// The subjects that have work due, from the index alone.
+    pub async fn due(&self) -> Result<BTreeSet<Subject>, StoreError> {
+        let query = self.client.query().table_name(&self.table).index_name(DUE_INDEX);
+        let query = query
+            .key_condition_expression("dueShard = :shard AND dueAt <= :now")
+            .expression_attribute_values(":shard", text(DUE_SHARD))
+            .expression_attribute_values(":now", number(self.clock.now().millis()));
+        let items = self.query(query, None, usize::MAX).await?;
+        // A subject that only a newer release knows must not hold up the rest.
+        Ok(items.iter().filter_map(|item| serde_json::from_str(text_of(item, "subject")).ok()).collect())
+    }
+
+    pub(crate) async fn get_item<T>(&self, slot: &Slot<T>) -> Result<Option<Item>, StoreError> {
+        let request = self.client.get_item().table_name(&self.table).set_key(Some(slot.key())).consistent_read(true);
+        let reply = request.send().await.map_err(|error| StoreError::failed("read from the table", &error))?;
+        reply.item.map_or(Ok(None), |item| self.admit(item))
+    }
+
+    pub(crate) fn partition(&self, pk: &str) -> QueryFluentBuilder {
+        let query = self.client.query().table_name(&self.table).consistent_read(true);
+        query.key_condition_expression("pk = :pk").expression_attribute_values(":pk", text(pk))
+    }
+
+    pub(crate) async fn query(
+        &self,
+        query: QueryFluentBuilder,
+        mut start: Option<Item>,
+        limit: usize,
+    ) -> Result<Vec<Item>, StoreError> {
+        let mut items = Vec::new();
+        while items.len() < limit {
+            let request =
+                query.clone().set_exclusive_start_key(start).set_limit(i32::try_from(limit - items.len()).ok());
+            let page = request.send().await.map_err(|error| StoreError::failed("query the table", &error))?;
+            for item in page.items.unwrap_or_default() {
+                items.extend(self.admit(item)?);
+            }
+            start = page.last_evaluated_key;
+            if start.is_none() {
+                break;
+            }
+        }
+        Ok(items)
+    }
+
+    /// DynamoDB deletes expired items days late, so expiry is compared here.
+    fn admit(&self, item: Item) -> Result<Option<Item>, StoreError> {
+        if number_of(&item, "ttl").is_some_and(|ttl| ttl <= self.clock.now().seconds()) {
+            Ok(None)
+        } else if number_of(&item, "format") > Some(FORMAT) {
+            Err(StoreError::NewerFormat(label(&item)))
+        } else {
+            Ok(Some(item))
+        }
+    }
+}

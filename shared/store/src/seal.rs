@@ -1,0 +1,118 @@
+//! Sealing with HPKE (RFC 9180: X25519, HKDF-SHA256, AES-256-GCM), so that a function can seal what it cannot open.
+
+use aws_lc_rs::agreement::{PrivateKey, X25519};
+use base64::{Engine as _, prelude::BASE64_STANDARD};
+use coracle_core::{Hasher, records::Sealed};
+use coracle_protocol::{Fault, Secret};
+use rustls::crypto::{
+    aws_lc_rs::hpke::DH_KEM_X25519_HKDF_SHA256_AES_256 as SUITE,
+    hpke::{EncapsulatedSecret, Hpke, HpkePrivateKey, HpkePublicKey},
+};
+use serde::{Serialize, de::DeserializeOwned};
+use sha2::{Digest, Sha512};
+
+use crate::{
+    StoreError,
+    codec::{pack, unpack},
+};
+
+const INFO: &[u8] = b"coracle sealed record 1";
+const KEY_BYTES: usize = 32;
+
+#[derive(Clone, Debug)]
+pub struct PublicKey(HpkePublicKey);
+
+/// Everything that is derived from the sealing secret. Only `reconcile` has it.
+pub struct Keys {
+    private: HpkePrivateKey,
+    public: PublicKey,
+    hasher: Hasher,
+}
+
+impl PublicKey {
+    pub fn encode(&self) -> String {
+        BASE64_STANDARD.encode(&self.0.0)
+    }
+
+    pub fn decode(text: &str) -> Result<Self, StoreError> {
+        let bytes =
+            BASE64_STANDARD.decode(text).map_err(|error| StoreError::unreadable("the public sealing key", error))?;
+        Ok(Self(HpkePublicKey(bytes)))
+    }
+
+    pub fn seal<T: Serialize>(&self, value: &T) -> Result<Sealed<T>, StoreError> {
+        Ok(Sealed::new(BASE64_STANDARD.encode(self.seal_bytes(&pack(value)?)?)))
+    }
+
+    pub(crate) fn seal_bytes(&self, plain: &[u8]) -> Result<Vec<u8>, StoreError> {
+        let (secret, sealed) =
+            SUITE.seal(INFO, &[], plain, &self.0).map_err(|error| StoreError::failed("seal a record", &error))?;
+        Ok([secret.0, sealed].concat())
+    }
+}
+
+impl Keys {
+    /// The secret is random and long, so one labelled hash makes a sound key of it.
+    pub fn derive(secret: &Secret) -> Result<Self, Fault> {
+        if secret.expose().len() < KEY_BYTES {
+            return Err(Fault::lasting(format!("the sealing key must have at least {KEY_BYTES} characters")));
+        }
+        let derive = |label: &str| -> [u8; 64] {
+            Sha512::new().chain_update(label).chain_update(secret.expose()).finalize().into()
+        };
+        let private: Vec<u8> = derive("coracle private key\0").into_iter().take(KEY_BYTES).collect();
+        let public = PrivateKey::from_private_key(&X25519, &private).ok().and_then(|key| key.compute_public_key().ok());
+        let public = public.ok_or_else(|| Fault::lasting("no key pair can be made from the sealing key"))?;
+        Ok(Self {
+            private: private.into(),
+            public: PublicKey(HpkePublicKey(public.as_ref().to_vec())),
+            hasher: Hasher::new(derive("coracle digest key\0")),
+        })
+    }
+
+    pub fn public(&self) -> &PublicKey {
+        &self.public
+    }
+
+    pub fn hasher(&self) -> &Hasher {
+        &self.hasher
+    }
+
+    /// `what` names the value in an error.
+    pub fn open<T: DeserializeOwned>(&self, what: &str, sealed: &Sealed<T>) -> Result<T, StoreError> {
+        unpack(what, &self.open_bytes(what, &BASE64_STANDARD.decode(&sealed.text).unwrap_or_default())?)
+    }
+
+    pub(crate) fn open_bytes(&self, what: &str, bytes: &[u8]) -> Result<Vec<u8>, StoreError> {
+        bytes
+            .split_at_checked(KEY_BYTES)
+            .and_then(|(secret, sealed)| {
+                SUITE.open(&EncapsulatedSecret(secret.to_vec()), INFO, &[], sealed, &self.private).ok()
+            })
+            .ok_or_else(|| StoreError::unreadable(what, "it was sealed with another sealing key, or is damaged"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn keys(letter: &str) -> Keys {
+        Keys::derive(&Secret::new(letter.repeat(64))).unwrap()
+    }
+
+    #[test]
+    fn the_public_key_seals_what_only_its_own_secret_opens() {
+        let public = PublicKey::decode(&keys("a").public().encode()).unwrap();
+        let sealed = public.seal(&"CANARY".to_owned()).unwrap();
+        assert!(!String::from_utf8_lossy(&BASE64_STANDARD.decode(&sealed.text).unwrap()).contains("CANARY"));
+        assert_eq!(keys("a").open("it", &sealed).unwrap(), "CANARY");
+        assert!(keys("b").open("it", &sealed).unwrap_err().to_string().contains("another sealing key"));
+        assert!(keys("a").open("it", &Sealed::<String>::new("AAAA".into())).is_err());
+    }
+
+    #[test]
+    fn a_short_secret_is_refused() {
+        assert!(Keys::derive(&Secret::new("hunter2")).is_err());
+    }
+}

@@ -1,0 +1,127 @@
+//! Every item of the table: its keys, and what it holds.
+
+use std::{fmt::Display, marker::PhantomData};
+
+use coracle_core::records::{
+    Answer, AppDefinition, AppState, Batch, ClusterDefinition, ClusterState, Delivery, RepositoryDefinition,
+    RepositoryState, Request, Resident, Resolution, SelfCheck,
+};
+use coracle_protocol::{AppName, ClusterKey, HistoryEntry, RepoKey, RepoUrl, Subject};
+
+use crate::codec::{Item, item, text};
+
+/// A partition whose items all hold a `T`, each found by a `K`.
+pub struct Shelf<K: ?Sized, T> {
+    pub(crate) pk: String,
+    types: PhantomData<fn(&K) -> T>,
+}
+
+/// The place of one `T`.
+pub struct Slot<T> {
+    pub(crate) pk: String,
+    pub(crate) sk: String,
+    content: PhantomData<fn() -> T>,
+}
+
+impl<K: Display + ?Sized, T> Shelf<K, T> {
+    pub fn slot(&self, key: &K) -> Slot<T> {
+        Slot::new(self.pk.clone(), key.to_string())
+    }
+}
+
+impl<T> Slot<T> {
+    pub(crate) fn new(pk: String, sk: String) -> Self {
+        Self { pk, sk, content: PhantomData }
+    }
+
+    pub(crate) fn key(&self) -> Item {
+        item([("pk", text(&self.pk)), ("sk", text(&self.sk))])
+    }
+}
+
+fn shelf<K: ?Sized, T>(pk: impl Into<String>) -> Shelf<K, T> {
+    Shelf { pk: pk.into(), types: PhantomData }
+}
+
+/// An item with a partition to itself, so that many of its kind do not make one partition hot.
+fn alone<T>(pk: String) -> Slot<T> {
+    Slot::new(pk, "-".into())
+}
+
+pub fn apps() -> Shelf<AppName, AppDefinition> {
+    shelf("definition#app")
+}
+
+pub fn repositories() -> Shelf<str, RepositoryDefinition> {
+    shelf("definition#repository")
+}
+
+pub fn repository(url: &RepoUrl) -> Slot<RepositoryDefinition> {
+    repositories().slot(&url.address())
+}
+
+pub fn clusters() -> Shelf<ClusterKey, ClusterDefinition> {
+    shelf("definition#cluster")
+}
+
+pub fn batches() -> Shelf<str, Batch> {
+    shelf("batch")
+}
+
+pub fn app_states() -> Shelf<AppName, AppState> {
+    shelf("state#app")
+}
+
+pub fn repository_states() -> Shelf<RepoKey, RepositoryState> {
+    shelf("state#repository")
+}
+
+pub fn cluster_states() -> Shelf<ClusterKey, ClusterState> {
+    shelf("state#cluster")
+}
+
+pub fn self_check() -> Slot<SelfCheck> {
+    alone("state#self-check".into())
+}
+
+pub fn followers(repository: &RepoKey) -> Shelf<AppName, Resolution> {
+    shelf(format!("follower#{repository}"))
+}
+
+pub fn residents(cluster: &ClusterKey) -> Shelf<AppName, Resident> {
+    shelf(format!("resident#{cluster}"))
+}
+
+pub fn deliveries() -> Shelf<RepoKey, Delivery> {
+    shelf("delivery")
+}
+
+/// In the order of arrival.
+pub fn inbox(subject: &Subject) -> Shelf<str, Request> {
+    shelf(format!("inbox#{subject}"))
+}
+
+pub fn answer(app: &AppName, command: &str) -> Slot<Answer> {
+    shelf::<str, _>(format!("answer#{app}")).slot(command)
+}
+
+/// Newest first.
+pub fn history(app: &AppName) -> Shelf<str, HistoryEntry> {
+    shelf(format!("history#{app}"))
+}
+
+pub fn history_entry(app: &AppName, id: u64) -> Slot<HistoryEntry> {
+    history(app).slot(&format!("{:020}", u64::MAX - id))
+}
+
+pub(crate) fn lease(subject: &Subject) -> Slot<()> {
+    alone(format!("lease#{subject}"))
+}
+
+pub(crate) fn chunks(owner: &Subject) -> Shelf<str, ()> {
+    shelf(format!("chunk#{owner}"))
+}
+
+pub(crate) fn chunk(owner: &Subject, blob: &str, index: usize) -> Slot<()> {
+    chunks(owner).slot(&format!("{blob}#{index:05}"))
+}

@@ -1,0 +1,220 @@
+//! Writing records, all or none.
+
+use std::time::Duration;
+
+use aws_sdk_dynamodb::{
+    error::{BuildError, ProvideErrorMetadata},
+    operation::transact_write_items::TransactWriteItemsError,
+    types::{Delete, Put, TransactWriteItem},
+};
+use coracle_core::records::Request;
+use coracle_protocol::{Subject, Timestamp};
+use serde::Serialize;
+
+use crate::{
+    DUE_SHARD, FORMAT, Lease, Store, StoreError,
+    codec::{Item, binary, item, number, pack, text},
+    slots::{self, Slot},
+};
+
+/// The SDK does not retry a write that meets a transaction, so this module does.
+const CONFLICT_TRIES: u32 = 6;
+/// A request's wake-up has this long to arrive before the sweep sends another.
+const WAKE_UP_GRACE: Duration = Duration::from_secs(2);
+
+/// One put or delete.
+#[derive(Clone, Debug)]
+pub struct Write {
+    key: Item,
+    /// `None` deletes.
+    attributes: Option<Item>,
+    expect: Expect,
+}
+
+#[derive(Clone, Debug)]
+enum Expect {
+    Anything,
+    Absent,
+    Version(String),
+    NotWrittenAfter(Timestamp),
+}
+
+pub(crate) fn due_attributes(subject: &Subject, at: Timestamp) -> Item {
+    let subject = serde_json::to_string(subject).unwrap_or_default();
+    item([("dueShard", text(DUE_SHARD)), ("dueAt", number(at.millis())), ("subject", text(subject))])
+}
+
+impl Write {
+    pub fn put<T: Serialize>(slot: &Slot<T>, value: &T) -> Result<Self, StoreError> {
+        Ok(Self::put_bytes(slot, pack(value)?))
+    }
+
+    pub(crate) fn put_bytes<T>(slot: &Slot<T>, body: Vec<u8>) -> Self {
+        Self { key: slot.key(), attributes: Some(item([("body", binary(body))])), expect: Expect::Anything }
+    }
+
+    pub fn delete<T>(slot: &Slot<T>) -> Self {
+        Self { key: slot.key(), attributes: None, expect: Expect::Anything }
+    }
+
+    /// From `at` on, and for as long as the item says so, the sweep wakes `subject`.
+    pub fn due(self, subject: &Subject, at: Timestamp) -> Self {
+        self.with(due_attributes(subject, at))
+    }
+
+    pub fn expires(self, at: Timestamp) -> Self {
+        self.with(item([("ttl", number(at.seconds()))]))
+    }
+
+    /// Only if the item still has this version or, given none, does not exist.
+    pub fn if_version(self, version: Option<&str>) -> Self {
+        Self { expect: version.map_or(Expect::Absent, |version| Expect::Version(version.to_owned())), ..self }
+    }
+
+    /// As if it had been written at `at`: whatever was written since stays.
+    pub(crate) fn dated(self, at: Timestamp) -> Self {
+        Self { expect: Expect::NotWrittenAfter(at), ..self }.with(item([("writtenAt", number(at.millis()))]))
+    }
+
+    fn with(mut self, more: Item) -> Self {
+        if let Some(attributes) = &mut self.attributes {
+            attributes.extend(more);
+        }
+        self
+    }
+
+    /// The SDK repeats a write whose reply was lost, so finding our own `version` counts as success.
+    fn condition(&self, version: &str) -> (&'static str, Item) {
+        let (format, ours) = ((":format", number(FORMAT)), (":ours", text(version)));
+        match &self.expect {
+            Expect::Anything => ("attribute_not_exists(pk) OR #format <= :format", item([format])),
+            Expect::Absent => {
+                ("attribute_not_exists(pk) OR (#format <= :format AND version = :ours)", item([format, ours]))
+            }
+            Expect::Version(seen) => {
+                ("#format <= :format AND version IN (:seen, :ours)", item([format, ours, (":seen", text(seen))]))
+            }
+            Expect::NotWrittenAfter(at) => (
+                "attribute_not_exists(pk) OR (#format <= :format AND writtenAt <= :at)",
+                item([format, (":at", number(at.millis()))]),
+            ),
+        }
+    }
+
+    fn into_action(self, table: &str, version: &str, now: Timestamp) -> Result<TransactWriteItem, BuildError> {
+        let (condition, values) = self.condition(version);
+        let Some(attributes) = self.attributes else {
+            let delete = Delete::builder().table_name(table).set_key(Some(self.key)).condition_expression(condition);
+            let delete = delete.expression_attribute_names("#format", "format");
+            return Ok(TransactWriteItem::builder()
+                .delete(delete.set_expression_attribute_values(Some(values)).build()?)
+                .build());
+        };
+        let mut whole =
+            item([("format", number(FORMAT)), ("version", text(version)), ("writtenAt", number(now.millis()))]);
+        whole.extend(attributes.into_iter().chain(self.key));
+        let put = Put::builder().table_name(table).set_item(Some(whole)).condition_expression(condition);
+        let put = put.expression_attribute_names("#format", "format");
+        Ok(TransactWriteItem::builder().put(put.set_expression_attribute_values(Some(values)).build()?).build())
+    }
+}
+
+/// How one try at a write ended, if not well.
+pub(crate) enum Miss {
+    /// It met a transaction, or was throttled within one.
+    Contended,
+    Final(StoreError),
+}
+
+impl Miss {
+    /// `refused` is what a failed condition means.
+    pub(crate) fn of<E>(error: &E, step: &'static str, refused: StoreError) -> Self
+    where
+        E: ProvideErrorMetadata + std::error::Error,
+    {
+        match error.code() {
+            Some("ConditionalCheckFailedException") => Self::Final(refused),
+            Some("TransactionConflictException" | "TransactionInProgressException") => Self::Contended,
+            _ => Self::Final(StoreError::failed(step, error)),
+        }
+    }
+}
+
+pub(crate) async fn despite_contention<T, F>(mut attempt: impl FnMut() -> F) -> Result<T, StoreError>
+where
+    F: Future<Output = Result<T, Miss>>,
+{
+    for tries in 0..CONFLICT_TRIES {
+        match attempt().await {
+            Ok(done) => return Ok(done),
+            Err(Miss::Final(error)) => return Err(error),
+            Err(Miss::Contended) => tokio::time::sleep(Duration::from_millis(10 << tries)).await,
+        }
+    }
+    Err(StoreError::Failed { step: "write to the table", cause: "it stayed busy with other writes".into() })
+}
+
+impl Store {
+    /// For what needs no lease: definitions and requests.
+    pub async fn write(&self, writes: Vec<Write>) -> Result<(), StoreError> {
+        self.commit(None, writes).await.map(drop)
+    }
+
+    /// Writes only while the lease is held, and gives the version that the items now have.
+    pub async fn save(&self, lease: &Lease, writes: Vec<Write>) -> Result<String, StoreError> {
+        self.commit(Some(lease), writes).await
+    }
+
+    /// Puts a request in a subject's inbox. It is due until it is taken out, so a lost wake-up only costs time.
+    pub fn request(&self, subject: &Subject, request: &Request) -> Result<Write, StoreError> {
+        let now = self.clock.now();
+        let slot = slots::inbox(subject).slot(&format!("{:015}#{}", now.millis(), self.ids.next()));
+        Ok(Write::put(&slot, request)?.due(subject, now + WAKE_UP_GRACE))
+    }
+
+    async fn commit(&self, lease: Option<&Lease>, writes: Vec<Write>) -> Result<String, StoreError> {
+        let (version, now) = (self.ids.next(), self.clock.now());
+        let actions = writes.into_iter().map(|write| write.into_action(&self.table, &version, now));
+        let actions: Vec<_> =
+            actions.collect::<Result<_, _>>().map_err(|error| StoreError::failed("build a write", &error))?;
+        despite_contention(|| async {
+            match (lease, actions.as_slice()) {
+                (_, []) => Ok(()),
+                // A transaction costs double, and one put needs none.
+                (None, [TransactWriteItem { put: Some(put), .. }]) => self.put_alone(put).await,
+                _ => self.transact(lease, &actions).await,
+            }
+        })
+        .await?;
+        Ok(version)
+    }
+
+    async fn put_alone(&self, put: &Put) -> Result<(), Miss> {
+        let request = self.client.put_item().table_name(&self.table).set_item(Some(put.item.clone()));
+        let request = request
+            .set_condition_expression(put.condition_expression.clone())
+            .set_expression_attribute_names(put.expression_attribute_names.clone())
+            .set_expression_attribute_values(put.expression_attribute_values.clone());
+        request.send().await.map(drop).map_err(|error| Miss::of(&error, "write to the table", StoreError::Conflict))
+    }
+
+    async fn transact(&self, lease: Option<&Lease>, actions: &[TransactWriteItem]) -> Result<(), Miss> {
+        let check = lease.map(|lease| self.lease_check(lease)).transpose().map_err(Miss::Final)?;
+        let actions = check.into_iter().chain(actions.iter().cloned()).collect();
+        let Err(error) = self.client.transact_write_items().set_transact_items(Some(actions)).send().await else {
+            return Ok(());
+        };
+        let Some(TransactWriteItemsError::TransactionCanceledException(cancelled)) = error.as_service_error() else {
+            return Err(Miss::of(&error, "write to the table", StoreError::Conflict));
+        };
+        let mut reasons = cancelled.cancellation_reasons().iter().map(|reason| reason.code().unwrap_or_default());
+        Err(match reasons.clone().position(|code| code == "ConditionalCheckFailed") {
+            Some(0) if lease.is_some() => Miss::Final(StoreError::LeaseLost),
+            Some(_) => Miss::Final(StoreError::Conflict),
+            None if reasons.any(|code| code == "ValidationError") => {
+                Miss::Final(StoreError::failed("write to the table", &error))
+            }
+            None => Miss::Contended,
+        })
+    }
+}
