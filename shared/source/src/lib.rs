@@ -1,5 +1,20 @@
 //! Git, renderers and reading YAML.
+//!
+//! Renderers see a repository only through `files`, which keeps them inside it and notes what they read. `helm` and
+//! `kustomize` run on a scratch copy of just those files, so what a render reports as read cannot be too little.
 
 mod api;
+mod blocking;
+mod files;
+mod git;
+mod limits;
+mod local;
+mod render;
+#[cfg(test)]
+mod testing;
+mod yaml;
 
 pub use api::*;
+pub use git::GitSources;
+pub use local::{LocalOptions, read_path, render_local};
+pub use yaml::{read_documents, to_yaml};

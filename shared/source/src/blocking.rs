@@ -1,0 +1,73 @@
+//! Blocking work that has a time limit, and stops when nobody waits for it.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use coracle_protocol::Fault;
+use tokio::{runtime::Handle, sync::watch};
+
+/// The work's view of its caller.
+#[derive(Clone)]
+pub(crate) struct Caller {
+    gone: Arc<AtomicBool>,
+    closed: watch::Receiver<()>,
+    runtime: Handle,
+}
+
+struct Waiting {
+    gone: Arc<AtomicBool>,
+    _open: watch::Sender<()>,
+}
+
+impl Drop for Waiting {
+    fn drop(&mut self) {
+        self.gone.store(true, Ordering::Relaxed);
+    }
+}
+
+impl Caller {
+    pub(crate) fn gone(&self) -> &AtomicBool {
+        &self.gone
+    }
+
+    pub(crate) fn check(&self) -> Result<(), Fault> {
+        if self.gone.load(Ordering::Relaxed) { Err(stopped()) } else { Ok(()) }
+    }
+
+    /// Blocks on `future`, and drops it the moment that the caller goes.
+    pub(crate) fn wait<T>(&self, future: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
+        let mut closed = self.closed.clone();
+        self.runtime.block_on(async {
+            tokio::select! {
+                biased;
+                _ = closed.changed() => Err(stopped()),
+                result = future => result,
+            }
+        })
+    }
+}
+
+fn stopped() -> Fault {
+    Fault::passing("stopped")
+}
+
+/// Runs `work` on a thread that may block.
+pub(crate) async fn run<T: Send + 'static>(
+    limit: Duration,
+    work: impl FnOnce(&Caller) -> Result<T, Fault> + Send + 'static,
+) -> Result<T, Fault> {
+    let (open, closed) = watch::channel(());
+    let waiting = Waiting { gone: Arc::default(), _open: open };
+    let caller = Caller { gone: Arc::clone(&waiting.gone), closed, runtime: Handle::current() };
+    match tokio::time::timeout(limit, tokio::task::spawn_blocking(move || work(&caller))).await {
+        Ok(Ok(result)) => result,
+        // A panic's own message could quote the input.
+        Ok(Err(_)) => Err(Fault::lasting("the work ended unexpectedly, which is a bug in Coracle")),
+        Err(_) => Err(Fault::passing(format!("timed out after {} s", limit.as_secs_f32()))),
+    }
+}

@@ -1,0 +1,29 @@
+//! Paths from a repository's root: names joined by `/`, with the root itself empty.
+
+use coracle_protocol::Fault;
+
+pub(crate) fn child(folder: &str, name: &str) -> String {
+    if folder.is_empty() { name.to_owned() } else { format!("{folder}/{name}") }
+}
+
+/// A path's folder and its name.
+pub(crate) fn split(path: &str) -> (&str, &str) {
+    path.rsplit_once('/').unwrap_or(("", path))
+}
+
+/// Follows `written` from `folder`, resolving `..` by the text alone as Go's programs do.
+pub(crate) fn join(folder: &str, written: &str) -> Result<String, Fault> {
+    if written.starts_with('/') {
+        return Err(Fault::lasting(format!("`{written}` is an absolute path, which is outside the repository")));
+    }
+    let mut names = Vec::new();
+    for name in folder.split('/').chain(written.split('/')) {
+        match name {
+            "" | "." => {}
+            ".." if names.pop().is_some() => {}
+            ".." => return Err(Fault::lasting(format!("`{written}` leads outside the repository"))),
+            _ => names.push(name),
+        }
+    }
+    Ok(names.join("/"))
+}

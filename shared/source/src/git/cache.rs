@@ -1,0 +1,93 @@
+//! The commits that this process has fetched, or is fetching.
+
+use std::{
+    collections::{HashMap, HashSet, VecDeque},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use coracle_protocol::{Commit, Fault};
+use futures_util::future::{BoxFuture, FutureExt, WeakShared};
+
+use super::{remote::Identity, snapshot::Snapshot};
+use crate::limits::MAX_CACHED_COMMITS;
+
+type Key = (Identity, Commit);
+type Fetched = Result<Arc<Snapshot>, Fault>;
+
+pub(super) struct Cache {
+    max_bytes: usize,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// The most recently used first.
+    ready: VecDeque<(Key, Arc<Snapshot>)>,
+    /// Weak, so that a fetch stops when the last render that waits for it is dropped.
+    fetching: HashMap<Key, WeakShared<BoxFuture<'static, Fetched>>>,
+}
+
+impl Cache {
+    pub(super) fn new(max_bytes: usize) -> Self {
+        Self { max_bytes, state: Mutex::default() }
+    }
+
+    /// `fetch` is given another commit of the same repository to build on, if there is one.
+    pub(super) async fn get_or_fetch<F>(
+        self: &Arc<Self>,
+        key: Key,
+        fetch: impl FnOnce(Option<Arc<Snapshot>>) -> F,
+    ) -> Fetched
+    where
+        F: Future<Output = Result<Snapshot, Fault>> + Send + 'static,
+    {
+        let shared = {
+            let mut state = self.state();
+            if let Some(snapshot) = state.touch(&key) {
+                return Ok(snapshot);
+            }
+            state.fetching.retain(|_, fetch| fetch.upgrade().is_some());
+            state.fetching.get(&key).and_then(WeakShared::upgrade).unwrap_or_else(|| {
+                let base = state.ready.iter().find(|((identity, _), _)| *identity == key.0);
+                let fetch = fetch(base.map(|(_, snapshot)| Arc::clone(snapshot)));
+                let shared = Arc::clone(self).keep(key.clone(), fetch).boxed().shared();
+                state.fetching.extend(shared.downgrade().map(|weak| (key, weak)));
+                shared
+            })
+        };
+        shared.await
+    }
+
+    async fn keep(self: Arc<Self>, key: Key, fetch: impl Future<Output = Result<Snapshot, Fault>>) -> Fetched {
+        let fetched = fetch.await.map(Arc::new);
+        let mut state = self.state();
+        state.fetching.remove(&key);
+        state.ready.push_front((key, fetched.clone()?));
+        state.evict(self.max_bytes);
+        fetched
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl State {
+    fn touch(&mut self, key: &Key) -> Option<Arc<Snapshot>> {
+        let entry = self.ready.remove(self.ready.iter().position(|(cached, _)| cached == key)?)?;
+        let snapshot = Arc::clone(&entry.1);
+        self.ready.push_front(entry);
+        Some(snapshot)
+    }
+
+    /// A render that still holds an evicted commit keeps it alive until it ends.
+    fn evict(&mut self, max_bytes: usize) {
+        let (mut counted, mut bytes) = (HashSet::new(), 0);
+        let fitting = self.ready.iter().take(MAX_CACHED_COMMITS).take_while(|(_, snapshot)| {
+            let packs = snapshot.packs().iter().filter(|pack| counted.insert(Arc::as_ptr(pack)));
+            bytes += packs.map(|pack| pack.bytes()).sum::<usize>();
+            bytes <= max_bytes
+        });
+        self.ready.truncate(fitting.count().max(1));
+    }
+}

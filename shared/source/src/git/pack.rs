@@ -1,0 +1,98 @@
+//! One fetch's objects, in a file that has no name: it cannot be truncated, deleted or left behind.
+
+use std::{
+    fs::{self, File},
+    io::{self, BufRead},
+    os::fd::AsRawFd,
+    path::{Path, PathBuf},
+};
+
+use gix::{
+    hash::Kind::Sha1,
+    objs::{Data, Find},
+    odb::pack::{
+        cache,
+        data::{
+            self,
+            decode::entry::ResolvedBase,
+            input::{BytesToEntriesIter, EntriesToBytesIter, EntryDataMode, LookupRefDeltaObjectsIter, Mode},
+        },
+        index,
+    },
+    oid,
+    progress::Discard,
+    zlib::{Compression, Inflate},
+};
+
+use crate::{blocking::Caller, limits::MAX_GIT_OBJECT_BYTES};
+
+pub(super) struct Pack {
+    data: data::File,
+    index: index::File<Vec<u8>>,
+}
+
+impl Pack {
+    /// Stores and indexes a pack, checking every object. Deltas may build on objects in `earlier`.
+    pub(super) fn receive(
+        stream: impl BufRead,
+        earlier: impl Find,
+        folder: &Path,
+        caller: &Caller,
+    ) -> gix::Result<Self> {
+        let file = nameless_file(folder).map_err(gix::Error::from_error)?;
+        let entries = BytesToEntriesIter::new_from_header(stream, Mode::Verify, EntryDataMode::KeepAndCrc32, Sha1)?;
+        let version = entries.version();
+        let entries = LookupRefDeltaObjectsIter::new(entries, earlier, Compression::BEST_SPEED);
+        let mut index = Vec::new();
+        index::write_data_iter_to_stream(
+            index::Version::default(),
+            || Ok((entry_bytes, map(&file).map_err(io::Error::other)?)),
+            &mut EntriesToBytesIter::new(entries, &file, version, Sha1),
+            None,
+            &mut Discard,
+            &mut index,
+            caller.gone(),
+            Sha1,
+            Some(MAX_GIT_OBJECT_BYTES),
+            version,
+        )?;
+        Ok(Self { data: map(&file)?, index: index::File::from_data(index, PathBuf::new(), Sha1)? })
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.data.data_len()
+    }
+
+    pub(super) fn contains(&self, id: &oid) -> bool {
+        self.index.lookup(id).is_some()
+    }
+
+    fn entry(&self, id: &oid) -> gix::Result<Option<data::Entry>> {
+        self.index.lookup(id).map(|at| self.data.entry(self.index.pack_offset_at_index(at))).transpose()
+    }
+}
+
+impl Find for Pack {
+    fn try_find<'a>(&self, id: &oid, buffer: &'a mut Vec<u8>) -> gix::Result<Option<Data<'a>>> {
+        let Some(entry) = self.entry(id)? else { return Ok(None) };
+        let base = |id: &oid, _: &mut Vec<u8>| Ok(self.entry(id)?.map(ResolvedBase::InPack));
+        let outcome = self.data.decode_entry(entry, buffer, &mut Inflate::default(), &base, &mut cache::Never)?;
+        Ok(Some(Data::new(buffer, outcome.kind, Sha1)))
+    }
+}
+
+fn nameless_file(folder: &Path) -> io::Result<File> {
+    // The folder may be deleted at any moment, even between these two calls.
+    fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder)).or_else(|_| tempfile::tempfile())
+}
+
+/// The mapping outlives the descriptor. gix maps by path only, and Lambda has no `/dev/fd`.
+fn map(file: &File) -> gix::Result<data::File> {
+    let descriptors = if cfg!(target_os = "linux") { "/proc/self/fd" } else { "/dev/fd" };
+    let pack = data::File::at(format!("{descriptors}/{}", file.as_raw_fd()), Sha1)?;
+    Ok(pack.with_alloc_limit_bytes(Some(MAX_GIT_OBJECT_BYTES)))
+}
+
+fn entry_bytes(range: data::EntryRange, pack: &data::File) -> Option<&[u8]> {
+    pack.entry_slice(range)
+}

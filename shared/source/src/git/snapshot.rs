@@ -1,0 +1,174 @@
+//! A fetched commit, read straight from its packs. No attribute or filter applies, and unread files cost nothing.
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    ops::Deref,
+    sync::Arc,
+};
+
+use coracle_protocol::Fault;
+use gix::{
+    ObjectId,
+    hash::Kind::Sha1,
+    objs::{self, CommitRefIter, Data, Find, TreeRef, tree::EntryKind},
+    oid,
+};
+
+use super::pack::Pack;
+use crate::{
+    blocking::Caller,
+    files::{Kind, Tree, missing, path},
+    limits::{MAX_PACK_BYTES, MAX_PACK_CHAIN},
+};
+
+/// A whole fetch, and those made on top of it.
+#[derive(Clone, Default)]
+pub(super) struct Packs(Vec<Arc<Pack>>);
+
+impl Packs {
+    pub(super) fn with(mut self, pack: Pack) -> Self {
+        self.0.push(Arc::new(pack));
+        self
+    }
+
+    pub(super) fn has_room(&self) -> bool {
+        self.len() < MAX_PACK_CHAIN && self.iter().map(|pack| pack.bytes()).sum::<usize>() < MAX_PACK_BYTES
+    }
+
+    fn object(&self, id: &oid, kind: objs::Kind) -> Result<Vec<u8>, Fault> {
+        let mut bytes = Vec::new();
+        match self.try_find(id, &mut bytes).map_err(Fault::lasting)?.map(|object| object.kind) {
+            Some(found) if found == kind => Ok(bytes),
+            Some(found) => Err(Fault::lasting(format!("{id} is a {found}, not a {kind}"))),
+            None => Err(Fault::lasting(format!("{kind} not found: the host did not send {id}"))),
+        }
+    }
+
+    /// Looks into the newest pack's trees only, as the earlier ones' were checked when they came.
+    fn check_complete(&self, root: ObjectId, caller: &Caller) -> Result<(), Fault> {
+        let (mut seen, mut ahead) = (HashSet::new(), vec![(root, true)]);
+        while let Some((id, is_tree)) = ahead.pop() {
+            if !self.iter().any(|pack| pack.contains(&id)) {
+                return Err(Fault::lasting(format!("the host did not send the object {id}")));
+            }
+            if is_tree && self.last().is_some_and(|pack| pack.contains(&id)) && seen.insert(id) {
+                caller.check()?;
+                let bytes = self.object(&id, objs::Kind::Tree)?;
+                let entries = TreeRef::from_bytes(&bytes, Sha1).map_err(Fault::lasting)?.entries;
+                let stored = entries.iter().filter(|entry| !entry.mode.is_commit());
+                ahead.extend(stored.map(|entry| (entry.oid.to_owned(), entry.mode.is_tree())));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Deref for Packs {
+    type Target = [Arc<Pack>];
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl Find for Packs {
+    fn try_find<'a>(&self, id: &oid, buffer: &'a mut Vec<u8>) -> gix::Result<Option<Data<'a>>> {
+        self.iter().find(|pack| pack.contains(id)).map_or(Ok(None), |pack| pack.try_find(id, buffer))
+    }
+}
+
+pub(super) struct Snapshot {
+    commit: ObjectId,
+    root: ObjectId,
+    packs: Packs,
+}
+
+impl Snapshot {
+    pub(super) fn new(commit: ObjectId, packs: Packs, caller: &Caller) -> Result<Self, Fault> {
+        let bytes = packs.object(&commit, objs::Kind::Commit)?;
+        let root = CommitRefIter::from_bytes(&bytes, Sha1).tree_id().map_err(Fault::lasting)?;
+        packs.check_complete(root, caller)?;
+        Ok(Self { commit, root, packs })
+    }
+
+    pub(super) fn commit(&self) -> ObjectId {
+        self.commit
+    }
+
+    pub(super) fn packs(&self) -> &Packs {
+        &self.packs
+    }
+
+    pub(super) fn tree(&self) -> impl Tree {
+        Reader { snapshot: self, folders: HashMap::new() }
+    }
+}
+
+type Entries = BTreeMap<String, (Kind, ObjectId)>;
+
+struct Reader<'a> {
+    snapshot: &'a Snapshot,
+    folders: HashMap<ObjectId, Entries>,
+}
+
+impl Reader<'_> {
+    fn entries(&mut self, folder: &str) -> Result<&Entries, Fault> {
+        let mut id = self.snapshot.root;
+        for name in folder.split_terminator('/') {
+            id = self.load(id)?.get(name).ok_or_else(|| missing(folder))?.1;
+        }
+        self.load(id)
+    }
+
+    fn load(&mut self, id: ObjectId) -> Result<&Entries, Fault> {
+        use std::collections::hash_map::Entry;
+        Ok(match self.folders.entry(id) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => entry.insert(decode(&self.snapshot.packs.object(&id, objs::Kind::Tree)?)?),
+        })
+    }
+
+    fn entry(&mut self, path: &str) -> Result<Option<(Kind, ObjectId)>, Fault> {
+        let (folder, name) = path::split(path);
+        Ok(self.entries(folder)?.get(name).copied())
+    }
+}
+
+/// Refuses the names that Git itself would not check out.
+fn decode(tree: &[u8]) -> Result<Entries, Fault> {
+    let mut entries = Entries::new();
+    for entry in TreeRef::from_bytes(tree, Sha1).map_err(Fault::lasting)?.entries {
+        let name = entry.filename.to_string();
+        let kind = match entry.mode.kind() {
+            EntryKind::Tree => Kind::Folder,
+            EntryKind::Blob | EntryKind::BlobExecutable => Kind::File,
+            EntryKind::Link => Kind::Link,
+            EntryKind::Commit => Kind::Submodule,
+        };
+        let hostile = matches!(&*name.to_ascii_lowercase(), "" | "." | ".." | ".git") || name.contains('/');
+        let repeated = entries.insert(name.clone(), (kind, entry.oid.to_owned())).is_some();
+        if hostile || repeated {
+            return Err(Fault::lasting(format!("the commit has an unsafe or repeated entry named {name:?}")));
+        }
+    }
+    Ok(entries)
+}
+
+impl Tree for Reader<'_> {
+    fn kind(&mut self, path: &str) -> Result<Option<Kind>, Fault> {
+        Ok(self.entry(path)?.map(|(kind, _)| kind))
+    }
+
+    fn list(&mut self, folder: &str) -> Result<Vec<(String, Kind)>, Fault> {
+        Ok(self.entries(folder)?.iter().map(|(name, (kind, _))| (name.clone(), *kind)).collect())
+    }
+
+    fn read(&mut self, file: &str) -> Result<Vec<u8>, Fault> {
+        let (_, id) = self.entry(file)?.ok_or_else(|| missing(file))?;
+        self.snapshot.packs.object(&id, objs::Kind::Blob)
+    }
+
+    fn target(&mut self, link: &str) -> Result<String, Fault> {
+        Ok(String::from_utf8_lossy(&self.read(link)?).into_owned())
+    }
+}

@@ -1,0 +1,111 @@
+//! Hosts that misbehave. The end-to-end tests have a real one.
+
+use std::time::Duration;
+
+use coracle_protocol::Secret;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::{TcpListener, TcpStream},
+};
+
+use super::*;
+
+const GIT_ANSWER: &str = "HTTP/1.1 200 OK\r\nContent-Type: application/x-git-upload-pack-advertisement\r\n\r\n";
+
+struct Host(TcpListener);
+
+impl Host {
+    async fn new() -> Self {
+        Self(TcpListener::bind("127.0.0.1:0").await.unwrap())
+    }
+
+    fn url(&self) -> RepoUrl {
+        format!("http://user@{}/a.git", self.0.local_addr().unwrap()).parse().unwrap()
+    }
+
+    /// Takes one request, and sends `answer` without closing.
+    async fn begin(&self, answer: &str) -> (String, TcpStream) {
+        let (mut stream, mut request) = (self.0.accept().await.unwrap().0, String::new());
+        while !request.ends_with("\r\n\r\n") {
+            request.push(stream.read_u8().await.unwrap().into());
+        }
+        stream.write_all(answer.as_bytes()).await.unwrap();
+        (request.to_lowercase(), stream)
+    }
+
+    async fn answer(&self, head: &str) -> String {
+        self.begin(&format!("HTTP/1.1 {head}\r\nConnection: close\r\nContent-Length: 0\r\n\r\n")).await.0
+    }
+}
+
+fn credential() -> RepoCredential {
+    RepoCredential { username: "me".into(), password: Secret::new("token") }
+}
+
+async fn fault(url: RepoUrl, credential: Option<RepoCredential>) -> Fault {
+    GitSources::new(PathBuf::new()).refs(&url, credential.as_ref()).await.unwrap_err()
+}
+
+#[tokio::test]
+async fn a_status_says_whether_the_fault_passes() {
+    let host = Host::new().await;
+    for (status, credential, expected, passing) in [
+        ("401 No", None, "credentials are needed (HTTP 401); register them with `coracle repo add`", false),
+        ("403 No", Some(credential()), "the credentials were refused", false),
+        ("404 No", None, "repository not found", false),
+        ("200 OK", None, "smart HTTP", false),
+        ("302 Found\r\nLocation: /login", None, "something other than a Git repository", false),
+        ("429 No", None, "HTTP 429", true),
+        ("503 No", None, "HTTP 503", true),
+    ] {
+        let (fault, request) = tokio::join!(fault(host.url(), credential.clone()), host.answer(status));
+        assert!(fault.message.contains(expected) && fault.passing == passing, "{fault:?}");
+        assert_eq!(request.contains("authorization"), credential.is_some());
+    }
+}
+
+#[tokio::test]
+async fn network_faults_pass_and_ssh_does_not() {
+    let host = Host::new().await;
+    let (cut, ()) = tokio::join!(fault(host.url(), None), async { drop(host.begin(&format!("{GIT_ANSWER}00")).await) });
+    assert!(cut.message.ends_with("cut short") && cut.passing, "{cut:?}");
+
+    // Bound but not listening, so that nothing else can take the port.
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let address = socket.local_addr().unwrap();
+    let refused = fault(format!("http://{address}/a").parse().unwrap(), None).await;
+    assert!(refused.message.ends_with(": connection refused") && refused.passing, "{refused:?}");
+    let ssh = fault(format!("ssh://git@{address}/a").parse().unwrap(), None).await;
+    assert!(ssh.message.contains("only HTTP(S) is supported") && !ssh.passing, "{ssh:?}");
+}
+
+#[tokio::test]
+async fn a_credential_does_not_follow_a_redirect_to_another_origin() {
+    let (host, other) = (Host::new().await, Host::new().await);
+    let redirect = |to: &str| format!("301 Moved\r\nLocation: {to}/b.git/info/refs?service=git-upload-pack");
+    let (fault, requests) = tokio::join!(fault(host.url(), Some(credential())), async {
+        let elsewhere = redirect(&format!("http://{}", other.0.local_addr().unwrap()));
+        [host.answer(&redirect("")).await, host.answer(&elsewhere).await, other.answer("401 No").await]
+    });
+    assert_eq!(requests.map(|request| request.contains("authorization")), [true, true, false]);
+    assert!(fault.message.contains("/b.git/`, which needs credentials"), "{fault}");
+}
+
+#[tokio::test]
+async fn a_host_that_stalls_is_hung_up_on_at_the_time_limit() {
+    for answer in [String::new(), format!("{GIT_ANSWER}001e# serv")] {
+        let (host, sources) = (Host::new().await, GitSources::new(PathBuf::new()));
+        let url = host.url();
+        let (result, mut stream) = tokio::join!(sources.refs(&url, None), async {
+            let (_, stream) = host.begin(&answer).await;
+            tokio::time::pause();
+            tokio::time::advance(REFS_TIME + Duration::from_secs(1)).await;
+            tokio::time::resume();
+            stream
+        });
+        let fault = result.unwrap_err();
+        assert!(fault.message.ends_with("timed out after 10 s") && fault.passing, "{fault:?}");
+        assert!(!matches!(stream.read(&mut [0]).await, Ok(1)));
+    }
+}

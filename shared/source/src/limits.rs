@@ -1,0 +1,40 @@
+//! Every bound on time, size and depth.
+
+use std::time::Duration;
+
+pub(crate) const MIB: usize = 1 << 20;
+
+pub(crate) const REFS_TIME: Duration = Duration::from_secs(10);
+pub(crate) const FETCH_TIME: Duration = Duration::from_mins(1);
+/// From the fetched commit to its objects, `helm` or `kustomize` included.
+pub(crate) const RENDER_TIME: Duration = Duration::from_mins(1);
+
+pub(crate) const MAX_REDIRECTS: usize = 5;
+pub(crate) const MAX_REFS_BYTES: usize = 32 * MIB;
+/// One commit, compressed. Lambda's `/tmp` must hold the cache, a fetch and a scratch copy in 512 MB.
+pub(crate) const MAX_PACK_BYTES: usize = 192 * MIB;
+pub(crate) const MAX_GIT_OBJECT_BYTES: usize = 128 * MIB;
+pub(crate) const MAX_CACHE_BYTES: usize = 192 * MIB;
+pub(crate) const MAX_CACHED_COMMITS: usize = 256;
+/// After this many fetches on top of one another, a whole one lets go of what they no longer use.
+pub(crate) const MAX_PACK_CHAIN: usize = 64;
+
+/// All that one render reads.
+pub(crate) const MAX_INPUT_BYTES: usize = 64 * MIB;
+/// Files and folders that one render looks at.
+pub(crate) const MAX_ENTRIES: usize = 200_000;
+pub(crate) const MAX_PATH_BYTES: usize = 2048;
+pub(crate) const MAX_LINKS_IN_PATH: usize = 40;
+pub(crate) const MAX_GLOB_BYTES: usize = 1024;
+/// All of a chart's archives, unpacked.
+pub(crate) const MAX_UNPACKED_BYTES: usize = 100 * MIB;
+pub(crate) const MAX_ARCHIVE_NESTING: usize = 8;
+/// What a renderer prints.
+pub(crate) const MAX_OUTPUT_BYTES: usize = 32 * MIB;
+
+/// Below the 128 of `serde_json`, so that an object can be read back from inside a stored record.
+pub(crate) const MAX_DEPTH: usize = 100;
+/// What anchors and aliases may copy in one file, as estimated memory.
+pub(crate) const MAX_ALIAS_BYTES: usize = 32 * MIB;
+/// The objects of one file, and of one render, as estimated memory.
+pub(crate) const MAX_OBJECTS_BYTES: usize = 256 * MIB;

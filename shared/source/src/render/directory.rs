@@ -1,0 +1,102 @@
+//! A folder of plain manifests.
+
+use coracle_protocol::{Directory, Fault};
+use globset::GlobSet;
+use serde_json::Value;
+
+use super::{
+    glob::{self, Star},
+    objects::Objects,
+};
+use crate::{
+    files::{Files, Found, Kind, path, submodule},
+    yaml,
+};
+
+const SKIP_MARKER: &str = "+argocd:skip-file-rendering";
+const HEAD_KEYS: [&str; 3] = ["apiVersion", "kind", "metadata"];
+const BODY_KEYS: [&str; 4] = ["spec", "data", "stringData", "items"];
+
+pub(crate) fn is_manifest_name(name: &str) -> bool {
+    matches!(extension(name), "yaml" | "yml" | "json")
+}
+
+fn extension(name: &str) -> &str {
+    name.rsplit_once('.').map_or("", |(_, extension)| extension)
+}
+
+pub(super) fn render(
+    files: &mut Files<'_>,
+    root: &str,
+    settings: &Directory,
+    objects: &mut Objects,
+) -> Result<(), Fault> {
+    let (include, exclude) = (pattern("include", &settings.include)?, pattern("exclude", &settings.exclude)?);
+    let excluded = |relative: &str| exclude.as_ref().is_some_and(|glob| glob.is_match(relative));
+    let selected = |relative: &str| !excluded(relative) && include.as_ref().is_none_or(|glob| glob.is_match(relative));
+    let mut ahead = vec![(String::new(), Kind::Folder)];
+    while let Some((relative, kind)) = ahead.pop() {
+        let entry = if relative.is_empty() { root.to_owned() } else { path::child(root, &relative) };
+        let descends = settings.recurse || relative.is_empty();
+        let readable = is_manifest_name(&relative) || extension(&relative) == "jsonnet";
+        match kind {
+            Kind::Folder if descends => {
+                ahead
+                    .extend(files.list(&entry)?.iter().rev().map(|(name, kind)| (path::child(&relative, name), *kind)));
+            }
+            Kind::Submodule if descends && !excluded(&format!("{relative}/")) => return Err(submodule(&entry)),
+            Kind::File | Kind::Link if readable && selected(&relative) => add_file(files, &entry, objects)?,
+            // Argo CD does not descend through a link either.
+            Kind::Link if descends && matches!(files.find(&entry), Ok(Some(Found::Folder(_)))) => objects.skip(&entry),
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+fn pattern(field: &str, text: &str) -> Result<Option<GlobSet>, Fault> {
+    let compiled = (!text.is_empty()).then(|| glob::compile(text, Star::CrossesFolders));
+    compiled.transpose().map_err(|fault| fault.context(format!("`directory.{field}`")))
+}
+
+/// Adds a file's objects. It is skipped only if nothing in it looks like a manifest, or else one could be pruned
+/// for a typing mistake.
+pub(super) fn add_file(files: &mut Files<'_>, name: &str, objects: &mut Objects) -> Result<(), Fault> {
+    if extension(name) == "jsonnet" {
+        return Err(Fault::lasting(format!(
+            "`{name}` is Jsonnet, which is not supported; leave it out with `directory.exclude`"
+        )));
+    }
+    let Found::File(real) = files.require(name)? else {
+        objects.skip(name);
+        return Ok(());
+    };
+    let bytes = files.read(&real)?;
+    let text = yaml::decode(&bytes).map_err(|flaw| flaw.in_file(name))?;
+    match (!text.contains(SKIP_MARKER)).then(|| yaml::parse(&text)) {
+        Some(Ok(documents)) if documents.is_empty() || documents.iter().any(|it| resembles_manifest(&it.value)) => {
+            documents.into_iter().try_for_each(|it| objects.add(it)).map_err(|flaw| flaw.in_file(name))?;
+        }
+        Some(Err(flaw)) if mentions_head_key(&text) => return Err(flaw.in_file(name)),
+        _ => objects.skip(name),
+    }
+    Ok(())
+}
+
+fn resembles_manifest(value: &Value) -> bool {
+    match value {
+        Value::Object(map) => {
+            let count = |keys: &[&str]| keys.iter().filter(|key| map.contains_key(**key)).count();
+            let (head, body) = (count(&HEAD_KEYS), count(&BODY_KEYS));
+            head >= 2 || (head == 1 && (body > 0 || map.len() == 1))
+        }
+        Value::Array(items) => items.iter().any(|item| item.get("apiVersion").is_some() && resembles_manifest(item)),
+        Value::String(text) => mentions_head_key(text),
+        _ => false,
+    }
+}
+
+fn mentions_head_key(text: &str) -> bool {
+    let is_key = |rest: &str| rest.trim_start_matches(['"', '\'', ' ']).starts_with(':');
+    HEAD_KEYS.iter().any(|key| text.split(key).skip(1).any(is_key))
+}

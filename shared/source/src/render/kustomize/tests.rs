@@ -1,0 +1,124 @@
+use serde_json::json;
+
+use crate::testing::{CANARY, WorkTree, config_map, names, reads};
+
+fn overlay(kustomization: &str) -> WorkTree {
+    WorkTree::new(&[
+        ("base/kustomization.yaml", "resources: [a.yaml]"),
+        ("base/a.yaml", &config_map("a")),
+        ("base/unused.yaml", "{"),
+        ("app/kustomization.yaml", kustomization),
+    ])
+}
+
+fn patch(key: &str) -> String {
+    format!("{}data: {{{key}: set}}\n", config_map("a"))
+}
+
+#[tokio::test]
+async fn every_kind_of_reference_is_followed_and_reported() {
+    let tree = overlay(
+        "resources: [../linked]\nComponents: [../part]\npatches: [{path: patch.yaml}]\n\
+         patchesStrategicMerge: [old.yaml, '{apiVersion: v1, kind: ConfigMap, metadata: {name: a}, data: {inline: set}}']\n\
+         transformers:\n- ../plugins\n- |\n  {apiVersion: builtin, kind: PatchTransformer, metadata: {name: b}, path: by-inline.yaml}\n",
+    );
+    tree.link("linked", "base");
+    for (file, key) in [("patch", "patch"), ("old", "old"), ("by-plugin", "plugin"), ("by-inline", "inlinePlugin")] {
+        tree.write(&format!("app/{file}.yaml"), patch(key));
+    }
+    tree.write("plugins/kustomization.yaml", "resources: [a.yaml]");
+    tree.write(
+        "plugins/a.yaml",
+        "{apiVersion: builtin, kind: PatchTransformer, metadata: {name: a}, path: by-plugin.yaml}",
+    );
+    tree.write(
+        "part/kustomization.yaml",
+        "apiVersion: kustomize.config.k8s.io/v1alpha1\nkind: Component\n\
+         configMapGenerator: [{name: a, behavior: merge, files: [file=text@2x], envs: [env]}]",
+    );
+    tree.write("part/text@2x", "set");
+    tree.write("part/env", "env=set");
+    let render = tree.render("app", json!({})).await.unwrap();
+    let keys: Vec<_> = render.objects[0]["data"].as_object().unwrap().keys().collect();
+    assert_eq!(keys, ["env", "file", "inline", "inlinePlugin", "old", "patch", "plugin"]);
+    let reads = reads(&render);
+    for path in ["app", "linked", "base/a.yaml", "base/Kustomization", "part/env", "plugins/a.yaml"] {
+        assert!(reads.contains(&path), "{path} in {reads:?}");
+    }
+    assert!(!reads.contains(&"base") && !reads.contains(&"base/unused.yaml"), "{reads:?}");
+}
+
+#[tokio::test]
+async fn a_base_is_found_without_a_work_tree() {
+    let tree = overlay("resources: [../base]");
+    std::fs::remove_dir_all(tree.path(".git")).unwrap();
+    assert_eq!(names(&tree.render("app", json!({})).await.unwrap()), ["a"]);
+}
+
+#[tokio::test]
+async fn remote_references_are_refused_before_kustomize_starts() {
+    let host = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    host.set_nonblocking(true).unwrap();
+    let address = host.local_addr().unwrap();
+    let url = format!("http://me:{CANARY}@{address}/a.yaml?token={CANARY}");
+    let plugin = format!("{{apiVersion: builtin, kind: PatchTransformer, metadata: {{name: a}}, path: \"{url}\"}}");
+    for kustomization in [
+        format!("resources: ['{url}']"),
+        format!("REſOURCES: ['{url}']"),
+        format!("patches: [{{path: '{url}'}}]"),
+        format!("patchesStrategicMerge: ['{url}{{']"),
+        format!("secretGenerator: [{{name: a, files: ['key={url}']}}]"),
+        format!("openapi: {{path: '{url}'}}"),
+        format!("transformers: ['{plugin}']"),
+    ] {
+        let expected = format!("`http://{address}/a.yaml` is a remote reference");
+        overlay(&kustomization).refuses("app", json!({}), &expected).await;
+    }
+    overlay(&format!("bases: ['git@{address}/a.git']")).refuses("app", json!({}), "is a remote reference").await;
+    overlay(&format!("# \u{2028}resources: ['{url}']")).refuses("app", json!({}), "line separator").await;
+    assert!(host.accept().is_err());
+    assert!(super::references::is_repository("github.com/org/repo//path"));
+}
+
+#[tokio::test]
+async fn what_cannot_be_rendered_whole_is_refused() {
+    let tree = overlay("");
+    tree.link("app/linked.yaml", "../../canary.yaml");
+    tree.write("app/exec.yaml", "{apiVersion: example.test/v1, kind: Script, metadata: {name: a}}");
+    tree.write("plugins/kustomization.yaml", "patches: [{path: a.yaml}]");
+    for (kustomization, expected) in [
+        ("resources: [../../canary.yaml]", "app/kustomization.yaml: `../../canary.yaml` leads outside the repository"),
+        ("resources: [linked.yaml]", "leads outside the repository"),
+        (&format!("resources: ['{}']", tree.path("../canary.yaml").display()), "is an absolute path"),
+        ("resources: [gone.yaml]", "`app/gone.yaml` does not exist"),
+        ("resources: [..]", "has no kustomization.yaml"),
+        ("resources: [.]", "cycle detected"),
+        ("helmCharts: [{name: a}]", "`helmCharts` is not supported"),
+        ("generators: [exec.yaml]", "the kustomize plugin `Script` is not supported"),
+        ("transformers: [../plugins]", "`patches` is not supported in a kustomization of plugins"),
+    ] {
+        tree.write("app/kustomization.yaml", kustomization);
+        tree.refuses("app", json!({}), expected).await;
+    }
+}
+
+#[tokio::test]
+async fn errors_say_where_and_why_but_show_no_value() {
+    let tree = overlay("");
+    tree.write("app/broken.yaml", format!("{}---\na: {CANARY}: x", config_map("b")));
+    tree.write("app/nameless.yaml", format!("apiVersion: v1\nkind: Secret\nstringData: {{name: {CANARY}}}"));
+    tree.write("app/patch.yaml", patch("a").replace("name: a", "name: absent"));
+    for (kustomization, expected) in [
+        ("resources: [broken.yaml]", "app/broken.yaml:6: invalid YAML"),
+        ("resources: [nameless.yaml]", "missing metadata.name"),
+        ("resources: [../base]\npatches: [{path: patch.yaml}]", "\"ConfigMap.v1.[noGrp]/absent.[noNs]\""),
+        (
+            &format!("secretGenerator: [{{name: a, literals: [{CANARY}]}}]"),
+            "invalid literal source …, expected key=value",
+        ),
+        ("resorces: [../base]", "unknown field \"resorces\""),
+    ] {
+        tree.write("app/kustomization.yaml", kustomization);
+        tree.refuses("app", json!({}), expected).await;
+    }
+}

@@ -1,0 +1,87 @@
+//! Gathers a render's objects, holding each to the shape that the rest of Coracle relies on.
+
+use coracle_protocol::{Fault, Reads, Render};
+use serde_json::Value;
+
+use crate::{
+    limits::{MAX_OBJECTS_BYTES, MIB},
+    yaml::{self, Document, Flaw, Size},
+};
+
+#[derive(Default)]
+pub(super) struct Objects {
+    gathered: Vec<Value>,
+    skipped: Vec<String>,
+    bytes: usize,
+}
+
+impl Objects {
+    pub(super) fn add(&mut self, Document { line, value }: Document) -> Result<(), Flaw> {
+        check(&value).map_err(|reason| Flaw::new(line, reason))?;
+        self.bytes += Size::of(&value).bytes;
+        if self.bytes > MAX_OBJECTS_BYTES {
+            return Err(Flaw::new(line, format!("the objects come to more than {} MiB", MAX_OBJECTS_BYTES / MIB)));
+        }
+        self.gathered.push(value);
+        Ok(())
+    }
+
+    /// Adds what a program printed, all of which must be manifests.
+    pub(super) fn add_output(&mut self, program: &str, output: &[u8]) -> Result<(), Fault> {
+        let name = format!("{program}'s output");
+        let text = yaml::decode(output).map_err(|flaw| flaw.in_file(&name))?;
+        let added = yaml::parse(&text).and_then(|documents| documents.into_iter().try_for_each(|it| self.add(it)));
+        added.map_err(|flaw| {
+            let lines: Vec<_> = text.lines().take(flaw.line).collect();
+            let template =
+                lines.iter().enumerate().rev().find_map(|(at, line)| Some((at, line.strip_prefix("# Source: ")?)));
+            match template {
+                Some((at, template)) => {
+                    Flaw { line: flaw.line - at - 1, ..flaw }.in_file(&format!("{name} for {template}"))
+                }
+                None => flaw.in_file(&name),
+            }
+        })
+    }
+
+    pub(super) fn skip(&mut self, path: &str) {
+        self.skipped.push(path.to_owned());
+    }
+
+    pub(super) fn into_render(self, reads: Reads) -> Render {
+        Render { objects: self.gathered, skipped: self.skipped, reads }
+    }
+}
+
+fn check(object: &Value) -> Result<(), String> {
+    if !object.is_object() {
+        return Err("a manifest must be a map".to_owned());
+    }
+    for key in ["apiVersion", "kind"] {
+        if object.get(key).and_then(Value::as_str).is_none_or(str::is_empty) {
+            return Err(format!("the manifest has no `{key}`"));
+        }
+    }
+    let metadata = object.get("metadata").and_then(Value::as_object).ok_or("the manifest has no `metadata`")?;
+    if object.pointer("/sops/mac").is_some() {
+        return Err("the manifest is encrypted with SOPS, which is not supported".to_owned());
+    }
+    let is_text = |value: &Value| value.is_string() || value.is_null();
+    for (field, value) in metadata {
+        match (field.as_str(), value) {
+            ("name" | "generateName" | "namespace", _) if !is_text(value) => {
+                return Err(format!("`metadata.{field}` must be a string; quote it"));
+            }
+            ("labels" | "annotations", Value::Object(map)) => {
+                if let Some((key, _)) = map.iter().find(|(_, value)| !is_text(value)) {
+                    return Err(format!("`{key}` in `metadata.{field}` must be a string; quote it"));
+                }
+            }
+            ("labels" | "annotations", _) if !value.is_null() => {
+                return Err(format!("`metadata.{field}` must be a map"));
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,124 @@
+//! The private folder in which a program runs. It holds copies of what was read for it, and nothing else.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs::{self, File},
+    io,
+    os::unix::fs::{PermissionsExt, symlink},
+    path::{Path, PathBuf},
+    sync::Once,
+};
+
+use coracle_protocol::Fault;
+use tempfile::TempDir;
+
+use crate::files::Files;
+
+const PREFIX: &str = "coracle-render-";
+const REPOSITORY: &str = "repository";
+
+/// The files that a program is to see, by their real path in the repository.
+#[derive(Default)]
+pub(super) struct Inputs(BTreeMap<String, Vec<u8>>);
+
+impl Inputs {
+    /// `file` is one that [`Files::find`] gave.
+    pub(super) fn add(&mut self, files: &mut Files<'_>, file: &str) -> Result<&[u8], Fault> {
+        use std::collections::btree_map::Entry;
+        Ok(match self.0.entry(file.to_owned()) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => entry.insert(files.read(file)?),
+        })
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = (&str, &[u8])> {
+        self.0.iter().map(|(path, bytes)| (path.as_str(), bytes.as_slice()))
+    }
+}
+
+pub(super) struct Scratch {
+    /// Without links, as programs print it.
+    path: PathBuf,
+    _folder: TempDir,
+    _in_use: File,
+}
+
+impl Scratch {
+    pub(super) fn new(inputs: &Inputs, files: &Files<'_>) -> Result<Self, Fault> {
+        static SWEPT: Once = Once::new();
+        SWEPT.call_once(|| sweep(&std::env::temp_dir()));
+        let scratch = Self::empty(&std::env::temp_dir()).map_err(|error| unwritable(&error))?;
+        let mut made = BTreeSet::new();
+        let mut place = |path: &str| {
+            let path = scratch.repository().join(path);
+            let folder = path.parent().filter(|folder| made.insert(folder.to_path_buf()));
+            folder.map_or(Ok(()), fs::create_dir_all).map(|()| path)
+        };
+        for (path, bytes) in inputs.iter() {
+            files.caller().check()?;
+            place(path).and_then(|path| fs::write(path, bytes)).map_err(|error| unwritable(&error))?;
+        }
+        // Links come last, so that nothing is written through one.
+        for (path, target) in files.links() {
+            place(path).and_then(|path| symlink(target, path)).map_err(|error| unwritable(&error))?;
+        }
+        Ok(scratch)
+    }
+
+    fn empty(parent: &Path) -> io::Result<Self> {
+        let private = fs::Permissions::from_mode(0o700);
+        let folder = tempfile::Builder::new().prefix(PREFIX).permissions(private).tempdir_in(parent)?;
+        let in_use = File::open(&folder)?;
+        in_use.lock()?;
+        fs::create_dir(folder.path().join(REPOSITORY))?;
+        Ok(Self { path: folder.path().canonicalize()?, _folder: folder, _in_use: in_use })
+    }
+
+    /// The program's home.
+    pub(super) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(super) fn repository(&self) -> PathBuf {
+        self.path.join(REPOSITORY)
+    }
+
+    /// Adds a file beside the repository, and gives its path from there.
+    pub(super) fn write(&self, name: &str, bytes: &[u8]) -> Result<String, Fault> {
+        fs::write(self.path.join(name), bytes).map_err(|error| unwritable(&error))?;
+        Ok(format!("../{name}"))
+    }
+}
+
+fn unwritable(error: &io::Error) -> Fault {
+    Fault::lasting(format!("could not write the renderer's temporary files: {error}"))
+}
+
+/// Removes what killed processes left, since Lambda's `/tmp` outlives them. A folder is locked before it is filled.
+fn sweep(parent: &Path) {
+    for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
+        if entry.file_name().to_string_lossy().starts_with(PREFIX)
+            && entry.path().join(REPOSITORY).exists()
+            && File::open(entry.path()).is_ok_and(|folder| folder.try_lock().is_ok())
+        {
+            // It may be another user's.
+            fs::remove_dir_all(entry.path()).ok();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_abandoned_folders_are_swept() {
+        let parent = tempfile::tempdir().unwrap();
+        let in_use = Scratch::empty(parent.path()).unwrap();
+        let [abandoned, other] = [PREFIX, "other"].map(|name| parent.path().join(name).join(REPOSITORY));
+        fs::create_dir_all(&abandoned).unwrap();
+        fs::create_dir_all(&other).unwrap();
+        sweep(parent.path());
+        assert!(in_use.repository().exists() && other.exists() && !abandoned.exists());
+    }
+}

@@ -1,0 +1,119 @@
+use serde_json::json;
+
+use crate::{
+    read_path,
+    testing::{CANARY, WorkTree, config_map, names, reads},
+};
+
+#[tokio::test]
+async fn what_is_plainly_no_manifest_is_skipped_and_listed() {
+    let tree = WorkTree::new(&[
+        ("app/a.yaml", &config_map("a")),
+        ("app/b.json", r#"{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "b"}}"#),
+        ("app/.yamllint.yaml", "extends: default"),
+        ("app/empty.yaml", "# nothing yet"),
+        ("app/marked.yaml", "# +argocd:skip-file-rendering\nkind: {{ kind }}"),
+        ("app/package.json", r#"{"name": "x"}"#),
+        ("app/tsconfig.json", "{ /* a comment */ \"a\": 1 \"b\" }"),
+        ("app/values.yaml", "kind: Deployment\nreplicas: 2"),
+        ("app/README.md", "kind: none"),
+        ("app/deeper/c.yaml", &config_map("c")),
+    ]);
+    let render = tree.render("app", json!({})).await.unwrap();
+    assert_eq!(names(&render), ["a", "b"]);
+    let skipped = [".yamllint.yaml", "marked.yaml", "package.json", "tsconfig.json", "values.yaml"];
+    assert_eq!(render.skipped, skipped.map(|name| format!("app/{name}")));
+    assert_eq!(reads(&render), ["app"]);
+    assert!(!render.reads.capabilities && !render.reads.commit);
+}
+
+#[tokio::test]
+async fn a_damaged_manifest_is_an_error_with_file_and_line() {
+    let good = config_map("a");
+    for (text, expected) in [
+        (good.replace("kind", "knid"), "app/a.yaml:1: the manifest has no `kind`"),
+        (good.replace("metadata", "meta"), "app/a.yaml:1: the manifest has no `metadata`"),
+        ("apiVersion: v1\n".to_owned(), "app/a.yaml:1: the manifest has no `kind`"),
+        (format!("{good}---\nstray: {CANARY}"), "app/a.yaml:6: the manifest has no `apiVersion`"),
+        (format!("{good}stringData:\n  token: {CANARY}: x"), "app/a.yaml:6: invalid YAML"),
+        (format!("{good}  labels: {{team: red, tier: 1}}"), "`tier` in `metadata.labels` must be a string"),
+        (format!("{good}sops: {{mac: x}}"), "encrypted with SOPS"),
+        ("- {apiVersion: v1, kind: Secret}".to_owned(), "app/a.yaml:1: a manifest must be a map"),
+        ("version https://git-lfs.github.com/spec/v1\nsize 1\n".to_owned(), "`app/a.yaml` is a Git LFS pointer"),
+        ("a\0:\0".to_owned(), "app/a.yaml:1: the text is neither"),
+    ] {
+        WorkTree::new(&[("app/a.yaml", &text)]).refuses("app", json!({}), expected).await;
+    }
+}
+
+#[tokio::test]
+async fn globs_cross_folders_and_exclusion_wins() {
+    let tree = WorkTree::new(&[("x/main.jsonnet", "{}")]);
+    for (path, name) in [("a.yaml", "a"), ("x/b.yml", "b"), ("x/y/c.yaml", "c"), ("x/y/d.yaml", "d")] {
+        tree.write(path, config_map(name));
+    }
+    let directory = json!({"directory": {"recurse": true, "include": "{x/*.yaml,*.yml}", "exclude": "*d.yaml"}});
+    let render = tree.render("", directory).await.unwrap();
+    assert_eq!((names(&render), reads(&render)), (vec!["b", "c"], vec![""]));
+    tree.refuses("", json!({"directory": {"recurse": true}}), "`x/main.jsonnet` is Jsonnet").await;
+    for glob in ["[".to_owned(), format!("{}{}", "{a,".repeat(250), "}".repeat(250)), "{".repeat(100_000)] {
+        tree.refuses("", json!({"directory": {"include": glob}}), "`directory.include`").await;
+    }
+}
+
+#[tokio::test]
+async fn links_work_within_the_repository_only() {
+    let tree = WorkTree::new(&[("common/a.yaml", &config_map("a"))]);
+    tree.link("shared", "common");
+    tree.link("app/a.yaml", "../shared/a.yaml");
+    let render = tree.render("app", json!({})).await.unwrap();
+    assert_eq!((names(&render), reads(&render)), (vec!["a"], vec!["app", "common/a.yaml", "shared"]));
+    for (target, expected) in [
+        ("../../canary.yaml", "`app/a.yaml` leads outside the repository"),
+        ("../shared/../../canary.yaml", "leads outside the repository"),
+        (tree.path("../canary.yaml").to_str().unwrap(), "leads outside the repository"),
+        ("a.yaml", "symbolic links that never end"),
+        ("gone.yaml", "`app/a.yaml` does not exist"),
+    ] {
+        tree.link("app/a.yaml", target);
+        tree.refuses("app", json!({}), expected).await;
+    }
+}
+
+#[tokio::test]
+async fn the_tool_is_chosen_as_argo_cd_chooses_it() {
+    let tree = WorkTree::new(&[
+        ("app/Chart.yaml", "apiVersion: v2\nname: app\nversion: 1.0.0"),
+        ("app/templates/a.yaml", &config_map("helm")),
+        ("app/kustomization.yml", "resources: [a.yaml]\nnamePrefix: kustomized-"),
+        ("app/a.yaml", &config_map("plain")),
+    ]);
+    for (tool, name) in [
+        (json!({"directory": {"recurse": false}, "helm": {}}), "kustomized-plain"),
+        (json!({"helm": {"releaseName": "x"}}), "helm"),
+        (json!({"directory": {"include": "a.yaml"}}), "plain"),
+    ] {
+        assert_eq!(names(&tree.render("app", tool).await.unwrap()), [name]);
+    }
+    assert_eq!(names(&tree.render("app/a.yaml", json!({})).await.unwrap()), ["plain"]);
+    tree.refuses("app", json!({"directory": {"recurse": true}, "helm": {"skipCrds": true}}), "not both").await;
+    tree.refuses("gone", json!({}), "gone` does not exist").await;
+    tree.write("app/.argocd-source-shop.yaml", "");
+    tree.refuses("app", json!({}), "`app/.argocd-source-shop.yaml` is not supported").await;
+}
+
+#[test]
+fn a_path_is_read_file_by_file() {
+    let tree = WorkTree::new(&[("b.yml", "a: 1\n---\na: 2"), ("a.json", "{}"), ("c.txt", "{"), ("d/e.yaml", "")]);
+    let counts = |path, recurse| -> Vec<_> {
+        let files = read_path(&tree.path(path), recurse).unwrap();
+        files
+            .iter()
+            .map(|(name, documents)| format!("{} {}", name.rsplit('/').next().unwrap(), documents.len()))
+            .collect()
+    };
+    assert_eq!(counts("", false), ["a.json 1", "b.yml 2"]);
+    assert_eq!(counts("", true), ["a.json 1", "b.yml 2", "e.yaml 0"]);
+    assert_eq!(counts("b.yml", false), ["b.yml 2"]);
+    assert!(read_path(&tree.path("c.txt"), false).unwrap_err().message.contains("c.txt:1: "));
+}

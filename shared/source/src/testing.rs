@@ -1,0 +1,70 @@
+//! A work tree on disk, for tests to fill and render.
+
+use std::{fs, os::unix::fs::symlink, path::PathBuf};
+
+use coracle_protocol::{Fault, Render, Tool};
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::{LocalOptions, render_local};
+
+/// Stands for a secret value. It is in `canary.yaml`, beside the work tree.
+pub(crate) const CANARY: &str = "CANARY-7f3a";
+
+pub(crate) fn config_map(name: &str) -> String {
+    format!("apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: {name}\n")
+}
+
+pub(crate) fn names(render: &Render) -> Vec<&str> {
+    render.objects.iter().map(|object| object["metadata"]["name"].as_str().unwrap()).collect()
+}
+
+pub(crate) fn reads(render: &Render) -> Vec<&str> {
+    render.reads.paths.iter().map(String::as_str).collect()
+}
+
+pub(crate) struct WorkTree(TempDir);
+
+impl WorkTree {
+    pub(crate) fn new(files: &[(&str, &str)]) -> Self {
+        let tree = Self(tempfile::tempdir().unwrap());
+        tree.write(".git/HEAD", "");
+        tree.write("../canary.yaml", config_map(CANARY));
+        for (path, text) in files {
+            tree.write(path, text);
+        }
+        tree
+    }
+
+    pub(crate) fn path(&self, path: &str) -> PathBuf {
+        self.0.path().join("tree").join(path)
+    }
+
+    pub(crate) fn write(&self, path: &str, bytes: impl AsRef<[u8]>) {
+        fs::write(self.vacate(path), bytes).unwrap();
+    }
+
+    pub(crate) fn link(&self, path: &str, target: &str) {
+        symlink(target, self.vacate(path)).unwrap();
+    }
+
+    fn vacate(&self, path: &str) -> PathBuf {
+        let path = self.path(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::remove_file(&path).ok();
+        path
+    }
+
+    /// `tool` is as in an Application's source.
+    pub(crate) async fn render(&self, path: &str, tool: Value) -> Result<Render, Fault> {
+        let tool: Tool = serde_json::from_value(tool).unwrap();
+        render_local(&self.path(path), &LocalOptions { tool: &tool, app: None, namespace: "prod" }).await
+    }
+
+    /// Expects a lasting fault that says `expected`, and shows no secret, plain or in base64.
+    pub(crate) async fn refuses(&self, path: &str, tool: Value, expected: &str) {
+        let Fault { message, passing } = self.render(path, tool).await.expect_err(expected);
+        assert!(message.contains(expected) && !passing, "expected {expected:?} in: {message}");
+        assert!(["CANARY", "7f3a", "Q0FOQVJZ"].iter().all(|secret| !message.contains(secret)), "{message}");
+    }
+}

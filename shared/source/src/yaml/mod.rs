@@ -1,0 +1,135 @@
+//! YAML and JSON as kubectl reads them. No error quotes the text, which may hold a Secret.
+
+mod emit;
+mod events;
+mod scalar;
+#[cfg(test)]
+mod tests;
+mod text;
+
+use coracle_protocol::Fault;
+use serde_json::{Map, Value};
+
+pub use self::emit::to_yaml;
+pub(crate) use self::text::decode;
+use crate::limits::{MAX_DEPTH, MAX_OBJECTS_BYTES};
+
+/// Roughly what a value takes in memory, its text aside.
+const NODE_BYTES: usize = 64;
+const TOO_DEEP: &str = "the document is nested too deeply";
+const TOO_LARGE: &str = "the documents are too large";
+
+pub(crate) struct Document {
+    pub(crate) line: usize,
+    pub(crate) value: Value,
+}
+
+/// What is wrong, and on which line.
+#[derive(Debug)]
+pub(crate) struct Flaw {
+    pub(crate) line: usize,
+    pub(crate) reason: String,
+}
+
+impl Flaw {
+    pub(crate) fn new(line: usize, reason: impl Into<String>) -> Self {
+        Self { line, reason: reason.into() }
+    }
+
+    pub(crate) fn in_file(&self, name: &str) -> Fault {
+        Fault::lasting(format!("{name}:{}: {}", self.line, self.reason))
+    }
+
+    pub(crate) fn from_json(error: &serde_json::Error) -> Self {
+        let message = error.to_string();
+        Self::new(error.line(), message.split(" at line ").next().unwrap_or_default())
+    }
+}
+
+/// Reads a YAML or JSON stream, dropping empty documents and flattening Lists. `name` is for errors.
+pub fn read_documents(name: &str, bytes: &[u8]) -> Result<Vec<Value>, Fault> {
+    let documents = decode(bytes).and_then(|text| parse(&text)).map_err(|flaw| flaw.in_file(name))?;
+    Ok(documents.into_iter().map(|document| document.value).collect())
+}
+
+/// Like [`read_documents`], keeping each document's line. A List's items have the List's.
+pub(crate) fn parse(text: &str) -> Result<Vec<Document>, Flaw> {
+    let documents = if text.trim_start().starts_with('{') {
+        // It may be YAML's flow style. The reader that got further knows best what is wrong.
+        parse_json(text)
+            .or_else(|json| events::parse(text).map_err(|yaml| if yaml.line > json.line { yaml } else { json }))?
+    } else {
+        events::parse(text)?
+    };
+    let mut flat = Vec::new();
+    for document in documents {
+        flatten(document, &mut flat);
+    }
+    Ok(flat)
+}
+
+fn parse_json(text: &str) -> Result<Vec<Document>, Flaw> {
+    let mut stream = serde_json::Deserializer::from_str(text).into_iter::<Value>();
+    let (mut documents, mut line, mut offset, mut total) = (Vec::new(), 1, 0, 0);
+    while let Some(value) = stream.next() {
+        let mut value = value.map_err(|error| Flaw::from_json(&error))?;
+        let span = text.get(offset..stream.byte_offset()).unwrap_or_default();
+        let end = line + span.matches('\n').count();
+        line = end - span.trim_start().matches('\n').count();
+        let size = Size::of(&value);
+        total += size.bytes;
+        if size.depth > MAX_DEPTH || total > MAX_OBJECTS_BYTES {
+            return Err(Flaw::new(line, if size.depth > MAX_DEPTH { TOO_DEEP } else { TOO_LARGE }));
+        }
+        scalar::normalise_numbers(&mut value);
+        documents.push(Document { line, value });
+        (line, offset) = (end, stream.byte_offset());
+    }
+    Ok(documents)
+}
+
+fn flatten(Document { line, mut value }: Document, flat: &mut Vec<Document>) {
+    let item_kind = value.get("kind").and_then(Value::as_str).and_then(|kind| kind.strip_suffix("List"));
+    let (item_kind, api_version) = (item_kind.map(str::to_owned), value.get("apiVersion").cloned());
+    match (item_kind.as_deref(), value.get_mut("items")) {
+        (Some(kind), Some(Value::Array(items))) => {
+            for mut item in items.drain(..) {
+                if let (Some(item), Some(api_version)) = (item.as_object_mut(), &api_version) {
+                    inherit_type(item, api_version, kind);
+                }
+                flatten(Document { line, value: item }, flat);
+            }
+        }
+        (Some(_), Some(Value::Null)) | (Some(""), None) => {}
+        _ => flat.extend((!value.is_null()).then_some(Document { line, value })),
+    }
+}
+
+/// The items of a `RoleList` need not say that they are Roles.
+fn inherit_type(item: &mut Map<String, Value>, api_version: &Value, kind: &str) {
+    if !kind.is_empty() && !item.contains_key("kind") && !item.contains_key("apiVersion") {
+        item.insert("apiVersion".into(), api_version.clone());
+        item.insert("kind".into(), kind.into());
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Size {
+    pub(crate) bytes: usize,
+    depth: usize,
+}
+
+impl Size {
+    pub(crate) fn of(value: &Value) -> Self {
+        let leaf = Self { bytes: NODE_BYTES + value.as_str().map_or(0, str::len), depth: 0 };
+        let add = |size: Self, key: usize, child: &Value| {
+            let child = Self::of(child);
+            Self { bytes: size.bytes + key + child.bytes, depth: size.depth.max(child.depth + 1) }
+        };
+        match value {
+            Value::Array(items) => items.iter().fold(leaf, |size, item| add(size, 0, item)),
+            Value::Object(map) => map.iter().fold(leaf, |size, (key, item)| add(size, NODE_BYTES + key.len(), item)),
+            _ => leaf,
+        }
+    }
+}

@@ -1,0 +1,35 @@
+//! Bytes to text, by their byte-order mark.
+
+use std::borrow::Cow;
+
+use super::Flaw;
+
+pub(crate) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Flaw> {
+    let text = match bytes {
+        [0xFF, 0xFE, rest @ ..] => utf16(rest, u16::from_le_bytes)?.into(),
+        [0xFE, 0xFF, rest @ ..] => utf16(rest, u16::from_be_bytes)?.into(),
+        [0xEF, 0xBB, 0xBF, rest @ ..] | rest => Cow::from(utf8(rest)?),
+    };
+    // Most likely UTF-16 without its mark, which happens to be valid UTF-8.
+    match text.split_once('\0') {
+        Some((before, _)) => Err(undecodable(before)),
+        None => Ok(text),
+    }
+}
+
+fn utf8(bytes: &[u8]) -> Result<&str, Flaw> {
+    str::from_utf8(bytes).map_err(|_| undecodable(bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid())))
+}
+
+fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, Flaw> {
+    let (pairs, odd) = bytes.as_chunks();
+    let mut text = String::with_capacity(pairs.len());
+    for character in char::decode_utf16(pairs.iter().copied().map(unit)) {
+        text.push(character.map_err(|_| undecodable(&text))?);
+    }
+    if odd.is_empty() { Ok(text) } else { Err(undecodable(&text)) }
+}
+
+fn undecodable(before: &str) -> Flaw {
+    Flaw::new(before.matches('\n').count() + 1, "the text is neither UTF-8 nor UTF-16 with a byte-order mark")
+}
