@@ -1,0 +1,278 @@
+//! Fetching and rendering, against a real Git host.
+
+use std::{
+    fs,
+    os::unix::fs::symlink,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+};
+
+use axum::{Router, body::Bytes, http::request::Parts};
+use coracle_protocol::{Fault, Render, RepoCredential, Secret, Source};
+use coracle_rig::{Answer, GitHost, Repo, http_client, scratch_dir, unique};
+use coracle_source::{GitSources, RenderRequest, Sources};
+use futures_util::future::join_all;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+use tempfile::TempDir;
+use tokio::{net::TcpListener, task::spawn_blocking};
+
+struct Client {
+    sources: GitSources,
+    cache: TempDir,
+    credential: Option<RepoCredential>,
+    /// Added to the source, whose path is otherwise `app`.
+    settings: Value,
+}
+
+impl Client {
+    fn new() -> Self {
+        let cache = scratch_dir("cache");
+        Self { sources: GitSources::new(cache.path().join("git")), cache, credential: None, settings: json!({}) }
+    }
+
+    async fn render(&self, url: &str, commit: &str) -> Result<Render, Fault> {
+        let mut source = json!({"repoURL": url, "path": "app"});
+        source.as_object_mut().unwrap().extend(self.settings.as_object().unwrap().clone());
+        let source: Source = serde_json::from_value(source).unwrap();
+        let request = RenderRequest {
+            source: &source,
+            credential: self.credential.as_ref(),
+            commit: &commit.to_owned().try_into().unwrap(),
+            app: &"team/shop".parse().unwrap(),
+            project: "default",
+            namespace: "prod",
+            kube_version: "v1.34.1-eks-113cf36",
+            api_versions: &["a.test/v1".to_owned(), "a.test/v1/Widget".to_owned()],
+        };
+        self.sources.render(&request).await
+    }
+
+    async fn names(&self, url: &str, commit: &str) -> Vec<String> {
+        let objects = self.render(url, commit).await.unwrap().objects;
+        objects.iter().map(|object| object["metadata"]["name"].as_str().unwrap().to_owned()).collect()
+    }
+
+    async fn refuses(&self, url: &str, commit: &str, expected: &str) {
+        let fault = self.render(url, commit).await.unwrap_err();
+        assert!(fault.message.contains(expected) && !fault.passing, "expected {expected:?} in {fault:?}");
+    }
+
+    async fn refs(&self, url: &str) -> Result<Value, Fault> {
+        Ok(json!(self.sources.refs(&url.parse().unwrap(), self.credential.as_ref()).await?))
+    }
+}
+
+async fn new_repo() -> Repo {
+    spawn_blocking(|| GitHost::shared().repo(&unique("source"))).await.unwrap()
+}
+
+fn config_map(name: &str) -> String {
+    format!("apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: {name}\n")
+}
+
+fn push_app(repo: &Repo, name: &str) -> String {
+    repo.write("app/a.yaml", config_map(name)).push(name).commit
+}
+
+/// Bytes that do not compress.
+fn ballast(seed: u8, bytes: u32) -> Vec<u8> {
+    (0..bytes / 32).flat_map(|block| Sha256::digest(format!("{seed} {block}"))).collect()
+}
+
+/// Another URL for the repository, and the bytes sent from there. It can hide that the host knows protocol 2.
+async fn relay(repo: &Repo, old_protocol: bool) -> (String, Arc<AtomicUsize>) {
+    let (upstream, sent) = (repo.url().to_owned(), Arc::new(AtomicUsize::new(0)));
+    let counter = sent.clone();
+    let forward = move |mut request: Parts, body: Bytes| async move {
+        if old_protocol {
+            request.headers.remove("git-protocol");
+        }
+        let url = request.uri.to_string().replace("/relayed", &upstream);
+        let forward = move || {
+            let response =
+                http_client().request(request.method, url).headers(request.headers).body(body).send().unwrap();
+            ([("content-type", response.headers()["content-type"].clone())], response.bytes().unwrap())
+        };
+        let response = spawn_blocking(forward).await.unwrap();
+        counter.fetch_add(response.1.len(), Ordering::Relaxed);
+        response
+    };
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}/relayed", listener.local_addr().unwrap());
+    tokio::spawn(axum::serve(listener, Router::new().fallback(forward)).into_future());
+    (url, sent)
+}
+
+#[tokio::test]
+async fn refs_are_head_branches_and_peeled_tags_in_either_protocol() {
+    let (client, repo) = (Client::new(), new_repo().await);
+    let urls = [repo.url().to_owned(), relay(&repo, true).await.0];
+    for url in &urls {
+        assert_eq!(client.refs(url).await.unwrap(), json!({}));
+    }
+    let first = push_app(&repo, "first");
+    repo.annotated_tag("v1");
+    let second = push_app(repo.switch("topic"), "second");
+    repo.git(&["push", "origin", "HEAD:refs/pull/1/head"]).success();
+    let expected = json!({"HEAD": first, "refs/heads/main": first, "refs/heads/topic": second, "refs/tags/v1": first});
+    for url in &urls {
+        assert_eq!(client.refs(url).await.unwrap(), expected);
+    }
+    assert_eq!((repo.traffic().ref_lookups, repo.traffic().fetches), (4, 0));
+}
+
+#[tokio::test]
+async fn a_commit_is_fetched_once_and_nothing_in_the_cache_folder_matters() {
+    let (client, repo) = (Client::new(), new_repo().await);
+    let first = push_app(&repo, "first");
+    for names in join_all((0..8).map(|_| client.names(repo.url(), &first))).await {
+        assert_eq!(names, ["first"]);
+    }
+    assert_eq!(fs::read_dir(client.cache.path().join("git")).unwrap().count(), 0);
+    fs::remove_dir_all(client.cache.path()).unwrap();
+    assert_eq!(client.names(repo.url(), &first).await, ["first"]);
+    assert_eq!((repo.traffic().requests, repo.traffic().fetches), (2, 1));
+    assert_eq!(client.names(repo.url(), &push_app(&repo, "second")).await, ["second"]);
+}
+
+#[tokio::test]
+async fn a_fetch_brings_neither_history_nor_what_is_cached() {
+    for old_protocol in [false, true] {
+        let (client, repo) = (Client::new(), new_repo().await);
+        let (url, sent) = relay(&repo, old_protocol).await;
+        push_app(repo.write("history", ballast(0, 500_000)), "ancient");
+        // Its changes are sent as deltas on the cached copy.
+        let large = |name| format!("{}# {}\n", config_map(name), hex::encode(ballast(1, 100_000)));
+        let older = repo.remove("history").write("app/a.yaml", large("older")).push("older").commit;
+        let first = repo.write("app/a.yaml", large("first")).push("first").commit;
+        assert_eq!(client.names(&url, &first).await, ["first"]);
+        let bytes = sent.swap(0, Ordering::Relaxed);
+        assert!((100_000..200_000).contains(&bytes), "{bytes} bytes, old protocol: {old_protocol}");
+
+        let second = repo.write("app/a.yaml", large("second")).push("second").commit;
+        let unchanged = repo.push("nothing").commit;
+        for (commit, name) in [(second, "second"), (unchanged, "second"), (older, "older")] {
+            assert_eq!(client.names(&url, &commit).await, [name]);
+            assert!(sent.swap(0, Ordering::Relaxed) < 10_000, "{name}");
+        }
+        assert_eq!(repo.traffic().fetches, 4);
+    }
+}
+
+#[tokio::test]
+async fn the_least_recently_used_commit_is_evicted() {
+    let mut client = Client::new();
+    client.sources = GitSources::with_cache_limit(client.cache.path().to_owned(), 250_000);
+    let repos = [new_repo().await, new_repo().await, new_repo().await];
+    let commits = repos.each_ref().map(|repo| push_app(repo.write("ballast", ballast(0, 100_000)), "a"));
+    for index in [0, 1, 0, 2, 0, 1] {
+        assert_eq!(client.names(repos[index].url(), &commits[index]).await, ["a"]);
+    }
+    assert_eq!(repos.map(|repo| repo.traffic().fetches), [1, 2, 1]);
+}
+
+#[tokio::test]
+async fn what_one_url_and_credential_fetched_is_not_served_to_another() {
+    let (mut client, private, other) = (Client::new(), new_repo().await, new_repo().await);
+    private.require_token(Some("right"));
+    let commit = push_app(&private, "private");
+    let credential = |token| Some(RepoCredential { username: "git".into(), password: Secret::new(token) });
+    client.credential = credential("right");
+    assert_eq!(client.refs(private.url()).await.unwrap()["HEAD"], commit);
+    assert_eq!(client.names(private.url(), &commit).await, ["private"]);
+    push_app(&other, "other");
+    client.refuses(other.url(), &commit, "commit not found").await;
+    client.refuses(&relay(&other, true).await.0, &commit, "commit not found").await;
+    client.credential = credential("wrong");
+    client.refuses(private.url(), &commit, "credentials were refused").await;
+    client.credential = None;
+    client.refuses(private.url(), &commit, "credentials are needed").await;
+}
+
+#[tokio::test]
+async fn a_failed_or_dropped_fetch_is_not_remembered() {
+    let (client, repo) = (Client::new(), new_repo().await);
+    let commit = push_app(&repo, "a");
+    client.refuses(&repo.url().replace(".git", "-gone.git"), &commit, "repository not found").await;
+    repo.answer(Answer::Status(502));
+    assert!(client.render(repo.url(), &commit).await.unwrap_err().passing);
+
+    repo.answer(Answer::Never);
+    tokio::select! {
+        _ = client.render(repo.url(), &commit) => unreachable!("the host never answers"),
+        () = async { while repo.traffic().requests < 2 { tokio::task::yield_now().await } } => {}
+    }
+    repo.answer(Answer::Normally);
+    assert_eq!(client.names(repo.url(), &commit).await, ["a"]);
+    assert_eq!(repo.traffic().fetches, 1);
+}
+
+#[tokio::test]
+async fn a_commit_is_read_as_stored_and_only_within_itself() {
+    let (mut client, repo) = (Client::new(), new_repo().await);
+    repo.write(".gitattributes", "* export-ignore").write("common/b.yaml", config_map("b"));
+    push_app(&repo, "a");
+    symlink("../common/b.yaml", repo.dir().join("app/b.yaml")).unwrap();
+    let linked = repo.push("link").commit;
+    assert_eq!(client.names(repo.url(), &linked).await, ["a", "b"]);
+    symlink("../../c.yaml", repo.dir().join("app/c.yaml")).unwrap();
+    client.refuses(repo.url(), &repo.push("escape").commit, "`app/c.yaml` leads outside the repository").await;
+    for (path, expected) in [
+        ("apps/gone", "`apps/gone` does not exist in the repository"),
+        ("app/a.yaml", "must be a folder"),
+        ("app/../..", "outside the repository"),
+        ("/app", "outside the repository"),
+    ] {
+        client.settings = json!({ "path": path });
+        client.refuses(repo.url(), &linked, expected).await;
+    }
+}
+
+#[tokio::test]
+async fn a_submodule_is_an_error_only_where_it_would_be_read() {
+    let (mut client, repo) = (Client::new(), new_repo().await);
+    let entry = format!("160000,{},app/vendor", push_app(&repo, "a"));
+    fs::create_dir(repo.dir().join("app/vendor")).unwrap();
+    repo.git(&["update-index", "--add", "--cacheinfo", &entry]).success();
+    let commit = repo.push("submodule").commit;
+    for settings in [json!({}), json!({"directory": {"recurse": true, "exclude": "vendor/*"}})] {
+        client.settings = settings;
+        assert_eq!(client.names(repo.url(), &commit).await, ["a"]);
+    }
+    for settings in [json!({"directory": {"recurse": true}}), json!({"path": "app/vendor/deploy"})] {
+        client.settings = settings;
+        client.refuses(repo.url(), &commit, "`app/vendor` is a Git submodule").await;
+    }
+}
+
+#[tokio::test]
+async fn names_that_git_would_not_check_out_are_refused() {
+    let (client, repo) = (Client::new(), new_repo().await);
+    push_app(&repo, "a");
+    let app = hex::decode(repo.git(&["rev-parse", "HEAD:app"]).success().trim()).unwrap();
+    for (branch, name) in ["..", ".GIT", "a/b", "app"].iter().enumerate() {
+        repo.write("tree", [format!("40000 {name}\0").as_bytes(), &app, b"40000 app\0", &app].concat());
+        let tree = repo.git(&["hash-object", "-t", "tree", "-w", "--literally", "tree"]).success().trim().to_owned();
+        let commit = repo.git(&["commit-tree", "-m", "odd", &tree]).success().trim().to_owned();
+        repo.git(&["push", "origin", &format!("{commit}:refs/heads/odd-{branch}")]).success();
+        client.refuses(repo.url(), &commit, &format!("unsafe or repeated entry named {name:?}")).await;
+    }
+}
+
+#[tokio::test]
+async fn a_chart_sees_the_cluster_the_app_and_the_commit() {
+    let (mut client, repo) = (Client::new(), new_repo().await);
+    let template = config_map("{{ .Release.Name }}")
+        + r#"out: {{ .Capabilities.KubeVersion.Version }} {{ .Capabilities.APIVersions.Has "a.test/v1/Widget" }} {{ .Values.id }}"#;
+    repo.write("Chart.yaml", "apiVersion: v2\nname: a\nversion: 1.0.0").write("templates/a.yaml", template);
+    let commit = repo.push("chart").commit;
+    let id = json!({"name": "id", "value": "$ARGOCD_APP_NAME@$ARGOCD_APP_REVISION"});
+    client.settings = json!({"path": ".", "helm": {"parameters": [id]}});
+    let render = client.render(repo.url(), &commit).await.unwrap();
+    assert_eq!(render.objects[0]["metadata"]["name"], "shop");
+    assert_eq!(render.objects[0]["out"], format!("v1.34.1-eks-113cf36 true team_shop@{commit}"));
+    assert_eq!(json!(render.reads), json!({"paths": [""], "capabilities": true, "commit": true}));
+}
