@@ -1,6 +1,16 @@
 //! Every end-to-end test, in one binary so that they link once and share one cluster.
 #![allow(clippy::indexing_slicing, clippy::unwrap_used, reason = "a test's helpers fail the test by panicking")]
 
+mod architecture;
+mod bad_input;
 mod cluster;
+mod commands;
+mod lambda;
+mod push;
 mod queue;
+mod recovery;
 mod rig;
+mod simulation;
+mod source;
+mod store;
+mod world;

@@ -69,7 +69,8 @@ impl Record {
         // Readers have been shown a time-out since the deadline, so nothing else may be saved after it.
         let (at, outcome) =
             operation.timed_out(step.now()).map_or((step.now(), outcome), |late| (operation.deadline, late));
-        tracing::info!(app = %self.name, operation = operation.id, reason = ?outcome.reason, "{}", outcome.message);
+        let result = outcome.reason.map_or_else(|| "Succeeded".into(), |reason| reason.to_string());
+        tracing::info!(app = %self.name, operation = operation.id, result, detail = outcome.message, "an operation ended");
         self.state.automation.ended(&operation, &outcome, at);
         (operation.stage, operation.snapshot) = (Stage::Ended { at, outcome }, None);
         for command in &operation.commands {

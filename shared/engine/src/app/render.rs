@@ -90,8 +90,7 @@ impl AppStep<'_> {
             kube_version: &cluster.server_version,
             api_versions: &discovery::api_versions(cluster),
         };
-        let render = step.in_time("the render", step.engine.sources.render(&request)).await;
-        let render = render.map_err(|fault| fault.context(format!("commit {}", commit.short())))?;
+        let render = step.in_time("the render", step.engine.sources.render(&request)).await?;
         Ok(Snapshot { source: source.clone(), placement, options: app.options.clone(), render })
     }
 }

@@ -1,0 +1,222 @@
+openapi: 3.1.0
+info:
+  title: Coracle
+  version: "1"
+  description: >-
+    On AWS, requests under /api/v1 are signed with SigV4. Under `coracle serve` they carry its bearer token. Without either
+    the answer is 401, and when the table is unavailable it is 503. Errors have the shape `Error`.
+security: [{token: []}, {iam: []}]
+paths:
+  /healthz:
+    get:
+      summary: Whether `reconcile` has lately checked itself, with success
+      security: []
+      responses:
+        "200": {description: Healthy}
+        "503": {description: Not healthy}
+  /webhooks/github:
+    post: &webhook
+      summary: A push event, authenticated by the forge's signature or token
+      security: []
+      responses:
+        "200": {description: Authentic but ignored}
+        "202": {description: Accepted}
+        "400": {description: Malformed}
+        "401": {description: Not authentic}
+        "503": {description: The secret or the queue is unavailable}
+  /webhooks/gitlab:
+    post: *webhook
+  /api/v1/definitions:
+    post:
+      summary: Check definitions, and store all or none
+      requestBody:
+        content:
+          application/json:
+            schema:
+              required: [documents]
+              properties:
+                dryRun: {type: boolean}
+                documents:
+                  type: array
+                  items:
+                    required: [object]
+                    properties:
+                      object: {type: object}
+                      origin: {type: string, description: "Where it was read from, for messages"}
+      responses:
+        "200":
+          description: Stored
+          content:
+            application/json:
+              schema:
+                properties:
+                  notices: {type: array, items: {type: string}}
+                  results:
+                    type: array
+                    items:
+                      properties:
+                        kind: {type: string}
+                        name: {type: string}
+                        change: {enum: [created, configured, unchanged]}
+        "400": {$ref: "#/components/responses/Error"}
+        "422": {$ref: "#/components/responses/Error"}
+  /api/v1/repositories:
+    get:
+      summary: Repositories that are registered, followed, or named by a webhook
+      responses:
+        "200":
+          description: One row for each
+          content:
+            application/json:
+              schema:
+                type: array
+                items:
+                  properties:
+                    repo: {type: string}
+                    hasCredential: {type: boolean}
+                    inUse: {type: boolean}
+                    checkedAt: {type: string, format: date-time}
+                    lastWebhookAt: {type: string, format: date-time}
+                    message: {type: string}
+  /api/v1/applications:
+    get:
+      summary: A page of apps
+      parameters:
+        - {name: continue, in: query, schema: {type: string}, description: From the page before}
+        - {name: brief, in: query, schema: {type: boolean}, description: "Leave out objects, results and history"}
+      responses:
+        "200":
+          description: The last page has no `continue`
+          content:
+            application/json:
+              schema:
+                properties:
+                  items: {type: array, items: {$ref: "#/components/schemas/Application"}}
+                  continue: {type: string}
+  /api/v1/applications/{name}:
+    parameters: &app
+      - {name: name, in: path, required: true, schema: {type: string}}
+      - {name: appNamespace, in: query, schema: {type: string}, description: For an app outside the control namespace}
+    get:
+      summary: One app
+      responses:
+        "200":
+          description: The app
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Application"}
+        "404": {$ref: "#/components/responses/Error"}
+    delete:
+      summary: Begin to delete an app. It reads 404 once that is done
+      parameters:
+        - {name: cascade, in: query, schema: {type: boolean, default: true}}
+      responses:
+        "202": {description: Marked for deletion}
+        "404": {$ref: "#/components/responses/Error"}
+  /api/v1/applications/{name}/diff:
+    parameters: *app
+    get:
+      summary: The last comparison's differences, with Secret values masked
+      responses:
+        "200":
+          description: One item for each object that is not Synced
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Diff"}
+        "404": {$ref: "#/components/responses/Error"}
+        "409": {$ref: "#/components/responses/Error"}
+  /api/v1/applications/{name}/refresh:
+    parameters: *app
+    post:
+      summary: Ask for a comparison
+      requestBody:
+        content:
+          application/json:
+            schema:
+              properties:
+                hard: {type: boolean}
+      responses: &command
+        "202":
+          description: Stored. It will have begun, or failed, by its deadline
+          content:
+            application/json:
+              schema:
+                properties:
+                  id: {type: string}
+                  deadline: {type: string, format: date-time}
+        "404": {$ref: "#/components/responses/Error"}
+        "409": {$ref: "#/components/responses/Error"}
+  /api/v1/applications/{name}/sync:
+    parameters: *app
+    post:
+      summary: Ask for a sync
+      requestBody:
+        content:
+          application/json:
+            schema:
+              properties:
+                prune: {type: boolean}
+      responses: *command
+  /api/v1/applications/{name}/confirm-deletion:
+    parameters: *app
+    post:
+      summary: Delete the objects that the app now lists as held
+      responses: *command
+  /api/v1/applications/{name}/requests/{id}:
+    parameters: *app
+    get:
+      summary: How a command stands. Answers are kept for an hour
+      parameters:
+        - {name: id, in: path, required: true, schema: {type: string}}
+      responses:
+        "200":
+          description: Its state
+          content:
+            application/json:
+              schema:
+                properties:
+                  done: {type: boolean}
+                  error: {type: string, description: Why it ended without being carried out}
+                  operationState: {type: object, description: As in an app's status}
+        "404": {$ref: "#/components/responses/Error"}
+components:
+  securitySchemes:
+    token: {type: http, scheme: bearer}
+    iam: {type: apiKey, in: header, name: Authorization, description: AWS Signature Version 4 for `execute-api`}
+  responses:
+    Error:
+      description: Refused, with the cause
+      content:
+        application/json:
+          schema: {$ref: "#/components/schemas/Error"}
+  schemas:
+    Error:
+      required: [error]
+      properties:
+        error: {type: string}
+        details: {type: array, items: {type: string}}
+    Application:
+      description: Argo CD's shape. usage.md describes the status.
+      required: [apiVersion, kind, name, metadata, spec, status]
+      properties:
+        apiVersion: {type: string}
+        kind: {type: string}
+        name: {type: string}
+        metadata: {type: object}
+        spec: {type: object}
+        status: {type: object}
+    Diff:
+      properties:
+        revision: {type: [string, "null"]}
+        status: {enum: [Synced, OutOfSync, Unknown]}
+        items:
+          type: array
+          items:
+            properties:
+              group: {type: string}
+              kind: {type: string}
+              namespace: {type: string}
+              name: {type: string}
+              live: {type: [object, "null"]}
+              target: {type: [object, "null"]}
+              note: {type: string}

@@ -1,0 +1,6 @@
+resources:
+  - ../base
+namePrefix: production-
+replicas:
+  - name: worker
+    count: 2

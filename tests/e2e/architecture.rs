@@ -1,0 +1,101 @@
+//! Dependencies point one way: hosts, engine, adapters, core, protocol.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    process::Command,
+};
+
+use coracle_rig::project_root;
+use serde_json::Value;
+
+const ADAPTERS: [&str; 4] = ["coracle-cluster", "coracle-queue", "coracle-source", "coracle-store"];
+
+/// Each package's normal dependencies, by name.
+struct Graph(BTreeMap<String, BTreeSet<String>>);
+
+fn metadata() -> Value {
+    let platform = format!("{}-unknown-linux-gnu", std::env::consts::ARCH);
+    let arguments = ["metadata", "--format-version=1", "--offline", "--filter-platform", &platform];
+    let output = Command::new(env!("CARGO")).args(arguments).current_dir(project_root()).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    serde_json::from_slice(&output.stdout).unwrap()
+}
+
+impl Graph {
+    fn read() -> Self {
+        let metadata = metadata();
+        let list = |value: &Value| value.as_array().unwrap().clone();
+        let text = |value: &Value| value.as_str().unwrap().to_owned();
+        let names: BTreeMap<_, _> =
+            list(&metadata["packages"]).iter().map(|one| (text(&one["id"]), text(&one["name"]))).collect();
+        let mut graph = BTreeMap::<_, BTreeSet<_>>::new();
+        for node in list(&metadata["resolve"]["nodes"]) {
+            let normal = list(&node["deps"])
+                .into_iter()
+                .filter(|dep| list(&dep["dep_kinds"]).iter().any(|one| one["kind"].is_null()));
+            graph
+                .entry(names[&text(&node["id"])].clone())
+                .or_default()
+                .extend(normal.map(|dep| names[&text(&dep["pkg"])].clone()));
+        }
+        Self(graph)
+    }
+
+    fn ours<'a>(&'a self, package: &str) -> BTreeSet<&'a str> {
+        self.0[package].iter().map(String::as_str).filter(|name| name.starts_with("coracle")).collect()
+    }
+
+    fn reaches<'a>(&'a self, package: &'a str) -> BTreeSet<&'a str> {
+        let (mut found, mut next) = (BTreeSet::new(), vec![package]);
+        while let Some(package) = next.pop() {
+            next.extend(self.0[package].iter().filter(|name| found.insert(name.as_str())).map(String::as_str));
+        }
+        found
+    }
+
+    fn assert_only(&self, package: &str, allowed: &[&str]) {
+        let extra: Vec<_> = self.ours(package).into_iter().filter(|name| !allowed.contains(name)).collect();
+        assert!(extra.is_empty(), "{package} may not depend on {extra:?}");
+    }
+
+    fn assert_never_links(&self, package: &str, banned: &[&str]) {
+        let linked: Vec<_> = self.reaches(package).into_iter().filter(|name| banned.contains(name)).collect();
+        assert!(linked.is_empty(), "{package} may not link {linked:?}");
+    }
+}
+
+#[test]
+fn the_crates_keep_to_their_layers() {
+    let graph = Graph::read();
+    let heavy = ["coracle-engine", "gix", "kube", "k8s-openapi"];
+    assert!(heavy.iter().all(|name| graph.reaches("coracle-reconcile").contains(name)), "a ban below names nothing");
+
+    graph.assert_only("coracle-protocol", &[]);
+    graph.assert_only("coracle-core", &["coracle-protocol"]);
+    graph.assert_never_links(
+        "coracle-core",
+        &["tokio", "futures-core", "hyper", "aws-types", "getrandom", "gix", "kube"],
+    );
+    graph.assert_only("coracle-host", &["coracle-protocol"]);
+    for adapter in ADAPTERS {
+        graph.assert_only(adapter, &["coracle-core", "coracle-protocol"]);
+    }
+    graph.assert_only("coracle-engine", &[&ADAPTERS[..], &["coracle-core", "coracle-protocol"]].concat());
+
+    graph.assert_only("coracle-webhook", &["coracle-host", "coracle-protocol", "coracle-queue"]);
+    graph.assert_never_links("coracle-webhook", &["aws-sdk-dynamodb"]);
+    for function in ["coracle-webhook", "coracle-sweep", "coracle-api"] {
+        graph.assert_never_links(function, &heavy);
+    }
+}
+
+/// With two providers compiled in, rustls panics when it is left to choose.
+#[test]
+fn there_is_one_rustls_with_one_provider() {
+    let metadata = metadata();
+    let nodes = metadata["resolve"]["nodes"].as_array().unwrap();
+    let rustls: Vec<_> = nodes.iter().filter(|node| node["id"].as_str().unwrap().contains("#rustls@")).collect();
+    assert_eq!(rustls.len(), 1);
+    let features = rustls[0]["features"].as_array().unwrap();
+    assert!(features.contains(&"aws_lc_rs".into()) && !features.contains(&"ring".into()), "{features:?}");
+}

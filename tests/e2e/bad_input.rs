@@ -1,0 +1,187 @@
+//! What is broken shows with its cause, makes the app Unknown, deletes nothing, and clears by itself once mended.
+
+use coracle_rig::{Answer, GitHost, Port, Push, User, Webhook, http_client, unique};
+use serde_json::{Value, json};
+
+use crate::world::{NO_SCHEDULE, QUICK_SCHEDULE, World, cluster_secret, condition, config_map};
+
+fn deployed() -> World {
+    let world = World::new(QUICK_SCHEDULE);
+    world.repo.write("shop/a.yaml", config_map("a", "1")).write("shop/b.yaml", config_map("b", "1"));
+    world.deploy(&world.app("shop"));
+    world
+}
+
+fn unknown_because(world: &World, cause: &str) -> Value {
+    let status = world.wait("shop", cause, |status| condition(status, "ComparisonError").contains(cause));
+    assert_eq!((&status["sync"]["status"], &status["health"]["status"]), (&json!("Unknown"), &json!("Unknown")));
+    status
+}
+
+fn breaks_and_mends(world: &World, cause: &str, mend: impl FnOnce() -> Push) {
+    let uids = || ["a", "b"].map(|name| world.get("configmaps", name).unwrap()["metadata"]["uid"].take());
+    let before = uids();
+    unknown_because(world, cause);
+    assert!(world.cli("app get shop").success().contains(cause));
+    assert_eq!(world.cli("app diff shop").code, 2);
+    let sync = world.cli("app sync shop --prune");
+    assert!(sync.code == 1 && sync.stderr.contains(cause), "{}", sync.stderr);
+    let status = world.synced("shop", &mend());
+    assert_eq!(status["conditions"], json!([]));
+    assert_eq!(uids(), before);
+}
+
+#[test]
+fn a_path_that_is_gone_unparsable_empty_or_fails_its_renderer() {
+    let world = deployed();
+    let broken: [(&[(&str, &str)], &str); 6] = [
+        (&[], "`shop`"),
+        (
+            &[("a.yaml", &config_map("a", "1")), ("b.yaml", "apiVersion: v1\nkind: ConfigMap\nmetadata: [\n")],
+            "shop/b.yaml",
+        ),
+        (&[("a.yaml", "# only a comment\n")], "holds no object"),
+        (&[("a.yaml", &config_map("a", "1").replace("name: a", "name: a\n  labels: {tier: 1}"))], "`tier`"),
+        (&[("kustomization.yaml", "resources: [missing.yaml]\n")], "missing.yaml"),
+        (
+            &[
+                ("Chart.yaml", "{apiVersion: v2, name: a, version: 1.0.0}"),
+                ("templates/a.yaml", "{{ fail \"no luck\" }}"),
+            ],
+            "no luck",
+        ),
+    ];
+    for (files, cause) in broken {
+        world.repo.remove("shop");
+        for (name, content) in files {
+            world.repo.write(&format!("shop/{name}"), content);
+        }
+        world.repo.push("break it");
+        breaks_and_mends(&world, cause, || {
+            world.repo.git(&["revert", "--no-commit", "HEAD"]).success();
+            world.repo.push("mend it")
+        });
+    }
+}
+
+#[test]
+fn a_branch_that_is_deleted() {
+    let world = deployed();
+    let mut app = world.app("shop");
+    app["spec"]["source"]["targetRevision"] = "release".into();
+    let push = world.repo.switch("release").push("branch");
+    world.apply(&app);
+    world.synced("shop", &push);
+    world.repo.switch("main").delete_branch("release");
+    breaks_and_mends(&world, "no branch or tag `release`", || world.repo.switch("release").push("again"));
+}
+
+#[test]
+fn a_git_host_that_fails() {
+    let world = deployed();
+    world.repo.answer(Answer::Status(503));
+    breaks_and_mends(&world, "503", || {
+        world.repo.answer(Answer::Normally);
+        world.repo.push("nothing new")
+    });
+}
+
+#[test]
+fn a_repository_that_does_not_exist_yet() {
+    let (world, path) = (World::new(QUICK_SCHEDULE), unique("team/later"));
+    let mut app = world.app("shop");
+    app["spec"]["source"]["repoURL"] = GitHost::shared().url(&path).into();
+    world.apply(&app);
+    unknown_because(&world, "not found");
+    let repo = GitHost::shared().repo(&path);
+    world.synced("shop", &repo.write("shop/a.yaml", config_map("a", "1")).push("first"));
+}
+
+/// Passes connections on to the API server, for as long as it lives.
+fn relay(port: &Port, server: &str) -> tokio::runtime::Runtime {
+    let (runtime, upstream) =
+        (tokio::runtime::Runtime::new().unwrap(), server.trim_start_matches("https://").to_owned());
+    let listener = runtime.block_on(tokio::net::TcpListener::bind(port.address())).unwrap();
+    runtime.spawn(async move {
+        while let Ok((mut near, _)) = listener.accept().await {
+            let mut far = tokio::net::TcpStream::connect(&upstream).await.unwrap();
+            tokio::spawn(async move { tokio::io::copy_bidirectional(&mut near, &mut far).await });
+        }
+    });
+    runtime
+}
+
+#[test]
+fn a_cluster_that_cannot_be_reached() {
+    let (world, port) = (World::new(QUICK_SCHEDULE), Port::reserve());
+    let (kube, server) = (world.kube, format!("https://{}", port.address()));
+    let mut network = Some(relay(&port, kube.server()));
+    world.apply(&cluster_secret("far", &server, &kube.token(User::Coracle), kube.ca_pem()));
+    let mut app = world.app("shop");
+    app["spec"]["destination"]["server"] = server.into();
+    world.repo.write("shop/a.yaml", config_map("a", "1")).write("shop/b.yaml", config_map("b", "1"));
+    world.deploy(&app);
+
+    network = network.and(None);
+    let push = world.repo.write("shop/a.yaml", config_map("a", "2")).push("while it is down");
+    breaks_and_mends(&world, "refused", || {
+        network = Some(relay(&port, kube.server()));
+        push
+    });
+    assert_eq!(world.value("a").as_deref(), Some("2"));
+}
+
+#[test]
+fn a_manifest_that_the_cluster_refuses_is_never_synced() {
+    let world = deployed();
+    world.repo.write("shop/a.yaml", config_map("a", "2").replace("\ndata:", "\ndta:"));
+    world.push();
+    let status = world.wait("shop", "a failed sync", |status| condition(status, "SyncError").contains("dta"));
+    assert_eq!(status["sync"]["status"], "OutOfSync");
+    assert_eq!(world.value("a").as_deref(), Some("1"));
+}
+
+#[test]
+fn a_webhook_that_is_not_authentic_or_is_malformed_starts_nothing() {
+    let world = World::new(NO_SCHEDULE);
+    world.repo.write("shop/a.yaml", config_map("a", "1"));
+    world.deploy(&world.app("shop"));
+    world.wait_for_first_round();
+    let (push, secret) =
+        (world.repo.write("shop/a.yaml", config_map("a", "2")).push("second"), world.serve.webhook_secret());
+    for (webhook, expected) in [
+        (Webhook::github(&push, "wrong"), 401),
+        (Webhook::github(&push, secret).without_header("x-hub-signature-256"), 401),
+        (Webhook::gitlab(&push, "wrong"), 401),
+        (Webhook::github_raw("push", "application/json", "{".into(), secret), 400),
+        (Webhook::github_raw("ping", "application/json", "{}".into(), secret), 200),
+    ] {
+        assert_eq!(webhook.send(&world.serve.url()), expected);
+    }
+    // The queue is first in, first out, so anything that those had enqueued is handled before this other app is.
+    let other = GitHost::shared().repo(&unique("team/zebra"));
+    let first = other.write("other/o.yaml", config_map("o", "1")).push("first");
+    world.apply(&crate::world::application("other", other.url(), &world.namespace));
+    world.synced("other", &first);
+    assert!(!world.cli("repo list -o json").success().contains("lastWebhookAt"));
+    assert_eq!(world.value("a").as_deref(), Some("1"));
+}
+
+#[test]
+fn one_bad_definition_stores_none_and_the_api_needs_its_token() {
+    let world = World::new(NO_SCHEDULE);
+    let mut bad = world.app("bad");
+    bad["spec"]["source"]["plugin"] = json!({"name": "vault"});
+    let applied = world.serve.cli_with_stdin(&["apply", "-f", "-"], &format!("{}\n---\n{bad}", world.app("good")));
+    assert_eq!(applied.code, 1);
+    assert!(
+        applied.stderr.contains("stdin: Application bad: `spec.source.plugin` is not supported"),
+        "{}",
+        applied.stderr
+    );
+    assert_eq!(world.cli("app list -o json").json(), json!([]));
+
+    let list = || http_client().get(format!("{}/api/v1/applications", world.serve.url()));
+    let statuses = [list(), list().bearer_auth("wrong"), list().bearer_auth(world.serve.token())];
+    assert_eq!(statuses.map(|request| request.send().unwrap().status().as_u16()), [401, 401, 200]);
+}

@@ -1,0 +1,197 @@
+//! The commands, as a person or a pipeline uses them.
+
+use coracle_rig::{binary, command, http_client, project_root, run, scratch_dir, tool, wait_for};
+use serde_json::json;
+
+use crate::world::{NO_SCHEDULE, World, annotated, bare, claim, condition, config_map, deployment};
+
+#[test]
+fn a_manual_app_is_diffed_synced_waited_for_and_pruned_on_request() {
+    let world = World::new(NO_SCHEDULE);
+    world.repo.write("shop/web.json", deployment("web", "shop").to_string());
+    let first = world.repo.write("shop/a.yaml", config_map("a", "1")).push("first");
+    let apply = || world.serve.cli_with_stdin(&["apply", "-f", "-"], &world.manual_app("shop").to_string()).success();
+    assert_eq!([apply(), apply()], ["application shop created\n", "application shop unchanged\n"]);
+
+    let diff = world.cli("app diff shop");
+    assert!(diff.code == 1 && diff.stdout.contains("+kind: Deployment"), "{}", diff.stdout);
+    let status = world.status("shop");
+    assert_eq!((&status["sync"]["status"], &status["health"]["status"]), (&json!("OutOfSync"), &json!("Missing")));
+    assert_eq!(world.cli("app wait shop --timeout 1").code, 1);
+    assert_eq!(world.writes(), 0);
+
+    world.cli("app sync shop --async").success();
+    world.cli("app wait shop").success();
+    assert_eq!(world.get("apps/v1/deployments", "web").unwrap()["status"]["availableReplicas"], 1);
+    assert_eq!(world.cli("app diff shop").success(), "");
+    let expected = json!({"group": "apps", "version": "v1", "kind": "Deployment", "namespace": world.namespace, "name": "web",
+                          "status": "Synced", "health": {"status": "Healthy"}});
+    assert_eq!(world.status("shop")["resources"][1], expected);
+
+    // No webhook is sent: a command asks Git for itself.
+    let second = world.repo.remove("shop/a.yaml").push("second");
+    assert!(world.cli("app sync shop").success().contains("kept: pruning is off"));
+    assert_eq!(world.status("shop")["resources"][0]["requiresPruning"], true);
+    assert!(world.cli("app sync shop --prune").success().contains("Pruned"));
+    assert_eq!(world.value("a"), None);
+
+    let history = world.cli("app history shop -o json").json();
+    let revisions: Vec<_> =
+        history.as_array().unwrap().iter().map(|entry| entry["revision"].as_str().unwrap()).collect();
+    assert_eq!(revisions, [&first.commit, &second.commit, &second.commit]);
+    assert!(world.cli("app list").success().lines().nth(1).unwrap().starts_with("shop  Synced  Healthy"));
+    assert!(world.cli("app get shop -o yaml").success().contains("status: Synced"));
+    assert_eq!(world.cli("app get nothing").stderr, "error: there is no app `nothing`\n");
+}
+
+#[test]
+fn a_secrets_diff_names_its_keys_and_no_value_is_shown_or_stored_readable() {
+    let world = World::new(NO_SCHEDULE);
+    let secret = |data: serde_json::Value| json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}, "stringData": data});
+    world
+        .repo
+        .write("shop/s.json", secret(json!({"kept": "CANARY-1", "dropped": "CANARY-2"})).to_string())
+        .push("first");
+    world.apply(&world.manual_app("shop"));
+    world.cli("app sync shop").success();
+    world.repo.write("shop/s.json", secret(json!({"kept": "CANARY-3"})).to_string()).push("second");
+    let diff = world.cli("app diff shop").stdout;
+    assert!(diff.contains("-  dropped:") && diff.contains("(after)"), "{diff}");
+
+    let shown = [
+        diff,
+        world.cli("app get shop -o json").success(),
+        world.serve.log(),
+        crate::store::readable(world.serve.data_dir()),
+    ];
+    // The second is how `CANARY` begins in base64.
+    assert!(shown.iter().all(|text| !text.contains("CANARY") && !text.contains("Q0FOQVJZ")));
+    world.cli("app sync shop").success();
+    assert_eq!(world.get("secrets", "s").unwrap()["data"], json!({"kept": "Q0FOQVJZLTM="}));
+}
+
+#[test]
+fn deleting_an_app_takes_its_objects_but_holds_data_and_spares_what_is_protected() {
+    let world = World::new(NO_SCHEDULE);
+    world.kubectl("create configmap not-ours");
+    world.repo.write("shop/a.yaml", config_map("a", "1")).write("shop/data.json", claim("data").to_string());
+    world.repo.write("shop/kept.json", annotated(bare("v1", "ConfigMap", "kept"), &[("sync-options", "Delete=false")]));
+    world.deploy(&world.app("shop"));
+
+    assert!(world.cli("app delete shop").stderr.contains("--yes"));
+    assert!(world.value("a").is_some());
+    let held = world.cli("app delete shop --yes");
+    assert!(held.code == 1 && held.stderr.contains("confirm-deletion"), "{}", held.stderr);
+    assert!(world.value("a").is_none() && world.get("persistentvolumeclaims", "data").is_some());
+
+    world.cli("app confirm-deletion shop").success();
+    assert_eq!(world.cli("app list -o json").json(), json!([]));
+    assert!(world.get("persistentvolumeclaims", "data").is_none());
+    assert!(world.value("kept").is_some() && world.value("not-ours").is_some());
+}
+
+#[test]
+fn an_app_deleted_without_cascade_leaves_its_objects_and_takes_them_back_unwritten() {
+    let world = World::new(NO_SCHEDULE);
+    world.repo.write("shop/a.yaml", config_map("a", "1")).write("shop/b.yaml", config_map("b", "1"));
+    world.deploy(&world.app("shop"));
+    let before = world.get("configmaps", "a");
+    world.cli("app delete shop --cascade=false").success();
+    assert_eq!(world.cli("app get shop").code, 1);
+
+    assert_eq!(world.deploy(&world.app("shop"))["history"], json!([]));
+    assert_eq!(world.get("configmaps", "a"), before);
+    world.repo.remove("shop/b.yaml");
+    world.synced("shop", &world.push());
+    assert_eq!(world.value("b"), None);
+}
+
+#[test]
+fn an_object_that_another_app_owns_is_refused_until_that_app_lets_go() {
+    let world = World::new(NO_SCHEDULE);
+    world.repo.write("one/a.yaml", config_map("a", "one")).write("one/own.yaml", config_map("own", "1"));
+    world.repo.write("two/a.yaml", config_map("a", "two")).push("first");
+    world.apply(&world.manual_app("one"));
+    world.apply(&world.manual_app("two"));
+    world.cli("app sync one").success();
+    assert!(world.cli("app sync two").stderr.contains("it belongs to the app `one`"));
+    assert!(condition(&world.status("two"), "SharedResourceWarning").contains("`one`"));
+    assert_eq!(world.value("a").as_deref(), Some("one"));
+
+    world.repo.remove("one/a.yaml").push("let go");
+    world.refreshed("one");
+    world.cli("app sync two").success();
+    world.cli("app sync one --prune").success();
+    assert_eq!(world.value("a").as_deref(), Some("two"));
+}
+
+#[test]
+fn an_apply_too_large_for_one_transaction_and_a_list_too_long_for_one_page_are_whole() {
+    let world = World::new(NO_SCHEDULE);
+    let dir = scratch_dir("apps");
+    for number in 0..210 {
+        let mut app = world.manual_app(&format!("app-{number:03}"));
+        app["metadata"]["namespace"] = if number == 0 { "team" } else { "argocd" }.into();
+        // With a commit id and an unknown cluster, none of them calls anything.
+        app["spec"]["source"]["targetRevision"] = "1".repeat(40).into();
+        app["spec"]["destination"] = json!({"name": "nowhere"});
+        std::fs::write(dir.path().join(format!("{number}.json")), app.to_string()).unwrap();
+    }
+    assert_eq!(world.serve.cli(&["apply", "-f", dir.path().to_str().unwrap()]).success().lines().count(), 210);
+    assert_eq!(world.cli("app list -o json").json().as_array().unwrap().len(), 210);
+    wait_for("a status", || {
+        condition(&world.status("team/app-000"), "InvalidSpecError").contains("no cluster is named `nowhere`")
+    });
+}
+
+#[test]
+fn render_works_offline_on_each_example() {
+    let render = |path: &str, format: &str| {
+        let mut render = command(binary("coracle"));
+        render.env("PATH", tool("helm").parent().unwrap()).current_dir(project_root().join("examples"));
+        run(render.args(["render", path, "-o", format]), "")
+    };
+    for example in ["directory", "chart", "kustomize/production", "directory/deployment.yaml"] {
+        let objects = render(example, "json").json();
+        assert!(objects.as_array().unwrap().iter().any(|object| object["kind"] == "Deployment"), "{example}");
+        let yaml = render(example, "yaml").success();
+        assert_eq!(json!(coracle_source::read_documents(example, yaml.as_bytes()).unwrap()), objects);
+    }
+    let missing = render("nothing", "yaml");
+    assert!(missing.code == 1 && missing.stdout.is_empty() && missing.stderr.contains("nothing"));
+}
+
+#[test]
+fn the_example_applications_deploy() {
+    let world = World::new(NO_SCHEDULE);
+    let examples = project_root().join("examples");
+    run(command("/bin/cp").arg("-R").arg(&examples).arg(world.repo.dir()), "").success();
+    world.repo.push("examples");
+    let apps = std::fs::read_to_string(examples.join("applications.yaml")).unwrap();
+    let apps = apps
+        .replace("https://git.example.com/team/shop.git", world.repo.url())
+        .replace("namespace: shop", &format!("namespace: {}", world.namespace));
+    world.serve.cli_with_stdin(&["apply", "-f", "-"], &apps).success();
+    world.cli("app wait directory chart kustomize").success();
+    assert_eq!(world.kubectl("get deployments -o name").lines().count(), 3);
+}
+
+#[test]
+fn the_server_answers_on_every_route_of_the_openapi_file() {
+    let world = World::new(NO_SCHEDULE);
+    let file = std::fs::read(project_root().join("docs/openapi.yaml")).unwrap();
+    let description = coracle_source::read_documents("openapi.yaml", &file).unwrap().remove(0);
+    for (path, methods) in description["paths"].as_object().unwrap() {
+        for (method, operation) in methods.as_object().unwrap().iter().filter(|(method, _)| *method != "parameters") {
+            let url = format!("{}{}", world.serve.url(), path.replace("{name}", "shop").replace("{id}", "0"));
+            let request = http_client().request(method.to_uppercase().parse().unwrap(), url);
+            let response = request.bearer_auth(world.serve.token()).send().unwrap();
+            assert!(
+                operation["responses"].get(response.status().as_str()).is_some(),
+                "{method} {path}: {}",
+                response.status()
+            );
+            assert!(!response.text().unwrap().contains("no such route"), "{method} {path}");
+        }
+    }
+}

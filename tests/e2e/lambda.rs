@@ -1,0 +1,139 @@
+//! The four real binaries under AWS's runtime emulator, with moto for DynamoDB, SQS and Secrets Manager.
+
+use coracle_rig::{
+    Function, GitHost, Kube, Moto, Stack, User, Webhook, api_event, http_event, project_root, tool, unique, wait_for,
+};
+use serde_json::{Value, json};
+
+use crate::world::{application, cluster_secret, config_map, is_synced_at};
+
+const SECRET: &str = "sample-webhook-secret";
+
+struct Deployment {
+    stack: Stack,
+    webhook: Function,
+    sweep: Function,
+    reconcile: Function,
+    api: Function,
+    _tmp: tempfile::TempDir,
+}
+
+impl Deployment {
+    fn new() -> Self {
+        let (stack, tmp) = (Moto::shared().create_stack(SECRET), coracle_rig::scratch_dir("lambda"));
+        let mut env = stack.env.clone();
+        // No app here uses the default cluster, so its name is never looked up.
+        let more = [
+            ("CORACLE_CLUSTER_NAME", "unused"),
+            ("CORACLE_DRIFT_INTERVAL", "3s"),
+            ("TMPDIR", tmp.path().to_str().unwrap()),
+        ];
+        env.extend(more.map(|(name, value)| (name.to_owned(), value.to_owned())));
+        env.push(("CORACLE_HELM".into(), tool("helm").to_str().unwrap().into()));
+        let [webhook, sweep, reconcile, api] =
+            ["webhook", "sweep", "reconcile", "api"].map(|name| Function::start(&format!("coracle-{name}"), &env));
+        Self { stack, webhook, sweep, reconcile, api, _tmp: tmp }
+    }
+
+    /// Plays Lambda's poller for one batch.
+    fn deliver(&self, queue: &str) {
+        if let Some(batch) = Moto::shared().take_batch(queue) {
+            assert_eq!(self.reconcile.invoke(&batch), json!({"batchItemFailures": []}), "{}", self.reconcile.log());
+        }
+    }
+
+    fn tick(&self) {
+        self.sweep.invoke(&json!({}));
+        self.deliver(&self.stack.scheduled_queue);
+        self.deliver(&self.stack.urgent_queue);
+    }
+
+    fn call(&self, method: &str, target: &str, body: Option<&Value>) -> Value {
+        let reply = self.api.invoke(&api_event(method, target, body));
+        assert_eq!(reply["statusCode"], 200, "{reply}");
+        serde_json::from_str(reply["body"].as_str().unwrap()).unwrap()
+    }
+
+    fn status(&self) -> Value {
+        self.call("GET", "/api/v1/applications/shop", None)["status"].take()
+    }
+}
+
+#[test]
+fn a_push_is_deployed_updated_pruned_and_healed_through_the_four_functions() {
+    let (kube, aws) = (Kube::shared(), Deployment::new());
+    let (namespace, repo) = (kube.namespace("lambda"), GitHost::shared().repo(&unique("team/lambda")));
+    let path = |name: &str| format!("/api/v1/namespaces/{namespace}/configmaps/{name}");
+    let values =
+        || ["a", "b"].map(|name| kube.get(&path(name)).map_or(Value::Null, |live| live["data"]["value"].clone()));
+    let healthz = || aws.api.invoke(&http_event("GET", "/healthz", &[], ""))["statusCode"].take();
+    assert_eq!(healthz(), 503);
+    aws.tick();
+    assert_eq!(healthz(), 200);
+    assert_eq!(aws.api.invoke(&http_event("GET", "/api/v1/applications", &[], ""))["statusCode"], 401);
+
+    repo.write("shop/Chart.yaml", "{apiVersion: v2, name: shop, version: 1.0.0}");
+    let first = repo.write("shop/templates/a.yaml", config_map("a", "{{ .Release.Name }}")).push("first");
+    let mut app = application("shop", repo.url(), &namespace);
+    app["spec"]["destination"]["server"] = kube.server().into();
+    let cluster = cluster_secret("prod", kube.server(), &kube.token(User::Coracle), kube.ca_pem());
+    aws.call("POST", "/api/v1/definitions", Some(&json!({"documents": [{"object": cluster}, {"object": app}]})));
+    // Neither the sweep nor the scheduled queue runs here, so only a wake-up can move anything.
+    let deployed = |push| {
+        wait_for("the sync", || {
+            aws.deliver(&aws.stack.urgent_queue);
+            let status = aws.status();
+            let last = status["history"].as_array().unwrap().last().map(|entry| &entry["revision"]);
+            if last == Some(&json!(push)) { Ok(()) } else { Err(format!("{status:#}")) }
+        });
+    };
+    deployed(first.commit);
+    assert_eq!(values(), [json!("shop"), Value::Null]);
+
+    repo.write("shop/templates/a.yaml", config_map("a", "2")).write("shop/templates/b.yaml", config_map("b", "2"));
+    let second = repo.push("update");
+    assert_eq!(aws.webhook.invoke(&Webhook::github(&second, "wrong").event())["statusCode"], 401);
+    assert_eq!(
+        Moto::shared().take_batch(&aws.stack.urgent_queue).filter(|batch| batch.to_string().contains("pushed")),
+        None
+    );
+    assert_eq!(aws.webhook.invoke(&Webhook::github_form(&second, SECRET).event())["statusCode"], 202);
+    deployed(second.commit);
+    assert_eq!(values(), [json!("2"), json!("2")]);
+
+    let third = repo.remove("shop/templates/b.yaml").push("prune");
+    assert_eq!(aws.webhook.invoke(&Webhook::gitlab(&third, SECRET).event())["statusCode"], 202);
+    deployed(third.commit.clone());
+    assert_eq!(values(), [json!("2"), Value::Null]);
+
+    kube.kubectl(&["-n", &namespace, "patch", "configmap", "a", "-p", r#"{"data":{"value":"edited"}}"#]).success();
+    wait_for("the schedule to heal it", || {
+        aws.tick();
+        values()[0] == "2" && is_synced_at(&aws.status(), &third)
+    });
+}
+
+#[test]
+fn every_sample_event_is_taken_by_its_function() {
+    let aws = Deployment::new();
+    aws.tick();
+    let mut samples: Vec<_> =
+        std::fs::read_dir(project_root().join("events")).unwrap().map(|entry| entry.unwrap().path()).collect();
+    samples.sort();
+    assert!(samples.len() >= 4);
+    for sample in samples {
+        let name = sample.file_stem().unwrap().to_str().unwrap();
+        let event: Value = serde_json::from_slice(&std::fs::read(&sample).unwrap()).unwrap();
+        match name.split_once('-').unwrap() {
+            ("webhook", "github-ping") => assert_eq!(aws.webhook.invoke(&event)["statusCode"], 200),
+            ("webhook", _) => assert_eq!(aws.webhook.invoke(&event)["statusCode"], 202, "{name}"),
+            ("api", _) => assert_eq!(aws.api.invoke(&event)["statusCode"], 200, "{name}"),
+            ("sweep", _) => assert!(aws.sweep.invoke(&event)["woken"].is_u64(), "{name}"),
+            ("reconcile", _) => assert_eq!(aws.reconcile.invoke(&event), json!({"batchItemFailures": []}), "{name}"),
+            _ => panic!("no function takes {name}"),
+        }
+    }
+    let garbled =
+        json!({"Records": [{"messageId": "1", "body": "?"}, {"messageId": "2", "body": r#"{"wake":"selfCheck"}"#}]});
+    assert_eq!(aws.reconcile.invoke(&garbled), json!({"batchItemFailures": [{"itemIdentifier": "1"}]}));
+}

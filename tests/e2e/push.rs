@@ -1,0 +1,220 @@
+//! A push reaches the cluster, for each renderer and through each forge.
+
+use coracle_rig::{Kube, Push, Repo, Serve, User, Webhook, unique, wait_for};
+use serde_json::json;
+
+use crate::world::{
+    NO_SCHEDULE, QUICK_SCHEDULE, World, annotated, bare, cluster_secret, condition, config_map, deployment,
+};
+
+const SIGNING_TOKEN: &str = "whsec_MDEyMzQ1Njc4OWFiY2RlZjAxMjM0NTY3ODlhYmNkZWY=";
+
+/// Makes the folder `shop` render one ConfigMap for each name, all with the same value.
+type Layout = fn(&Repo, &[&str], &str);
+
+fn directory(repo: &Repo, names: &[&str], value: &str) {
+    let _ = std::fs::remove_dir_all(repo.dir().join("shop"));
+    for name in names {
+        repo.write(&format!("shop/{name}.yaml"), config_map(name, value));
+    }
+}
+
+fn chart(repo: &Repo, names: &[&str], value: &str) {
+    let template = format!(
+        "{{{{- range .Values.names }}}}\n---\n{}{{{{- end }}}}\n",
+        config_map("{{ . }}", "{{ $.Values.value }}")
+    );
+    repo.write("shop/Chart.yaml", "apiVersion: v2\nname: shop\nversion: 1.0.0\n")
+        .write("shop/templates/maps.yaml", template)
+        .write("shop/values.yaml", json!({"names": names, "value": value}).to_string());
+}
+
+fn kustomization(repo: &Repo, names: &[&str], value: &str) {
+    let base: Vec<_> = names.iter().map(|name| config_map(name, "unpatched")).collect();
+    let patch = json!([{"op": "replace", "path": "/data/value", "value": value}]).to_string();
+    let overlay = json!({"resources": ["../base"], "patches": [{"target": {"kind": "ConfigMap"}, "patch": patch}]});
+    repo.write("base/maps.yaml", base.join("---\n"))
+        .write("base/kustomization.yaml", "resources: [maps.yaml]\n")
+        .write("shop/kustomization.yaml", overlay.to_string());
+}
+
+fn deploys_updates_prunes_and_heals(layout: Layout, hooks: [fn(&Push, &str) -> Webhook; 2]) {
+    let world = World::new(&[NO_SCHEDULE[0], ("CORACLE_WEBHOOK_SECRET", SIGNING_TOKEN)]);
+    layout(&world.repo, &["seed"], "0");
+    world.deploy(&world.app("shop"));
+    world.wait_for_first_round();
+    let mut hooks = hooks.iter().cycle();
+    let mut push = || {
+        let push = world.repo.push("change");
+        assert_eq!(hooks.next().unwrap()(&push, SIGNING_TOKEN).send(&world.serve.url()), 202);
+        world.synced("shop", &push)
+    };
+    let values = || ["seed", "a", "b"].map(|name| world.value(name).unwrap_or_else(|| "-".into()));
+
+    layout(&world.repo, &["seed", "a", "b"], "0");
+    push();
+    assert_eq!(values(), ["0", "0", "0"]);
+
+    layout(&world.repo, &["seed", "a", "b"], "1");
+    push();
+    assert_eq!(values(), ["1", "1", "1"]);
+
+    layout(&world.repo, &["seed", "a"], "1");
+    let pruned = push();
+    assert_eq!(values(), ["1", "1", "-"]);
+    assert_eq!(pruned["history"].as_array().unwrap().len(), 4);
+
+    world.kubectl(r#"patch configmap a -p {"data":{"value":"edited"}}"#);
+    world.repo.write("README.md", "This commit leaves the app as it is.");
+    let healed = push();
+    assert_eq!(values(), ["1", "1", "-"]);
+    assert_eq!(healed["history"], pruned["history"], "a heal is no deploy");
+}
+
+#[test]
+fn a_directory_through_github() {
+    deploys_updates_prunes_and_heals(directory, [Webhook::github, Webhook::github_form]);
+}
+
+#[test]
+fn a_directory_through_gitlab() {
+    deploys_updates_prunes_and_heals(directory, [Webhook::gitlab, Webhook::gitlab_signed]);
+}
+
+#[test]
+fn a_chart_through_github() {
+    deploys_updates_prunes_and_heals(chart, [Webhook::github_form, Webhook::github]);
+}
+
+#[test]
+fn a_chart_through_gitlab() {
+    deploys_updates_prunes_and_heals(chart, [Webhook::gitlab_signed, Webhook::gitlab]);
+}
+
+#[test]
+fn a_kustomization_through_github() {
+    deploys_updates_prunes_and_heals(kustomization, [Webhook::github, Webhook::github_form]);
+}
+
+#[test]
+fn a_kustomization_through_gitlab() {
+    deploys_updates_prunes_and_heals(kustomization, [Webhook::gitlab, Webhook::gitlab_signed]);
+}
+
+#[test]
+fn the_schedule_finds_an_unannounced_push_and_undoes_every_kind_of_hand_edit() {
+    for layout in [directory, chart, kustomization] {
+        let world = World::new(QUICK_SCHEDULE);
+        layout(&world.repo, &["seed"], "0");
+        world.deploy(&world.app("shop"));
+        layout(&world.repo, &["changed", "added", "deleted", "shared"], "1");
+        world.synced("shop", &world.repo.push("no webhook is sent"));
+
+        world.kubectl(r#"patch configmap shared --field-manager an-operator -p {"data":{"injected":"yes"}}"#);
+        world.kubectl(r#"patch configmap changed -p {"data":{"value":"edited"}}"#);
+        world.kubectl(r#"patch configmap added -p {"data":{"extra":"edited"}}"#);
+        world.kubectl("delete configmap deleted");
+        for name in ["changed", "added", "deleted"] {
+            world.kube.wait_for_object(&world.path("configmaps", name), |live| live["data"] == json!({"value": "1"}));
+        }
+        assert_eq!(world.get("configmaps", "shared").unwrap()["data"]["injected"], "yes");
+    }
+}
+
+#[test]
+fn a_quiet_app_stays_fresh_with_no_fetch_and_no_write() {
+    let world = World::new(QUICK_SCHEDULE);
+    chart(&world.repo, &["a", "b", "c"], "1");
+    world.deploy(&world.app("shop"));
+    let requests = || world.kube.audit().into_iter().filter(|entry| entry.namespace == world.namespace);
+    let later = |than: &serde_json::Value| {
+        world.wait("shop", "checked again", |status| status["reconciledAt"].as_str() > than["reconciledAt"].as_str())
+    };
+    let settled = later(&world.status("shop"));
+    let (fetches, before) = (world.repo.traffic().fetches, requests().count());
+    let status = later(&later(&later(&settled)));
+    assert_eq!(status["operationState"], settled["operationState"]);
+    assert_eq!(world.repo.traffic().fetches, fetches);
+    let since: Vec<_> = requests().skip(before).map(|entry| entry.verb).collect();
+    assert!(!since.is_empty() && since.iter().all(|verb| verb == "list"), "{since:?}");
+}
+
+#[test]
+fn one_sync_brings_its_namespace_a_crd_its_object_and_waves_in_order() {
+    let mut world = World::new(NO_SCHEDULE);
+    world.namespace = unique("made-by-coracle");
+    let group = format!("{}.example.test", world.namespace);
+    let mut crd = bare("apiextensions.k8s.io/v1", "CustomResourceDefinition", &format!("widgets.{group}"));
+    let version =
+        json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}});
+    crd["spec"] = json!({"group": group, "scope": "Namespaced", "names": {"kind": "Widget", "plural": "widgets"}, "versions": [version]});
+    world
+        .repo
+        .write("shop/crd.json", crd.to_string())
+        .write("shop/widget.json", bare(&format!("{group}/v1"), "Widget", "one").to_string())
+        .write("shop/web.json", deployment("web", "never-start").to_string())
+        .write("shop/last.json", annotated(bare("v1", "ConfigMap", "last"), &[("sync-wave", "1")]));
+    world.repo.push("first");
+    let mut app = world.app("shop");
+    app["spec"]["syncPolicy"]["syncOptions"] = json!(["CreateNamespace=true"]);
+    world.apply(&app);
+
+    let waits_for_web = format!("for Deployment {}/web", world.namespace);
+    let waiting = world.wait("shop", "waiting", |status| {
+        status["operationState"]["message"].as_str().is_some_and(|text| text.contains(&waits_for_web))
+    });
+    assert!(world.get(&format!("{group}/v1/widgets"), "one").is_some());
+    assert_eq!(world.value("last"), None);
+
+    world.repo.write("shop/web.json", deployment("web", "mended").to_string());
+    let status = world.synced("shop", &world.push());
+    assert_ne!(status["operationState"]["id"], waiting["operationState"]["id"], "the fix supersedes the wait");
+    assert_eq!(status["health"]["status"], "Healthy");
+    assert!(world.value("last").is_some());
+}
+
+#[test]
+fn a_wait_ends_at_the_apps_deadline_naming_the_object() {
+    let world = World::new(NO_SCHEDULE);
+    world.repo.write("shop/web.json", deployment("web", "never-start").to_string());
+    world.repo.write("shop/last.json", annotated(bare("v1", "ConfigMap", "last"), &[("sync-wave", "1")])).push("first");
+    let mut app = world.manual_app("shop");
+    app["metadata"]["annotations"] = json!({"coracle/sync-timeout": "10s"});
+    world.apply(&app);
+    let sync = world.cli("app sync shop");
+    assert_eq!(sync.code, 1);
+    assert!(sync.stderr.contains("Failed (TimedOut): timed out waiting for Deployment"), "{}", sync.stderr);
+    assert!(condition(&world.status("shop"), "SyncError").contains("/web"));
+    assert_eq!(world.value("last"), None);
+}
+
+#[test]
+fn a_private_repository_deploys_to_a_registered_cluster_and_neither_token_is_kept_readable() {
+    let kube = Kube::shared();
+    // The default cluster's user has no rights, so only the Secret's token can have deployed.
+    let world = World { serve: Serve::start(kube.kubeconfig(User::Limited), NO_SCHEDULE), ..World::new(NO_SCHEDULE) };
+    world.repo.require_token(Some("CANARY-git-token"));
+    let push = world.repo.write("shop/a.yaml", config_map("a", "1")).push("first");
+    world.apply(&cluster_secret("prod", kube.server(), &kube.token(User::Coracle), kube.ca_pem()));
+    let mut app = world.app("shop");
+    app["spec"]["destination"] = json!({"name": "prod", "namespace": world.namespace});
+    world.apply(&app);
+    world.wait("shop", "asking for a credential", |status| {
+        condition(status, "ComparisonError").contains("coracle repo add")
+    });
+
+    world.serve.cli_with_stdin(&["repo", "add", world.repo.url(), "--password-stdin"], "CANARY-git-token\n").success();
+    world.synced("shop", &push);
+    assert_eq!(world.value("a").as_deref(), Some("1"));
+    let shown =
+        [world.serve.log(), world.cli("repo list -o json").success(), world.cli("app list -o json").success()].concat();
+    assert!(!shown.contains("CANARY") && !shown.contains(&kube.token(User::Coracle)));
+}
+
+#[test]
+fn a_webhook_for_a_repository_that_no_app_follows_is_reported() {
+    let world = World::new(NO_SCHEDULE);
+    world.repo.write("README.md", "nothing");
+    world.push();
+    wait_for("the delivery to be listed", || world.cli("repo list").success().contains("no app follows it"));
+}

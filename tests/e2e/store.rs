@@ -1,0 +1,232 @@
+//! The store, on the embedded table and on moto alike.
+
+use std::{
+    collections::BTreeSet,
+    path::Path,
+    sync::{
+        Arc,
+        atomic::{AtomicI64, Ordering},
+    },
+    time::Duration,
+};
+
+use aws_sdk_dynamodb::{
+    Client,
+    config::{BehaviorVersion, Credentials, Region},
+    types::AttributeValue,
+};
+use base64::Engine as _;
+use coracle_core::records::{AnyDefinition, AppDefinition, AppState, Delivery, Place, Request};
+use coracle_host::{RandomIds, SystemClock, random_hex};
+use coracle_protocol::{AppName, Clock, RepoUrl, Secret, Subject, Timestamp};
+use coracle_rig::Moto;
+use coracle_store::{Embedded, Keys, Store, StoreError, Write, slots};
+use futures_util::future::join_all;
+use serde_json::json;
+use tokio::runtime::Runtime;
+
+const LEASE: Duration = Duration::from_secs(30);
+
+struct ManualClock(AtomicI64);
+
+impl Clock for ManualClock {
+    fn now(&self) -> Timestamp {
+        Timestamp::from_millis(self.0.load(Ordering::SeqCst))
+    }
+}
+
+struct Table {
+    store: Store,
+    client: Client,
+    name: String,
+    clock: Arc<ManualClock>,
+}
+
+impl Table {
+    fn pass(&self, time: Duration) {
+        self.clock.0.fetch_add(time.as_millis().try_into().unwrap(), Ordering::SeqCst);
+    }
+
+    /// Whatever is there, expired or not, in the partitions that begin so.
+    async fn items(&self, prefix: &str) -> Vec<std::collections::HashMap<String, AttributeValue>> {
+        let items =
+            self.client.scan().table_name(&self.name).into_paginator().items().send().try_collect().await.unwrap();
+        items.into_iter().filter(|item| item["pk"].as_s().unwrap().starts_with(prefix)).collect()
+    }
+}
+
+fn on_both_tables(test: impl AsyncFn(&Table) + Copy) {
+    let moto = aws_sdk_dynamodb::Config::builder()
+        .behavior_version(BehaviorVersion::latest())
+        .region(Region::new("us-east-1"))
+        .credentials_provider(Credentials::new("id", "key", None, None, "test"))
+        .endpoint_url(Moto::shared().url());
+    let tables = [
+        (Embedded::in_memory().unwrap().client(), "coracle".into()),
+        (Client::from_conf(moto.build()), Moto::shared().create_table()),
+    ];
+    for (client, name) in tables {
+        let clock = Arc::new(ManualClock(SystemClock.now().millis().into()));
+        let store = Store::new(client.clone(), name.clone(), clock.clone(), Arc::new(RandomIds));
+        Runtime::new().unwrap().block_on(test(&Table { store, client, name, clock }));
+    }
+}
+
+/// All that can be read in a `serve`'s table without the sealing key: every body, and every blob within one.
+pub(crate) fn readable(data_dir: &Path) -> String {
+    let client = Embedded::open(&data_dir.join("table.sqlite")).unwrap().client();
+    let scan = client.scan().table_name("coracle").into_paginator().items().send();
+    let unpacked = |bytes: &[u8]| {
+        String::from_utf8_lossy(&zstd::decode_all(bytes).unwrap_or_else(|_| bytes.to_vec())).into_owned()
+    };
+    let mut texts = Vec::new();
+    for item in Runtime::new().unwrap().block_on(scan.try_collect()).unwrap() {
+        let body = unpacked(item.get("body").map_or(&[], |body| body.as_b().unwrap().as_ref()));
+        texts.extend(
+            body.split('"')
+                .filter_map(|text| base64::prelude::BASE64_STANDARD.decode(text).ok())
+                .map(|bytes| unpacked(&bytes)),
+        );
+        texts.extend([body, format!("{item:?}")]);
+    }
+    let text = texts.concat();
+    assert!(text.contains("fingerprint"), "the blobs were not opened");
+    text
+}
+
+fn shop() -> (AppName, Subject) {
+    let name: AppName = "shop".parse().unwrap();
+    (name.clone(), Subject::App(name))
+}
+
+fn state(next_history_id: u64) -> Write {
+    Write::put(&slots::app_states().slot(&shop().0), &AppState { next_history_id, ..AppState::default() }).unwrap()
+}
+
+#[test]
+fn of_twenty_workers_racing_for_a_lease_one_wins_and_is_told_to_look_again() {
+    on_both_tables(async |table| {
+        let claims = (0..20).map(|_| {
+            let store = table.store.clone();
+            tokio::spawn(async move { store.claim(&shop().1, LEASE).await.unwrap() })
+        });
+        let mut won: Vec<_> = join_all(claims).await.into_iter().filter_map(Result::unwrap).collect();
+        assert_eq!(won.len(), 1);
+        assert_eq!(table.store.release(won.remove(0)).await, Ok(true));
+
+        let alone = table.store.claim(&shop().1, LEASE).await.unwrap().unwrap();
+        assert_eq!(table.store.release(alone).await, Ok(false));
+        assert!(table.items("lease#").await.is_empty());
+    });
+}
+
+#[test]
+fn a_lapsed_lease_writes_nothing_though_its_item_is_still_there() {
+    on_both_tables(async |table| {
+        let (store, (name, subject)) = (&table.store, shop());
+        let lease = store.claim(&subject, LEASE).await.unwrap().unwrap();
+        table.pass(LEASE / 2);
+        store.renew(&lease).await.unwrap();
+        table.pass(LEASE * 2 / 3);
+        store.save(&lease, vec![state(1)]).await.unwrap();
+        assert!(store.due().await.unwrap().is_empty());
+
+        table.pass(LEASE / 3);
+        assert!(table.items("lease#").await[0].contains_key("ttl"));
+        assert_eq!(store.save(&lease, vec![state(2)]).await, Err(StoreError::LeaseLost));
+        assert_eq!(store.renew(&lease).await, Err(StoreError::LeaseLost));
+        assert_eq!(store.due().await.unwrap(), BTreeSet::from([subject.clone()]), "abandoned work is due");
+
+        let successor = store.claim(&subject, LEASE).await.unwrap().unwrap();
+        assert_eq!(store.save(&lease, vec![state(3)]).await, Err(StoreError::LeaseLost));
+        store.release(lease).await.unwrap();
+        assert_eq!(store.value(&slots::app_states().slot(&name)).await.unwrap().unwrap().next_history_id, 1);
+        store.save(&successor, vec![state(4)]).await.unwrap();
+    });
+}
+
+#[test]
+fn a_save_is_all_or_none_and_needs_the_version_that_was_read() {
+    on_both_tables(async |table| {
+        let (store, subject) = (&table.store, shop().1);
+        let lease = store.claim(&subject, LEASE).await.unwrap().unwrap();
+        let first = store.save(&lease, vec![state(1).if_version(None)]).await.unwrap();
+        store.save(&lease, vec![state(2).if_version(Some(&first))]).await.unwrap();
+        for stale in [None, Some(&*first)] {
+            let writes = vec![store.request(&subject, &Request::Look).unwrap(), state(3).if_version(stale)];
+            assert_eq!(store.save(&lease, writes).await, Err(StoreError::Conflict));
+        }
+        assert!(table.items("inbox#").await.is_empty());
+    });
+}
+
+#[test]
+fn an_expired_item_is_not_read_and_one_from_a_newer_release_is_not_touched() {
+    on_both_tables(async |table| {
+        let (store, now) = (&table.store, table.clock.now());
+        let slot = slots::deliveries().slot(&"https://git.example.test/a".parse::<RepoUrl>().unwrap().key());
+        store.write(vec![Write::put(&slot, &Delivery { at: now }).unwrap().expires(now + LEASE)]).await.unwrap();
+        assert!(store.get(&slot).await.unwrap().is_some());
+        table.pass(LEASE);
+        assert!(
+            store.get(&slot).await.unwrap().is_none() && store.list(&slots::deliveries()).await.unwrap().is_empty()
+        );
+
+        store.write(vec![state(1)]).await.unwrap();
+        let mut item = table.items("state#").await.remove(0);
+        item.insert("format".into(), AttributeValue::N((coracle_store::FORMAT + 1).to_string()));
+        table.client.put_item().table_name(&table.name).set_item(Some(item)).send().await.unwrap();
+        assert!(matches!(store.get(&slots::app_states().slot(&shop().0)).await, Err(StoreError::NewerFormat(_))));
+        assert_eq!(store.write(vec![state(2)]).await, Err(StoreError::Conflict));
+    });
+}
+
+#[test]
+fn a_large_value_is_chunked_sealed_and_collected() {
+    on_both_tables(async |table| {
+        let (store, owner) = (&table.store, shop().1);
+        let keys = Keys::derive(&Secret::new(random_hex(32))).unwrap();
+        let value = random_hex(600_000);
+        let sealed = store.put_sealed(&owner, &value, &keys).await.unwrap();
+        assert!(matches!(sealed.place, Place::Chunks { count: 3, .. }), "{:?}", sealed.place);
+        assert_eq!(store.sealed(&owner, &sealed, &keys).await.unwrap(), value);
+
+        let (plain, orphan) = (random_hex(2000), random_hex(2000));
+        let kept = store.put_blob(&owner, &plain, None).await.unwrap();
+        assert_eq!(store.put_blob(&owner, &plain, Some(&kept)).await.unwrap().place, kept.place);
+        let orphan = store.put_blob(&owner, &orphan, None).await.unwrap();
+        store.retire(&owner, &[&sealed.place, &kept.place], &[&kept.place]).await.unwrap();
+        store.collect_garbage(&owner, &[&kept.place]).await.unwrap();
+        assert!(store.sealed(&owner, &sealed, &keys).await.is_ok(), "a reader may still hold the old pointer");
+
+        table.pass(Duration::from_hours(3));
+        assert!(store.sealed(&owner, &sealed, &keys).await.is_err());
+        assert!(store.blob(&owner, &orphan).await.is_ok(), "it was too young to be taken for abandoned");
+        store.collect_garbage(&owner, &[&kept.place]).await.unwrap();
+        table.pass(Duration::from_hours(3));
+        assert!(store.blob(&owner, &orphan).await.is_err());
+        assert_eq!(store.blob(&owner, &kept).await.unwrap(), plain);
+    });
+}
+
+#[test]
+fn a_batch_that_its_writer_abandoned_is_due_and_does_not_undo_a_later_apply() {
+    on_both_tables(async |table| {
+        let store = &table.store;
+        let app = |number: usize, version: u32| {
+            let name = format!("app-{number:02}").parse().unwrap();
+            AnyDefinition::App(AppDefinition { name, manifest: json!(version), deletion: None })
+        };
+        let batch = store.define((0..20).map(|number| app(number, 1)).collect()).await.unwrap().unwrap();
+        assert!(store.list(&slots::apps()).await.unwrap().is_empty());
+        assert_eq!(store.due().await.unwrap(), BTreeSet::from([Subject::Batch(batch.clone())]));
+
+        table.pass(Duration::from_secs(1));
+        assert_eq!(store.define(vec![app(0, 2)]).await, Ok(None));
+        assert_eq!(store.finish_batch(&batch).await.unwrap().len(), 20);
+        let versions: Vec<_> =
+            store.list(&slots::apps()).await.unwrap().into_iter().map(|app| app.value.manifest).collect();
+        assert_eq!((versions.len(), &versions[0], &versions[1]), (20, &json!(2), &json!(1)));
+        assert_eq!(store.finish_batch(&batch).await, Ok(Vec::new()));
+    });
+}

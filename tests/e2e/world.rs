@@ -1,0 +1,171 @@
+//! What most tests start from: a repository, a namespace and a `coracle serve` of their own.
+
+use coracle_rig::{GitHost, Kube, Push, Repo, Serve, User, Webhook, unique, wait_for};
+use serde_json::{Value, json};
+
+/// Only a webhook or a command can make anything happen within a test's time.
+pub(crate) const NO_SCHEDULE: &[(&str, &str)] = &[("CORACLE_DRIFT_INTERVAL", "1h")];
+pub(crate) const QUICK_SCHEDULE: &[(&str, &str)] = &[("CORACLE_DRIFT_INTERVAL", "2s")];
+
+pub(crate) struct World {
+    pub(crate) kube: &'static Kube,
+    pub(crate) repo: Repo,
+    pub(crate) serve: Serve,
+    pub(crate) namespace: String,
+}
+
+pub(crate) fn config_map(name: &str, value: &str) -> String {
+    format!("apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: {name}\ndata:\n  value: \"{value}\"\n")
+}
+
+/// As JSON, with annotations under `argocd.argoproj.io/` where they name no prefix.
+pub(crate) fn annotated(mut object: Value, annotations: &[(&str, &str)]) -> String {
+    for (name, value) in annotations {
+        let name = if name.contains('/') { (*name).to_owned() } else { format!("argocd.argoproj.io/{name}") };
+        object["metadata"]["annotations"][name] = (*value).into();
+    }
+    object.to_string()
+}
+
+pub(crate) fn bare(api_version: &str, kind: &str, name: &str) -> Value {
+    json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}})
+}
+
+/// The image steers the rig's stand-in for a kubelet.
+pub(crate) fn deployment(name: &str, image: &str) -> Value {
+    let labels = json!({"app": name});
+    let template = json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "main", "image": image}]}});
+    let mut deployment = bare("apps/v1", "Deployment", name);
+    deployment["spec"] = json!({"selector": {"matchLabels": labels}, "template": template});
+    deployment
+}
+
+pub(crate) fn claim(name: &str) -> Value {
+    let mut claim = bare("v1", "PersistentVolumeClaim", name);
+    claim["spec"] = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+    claim
+}
+
+/// Follows the folder of its own name on `main`, and syncs, prunes and heals by itself.
+pub(crate) fn application(name: &str, repo_url: &str, namespace: &str) -> Value {
+    let mut application = bare("argoproj.io/v1alpha1", "Application", name);
+    application["spec"] = json!({
+        "project": "default",
+        "source": {"repoURL": repo_url, "targetRevision": "main", "path": name},
+        "destination": {"server": "https://kubernetes.default.svc", "namespace": namespace},
+        "syncPolicy": {"automated": {"prune": true, "selfHeal": true}},
+    });
+    application
+}
+
+pub(crate) fn cluster_secret(name: &str, server: &str, token: &str, ca_pem: &str) -> Value {
+    use base64::Engine as _;
+    let config =
+        json!({"bearerToken": token, "tlsClientConfig": {"caData": base64::prelude::BASE64_STANDARD.encode(ca_pem)}});
+    let mut secret = bare("v1", "Secret", name);
+    secret["metadata"]["labels"] = json!({"argocd.argoproj.io/secret-type": "cluster"});
+    secret["stringData"] = json!({"name": name, "server": server, "config": config.to_string()});
+    secret
+}
+
+/// The message of the first condition of a type, or nothing.
+pub(crate) fn condition<'a>(status: &'a Value, kind: &str) -> &'a str {
+    let found = status["conditions"].as_array().unwrap().iter().find(|condition| condition["type"] == kind);
+    found.map_or("", |condition| condition["message"].as_str().unwrap())
+}
+
+pub(crate) fn is_synced_at(status: &Value, push: &Push) -> bool {
+    status["sync"] == json!({"status": "Synced", "revision": push.commit})
+        && status["operationState"]["phase"] != "Running"
+}
+
+impl World {
+    pub(crate) fn new(env: &[(&str, &str)]) -> Self {
+        let kube = Kube::shared();
+        let repo = GitHost::shared().repo(&unique("team/shop"));
+        Self { kube, repo, serve: Serve::start(kube.kubeconfig(User::Coracle), env), namespace: kube.namespace("shop") }
+    }
+
+    pub(crate) fn app(&self, name: &str) -> Value {
+        application(name, self.repo.url(), &self.namespace)
+    }
+
+    pub(crate) fn manual_app(&self, name: &str) -> Value {
+        let mut app = self.app(name);
+        app["spec"]["syncPolicy"] = json!({});
+        app
+    }
+
+    pub(crate) fn apply(&self, object: &Value) {
+        self.serve.cli_with_stdin(&["apply", "-f", "-"], &object.to_string()).success();
+    }
+
+    /// Runs `coracle` with the words of `line`.
+    pub(crate) fn cli(&self, line: &str) -> coracle_rig::Output {
+        self.serve.cli(&line.split(' ').collect::<Vec<_>>())
+    }
+
+    /// Pushes, and sends GitHub's webhook.
+    pub(crate) fn push(&self) -> Push {
+        let push = self.repo.push("change");
+        assert_eq!(Webhook::github(&push, self.serve.webhook_secret()).send(&self.serve.url()), 202);
+        push
+    }
+
+    /// Pushes, defines the app, and waits for its first sync.
+    pub(crate) fn deploy(&self, app: &Value) -> Value {
+        let push = self.repo.push("first");
+        self.apply(app);
+        self.synced(app["metadata"]["name"].as_str().unwrap(), &push)
+    }
+
+    pub(crate) fn status(&self, app: &str) -> Value {
+        self.cli(&format!("app get {app} -o json")).json()["status"].take()
+    }
+
+    pub(crate) fn refreshed(&self, app: &str) -> Value {
+        self.cli(&format!("app get {app} --refresh -o json")).json()["status"].take()
+    }
+
+    pub(crate) fn wait(&self, app: &str, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
+        wait_for(&format!("`{app}`: {what}"), || {
+            let status = self.status(app);
+            if holds(&status) { Ok(status) } else { Err(format!("{status:#}")) }
+        })
+    }
+
+    pub(crate) fn synced(&self, app: &str, push: &Push) -> Value {
+        self.wait(app, "Synced at the pushed commit", |status| is_synced_at(status, push))
+    }
+
+    /// `plural` is a resource of the core group, or `group/version/plural`.
+    pub(crate) fn path(&self, plural: &str, name: &str) -> String {
+        match plural.rsplit_once('/') {
+            Some((api, plural)) => format!("/apis/{api}/namespaces/{}/{plural}/{name}", self.namespace),
+            None => format!("/api/v1/namespaces/{}/{plural}/{name}", self.namespace),
+        }
+    }
+
+    pub(crate) fn get(&self, plural: &str, name: &str) -> Option<Value> {
+        self.kube.get(&self.path(plural, name))
+    }
+
+    /// The `value` of a ConfigMap.
+    pub(crate) fn value(&self, name: &str) -> Option<String> {
+        self.get("configmaps", name).map(|live| live["data"]["value"].as_str().unwrap_or_default().to_owned())
+    }
+
+    pub(crate) fn kubectl(&self, line: &str) -> String {
+        self.kube.kubectl(&["-n", &self.namespace].into_iter().chain(line.split(' ')).collect::<Vec<_>>()).success()
+    }
+
+    /// How many writes Coracle has made in the namespace.
+    pub(crate) fn writes(&self) -> usize {
+        self.kube.audit().iter().filter(|entry| entry.namespace == self.namespace && entry.is_write()).count()
+    }
+
+    /// Waits for the round that a new app asks of its repository, after which only a webhook finds a push.
+    pub(crate) fn wait_for_first_round(&self) {
+        wait_for("the repository's first round", || self.cli("repo list -o json").json()[0]["checkedAt"].is_string());
+    }
+}
