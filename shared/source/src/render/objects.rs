@@ -62,7 +62,9 @@ fn check(object: &Value) -> Result<(), String> {
             return Err(format!("the manifest has no `{key}`"));
         }
     }
-    let metadata = object.get("metadata").and_then(Value::as_object).ok_or("the manifest has no `metadata`")?;
+    let hint = if object.get("items").is_some() { "; if it is a list, its `kind` must end in `List`" } else { "" };
+    let metadata = object.get("metadata").and_then(Value::as_object);
+    let metadata = metadata.ok_or_else(|| format!("the manifest has no `metadata`{hint}"))?;
     if object.pointer("/sops/mac").is_some() {
         return Err("the manifest is encrypted with SOPS, which is not supported".to_owned());
     }

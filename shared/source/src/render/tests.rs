@@ -33,6 +33,10 @@ async fn a_damaged_manifest_is_an_error_with_file_and_line() {
     for (text, expected) in [
         (good.replace("kind", "knid"), "app/a.yaml:1: the manifest has no `kind`"),
         (good.replace("metadata", "meta"), "app/a.yaml:1: the manifest has no `metadata`"),
+        (
+            "apiVersion: v1\nkind: list\nitems: []\n".to_owned(),
+            "app/a.yaml:1: the manifest has no `metadata`; if it is a list",
+        ),
         ("apiVersion: v1\n".to_owned(), "app/a.yaml:1: the manifest has no `kind`"),
         (format!("{good}---\nstray: {CANARY}"), "app/a.yaml:6: the manifest has no `apiVersion`"),
         (format!("{good}stringData:\n  token: {CANARY}: x"), "app/a.yaml:6: invalid YAML"),

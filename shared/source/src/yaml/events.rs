@@ -1,7 +1,7 @@
 //! Builds documents from a YAML parser's events. serde's data model would hide the quoting, tags and order that
 //! decide what Kubernetes reads.
 
-use std::collections::HashMap;
+use std::{borrow::Cow, collections::HashMap};
 
 use serde_json::{Map, Value};
 use serde_saphyr::granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError, Tag};
@@ -10,6 +10,7 @@ use super::{Document, Flaw, NODE_BYTES, Size, TOO_DEEP, TOO_LARGE, scalar};
 use crate::limits::{MAX_ALIAS_BYTES, MAX_DEPTH, MAX_OBJECTS_BYTES};
 
 const CORE_TAGS: &str = "tag:yaml.org,2002:";
+const NO_BREAK_SPACE: char = '\u{A0}';
 
 type Step = Result<(), &'static str>;
 
@@ -31,13 +32,16 @@ struct Builder {
     copied_bytes: usize,
     built_bytes: usize,
     first_line: usize,
+    /// How often this document has had the keys `kind` and `metadata`.
+    written: [usize; 2],
     documents: Vec<Document>,
 }
 
 pub(super) fn parse(text: &str) -> Result<Vec<Document>, Flaw> {
+    let text = without_inner_marks(text);
     let mut builder = Builder::default();
-    for event in Parser::new_from_str(text) {
-        let (event, span) = event.map_err(|error| describe(&error))?;
+    for event in Parser::new_from_str(&text) {
+        let (event, span) = event.map_err(|error| describe(&error, &text))?;
         if builder.open.is_empty() {
             builder.first_line = span.start.line();
         }
@@ -46,13 +50,40 @@ pub(super) fn parse(text: &str) -> Result<Vec<Document>, Flaw> {
     Ok(builder.documents)
 }
 
-fn describe(error: &ScanError) -> Flaw {
+/// Files that were joined with `---` keep their byte-order marks, which kubectl skips.
+fn without_inner_marks(text: &str) -> Cow<'_, str> {
+    if !text.contains('\u{FEFF}') {
+        return text.into();
+    }
+    let lines = || text.split_inclusive('\n');
+    let pairs = std::iter::once("").chain(lines()).zip(lines());
+    pairs
+        .map(|(above, line)| line.strip_prefix('\u{FEFF}').filter(|_| above.trim_end() == "---").unwrap_or(line))
+        .collect()
+}
+
+/// The line and cause of a slip in pasting, which the parser may only notice some lines later.
+fn slip(text: &str, noticed: usize) -> Option<(usize, &'static str)> {
+    let lines = text.lines().enumerate().take(noticed).skip(noticed.saturating_sub(3));
+    lines.map(|(at, line)| (at + 1, line.trim_start_matches(' '))).find_map(|(number, line)| match line {
+        _ if line.starts_with("```") => Some((number, "a Markdown fence")),
+        _ if line.starts_with("//") || line.starts_with("/*") => {
+            Some((number, "a comment that does not start with `#`"))
+        }
+        _ if line.starts_with(NO_BREAK_SPACE) || line.contains(":\u{A0}") => Some((number, "a no-break space")),
+        _ => None,
+    })
+}
+
+fn describe(error: &ScanError, text: &str) -> Flaw {
     let reason = match error.kind() {
         // The only message that would quote the text.
         ErrorKind::UnexpectedCharacter { .. } => "unexpected character".to_owned(),
         kind => kind.to_string(),
     };
-    Flaw::new(error.marker().line(), format!("invalid YAML: {reason}"))
+    let line = error.marker().line();
+    let hint = slip(text, line).map(|(line, cause)| format!("; line {line} has {cause}")).unwrap_or_default();
+    Flaw::new(line, format!("invalid YAML: {reason}{hint}"))
 }
 
 impl Builder {
@@ -78,6 +109,9 @@ impl Builder {
     }
 
     fn scalar(&mut self, text: &str, plain: bool, tag: Option<&Tag>, anchor: usize) -> Step {
+        if plain && has_false_space(text) {
+            return Err("a no-break space stands where YAML needs a space; replace it, or quote the text");
+        }
         let value = match tag {
             Some(tag) => scalar::tagged(&tag.suffix_in_namespace(CORE_TAGS).unwrap_or_default(), text)?,
             None if plain => scalar::plain(text)?,
@@ -115,17 +149,39 @@ impl Builder {
             self.charge_copy(&value)?;
             self.anchors.insert(anchor, value.clone());
         }
+        let at_top = self.open.len() == 1;
         match self.open.last_mut() {
-            None => self.documents.push(Document { line: self.first_line, value }),
+            None => {
+                self.written = [0; 2];
+                self.documents.push(Document { line: self.first_line, value });
+            }
             Some((Open::List(items), _)) => items.push(value),
             Some((Open::Map(map, pending), _)) => match pending.take() {
-                None => *pending = Some(Key::Named(scalar::key(value)?)),
+                None => {
+                    let key = scalar::key(value)?;
+                    for (name, count) in ["kind", "metadata"].iter().zip(&mut self.written) {
+                        *count += usize::from(at_top && key == *name);
+                    }
+                    // kubectl would keep the last object alone, and a sync would then prune the others.
+                    if self.written.iter().all(|count| *count > 1) {
+                        return Err("`kind` and `metadata` appear twice; put `---` between manifests");
+                    }
+                    *pending = Some(Key::Named(key));
+                }
                 Some(Key::Named(key)) => drop(map.insert(key, value)),
                 Some(Key::Merge) => merge(map, value)?,
             },
         }
         Ok(())
     }
+}
+
+/// Text copied from a web page would be read as another structure: an indented key as one at the top, or `key: value`
+/// as one string. Prose may have such a space after a colon, but seldom after its first word.
+fn has_false_space(plain: &str) -> bool {
+    plain.split_once(NO_BREAK_SPACE).is_some_and(|(before, _)| {
+        before.is_empty() || before == "-" || (before.ends_with(':') && !before.contains(' '))
+    })
 }
 
 /// Unlike the YAML specification, kubectl lets a merge override the keys written before it.

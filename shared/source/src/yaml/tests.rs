@@ -69,6 +69,9 @@ fn streams_and_lists_give_the_objects_that_kubectl_finds() {
         (format!("---\n# nothing\n---\n{HEAD}--- # next\n{HEAD}...\n---\n"), 2),
         (format!("{HEAD}last: |\n  no newline"), 1),
         (format!("{HEAD}text: |\n  a\n  b\n---\n{HEAD}").replace('\n', "\r\n"), 2),
+        (format!("{HEAD}---\r\n\u{FEFF}{HEAD}"), 2),
+        (format!("{HEAD}kind: Repeated\n---\n{HEAD}metadata: {{name: b}}\n"), 2),
+        (format!("{HEAD}a: 10\u{A0}kg\nb: see also:\u{A0}this\nc: 'k:\u{A0}v'\nd: |\n  \u{A0}k:\u{A0}v\n"), 1),
         (format!("{json}\n{json}"), 2),
         ("{apiVersion: v1, kind: ConfigMap, metadata: {name: flow}}".to_owned(), 1),
         (list.to_owned(), 4),
@@ -102,6 +105,23 @@ fn an_error_gives_the_line_and_none_of_the_text() {
         );
     }
     assert_eq!(error("{\n\"a\": \"CANARY\"\n\"b\": 1}"), "a.yaml:3: expected `,` or `}`");
+}
+
+#[test]
+fn a_slip_in_pasting_is_named() {
+    for (text, line, cause) in [
+        (format!("{HEAD}data:\n\u{A0}\u{A0}k: v\n"), 5, "a no-break space stands"),
+        (format!("{HEAD}data:\n  k:\u{A0}v\n"), 5, "a no-break space stands"),
+        (format!("{HEAD}args:\n  -\u{A0}v\n"), 5, "a no-break space stands"),
+        (HEAD.replacen(' ', "\u{A0}", 1), 1, "a no-break space stands"),
+        (HEAD.replace("kind: ", "kind:\u{A0}"), 2, "line 2 has a no-break space"),
+        (format!("```yaml\n{HEAD}```\n"), 1, "line 1 has a Markdown fence"),
+        ("// exported\n{\n  \"kind\": \"Thing\"\n}\n".to_owned(), 3, "line 1 has a comment"),
+        (HEAD.repeat(2), 6, "put `---` between manifests"),
+    ] {
+        let message = error(&text);
+        assert!(message.starts_with(&format!("a.yaml:{line}: ")) && message.contains(cause), "{text}: {message}");
+    }
 }
 
 #[test]
