@@ -11,13 +11,15 @@ use std::{
 
 use axum::{Router, body::Bytes, http::request::Parts};
 use coracle_protocol::{Fault, Render, RepoCredential, Secret, Source};
-use coracle_rig::{Answer, GitHost, Repo, http_client, scratch_dir, unique};
+use coracle_rig::{Answer, GitHost, Repo, TlsFront, http_client, scratch_dir, unique};
 use coracle_source::{GitSources, RenderRequest, Sources};
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 use tokio::{net::TcpListener, task::spawn_blocking};
+
+use crate::world::{self, NO_SCHEDULE, World};
 
 struct Client {
     sources: GitSources,
@@ -275,4 +277,22 @@ async fn a_chart_sees_the_cluster_the_app_and_the_commit() {
     assert_eq!(render.objects[0]["metadata"]["name"], "shop");
     assert_eq!(render.objects[0]["out"], format!("v1.34.1-eks-113cf36 true team_shop@{commit}"));
     assert_eq!(json!(render.reads), json!({"paths": [""], "capabilities": true, "commit": true}));
+}
+
+#[test]
+fn https_needs_a_trusted_certificate_and_no_home_or_git() {
+    let mut world = World::new(&[NO_SCHEDULE, &[("HOME", "")]].concat());
+    let push = world.repo.write("shop/a.yaml", world::config_map("a", "over TLS")).push("first");
+    let front = TlsFront::start(world.kube, world.repo.url());
+    world.apply(&world::application("shop", front.url(), &world.namespace));
+    let refusal = "the host's certificate is not from a trusted authority";
+    world.wait("shop", "a certificate error", |status| status["conditions"].to_string().contains(refusal));
+    assert!(world.cli("app get shop").stdout.contains(refusal));
+    assert_eq!(world.value("a"), None);
+
+    world.serve.set_env("SSL_CERT_FILE", front.ca_file().to_str().unwrap());
+    world.serve.restart();
+    world.refreshed("shop");
+    world.synced("shop", &push);
+    assert_eq!(world.value("a").as_deref(), Some("over TLS"));
 }

@@ -21,6 +21,7 @@ mod port;
 mod process;
 mod scratch;
 mod serve;
+mod tls;
 mod wait;
 mod webhook;
 
@@ -35,5 +36,6 @@ pub use port::Port;
 pub use process::{Output, Process, command, run};
 pub use scratch::{scratch_dir, unique};
 pub use serve::Serve;
+pub use tls::TlsFront;
 pub use wait::{Outcome, PATIENCE, wait_for, wait_within};
 pub use webhook::Webhook;

@@ -1,6 +1,7 @@
 //! Child processes that cannot be left behind.
 
 use std::{
+    ffi::OsStr,
     fmt,
     fs::{self, File},
     io::Write,
@@ -47,9 +48,12 @@ impl Process {
 
     fn spawn(command: &mut Command, dir: TempDir) -> Self {
         let name = Path::new(command.get_program()).file_name().unwrap().display().to_string();
-        if !command.get_envs().any(|(name, _)| name == "HOME") {
-            command.env("HOME", dir.path());
-        }
+        // An empty `HOME` asks for none, as in Lambda.
+        match command.get_envs().find(|(name, _)| *name == "HOME").map(|(_, home)| home.is_none_or(OsStr::is_empty)) {
+            None => command.env("HOME", dir.path()),
+            Some(true) => command.env_remove("HOME"),
+            Some(false) => command,
+        };
         // The watchdog comes first, so that there is no moment at which the child is unguarded.
         let mut watchdog = Command::new("/bin/sh")
             .args(["-c", include_str!("watchdog.sh")])

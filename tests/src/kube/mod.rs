@@ -15,7 +15,7 @@ use std::{
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use self::{api::Api, control_plane::ControlPlane};
+use self::{api::Api, control_plane::ControlPlane, stand_in::StandIn};
 pub use self::{
     audit::AuditEntry,
     control_plane::User,
@@ -27,7 +27,8 @@ use crate::{Output, command, run, tool, unique, wait_for};
 ///
 /// Its own methods act as [`User::Tester`], and take API paths such as `/api/v1/namespaces/shop/configmaps/prices`.
 pub struct Kube {
-    /// The only strong reference: the stand-in's threads end once it is gone.
+    /// First, so that it is dropped before the servers that it watches.
+    _stand_in: StandIn,
     api: Arc<Api>,
     plane: ControlPlane,
 }
@@ -44,8 +45,7 @@ impl Kube {
     pub fn start() -> Self {
         let (plane, api) = ControlPlane::start();
         let api = Arc::new(api);
-        stand_in::start(&api);
-        Self { api, plane }
+        Self { _stand_in: stand_in::start(&api), api, plane }
     }
 
     pub fn server(&self) -> &str {
@@ -62,6 +62,10 @@ impl Kube {
 
     pub fn kubeconfig(&self, user: User) -> PathBuf {
         self.plane.files.kubeconfig(user)
+    }
+
+    pub(crate) fn file(&self, name: &str) -> PathBuf {
+        self.plane.files.path(name)
     }
 
     /// Creates a namespace with a unique name, ready for Pods. [`unique`] gives a name without creating it.

@@ -5,7 +5,7 @@
 use std::{
     error::Error,
     io::{BufRead, BufReader},
-    sync::{Arc, Weak},
+    sync::Arc,
     thread,
     time::Duration,
 };
@@ -28,32 +28,38 @@ const KINDS: [Kind; 3] = [
     Kind { group: "/apis/networking.k8s.io/v1", resource: "ingresses", status: address },
 ];
 
-pub(super) fn start(api: &Arc<Api>) {
+/// Its threads end, without a word, once this is dropped and their watches break.
+pub(super) struct StandIn {
+    _running: Arc<()>,
+}
+
+pub(super) fn start(api: &Arc<Api>) -> StandIn {
+    let running = Arc::new(());
     for kind in KINDS {
-        let api = Arc::downgrade(api);
+        let (api, running) = (api.clone(), Arc::downgrade(&running));
         thread::spawn(move || {
             // A new watch begins with every object, so whatever failed is tried again.
-            while api.strong_count() > 0 {
-                if let Err(error) = watch(&api, kind) {
-                    if api.strong_count() > 0 {
-                        eprintln!("the stand-in for {} starts again: {error}", kind.resource);
-                    }
+            while running.strong_count() > 0 {
+                if let Err(error) = watch(&api, kind)
+                    && running.strong_count() > 0
+                {
+                    eprintln!("the stand-in for {} starts again: {error}", kind.resource);
                     thread::sleep(Duration::from_millis(500));
                 }
             }
         });
     }
+    StandIn { _running: running }
 }
 
-fn watch(api: &Weak<Api>, kind: Kind) -> Result<(), Box<dyn Error>> {
-    let api = || api.upgrade().ok_or("the cluster has stopped");
+fn watch(api: &Api, kind: Kind) -> Result<(), Box<dyn Error>> {
     // The server ends it before the client's own time limit would.
     let path = format!("{}/{}?watch=true&timeoutSeconds=100", kind.group, kind.resource);
-    let events = api()?.send(Method::GET, &path, None)?.error_for_status()?;
+    let events = api.send(Method::GET, &path, None)?.error_for_status()?;
     for line in BufReader::new(events).lines() {
         let event: Value = serde_json::from_str(&line?)?;
         if event["type"] == "ADDED" || event["type"] == "MODIFIED" {
-            update(&*api()?, kind, &event["object"])?;
+            update(api, kind, &event["object"])?;
         }
     }
     Ok(())

@@ -171,6 +171,9 @@ fn network_fault(error: reqwest::Error) -> Fault {
     let cause = causes.last().map(ToString::to_string).unwrap_or_default();
     match cause.to_lowercase() {
         text if text.contains("connection refused") => Fault::passing("connection refused"),
+        text if text.contains("unknownissuer") => Fault::lasting(
+            "the host's certificate is not from a trusted authority; `SSL_CERT_FILE` names the authorities to trust",
+        ),
         text if text.contains("certificate") => Fault::lasting(cause),
         _ => Fault::passing(format!("the connection failed: {cause}")),
     }

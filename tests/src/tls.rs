@@ -1,0 +1,67 @@
+//! HTTPS in front of a plain server.
+
+use std::{
+    io,
+    net::{Ipv4Addr, SocketAddr},
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use reqwest::Url;
+use rustls::{
+    ServerConfig,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+};
+use tokio::{
+    io::copy_bidirectional,
+    net::{TcpListener, TcpStream},
+    runtime::Runtime,
+};
+use tokio_rustls::TlsAcceptor;
+
+use crate::Kube;
+
+/// It stops when dropped.
+pub struct TlsFront {
+    _server: Runtime,
+    url: Url,
+    ca_file: PathBuf,
+}
+
+impl TlsFront {
+    /// Serves the `http` URL `behind` with the certificate that `kube`'s API server made for loopback.
+    pub fn start(kube: &Kube, behind: &str) -> Self {
+        let certificate = CertificateDer::from_pem_file(kube.file("certs/apiserver.crt")).unwrap();
+        let key = PrivateKeyDer::from_pem_file(kube.file("certs/apiserver.key")).unwrap();
+        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        let builder = ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions().unwrap();
+        let config = builder.with_no_client_auth().with_single_cert(vec![certificate], key).unwrap();
+        let acceptor = TlsAcceptor::from(Arc::new(config));
+
+        let server = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+        let listener = server.block_on(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))).unwrap();
+        let mut url: Url = behind.parse().unwrap();
+        let upstream = SocketAddr::from((Ipv4Addr::LOCALHOST, url.port().unwrap()));
+        url.set_scheme("https").unwrap();
+        url.set_port(Some(listener.local_addr().unwrap().port())).unwrap();
+        server.spawn(async move {
+            while let Ok((client, _)) = listener.accept().await {
+                tokio::spawn(relay(acceptor.clone(), client, upstream));
+            }
+        });
+        Self { _server: server, url, ca_file: kube.file("ca.pem") }
+    }
+
+    pub fn url(&self) -> &str {
+        self.url.as_str()
+    }
+
+    /// The authority that signed its certificate, which no system trusts.
+    pub fn ca_file(&self) -> &Path {
+        &self.ca_file
+    }
+}
+
+async fn relay(acceptor: TlsAcceptor, client: TcpStream, upstream: SocketAddr) -> io::Result<(u64, u64)> {
+    copy_bidirectional(&mut acceptor.accept(client).await?, &mut TcpStream::connect(upstream).await?).await
+}
