@@ -1,0 +1,364 @@
+//! What counts as a difference: no false drift, and no missed drift.
+
+use base64::{Engine as _, prelude::BASE64_STANDARD};
+use coracle_rig::{Output, scratch_dir};
+use serde_json::{Value, json};
+
+use crate::world::{NO_SCHEDULE, World, bare, condition, config_map, deployment};
+
+/// Pushes, and defines the manual app `shop`.
+pub(crate) fn define(world: &World) {
+    world.repo.push("first");
+    world.apply(&world.manual_app("shop"));
+}
+
+/// Pushes, and syncs `shop`.
+#[track_caller]
+pub(crate) fn ship(world: &World) {
+    world.repo.push("change");
+    world.cli("app sync shop").success();
+}
+
+/// Defines `shop`, and syncs it.
+#[track_caller]
+pub(crate) fn install(world: &World) {
+    define(world);
+    world.cli("app sync shop").success();
+}
+
+/// The status after a plain refresh, which must give this verdict.
+#[track_caller]
+pub(crate) fn assert_reads(world: &World, verdict: &str) -> Value {
+    let status = world.refreshed("shop");
+    assert_eq!(status["sync"]["status"], verdict, "{status:#}\n{}", world.cli("app diff shop").stdout);
+    status
+}
+
+/// The status after a hard refresh, which dry-runs everything and must find no difference.
+#[track_caller]
+pub(crate) fn assert_no_drift(world: &World) -> Value {
+    let status = world.cli("app get shop --hard-refresh -o json").json()["status"].take();
+    assert_eq!(status["sync"]["status"], "Synced", "{status:#}\n{}", world.cli("app diff shop").stdout);
+    status
+}
+
+#[track_caller]
+pub(crate) fn assert_names(text: &str, names: &[&str]) {
+    assert!(names.iter().all(|name| text.contains(name)), "expected all of {names:?} in:\n{text}");
+}
+
+/// The diff of a command that must have found one.
+#[track_caller]
+fn differences(output: Output) -> String {
+    assert_eq!(output.code, 1, "{}{}", output.stdout, output.stderr);
+    output.stdout
+}
+
+pub(crate) fn with_data(name: &str, data: Value) -> Value {
+    let mut object = bare("v1", "ConfigMap", name);
+    object["data"] = data;
+    object
+}
+
+fn secret(data: Value) -> String {
+    let mut secret = bare("v1", "Secret", "login");
+    secret["stringData"] = data;
+    secret.to_string()
+}
+
+/// The kind `Widget`, whose spec has these integer fields.
+pub(crate) fn widget_definition(group: &str, fields: &[&str]) -> Value {
+    let fields: Value = fields.iter().map(|field| (*field, json!({"type": "integer"}))).collect();
+    let schema = json!({"type": "object", "properties": {"spec": {"type": "object", "properties": fields}}});
+    let mut definition = bare("apiextensions.k8s.io/v1", "CustomResourceDefinition", &format!("widgets.{group}"));
+    definition["spec"] = json!({
+        "group": group, "scope": "Namespaced", "names": {"kind": "Widget", "plural": "widgets"},
+        "versions": [{"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": schema}}],
+    });
+    definition
+}
+
+pub(crate) fn live_deployment(world: &World, name: &str) -> Value {
+    world.get("apps/v1/deployments", name).unwrap()
+}
+
+pub(crate) fn container(workload: &Value) -> &Value {
+    &workload["spec"]["template"]["spec"]["containers"][0]
+}
+
+fn replicated(image: &str, replicas: u32) -> String {
+    let mut web = deployment("web", image);
+    web["spec"]["replicas"] = replicas.into();
+    web.to_string()
+}
+
+fn autoscaler() -> String {
+    let mut autoscaler = bare("autoscaling/v2", "HorizontalPodAutoscaler", "web");
+    let target = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"});
+    autoscaler["spec"] = json!({"scaleTargetRef": target, "minReplicas": 4, "maxReplicas": 9});
+    autoscaler.to_string()
+}
+
+#[test]
+fn a_key_dropped_from_string_data_is_named_in_the_diff_and_leaves_the_secret() {
+    let world = World::new(NO_SCHEDULE);
+    world.repo.write("shop/login.json", secret(json!({"user": "CANARY-1", "password": "CANARY-2"})));
+    install(&world);
+    assert_no_drift(&world);
+
+    world.repo.write("shop/login.json", secret(json!({"user": "CANARY-1"}))).push("drop a key");
+    let diff = differences(world.cli("app diff shop"));
+    assert!(diff.contains("-  password:") && !diff.contains("-  user:"), "{diff}");
+    assert!(!diff.contains("CANARY") && !diff.contains("Q0FOQVJZ"), "{diff}");
+    world.cli("app sync shop").success();
+    assert_eq!(world.get("secrets", "login").unwrap()["data"], json!({"user": BASE64_STANDARD.encode("CANARY-1")}));
+}
+
+#[test]
+fn nulls_and_empty_metadata_cause_no_diff_or_write_and_meaningful_empties_are_kept() {
+    let world = World::new(NO_SCHEDULE);
+    let mut settings = with_data("settings", json!({"value": "1"}));
+    settings["metadata"] = json!({"name": "settings", "creationTimestamp": null, "annotations": null, "labels": {}});
+    let mut web = deployment("web", "shop");
+    web["spec"]["template"]["metadata"]["creationTimestamp"] = Value::Null;
+    web["spec"]["template"]["spec"]["volumes"] = json!([{"name": "cache", "emptyDir": {}}]);
+    web["status"] = json!({});
+    let mut policy = bare("networking.k8s.io/v1", "NetworkPolicy", "open");
+    policy["spec"] = json!({"podSelector": {}, "ingress": [{"from": [{"podSelector": {}}]}]});
+    world.repo.write("shop/settings.json", settings.to_string()).write("shop/web.json", web.to_string());
+    world.repo.write("shop/policy.json", policy.to_string());
+    install(&world);
+    let (before, writes) = (world.get("configmaps", "settings"), world.writes());
+
+    crate::kinds::assert_no_drift_two_seconds_apart(&world);
+    world.cli("app sync shop").success();
+    assert_eq!((world.get("configmaps", "settings"), world.writes()), (before, writes));
+    assert_eq!(live_deployment(&world, "web")["spec"]["template"]["spec"]["volumes"][0]["emptyDir"], json!({}));
+    let live = world.get("networking.k8s.io/v1/networkpolicies", "open").unwrap();
+    assert_eq!(live["spec"]["ingress"], policy["spec"]["ingress"]);
+}
+
+#[test]
+fn an_aggregated_cluster_role_keeps_its_rules_and_its_labels_are_still_compared() {
+    let world = World::new(NO_SCHEDULE);
+    let name = &world.namespace;
+    let role = |name: &str| bare("rbac.authorization.k8s.io/v1", "ClusterRole", name);
+    let (mut whole, mut part) = (role(name), role(&format!("{name}-part")));
+    whole["aggregationRule"] = json!({"clusterRoleSelectors": [{"matchLabels": {"part-of": name}}]});
+    whole["rules"] = json!([]);
+    part["metadata"]["labels"] = json!({"part-of": name});
+    part["rules"] = json!([{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}]);
+    world.repo.write("shop/whole.json", whole.to_string()).write("shop/part.json", part.to_string());
+    install(&world);
+    let path = format!("/apis/rbac.authorization.k8s.io/v1/clusterroles/{name}");
+    world.kube.wait_for_object(&path, |live| live["rules"] == part["rules"]);
+    assert_no_drift(&world);
+
+    whole["metadata"]["labels"] = json!({"team": "red"});
+    world.repo.write("shop/whole.json", whole.to_string()).push("label");
+    let diff = differences(world.cli("app diff shop"));
+    // The controller would refill emptied rules too soon to be seen, so the diff is the evidence.
+    assert!(
+        diff.contains("team: red") && !diff.lines().any(|line| line.starts_with('-') && line.contains("pods")),
+        "{diff}"
+    );
+    world.cli("app sync shop").success();
+    let live = world.kube.get(&path).unwrap();
+    assert_eq!((&live["rules"], &live["metadata"]["labels"]["team"]), (&part["rules"], &json!("red")));
+}
+
+#[test]
+fn an_injected_ca_outlives_a_placeholder_but_not_a_real_ca_in_git() {
+    let world = World::new(NO_SCHEDULE);
+    let group = format!("{}.example.test", world.namespace);
+    let write = |fields: &[&str], bundle: &str| {
+        // With one version there is nothing to convert, so the absent Service is never called.
+        let client = json!({"service": {"namespace": world.namespace, "name": "absent"}, "caBundle": bundle});
+        let mut definition = widget_definition(&group, fields);
+        definition["spec"]["conversion"] =
+            json!({"strategy": "Webhook", "webhook": {"conversionReviewVersions": ["v1"], "clientConfig": client}});
+        world.repo.write("shop/widgets.json", definition.to_string());
+    };
+    let path = format!("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/widgets.{group}");
+    let bundle = || world.kube.get(&path).unwrap()["spec"]["conversion"]["webhook"]["clientConfig"]["caBundle"].take();
+    write(&["count"], "Cg==");
+    install(&world);
+
+    let injected = BASE64_STANDARD.encode(world.kube.ca_pem());
+    world.kube.patch(&path, &json!({"spec": {"conversion": {"webhook": {"clientConfig": {"caBundle": injected}}}}}));
+    assert_no_drift(&world);
+    write(&["count", "size"], "Cg==");
+    ship(&world);
+    assert_eq!(bundle(), injected);
+
+    let real = BASE64_STANDARD.encode(world.kube.ca_pem().repeat(2));
+    write(&["count", "size"], &real);
+    ship(&world);
+    assert_eq!(bundle(), real);
+}
+
+#[test]
+fn handing_replicas_to_an_autoscaler_never_lowers_the_count() {
+    let world = World::new(NO_SCHEDULE);
+    world.repo.write("shop/web.json", replicated("shop", 4));
+    install(&world);
+    let before = live_deployment(&world, "web");
+
+    world.repo.write("shop/web.json", deployment("web", "shop").to_string()).write("shop/hpa.json", autoscaler());
+    ship(&world);
+    assert_no_drift(&world);
+    // Even a brief dip would have raised the generation.
+    assert_eq!(live_deployment(&world, "web")["metadata"]["generation"], before["metadata"]["generation"]);
+
+    world.repo.write("shop/web.json", deployment("web", "shop:2").to_string());
+    ship(&world);
+    assert_eq!(live_deployment(&world, "web")["spec"]["replicas"], 4);
+}
+
+#[test]
+fn scaling_is_drift_until_an_autoscaler_targets_the_workload_and_then_a_warning() {
+    let world = World::new(NO_SCHEDULE);
+    world.repo.write("shop/web.json", replicated("shop", 4));
+    install(&world);
+    world.kubectl("scale deployment web --replicas 2");
+    assert_reads(&world, "OutOfSync");
+    world.cli("app sync shop").success();
+    assert_eq!(live_deployment(&world, "web")["spec"]["replicas"], 4);
+
+    world.repo.write("shop/hpa.json", autoscaler());
+    ship(&world);
+    world.kubectl("scale deployment web --replicas 7");
+    assert_names(condition(&assert_reads(&world, "Synced"), "ManifestWarning"), &["web", "replicas"]);
+    world.repo.write("shop/web.json", replicated("shop:2", 4));
+    ship(&world);
+    let live = live_deployment(&world, "web");
+    assert_eq!((&live["spec"]["replicas"], &container(&live)["image"]), (&json!(7), &json!("shop:2")));
+}
+
+#[test]
+fn a_repeated_env_name_or_port_syncs_as_kubectl_would_with_a_warning() {
+    let world = World::new(NO_SCHEDULE);
+    let write = |name: &str, image: &str, field: &str, list: Value| {
+        let mut workload = deployment(name, image);
+        workload["spec"]["template"]["spec"]["containers"][0][field] = list;
+        world.repo.write(&format!("shop/{name}.json"), workload.to_string());
+    };
+    let port =
+        |name: &str, number: u16, protocol: &str| json!({"name": name, "containerPort": number, "protocol": protocol});
+    let twice = json!([port("http", 8080, "TCP"), port("metrics", 8080, "TCP")]);
+    let both = json!([port("tcp", 53, "TCP"), port("udp", 53, "UDP")]);
+    world.apply(&world.manual_app("shop"));
+
+    // Creating and updating take different paths.
+    for (image, mode) in [("shop:1", "fast"), ("shop:2", "faster")] {
+        write("worker", image, "env", json!([{"name": "MODE", "value": "slow"}, {"name": "MODE", "value": mode}]));
+        write("gateway", image, "ports", twice.clone());
+        write("resolver", image, "ports", both.clone());
+        ship(&world);
+        let live = |name| container(&live_deployment(&world, name)).clone();
+        assert_eq!(live("worker")["env"].as_array().unwrap().last().unwrap()["value"], mode);
+        assert_eq!((&live("gateway")["ports"], &live("gateway")["image"]), (&twice, &json!(image)));
+        assert_eq!(live("resolver")["ports"], both);
+
+        let status = assert_no_drift(&world);
+        let conditions = status["conditions"].as_array().unwrap().iter();
+        let warnings: String = conditions.filter(|it| it["type"] == "ManifestWarning").map(Value::to_string).collect();
+        assert_names(&warnings, &["worker", "main", "MODE", "gateway", "8080"]);
+        assert!(!warnings.contains("resolver"), "{warnings}");
+    }
+}
+
+#[test]
+fn a_defaulted_rolling_update_does_not_block_a_switch_to_recreate() {
+    let world = World::new(NO_SCHEDULE);
+    let mut web = deployment("web", "shop");
+    world.repo.write("shop/web.json", web.to_string()).write("shop/a.yaml", config_map("a", "old"));
+    install(&world);
+    let before = live_deployment(&world, "web");
+
+    web["spec"]["strategy"] = json!({"type": "Recreate"});
+    world.repo.write("shop/web.json", web.to_string()).write("shop/a.yaml", config_map("a", "new")).push("recreate");
+    assert_names(&differences(world.cli("app diff shop")), &["+  value: new", "web"]);
+    world.cli("app sync shop").success();
+    let live = live_deployment(&world, "web");
+    assert_eq!(live["spec"]["strategy"], json!({"type": "Recreate"}));
+    assert_eq!(live["metadata"]["uid"], before["metadata"]["uid"]);
+    assert_no_drift(&world);
+}
+
+#[test]
+fn another_revision_or_a_local_folder_is_compared_without_a_write_or_a_secret_shown() {
+    let world = World::new(NO_SCHEDULE);
+    let files = |value: &str, password: &str| {
+        [("a.yaml", config_map("a", value)), ("login.json", secret(json!({"password": password})))]
+    };
+    let commit = |value, password| {
+        for (name, text) in files(value, password) {
+            world.repo.write(&format!("shop/{name}"), text);
+        }
+    };
+    commit("old", "CANARY-1");
+    install(&world);
+    let (before, writes) = (world.status("shop"), world.writes());
+    world.repo.switch("next");
+    commit("new", "CANARY-2");
+    let next = world.repo.push("next");
+
+    let dir = scratch_dir("local");
+    let local = |files: &[(&str, String)]| {
+        for (name, text) in files {
+            std::fs::write(dir.path().join(name), text).unwrap();
+        }
+        world.serve.cli(&["app", "diff", "shop", "--local", dir.path().to_str().unwrap()])
+    };
+    let revision = |name: &str| world.cli(&format!("app diff shop --revision {name}"));
+    assert_eq!([revision("main").success(), local(&files("old", "CANARY-1")).success()], ["", ""]);
+    for output in [revision("next"), revision(&next.commit), local(&files("new", "CANARY-2"))] {
+        let diff = differences(output);
+        assert_names(&diff, &["-  value: old", "+  value: new", "+  password:"]);
+        // The second is how `CANARY` begins in base64.
+        assert!(!diff.contains("CANARY") && !diff.contains("Q0FOQVJZ"), "{diff}");
+    }
+    let broken = [("broken.yaml", "apiVersion: v1\nkind: ConfigMap\nmetadata: [\n".to_owned())];
+    for (output, name) in [(revision("no-such-branch"), "no-such-branch"), (local(&broken), "broken.yaml")] {
+        assert!(output.code == 2 && output.stderr.contains(name), "{}: {}", output.code, output.stderr);
+    }
+
+    assert_eq!((&world.status("shop")["sync"], world.writes()), (&before["sync"], writes));
+    let stored = crate::store::readable(world.serve.data_dir()) + &world.serve.log();
+    assert!(!stored.contains("CANARY") && !stored.contains("Q0FOQVJZ"));
+}
+
+#[test]
+fn what_a_person_adds_is_drift_but_not_what_a_controller_adds_or_a_restart() {
+    let world = World::new(NO_SCHEDULE);
+    let mut service = bare("v1", "Service", "web");
+    service["spec"] = json!({"selector": {"app": "web"}, "ports": [{"name": "http", "port": 80}]});
+    world.repo.write("shop/web.json", deployment("web", "shop").to_string());
+    world.repo.write("shop/service.json", service.to_string()).write("shop/a.yaml", config_map("a", "1"));
+    install(&world);
+
+    world.kube.patch(&world.path("configmaps", "a"), &json!({"data": {"injected": "1"}}));
+    world.kubectl("rollout restart deployment web");
+    let restarted = live_deployment(&world, "web")["spec"]["template"].take();
+    assert_no_drift(&world);
+
+    for (edit, shown) in [
+        (r#"patch configmap a --field-manager kubectl-edit -p {"data":{"debug":"all"}}"#, "-  debug: all"),
+        ("label configmap a owner=me", "owner: me"),
+        ("annotate configmap a note=mine", "note: mine"),
+        ("set env deployment web TRACE=all", "TRACE"),
+        (r#"patch service web --type json -p [{"op":"replace","path":"/spec/ports/0/port","value":8081}]"#, "web"),
+    ] {
+        world.kubectl(edit);
+        assert_names(&differences(world.cli("app diff shop")), &[shown]);
+        world.cli("app sync shop").success();
+        assert_reads(&world, "Synced");
+    }
+    let settings = world.get("configmaps", "a").unwrap();
+    assert_eq!(settings["data"], json!({"value": "1", "injected": "1"}));
+    assert!(settings["metadata"]["labels"]["owner"].is_null() && settings["metadata"]["annotations"]["note"].is_null());
+    assert_eq!(live_deployment(&world, "web")["spec"]["template"], restarted);
+    let ports = world.get("services", "web").unwrap()["spec"]["ports"].take();
+    assert_eq!(ports, json!([{"name": "http", "port": 80, "targetPort": 80, "protocol": "TCP"}]));
+}

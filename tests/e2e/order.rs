@@ -1,0 +1,239 @@
+//! What a sync checks before it writes, what it writes first, and what it leaves out.
+
+use coracle_rig::{GitHost, Kube, Serve, User, unique, wait_for};
+use reqwest::Method;
+use serde_json::{Value, json};
+
+use crate::{
+    diffs::{assert_names, assert_no_drift, assert_reads, define, install, ship, widget_definition},
+    world::{NO_SCHEDULE, World, annotated, application, bare, config_map, deployment},
+};
+
+const FORCE: (&str, &str) = ("sync-options", "Force=true");
+
+/// Pushes, and runs a sync that must fail with these names in its error and without a write.
+#[track_caller]
+fn assert_refused(world: &World, names: &[&str]) {
+    let writes = world.writes();
+    world.repo.push("a mistake");
+    let output = world.cli("app sync shop --timeout 60");
+    assert_eq!(output.code, 1, "{}{}", output.stdout, output.stderr);
+    let operation = world.status("shop")["operationState"].take();
+    assert!(operation["phase"] == "Failed" || operation["phase"] == "Error", "{operation:#}");
+    assert_names(&output.stderr, names);
+    assert_eq!(world.writes(), writes);
+}
+
+fn job(image: &str) -> Value {
+    let mut job = bare("batch/v1", "Job", "import");
+    job["spec"]["template"]["spec"] =
+        json!({"restartPolicy": "Never", "containers": [{"name": "main", "image": image}]});
+    job
+}
+
+fn widget(group: &str, spec: Value) -> Value {
+    let mut widget = bare(&format!("{group}/v1"), "Widget", "one");
+    widget["spec"] = spec;
+    widget
+}
+
+#[test]
+fn only_an_immutable_field_recreates_and_only_when_forced() {
+    let world = World::new(NO_SCHEDULE);
+    let namespace = bare("v1", "Namespace", &world.namespace);
+    let write_job =
+        |image, annotations: &[(&str, &str)]| world.repo.write("shop/job.json", annotated(job(image), annotations));
+    let mut seen = Vec::new();
+    let mut assert_recreated = |image: &str| {
+        let live = world.get("batch/v1/jobs", "import").unwrap();
+        assert_eq!(live["spec"]["template"]["spec"]["containers"][0]["image"], image);
+        assert!(!seen.contains(&live["metadata"]["uid"]));
+        seen.push(live["metadata"]["uid"].clone());
+    };
+    write_job("shop:1", &[]).write("shop/namespace.json", annotated(namespace.clone(), &[FORCE]));
+    install(&world);
+    assert_recreated("shop:1");
+
+    write_job("shop:2", &[]);
+    assert_refused(&world, &["import", "spec.template", "immutable"]);
+    world.cli("app sync shop --force").success();
+    assert_recreated("shop:2");
+    write_job("shop:3", &[FORCE]);
+    ship(&world);
+    assert_recreated("shop:3");
+
+    let bad = ("example.test/bad key!", "1");
+    write_job("shop:4", &[FORCE, bad]);
+    assert_refused(&world, &["import", "bad key!"]);
+    write_job("shop:3", &[FORCE]).write("shop/namespace.json", annotated(namespace, &[FORCE, bad]));
+    assert_refused(&world, &[&world.namespace, "bad key!"]);
+}
+
+#[test]
+fn a_namespace_a_definition_and_its_object_arrive_and_grow_in_one_sync_each() {
+    let world = World::new(NO_SCHEDULE);
+    let (namespace, group) = (unique("widgets"), format!("{}.example.test", world.namespace));
+    world.repo.write("shop/z-namespace.json", bare("v1", "Namespace", &namespace).to_string());
+    world.apply(&world.manual_app("shop"));
+    for (fields, spec) in [(&["count"][..], json!({"count": 1})), (&["count", "size"], json!({"count": 1, "size": 2}))]
+    {
+        let mut widget = widget(&group, spec);
+        widget["metadata"]["namespace"] = namespace.as_str().into();
+        world.repo.write("shop/a-widget.json", widget.to_string());
+        world.repo.write("shop/definition.json", widget_definition(&group, fields).to_string());
+        ship(&world);
+        let live = world.kube.get(&format!("/apis/{group}/v1/namespaces/{namespace}/widgets/one")).unwrap();
+        assert_eq!(live["spec"], widget["spec"]);
+        assert_no_drift(&world);
+    }
+}
+
+#[test]
+fn a_broken_api_group_stops_no_other_sync_and_its_objects_are_unknown_but_not_forgotten() {
+    // A broken APIService would disturb every other test's discovery.
+    let kube = Kube::start();
+    let (repo, namespace) = (GitHost::shared().repo(&unique("team/shop")), kube.namespace("shop"));
+    let serve = Serve::start(kube.kubeconfig(User::Coracle), NO_SCHEDULE);
+    let cli = |line: &str| serve.cli(&line.split(' ').collect::<Vec<_>>());
+    let group = "broken.example.test";
+    let object = format!("/apis/{group}/v1/namespaces/{namespace}/widgets/one");
+    let answers = |code| wait_for("the group's answer", || kube.request(Method::GET, &object, None).0 == code);
+    let widget_verdict = || {
+        let status = cli("app get widgets --refresh -o json").json()["status"].take();
+        assert_ne!(status["sync"]["status"], "Synced", "{status:#}");
+        let listed = status["resources"].as_array().unwrap().iter().find(|resource| resource["kind"] == "Widget");
+        listed.map(|resource| resource["status"].clone()).ok_or(format!("{status:#}"))
+    };
+    repo.write("widgets/definition.json", widget_definition(group, &["count"]).to_string());
+    repo.write("widgets/widget.json", widget(group, json!({"count": 1})).to_string());
+    repo.write("shop/a.yaml", config_map("a", "1")).push("first");
+    for name in ["widgets", "shop"] {
+        let mut app = application(name, repo.url(), &namespace);
+        app["spec"]["syncPolicy"] = json!({});
+        serve.cli_with_stdin(&["apply", "-f", "-"], &app.to_string()).success();
+    }
+    cli("app sync widgets").success();
+
+    // Without its label, the API server no longer keeps the group's APIService pointing at itself.
+    let api_service = format!("/apis/apiregistration.k8s.io/v1/apiservices/v1.{group}");
+    let spec = json!({"service": {"namespace": namespace, "name": "absent"}, "insecureSkipTLSVerify": true});
+    kube.patch(&api_service, &json!({"metadata": {"labels": null}, "spec": spec}));
+    answers(503);
+    cli("app sync shop").success();
+    assert!(kube.get(&format!("/api/v1/namespaces/{namespace}/configmaps/a")).is_some());
+    assert_eq!(widget_verdict(), Ok(json!("Unknown")));
+    repo.remove("widgets/widget.json").push("no widget");
+    assert_eq!(widget_verdict(), Ok(json!("Unknown")));
+
+    kube.delete(&api_service);
+    answers(200);
+    wait_for("the widget to be seen again", || widget_verdict() == Ok(json!("OutOfSync")));
+    cli("app sync widgets --prune").success();
+    kube.wait_until_gone(&object);
+}
+
+#[test]
+fn a_typo_in_the_last_wave_changes_nothing() {
+    let world = World::new(NO_SCHEDULE);
+    let last = |object| world.repo.write("shop/last.json", annotated(object, &[("sync-wave", "5")]));
+    world.repo.write("shop/a.yaml", config_map("a", "1"));
+    install(&world);
+    world.repo.write("shop/a.yaml", config_map("a", "2")).write("shop/b.yaml", config_map("b", "2"));
+
+    let mut web = deployment("web", "shop");
+    web["spec"]["replicass"] = 2.into();
+    last(web);
+    assert_refused(&world, &["web", "replicass"]);
+    last(bare("apps/v1", "Deploymnet", "web"));
+    assert_refused(&world, &["web", "Deploymnet"]);
+
+    last(deployment("web", "shop"));
+    ship(&world);
+    assert_eq!([world.value("a").unwrap(), world.value("b").unwrap()], ["2", "2"]);
+}
+
+#[test]
+fn an_error_that_an_earlier_wave_cures_is_judged_again() {
+    let world = World::new(NO_SCHEDULE);
+    let mut class = bare("scheduling.k8s.io/v1", "PriorityClass", &world.namespace);
+    class["value"] = 1234.into();
+    let mut pod = bare("v1", "Pod", "urgent");
+    pod["spec"] = json!({"priorityClassName": world.namespace, "containers": [{"name": "main", "image": "shop"}]});
+    world
+        .repo
+        .write("shop/class.json", annotated(class, &[("sync-wave", "-1")]))
+        .write("shop/pod.json", pod.to_string());
+    install(&world);
+    assert_eq!(world.get("pods", "urgent").unwrap()["spec"]["priority"], 1234);
+    assert_no_drift(&world);
+}
+
+#[test]
+fn a_binding_follows_a_changed_role_ref_without_force() {
+    let world = World::new(NO_SCHEDULE);
+    let mut binding = bare("rbac.authorization.k8s.io/v1", "RoleBinding", "staff");
+    binding["subjects"] = json!([{"kind": "ServiceAccount", "name": "default"}]);
+    world.apply(&world.manual_app("shop"));
+    for role in ["view", "edit"] {
+        binding["roleRef"] = json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": role});
+        world.repo.write("shop/binding.json", binding.to_string());
+        ship(&world);
+        assert_eq!(world.get("rbac.authorization.k8s.io/v1/rolebindings", "staff").unwrap()["roleRef"]["name"], role);
+    }
+    assert_no_drift(&world);
+}
+
+#[test]
+fn a_created_namespace_follows_its_managed_metadata_and_is_never_pruned() {
+    let world = World::new(NO_SCHEDULE);
+    let namespace = unique("managed");
+    let path = format!("/api/v1/namespaces/{namespace}");
+    let sync = |metadata: Value| {
+        let mut app = application("shop", world.repo.url(), &namespace);
+        app["spec"]["syncPolicy"] =
+            json!({"syncOptions": ["CreateNamespace=true"], "managedNamespaceMetadata": metadata});
+        world.apply(&app);
+        world.cli("app sync shop --prune").success();
+        assert_reads(&world, "Synced");
+        world.kube.get(&path).unwrap()["metadata"].take()
+    };
+    world.repo.write("shop/a.yaml", config_map("a", "1")).push("first");
+    let first = sync(json!({"labels": {"team": "red", "tier": "one"}, "annotations": {"note": "ours"}}));
+    assert_eq!([&first["labels"]["team"], &first["annotations"]["note"]], ["red", "ours"]);
+    assert!(world.kube.get(&format!("{path}/configmaps/a")).is_some());
+
+    world.kube.patch(&path, &json!({"metadata": {"labels": {"mesh": "on"}}}));
+    let second = sync(json!({"labels": {"team": "blue"}}));
+    assert_eq!(second["labels"], json!({"team": "blue", "mesh": "on", "kubernetes.io/metadata.name": namespace}));
+    assert_eq!((&second["uid"], &second["deletionTimestamp"]), (&first["uid"], &Value::Null));
+}
+
+#[test]
+fn a_dry_run_writes_nothing_and_a_selective_sync_only_what_it_names() {
+    let world = World::new(NO_SCHEDULE);
+    for name in ["alpha", "beta", "surplus"] {
+        world.repo.write(&format!("shop/{name}.yaml"), config_map(name, "1"));
+    }
+    define(&world);
+    world.cli("app sync shop --dry-run").success();
+    assert_eq!(world.writes(), 0);
+    world.cli("app sync shop").success();
+
+    world.repo.write("shop/alpha.yaml", config_map("alpha", "2")).write("shop/beta.yaml", config_map("beta", "2"));
+    world.repo.write("shop/web.json", deployment("web", "shop").to_string()).remove("shop/surplus.yaml").push("second");
+    let (writes, history) = (world.writes(), world.cli("app history shop -o json").json());
+    assert_names(&world.cli("app sync shop --dry-run --prune").success(), &["alpha", "beta", "surplus", "web"]);
+    assert_eq!((world.writes(), world.cli("app history shop -o json").json()), (writes, history));
+
+    let values = || ["alpha", "beta", "surplus"].map(|name| world.value(name).unwrap_or_default());
+    world.cli("app sync shop --prune --resource :ConfigMap:alpha").success();
+    assert_eq!(values(), ["2", "1", "1"]);
+    assert_eq!(world.get("apps/v1/deployments", "web"), None);
+    world.cli("app sync shop --prune --resource apps:Deployment:web --resource :ConfigMap:surplus").success();
+    assert_eq!(values(), ["2", "1", ""]);
+    assert!(world.get("apps/v1/deployments", "web").is_some());
+    assert_reads(&world, "OutOfSync");
+
+    let unknown = world.cli("app sync shop --resource :ConfigMap:nothing");
+    assert!(unknown.code != 0 && unknown.stderr.contains("nothing"), "{}{}", unknown.stdout, unknown.stderr);
+}
