@@ -1,0 +1,408 @@
+//! Hooks run at their own event, once, and leave nothing of ours behind.
+
+use coracle_rig::{POD_MESSAGE_ANNOTATION, wait_for};
+use serde_json::{Value, json};
+
+use crate::world::{NO_SCHEDULE, World, annotated, bare, condition, config_map};
+
+const JOBS: &str = "batch/v1/jobs";
+const PRE_SYNC: &[(&str, &str)] = &[("hook", "PreSync")];
+
+fn job(name: &str, image: &str) -> Value {
+    let pod = json!({"restartPolicy": "Never", "containers": [{"name": "main", "image": image}]});
+    let metadata = json!({"annotations": {POD_MESSAGE_ANNOTATION: "table orders is locked"}});
+    let mut job = bare("batch/v1", "Job", name);
+    job["spec"] = json!({"backoffLimit": 0, "template": {"metadata": metadata, "spec": pod}});
+    job
+}
+
+fn short_lived(mut job: Value) -> Value {
+    job["spec"]["ttlSecondsAfterFinished"] = 0.into();
+    job
+}
+
+/// Puts an empty ConfigMap in the app `shop`.
+pub(crate) fn write_marker(world: &World, name: &str, annotations: &[(&str, &str)]) {
+    world.repo.write(&format!("shop/{name}.json"), annotated(bare("v1", "ConfigMap", name), annotations));
+}
+
+fn write_job(world: &World, job: Value, annotations: &[(&str, &str)]) {
+    let path = format!("shop/{}.json", job["metadata"]["name"].as_str().unwrap());
+    world.repo.write(&path, annotated(job, annotations));
+}
+
+/// The ConfigMap `a`, behind a PreSync Job called `migrate`.
+fn migration(env: &[(&str, &str)], job: Value) -> World {
+    let world = World::new(env);
+    write_job(&world, job, PRE_SYNC);
+    world.repo.write("shop/a.yaml", config_map("a", "1")).push("first");
+    world
+}
+
+/// The names of the objects that Coracle has created, in order.
+fn created(world: &World) -> Vec<String> {
+    let writes = world.kube.audit().into_iter().filter(|entry| entry.namespace == world.namespace && entry.is_write());
+    writes.filter(|entry| entry.status == 201).map(|entry| entry.name).collect()
+}
+
+fn runs(world: &World, name: &str) -> usize {
+    created(world).iter().filter(|other| *other == name).count()
+}
+
+/// Waits for a Pod whose name begins with `owner` to be in a phase, and returns its name.
+pub(crate) fn pod(world: &World, owner: &str, phase: &str) -> String {
+    wait_for(&format!("a Pod of `{owner}` to be {phase}"), || {
+        let pods = world.kube.list(&world.path("pods", "")).into_iter().filter(|pod| pod["status"]["phase"] == phase);
+        pods.map(|pod| pod["metadata"]["name"].as_str().unwrap().to_owned()).find(|name| name.starts_with(owner))
+    })
+}
+
+pub(crate) fn waits_for(world: &World, name: &str) -> Value {
+    world.wait("shop", &format!("an operation that waits for `{name}`"), |status| {
+        status["operationState"]["phase"] == "Running" && message(status).contains(name)
+    })
+}
+
+/// Waits until the latest operation has ended.
+pub(crate) fn ended(world: &World) -> Value {
+    world.wait("shop", "its operation to end", |status| status["operationState"]["finishedAt"].is_string())
+}
+
+pub(crate) fn message(status: &Value) -> &str {
+    status["operationState"]["message"].as_str().unwrap_or_default()
+}
+
+fn wait_for_our_finalizers_to_go(world: &World) {
+    wait_for("our finalizers to go", || {
+        let objects = [JOBS, "configmaps", "pods"].into_iter().flat_map(|kind| world.kube.list(&world.path(kind, "")));
+        let mut metadata = objects.map(|mut object| object["metadata"].take());
+        metadata.find(|metadata| metadata["finalizers"].to_string().contains("hook-finalizer")).map_or(Ok(()), Err)
+    });
+}
+
+#[test]
+fn hooks_run_by_phase_then_wave_and_each_waits_for_the_one_before() {
+    let world = World::new(NO_SCHEDULE);
+    write_marker(&world, "z-pre", &[("hook", "PreSync"), ("sync-wave", "3")]);
+    write_job(&world, job("migrate", "run-forever"), &[("hook", "PreSync"), ("sync-wave", "10")]);
+    write_marker(&world, "early", &[("sync-wave", "-1")]);
+    write_marker(&world, "during", &[("hook", "Sync")]);
+    write_marker(&world, "late", &[("sync-wave", "1")]);
+    write_marker(&world, "b-post", &[("hook", "PostSync"), ("sync-wave", "-5")]);
+    write_job(&world, job("a-post", "shop"), &[("hook", "PostSync")]);
+    for never in ["Skip", "SyncFail", "PreDelete", "PostDelete"] {
+        write_marker(&world, &never.to_lowercase(), &[("hook", never)]);
+    }
+    let push = world.repo.push("first");
+    world.apply(&world.app("shop"));
+
+    let running = pod(&world, "migrate", "Running");
+    waits_for(&world, "migrate");
+    assert_eq!(created(&world), ["z-pre", "migrate"]);
+    world.kube.steer_pod(&world.namespace, &running, "default");
+    let status = world.synced("shop", &push);
+    assert_eq!(created(&world), ["z-pre", "migrate", "early", "during", "late", "b-post", "a-post"]);
+    assert_eq!(status["operationState"]["phase"], "Succeeded", "{status:#}");
+    assert_eq!(status["health"]["status"], "Healthy", "{status:#}");
+    wait_for_our_finalizers_to_go(&world);
+}
+
+#[test]
+fn delete_policies_follow_the_result_of_the_whole_operation() {
+    let world = World::new(NO_SCHEDULE);
+    write_marker(&world, "plain", PRE_SYNC);
+    write_marker(&world, "on-success", &[("hook", "PreSync"), ("hook-delete-policy", "HookSucceeded")]);
+    write_marker(
+        &world,
+        "on-failure",
+        &[("hook", "PreSync"), ("hook-delete-policy", "HookFailed, BeforeHookCreation")],
+    );
+    write_marker(&world, "alarm", &[("hook", "SyncFail")]);
+    write_job(&world, job("check", "run-forever"), &[("hook", "PostSync")]);
+    world.repo.write("shop/a.yaml", config_map("a", "1")).push("first");
+    world.apply(&world.manual_app("shop"));
+    let exist = || ["plain", "on-success", "on-failure", "alarm"].map(|name| world.value(name).is_some());
+
+    world.cli("app sync shop --async").success();
+    let running = pod(&world, "check", "Running");
+    assert_eq!(exist(), [true, true, true, false]);
+    world.kube.steer_pod(&world.namespace, &running, "default");
+    assert_eq!(ended(&world)["operationState"]["phase"], "Succeeded");
+    world.kube.wait_until_gone(&world.path("configmaps", "on-success"));
+    assert_eq!(exist(), [true, false, true, false]);
+
+    write_job(&world, job("check", "fail"), &[("hook", "PostSync")]);
+    world.repo.push("second");
+    assert_eq!(world.cli("app sync shop").code, 1);
+    world.kube.wait_until_gone(&world.path("configmaps", "on-failure"));
+    assert_eq!(exist(), [true, true, false, true]);
+    assert_eq!(["plain", "check", "alarm"].map(|name| runs(&world, name)), [2, 2, 1]);
+    assert_eq!(world.status("shop")["operationState"]["reason"], "HookFailed");
+    wait_for_our_finalizers_to_go(&world);
+}
+
+#[test]
+fn a_hook_with_a_generated_name_is_a_new_object_in_each_sync() {
+    let world = World::new(NO_SCHEDULE);
+    let mut hook = job("", "shop");
+    hook["metadata"] = json!({"generateName": "migrate-"});
+    world.repo.write("shop/hook.json", annotated(hook, PRE_SYNC)).write("shop/a.yaml", config_map("a", "1"));
+    let push = world.repo.push("first");
+    world.apply(&world.manual_app("shop"));
+    world.cli("app sync shop --prune").success();
+    world.cli("app sync shop --prune").success();
+
+    let prefix = format!("migrate-{}-presync-", push.commit.get(..7).unwrap());
+    let names: Vec<_> = created(&world).into_iter().filter(|name| name.starts_with(&prefix)).collect();
+    assert_eq!(names.len(), 2, "{:?}", created(&world));
+    assert_ne!(names[0], names[1]);
+    assert_eq!(world.refreshed("shop")["sync"]["status"], "Synced");
+}
+
+#[test]
+fn a_failed_hook_gives_its_pods_reason_and_only_an_explicit_retry_repeats_it() {
+    let world = migration(NO_SCHEDULE, job("migrate", "fail"));
+    let mut app = world.app("shop");
+    world.apply(&app);
+    let status = ended(&world);
+    assert_eq!(status["operationState"]["reason"], "HookFailed", "{status:#}");
+    assert!(["migrate", "table orders is locked"].iter().all(|part| message(&status).contains(part)), "{status:#}");
+    world.refreshed("shop");
+    assert_eq!(world.refreshed("shop")["operationState"], status["operationState"]);
+    assert_eq!(created(&world), ["migrate"]);
+
+    app["spec"]["syncPolicy"]["retry"] = json!({"limit": 2, "backoff": {"duration": "1s", "factor": 1}});
+    app["spec"]["source"]["targetRevision"] = "next".into();
+    world.repo.switch("next").write("shop/a.yaml", config_map("a", "2")).push("second");
+    world.apply(&app);
+    world.wait("shop", "the last retry to fail", |status| {
+        status["operationState"]["retryCount"] == 2 && status["operationState"]["reason"] == "HookFailed"
+    });
+    assert_eq!(created(&world), ["migrate"; 4]);
+    wait_for_our_finalizers_to_go(&world);
+}
+
+#[test]
+fn a_hook_that_its_ttl_removes_gives_its_true_result_and_one_that_vanishes_does_not_pass() {
+    let world = migration(NO_SCHEDULE, short_lived(job("migrate", "shop")));
+    let path = world.path(JOBS, "migrate");
+    world.apply(&world.manual_app("shop"));
+    world.cli("app sync shop").success();
+    world.kube.wait_until_gone(&path);
+
+    write_job(&world, short_lived(job("migrate", "fail")), PRE_SYNC);
+    world.repo.write("shop/a.yaml", config_map("a", "2")).push("fails");
+    assert_eq!(world.cli("app sync shop").code, 1);
+    let status = world.status("shop");
+    assert_eq!(status["operationState"]["reason"], "HookFailed", "{status:#}");
+    assert!(!message(&status).contains("unknown"), "{status:#}");
+    world.kube.wait_until_gone(&path);
+
+    write_job(&world, short_lived(job("migrate", "run-forever")), PRE_SYNC);
+    world.repo.push("vanishes");
+    world.cli("app sync shop --async").success();
+    pod(&world, "migrate", "Running");
+    world.kube.delete(&path);
+    let status = ended(&world);
+    assert_ne!(status["operationState"]["phase"], "Succeeded");
+    assert!(["migrate", "unknown"].iter().all(|part| message(&status).contains(part)), "{status:#}");
+    world.kube.wait_until_gone(&path);
+    assert_eq!((runs(&world, "migrate"), world.value("a").as_deref()), (3, Some("1")));
+}
+
+#[test]
+fn self_heal_does_not_run_a_finished_job_again_once_its_ttl_has_removed_it() {
+    let world = World::new(NO_SCHEDULE);
+    write_job(&world, short_lived(job("seed", "shop")), &[]);
+    world.repo.write("shop/a.yaml", config_map("a", "1")).push("first");
+    world.apply(&world.app("shop"));
+    ended(&world);
+    world.kube.wait_until_gone(&world.path(JOBS, "seed"));
+
+    // Other drift shows that a self-heal has been and gone.
+    world.kubectl("delete configmap a");
+    world.refreshed("shop");
+    wait_for("the self-heal", || world.value("a"));
+    ended(&world);
+    assert_eq!(runs(&world, "seed"), 1);
+}
+
+#[test]
+fn no_hook_runs_in_a_self_heal_a_selective_sync_a_dry_run_or_for_a_change_to_itself() {
+    let world = World::new(NO_SCHEDULE);
+    write_marker(&world, "before", PRE_SYNC);
+    write_marker(&world, "after", &[("hook", "PostSync")]);
+    world.repo.write("shop/a.yaml", config_map("a", "1")).write("shop/b.yaml", config_map("b", "1"));
+    world.deploy(&world.app("shop"));
+
+    world.kubectl("delete configmap a");
+    world.refreshed("shop");
+    wait_for("the self-heal", || world.value("a"));
+    assert_eq!(ended(&world)["history"].as_array().unwrap().len(), 1);
+
+    write_marker(&world, "before", &[("hook", "PreSync"), ("sync-wave", "1")]);
+    world.synced("shop", &world.push());
+
+    world.apply(&world.manual_app("shop"));
+    world.repo.write("shop/a.yaml", config_map("a", "2")).write("shop/b.yaml", config_map("b", "2")).push("third");
+    world.cli("app sync shop --dry-run").success();
+    world.cli("app sync shop --resource :ConfigMap:a").success();
+    assert_eq!(["a", "b"].map(|name| world.value(name).unwrap()), ["2", "1"]);
+    assert_eq!(["before", "after"].map(|name| runs(&world, name)), [1, 1]);
+}
+
+#[test]
+fn helms_hooks_each_run_once_at_their_own_event_and_adoption_is_an_upgrade() {
+    let world = World::new(NO_SCHEDULE);
+    let events = [
+        ("install", "pre-install"),
+        ("upgrade", "pre-upgrade"),
+        ("both", "pre-install,pre-upgrade"),
+        ("test", "test"),
+        ("delete", "pre-delete"),
+    ];
+    let counts = |app: &str| events.map(|(name, _)| runs(&world, &format!("{app}-{name}")));
+    for app in ["shop", "adopted"] {
+        world.repo.write(&format!("{app}/Chart.yaml"), format!("apiVersion: v2\nname: {app}\nversion: 1.0.0\n"));
+        world.repo.write(&format!("{app}/templates/a.yaml"), config_map(app, "1"));
+        for (name, event) in events {
+            let hook = annotated(bare("v1", "ConfigMap", &format!("{app}-{name}")), &[("helm.sh/hook", event)]);
+            world.repo.write(&format!("{app}/templates/{name}.yaml"), hook);
+        }
+    }
+    world.deploy(&world.app("shop"));
+    assert_eq!(counts("shop"), [1, 0, 1, 0, 0]);
+    world.repo.write("shop/templates/a.yaml", config_map("shop", "2"));
+    world.synced("shop", &world.push());
+    assert_eq!(counts("shop"), [1, 1, 2, 0, 0]);
+    world.cli("app delete shop --yes").success();
+    assert_eq!(counts("shop"), [1, 1, 2, 0, 1]);
+
+    world.kubectl("create configmap adopted --from-literal=value=0");
+    world.deploy(&world.app("adopted"));
+    assert_eq!(counts("adopted"), [0, 1, 1, 0, 0]);
+}
+
+#[test]
+fn delete_hooks_run_before_and_after_the_apps_objects_go() {
+    let world = World::new(NO_SCHEDULE);
+    write_job(&world, job("backup", "run-forever"), &[("hook", "PreDelete")]);
+    write_job(&world, job("sweep", "run-forever"), &[("hook", "PostDelete")]);
+    world.repo.write("shop/a.yaml", config_map("a", "1"));
+    world.deploy(&world.app("shop"));
+    assert_eq!(created(&world), ["a"]);
+
+    world.cli("app delete shop --yes --async").success();
+    for (hook, object_exists) in [("backup", true), ("sweep", false)] {
+        let running = pod(&world, hook, "Running");
+        assert_eq!(world.value("a").is_some(), object_exists, "while {hook} runs");
+        world.cli("app get shop").success();
+        world.kube.steer_pod(&world.namespace, &running, "default");
+    }
+    wait_for("the app to go", || world.cli("app list -o json").json() == json!([]));
+    assert_eq!(created(&world), ["a", "backup", "sweep"]);
+    wait_for_our_finalizers_to_go(&world);
+}
+
+#[test]
+fn serve_killed_while_a_hook_runs_does_not_run_it_twice() {
+    let env = [("CORACLE_LEASE", "10s"), ("CORACLE_DRIFT_INTERVAL", "1h")];
+    let mut world = migration(&env, short_lived(job("migrate", "run-forever")));
+    world.apply(&world.app("shop"));
+    let running = pod(&world, "migrate", "Running");
+    let id = world.status("shop")["operationState"]["id"].take();
+    world.serve.kill();
+
+    // It ends, and its TTL strikes, while nobody is looking.
+    world.kube.steer_pod(&world.namespace, &running, "default");
+    world.kube.wait_for_object(&world.path(JOBS, "migrate"), |job| job["metadata"]["deletionTimestamp"].is_string());
+    world.serve.restart();
+    let operation = ended(&world)["operationState"].take();
+    assert_eq!((&operation["id"], &operation["phase"]), (&id, &json!("Succeeded")), "{operation:#}");
+    assert_eq!(created(&world), ["migrate", "a"]);
+    world.kube.wait_until_gone(&world.path(JOBS, "migrate"));
+}
+
+#[test]
+fn a_new_commit_supersedes_a_hook_that_never_started() {
+    let world = migration(NO_SCHEDULE, job("migrate", "never-start"));
+    world.apply(&world.app("shop"));
+    let stuck = pod(&world, "migrate", "Pending");
+    waits_for(&world, "migrate");
+
+    // Under another name, so that only the clean-up can remove the first.
+    world.repo.remove("shop/migrate.json");
+    write_job(&world, job("mended", "shop"), PRE_SYNC);
+    world.synced("shop", &world.push());
+    world.kube.wait_until_gone(&world.path(JOBS, "migrate"));
+    world.kube.wait_until_gone(&world.path("pods", &stuck));
+    assert_eq!(created(&world), ["migrate", "mended", "a"]);
+}
+
+#[test]
+fn a_new_commit_lets_a_running_hook_finish() {
+    let world = migration(NO_SCHEDULE, job("migrate", "run-forever"));
+    world.apply(&world.app("shop"));
+    let running = pod(&world, "migrate", "Running");
+
+    write_job(&world, job("migrate", "shop"), PRE_SYNC);
+    world.repo.write("shop/a.yaml", config_map("a", "2"));
+    let push = world.push();
+    world.refreshed("shop");
+    waits_for(&world, "migrate");
+    assert!(world.get(JOBS, "migrate").unwrap()["metadata"]["deletionTimestamp"].is_null());
+    assert_eq!(created(&world), ["migrate"]);
+
+    world.kube.steer_pod(&world.namespace, &running, "default");
+    world.synced("shop", &push);
+    assert_eq!((runs(&world, "migrate"), world.value("a").as_deref()), (2, Some("2")));
+}
+
+#[test]
+fn a_hook_that_outlives_its_sync_is_left_running_and_the_next_sync_waits_for_it() {
+    let world = migration(NO_SCHEDULE, job("migrate", "run-forever"));
+    let mut app = world.manual_app("shop");
+    app["metadata"]["annotations"] = json!({"coracle/sync-timeout": "8s"});
+    world.apply(&app);
+    assert_eq!(world.cli("app sync shop").code, 1);
+    let status = world.wait("shop", "a warning", |status| condition(status, "SyncWarning").contains("migrate"));
+    assert_eq!(status["operationState"]["reason"], "TimedOut");
+    wait_for_our_finalizers_to_go(&world);
+    let running = pod(&world, "migrate", "Running");
+
+    write_job(&world, job("migrate", "shop"), PRE_SYNC);
+    world.repo.push("second");
+    world.apply(&world.manual_app("shop"));
+    world.cli("app sync shop --async").success();
+    waits_for(&world, "migrate");
+    assert!(world.get(JOBS, "migrate").unwrap()["metadata"]["deletionTimestamp"].is_null());
+    assert_eq!(created(&world), ["migrate"]);
+
+    world.kube.steer_pod(&world.namespace, &running, "default");
+    let status = ended(&world);
+    assert_eq!(status["operationState"]["phase"], "Succeeded", "{status:#}");
+    assert_eq!(created(&world), ["migrate", "migrate", "a"]);
+    assert_eq!(condition(&world.refreshed("shop"), "SyncWarning"), "");
+}
+
+#[test]
+fn an_annotation_that_cannot_be_understood_is_an_error_that_names_the_object_and_the_value() {
+    let world = World::new(NO_SCHEDULE);
+    world.repo.write("shop/a.yaml", config_map("a", "1"));
+    let faults: [(&[(&str, &str)], &str); 4] = [
+        (&[("hook", "PreSink")], "PreSink"),
+        (&[("hook", "PreSync"), ("hook-delete-policy", "HookSucceeded,Whenever")], "Whenever"),
+        (&[("sync-wave", "second")], "second"),
+        (&[("sync-options", "Prune=flase")], "Prune=flase"),
+    ];
+    for (annotations, value) in faults {
+        write_marker(&world, "culprit", annotations);
+        world.repo.push("change");
+        world.apply(&world.app("shop"));
+        let status = world.refreshed("shop");
+        let error = condition(&status, "ComparisonError");
+        assert!(error.contains("culprit") && error.contains(value), "{value}: {status:#}");
+        assert_eq!(status["sync"]["status"], "Unknown");
+    }
+    assert_eq!(world.writes(), 0);
+}

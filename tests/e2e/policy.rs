@@ -1,0 +1,240 @@
+//! When an app syncs by itself, and the commands that stop it or send it elsewhere.
+
+use coracle_rig::{Push, wait_for};
+use serde_json::{Value, json};
+
+use crate::{
+    hooks::{ended, pod, waits_for, write_marker},
+    world::{NO_SCHEDULE, World, bare, condition, config_map, deployment},
+};
+
+fn shop() -> World {
+    let world = World::new(NO_SCHEDULE);
+    world.repo.write("shop/a.yaml", config_map("a", "1"));
+    world
+}
+
+fn change(world: &World, value: &str) -> Push {
+    world.repo.write("shop/a.yaml", config_map("a", value));
+    world.push()
+}
+
+fn edit_by_hand(world: &World) {
+    world.kubectl(r#"patch configmap a -p {"data":{"value":"edited"}}"#);
+}
+
+/// Asserts that the app differs from Git and that nothing is done about it.
+#[track_caller]
+fn left_alone(world: &World, value: &str) -> Value {
+    // The second comparison begins after whatever the first one started.
+    world.refreshed("shop");
+    let status = world.refreshed("shop");
+    assert_eq!(status["sync"]["status"], "OutOfSync", "{status:#}");
+    assert_ne!(status["operationState"]["phase"], "Running", "{status:#}");
+    assert_eq!(world.value("a").as_deref(), Some(value));
+    status
+}
+
+fn becomes(world: &World, value: &str) {
+    wait_for(&format!("the value `{value}`"), || world.value("a").as_deref() == Some(value));
+    ended(world);
+}
+
+fn automation(world: &World) -> Value {
+    world.cli("app get shop -o json").json()["spec"]["syncPolicy"]["automated"].take()
+}
+
+/// An automatic sync whose second wave, the ConfigMap `later`, waits for the Pod that is returned.
+fn start_a_sync_that_waits(world: &World) -> String {
+    write_marker(world, "later", &[("sync-wave", "1")]);
+    world.repo.write("shop/web.json", deployment("web", "never-start").to_string()).push("first");
+    world.apply(&world.app("shop"));
+    waits_for(world, "web");
+    pod(world, "web", "Pending")
+}
+
+#[test]
+fn automation_heals_and_prunes_only_as_far_as_it_is_set_to() {
+    let world = shop();
+    write_marker(&world, "old", &[]);
+    let push = world.repo.push("first");
+    world.apply(&world.manual_app("shop"));
+    world.cli("app set shop --sync-policy automated").success();
+    world.synced("shop", &push);
+
+    edit_by_hand(&world);
+    left_alone(&world, "edited");
+    world.repo.remove("shop/old.json");
+    change(&world, "2");
+    becomes(&world, "2");
+    left_alone(&world, "2");
+    assert!(world.value("old").is_some());
+
+    world.cli("app set shop --sync-policy automated --auto-prune --self-heal").success();
+    assert_eq!([&automation(&world)["prune"], &automation(&world)["selfHeal"]], [true, true]);
+    world.kube.wait_until_gone(&world.path("configmaps", "old"));
+    edit_by_hand(&world);
+    world.refreshed("shop");
+    becomes(&world, "2");
+
+    world.cli("app set shop --sync-policy none").success();
+    change(&world, "3");
+    left_alone(&world, "2");
+    assert_ne!(world.cli("app set shop --sync-policy sometimes").code, 0);
+    assert_eq!(world.cli("app set nothing --sync-policy none").code, 1);
+}
+
+#[test]
+fn automation_can_be_turned_off_while_an_operation_runs() {
+    let world = shop();
+    let pod = start_a_sync_that_waits(&world);
+    world.cli("app set shop --sync-policy none").success();
+    assert_eq!(automation(&world), Value::Null);
+    world.kube.steer_pod(&world.namespace, &pod, "default");
+    ended(&world);
+    change(&world, "2");
+    left_alone(&world, "1");
+}
+
+#[test]
+fn a_failed_sync_is_retried_up_to_its_limit_and_succeeds_once_the_obstacle_goes() {
+    let world = shop();
+    let mut obstacle = bare("v1", "ConfigMap", "a");
+    obstacle["immutable"] = true.into();
+    world.kube.create(&world.path("configmaps", ""), &obstacle);
+    let mut app = world.app("shop");
+    app["spec"]["syncPolicy"]["retry"] = json!({"limit": 2, "backoff": {"duration": "1s", "factor": 1}});
+    world.repo.push("first");
+    world.apply(&app);
+    let failed = world.wait("shop", "the last retry to fail", |status| {
+        status["operationState"]["retryCount"] == 2 && status["operationState"]["reason"] == "ApplyFailed"
+    });
+    let status = left_alone(&world, "");
+    assert_eq!(status["operationState"], failed["operationState"]);
+    assert!(condition(&status, "SyncError").contains("immutable"), "{status:#}");
+
+    app["spec"]["syncPolicy"]["retry"]["limit"] = (-1).into();
+    world.apply(&app);
+    let push = change(&world, "2");
+    world.wait("shop", "more retries", |status| status["operationState"]["retryCount"].as_u64() > Some(2));
+    world.kubectl("delete configmap a");
+    assert_eq!(world.synced("shop", &push)["operationState"]["phase"], "Succeeded");
+}
+
+#[test]
+fn a_paused_app_is_compared_but_only_a_person_syncs_it() {
+    let world = shop();
+    world.repo.write("other/b.yaml", config_map("b", "1"));
+    world.deploy(&world.app("shop"));
+    world.deploy(&world.app("other"));
+    let paused = || ["shop", "other"].map(|app| !condition(&world.status(app), "PausedNotice").is_empty());
+    world.cli("app pause shop").success();
+    assert_eq!(paused(), [true, false]);
+    edit_by_hand(&world);
+    left_alone(&world, "edited");
+
+    let mut app = world.app("shop");
+    app["metadata"]["labels"] = json!({"team": "red"});
+    world.apply(&app);
+    let push = change(&world, "2");
+    assert_eq!(left_alone(&world, "edited")["sync"]["revision"], push.commit);
+    world.cli("app sync shop").success();
+    assert_eq!((world.value("a").as_deref(), paused()), (Some("2"), [true, false]));
+
+    world.cli("app pause --all").success();
+    assert_eq!(paused(), [true, true]);
+    let push = change(&world, "3");
+    left_alone(&world, "2");
+    world.cli("app resume --all").success();
+    world.synced("shop", &push);
+    assert_eq!(paused(), [false, false]);
+    assert_eq!(world.cli("app pause nothing").code, 1);
+}
+
+#[test]
+fn a_pause_stops_an_automatic_operation_between_waves_until_it_is_resumed() {
+    let world = shop();
+    let pod = start_a_sync_that_waits(&world);
+    world.cli("app pause shop").success();
+    world.kube.steer_pod(&world.namespace, &pod, "default");
+    world
+        .kube
+        .wait_for_object(&world.path("apps/v1/deployments", "web"), |web| web["status"]["availableReplicas"] == 1);
+    world.refreshed("shop");
+    world.refreshed("shop");
+    assert_eq!(world.value("later"), None);
+
+    world.cli("app resume shop").success();
+    wait_for("the second wave", || world.value("later"));
+    assert_eq!(ended(&world)["operationState"]["phase"], "Succeeded");
+}
+
+#[test]
+fn a_rollback_pins_an_automated_app_until_a_commit_changes_its_render() {
+    let world = shop();
+    let first = world.deploy(&world.app("shop"))["history"][0].take();
+    write_marker(&world, "added", &[]);
+    world.synced("shop", &change(&world, "2"));
+    let unknown = world.cli("app rollback shop 99");
+    assert!(unknown.code == 1 && unknown.stderr.contains("99"), "{unknown}");
+
+    world.cli(&format!("app rollback shop {}", first["id"])).success();
+    left_alone(&world, "1");
+    assert!(world.value("added").is_some());
+    world.cli(&format!("app rollback shop {} --prune", first["id"])).success();
+    assert_eq!(world.value("added"), None);
+
+    let mut app = world.app("shop");
+    app["metadata"]["labels"] = json!({"team": "red"});
+    world.apply(&app);
+    left_alone(&world, "1");
+    world.repo.write("shop/a.yaml", format!("# Only a comment.\n{}", config_map("a", "2")));
+    world.push();
+    let status = left_alone(&world, "1");
+    assert_ne!(condition(&status, "PinnedNotice"), "", "{status:#}");
+    assert_eq!(status["history"].as_array().unwrap().last().unwrap()["revision"], first["revision"]);
+
+    let status = world.synced("shop", &change(&world, "3"));
+    assert_eq!((condition(&status, "PinnedNotice"), world.value("a").as_deref()), ("", Some("3")));
+}
+
+#[test]
+fn a_sync_can_name_another_revision_and_leaves_the_spec_as_it_is() {
+    let world = shop();
+    let first = world.repo.push("first");
+    world.repo.write("shop/a.yaml", config_map("a", "2")).push("second");
+    let branch = world.repo.switch("trial").write("shop/a.yaml", config_map("a", "3")).push("trial");
+    world.apply(&world.manual_app("shop"));
+    for (revision, push, value) in [(&*first.commit, &first, "1"), ("trial", &branch, "3")] {
+        world.cli(&format!("app sync shop --revision {revision}")).success();
+        assert_eq!(left_alone(&world, value)["operationState"]["syncResult"]["revision"], push.commit);
+    }
+    let missing = world.cli("app sync shop --revision nowhere");
+    assert!(missing.code == 1 && missing.stderr.contains("nowhere"), "{missing}");
+    world.cli("app sync shop").success();
+    assert_eq!(world.value("a").as_deref(), Some("2"));
+}
+
+#[test]
+fn manifests_and_resources_list_what_an_app_is_made_of_without_secret_values() {
+    let world = shop();
+    let mut secret = bare("v1", "Secret", "login");
+    secret["stringData"] = json!({"password": "CANARY-1"});
+    world.repo.write("shop/login.json", secret.to_string()).write("shop/web.json", deployment("web", "x").to_string());
+    world.deploy(&world.app("shop"));
+    let names = |list: &Value, pointer: &str| {
+        let mut names: Vec<_> = list.as_array().unwrap().iter().map(|item| item.pointer(pointer).unwrap()).collect();
+        names.sort_by_key(|name| name.as_str());
+        json!(names)
+    };
+
+    let (yaml, objects) = (world.cli("app manifests shop").success(), world.cli("app manifests shop -o json").json());
+    assert_eq!(json!(coracle_source::read_documents("manifests", yaml.as_bytes()).unwrap()), objects);
+    assert_eq!(names(&objects, "/metadata/name"), json!(["a", "login", "web"]));
+    // The last is how `CANARY` begins in base64.
+    assert!(yaml.contains("password") && !yaml.contains("CANARY") && !yaml.contains("Q0FOQVJZ"), "{yaml}");
+
+    assert_eq!(names(&world.cli("app resources shop -o json").json(), "/name"), json!(["a", "login", "web"]));
+    let table = world.cli("app resources shop").success();
+    assert!(table.lines().any(|line| line.contains("Deployment") && line.contains("web")), "{table}");
+}

@@ -1,0 +1,403 @@
+//! What is deleted, in which order, and what is held or spared.
+
+use std::{fs, os::unix::fs::PermissionsExt};
+
+use coracle_rig::{scratch_dir, wait_for};
+use serde_json::{Value, json};
+
+use crate::{
+    health::definition,
+    hooks::{ended, message, waits_for, write_marker},
+    world::{NO_SCHEDULE, World, annotated, bare, claim, condition, config_map, deployment},
+};
+
+const CLAIMS: &str = "persistentvolumeclaims";
+
+/// Nothing for an object that is gone or going.
+fn uid(world: &World, path: &str) -> Option<Value> {
+    let live = world.kube.get(path).filter(|live| live["metadata"]["deletionTimestamp"].is_null());
+    live.map(|live| live["metadata"]["uid"].clone())
+}
+
+fn held(world: &World, name: &str) -> Value {
+    world
+        .wait("shop", &format!("`{name}` to be held"), |status| condition(status, "DeletionHeldWarning").contains(name))
+}
+
+fn with_options(mut app: Value, options: &[&str]) -> Value {
+    app["spec"]["syncPolicy"]["syncOptions"] = json!(options);
+    app
+}
+
+/// Deploys `shop` with the ConfigMap `stays` and whatever else was written.
+fn deploy(world: &World, options: &[&str]) {
+    world.repo.write("shop/stays.yaml", config_map("stays", "1"));
+    world.deploy(&with_options(world.app("shop"), options));
+}
+
+/// Removes files, and changes `stays` to learn when that commit has been synced.
+fn remove_and_sync(world: &World, names: &[&str]) -> Value {
+    for name in names {
+        world.repo.remove(&format!("shop/{name}.json"));
+    }
+    world.repo.write("shop/stays.yaml", config_map("stays", &names.join(" ")));
+    world.push();
+    wait_for("the commit to be applied", || world.value("stays") == Some(names.join(" ")));
+    ended(world)
+}
+
+fn deleted(world: &World) -> Vec<String> {
+    let writes = world.kube.audit().into_iter().filter(|entry| entry.namespace == world.namespace && entry.is_write());
+    writes.filter(|entry| entry.verb == "delete" && entry.status < 300).map(|entry| entry.name).collect()
+}
+
+#[test]
+fn a_namespace_that_leaves_git_is_held_until_confirmed() {
+    let world = World::new(NO_SCHEDULE);
+    let name = format!("{}-inner", world.namespace);
+    let paths = [format!("/api/v1/namespaces/{name}"), format!("/api/v1/namespaces/{name}/configmaps/guest")];
+    world.repo.write("shop/namespace.json", bare("v1", "Namespace", &name).to_string());
+    world.repo.write("guest/a.yaml", config_map("guest", "1"));
+    deploy(&world, &[]);
+    let mut guest = world.manual_app("guest");
+    guest["spec"]["destination"]["namespace"] = name.clone().into();
+    world.apply(&guest);
+    world.cli("app sync guest").success();
+    let uids = || paths.each_ref().map(|path| uid(&world, path).unwrap());
+    let before = uids();
+
+    remove_and_sync(&world, &["namespace"]);
+    held(&world, &name);
+    world.cli("app sync shop --prune").success();
+    assert_eq!(uids(), before);
+
+    world.cli("app confirm-deletion shop").success();
+    wait_for("the namespace's deletion", || uid(&world, &paths[0]).is_none());
+}
+
+#[test]
+fn a_crd_that_moves_within_its_chart_is_untouched_and_one_that_leaves_is_held() {
+    let world = World::new(NO_SCHEDULE);
+    let group = format!("{}.example.test", world.namespace);
+    let crd = definition(&group, "Widget", "widgets").to_string();
+    let crd_path = format!("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/widgets.{group}");
+    world.repo.write("shop/Chart.yaml", "apiVersion: v2\nname: shop\nversion: 1.0.0\n");
+    world.repo.write("shop/templates/crd.yaml", &crd).write("shop/templates/a.yaml", config_map("a", "1"));
+    let first = world.deploy(&world.app("shop"));
+    let widgets = world.path(&format!("{group}/v1/widgets"), "");
+    wait_for("the kind to be served", || world.kube.get(&widgets));
+    world.kube.create(&widgets, &bare(&format!("{group}/v1"), "Widget", "by-hand"));
+    let uids = || [crd_path.clone(), format!("{widgets}by-hand")].map(|path| uid(&world, &path).unwrap());
+    let before = uids();
+
+    world.repo.remove("shop/templates/crd.yaml").write("shop/crds/crd.yaml", &crd);
+    let moved = world.synced("shop", &world.push());
+    assert_eq!(moved["operationState"]["id"], first["operationState"]["id"]);
+
+    world.repo.remove("shop/crds");
+    world.push();
+    held(&world, &format!("widgets.{group}"));
+    assert_eq!(uids(), before);
+    world.cli("app confirm-deletion shop").success();
+    world.kube.wait_until_gone(&crd_path);
+}
+
+#[test]
+fn a_protected_claim_survives_pruning_recreation_and_its_apps_deletion() {
+    let world = World::new(NO_SCHEDULE);
+    let protections = [
+        ("argo", ("sync-options", "Prune=false")),
+        ("flux", ("kustomize.toolkit.fluxcd.io/prune", "disabled")),
+        ("helm", ("helm.sh/resource-policy", "keep")),
+    ];
+    let write = |app: &str, change: &dyn Fn(&mut Value)| {
+        for (name, protection) in protections {
+            let mut claim = claim(&format!("{app}-{name}"));
+            change(&mut claim);
+            world.repo.write(&format!("{app}/{name}.json"), annotated(claim, &[protection]));
+        }
+    };
+    let uids = |app: &str| protections.map(|(name, _)| uid(&world, &world.path(CLAIMS, &format!("{app}-{name}"))));
+    write("shop", &|_| ());
+    write("other", &|_| ());
+    deploy(&world, &[]);
+    world.apply(&world.manual_app("other"));
+    world.cli("app sync other").success();
+    let before = ["shop", "other"].map(uids);
+    assert!(before.iter().flatten().all(Option::is_some));
+
+    let status = remove_and_sync(&world, &["argo", "flux", "helm"]);
+    for (name, _) in protections {
+        let mut results = status["operationState"]["syncResult"]["resources"].as_array().unwrap().iter();
+        let kept = results.any(|result| result["name"] == format!("shop-{name}") && result["status"] == "PruneSkipped");
+        assert!(kept, "{name}: {status:#}");
+    }
+
+    write("other", &|claim| claim["spec"]["accessModes"] = json!(["ReadWriteMany"]));
+    world.repo.push("immutable");
+    assert_eq!(world.cli("app sync other --force").code, 1);
+
+    // Argo CD's `Prune=false` says nothing of an app's deletion, but a claim is held there in any case.
+    world.cli("app delete other --yes");
+    assert_eq!(["shop", "other"].map(uids), before);
+    assert_eq!(deleted(&world), [""; 0]);
+}
+
+#[test]
+fn a_claim_moved_between_apps_keeps_its_uid_whichever_syncs_first() {
+    let world = World::new(NO_SCHEDULE);
+    world.repo.write("one/own.yaml", config_map("one", "1")).write("two/own.yaml", config_map("two", "1"));
+    world.repo.write("one/data.json", claim("data").to_string()).push("first");
+    world.apply(&world.manual_app("one"));
+    world.apply(&world.manual_app("two"));
+    world.cli("app sync one two").success();
+    let path = world.path(CLAIMS, "data");
+    let before = uid(&world, &path).unwrap();
+
+    for (from, to) in [("one", "two"), ("two", "one")] {
+        world.repo.remove(&format!("{from}/data.json")).write(&format!("{to}/data.json"), claim("data").to_string());
+        world.push();
+        world.wait(from, "to see the move", |status| status["sync"]["status"] == "OutOfSync");
+        world.cli("app sync one --prune").success();
+        world.cli("app sync two --prune").success();
+        assert_eq!(uid(&world, &path).as_ref(), Some(&before));
+        let owner = world.kube.get(&path).unwrap()["metadata"]["annotations"]["argocd.argoproj.io/tracking-id"].take();
+        assert!(owner.as_str().unwrap().starts_with(to), "{owner}");
+        let status = world.refreshed(from);
+        assert_eq!((&status["sync"]["status"], condition(&status, "DeletionHeldWarning")), (&json!("Synced"), ""));
+    }
+}
+
+#[test]
+fn an_empty_or_broken_render_deletes_nothing_unless_the_app_may_be_empty() {
+    let dir = scratch_dir("renderer");
+    let stub = dir.path().join("kustomize");
+    let mut world = World::new(NO_SCHEDULE);
+    for name in ["a", "b", "c"] {
+        write_marker(&world, name, &[]);
+    }
+    world.deploy(&world.app("shop"));
+    let refused = |world: &World, why: &str| {
+        world.repo.push(why);
+        let status = world.cli("app get shop --hard-refresh -o json").json()["status"].take();
+        assert!(condition(&status, "ComparisonError").contains(why), "{why}: {status:#}");
+        assert_eq!(status["sync"]["status"], "Unknown");
+        assert_eq!(world.cli("app sync shop --prune").code, 1);
+        assert_eq!(deleted(world), [""; 0]);
+    };
+
+    world.repo.git(&["mv", "shop", "renamed"]).success();
+    refused(&world, "shop");
+    world.repo.write("shop/a.yaml", "# Nothing for now.\n");
+    refused(&world, "allowEmpty");
+
+    let partial = format!("echo '{}'; exit 1", bare("v1", "ConfigMap", "a"));
+    world.repo.write("shop/kustomization.yaml", "resources: [a.yaml]\n");
+    world.serve.set_env("CORACLE_KUSTOMIZE", stub.to_str().unwrap());
+    world.serve.set_env("CORACLE_LEASE", "10s");
+    world.serve.restart();
+    for (script, why) in [("exit 0", "allowEmpty"), (&partial, "kustomize")] {
+        fs::write(&stub, format!("#!/bin/sh\n{script}\n")).unwrap();
+        fs::set_permissions(&stub, fs::Permissions::from_mode(0o755)).unwrap();
+        refused(&world, why);
+    }
+
+    world.repo.remove("shop/kustomization.yaml");
+    let mut app = world.app("shop");
+    app["spec"]["syncPolicy"]["automated"]["allowEmpty"] = true.into();
+    world.deploy(&app);
+    assert_eq!(["a", "b", "c"].map(|name| world.value(name)), [None, None, None]);
+}
+
+#[test]
+fn a_finalizer_that_nobody_removes_is_named_and_never_stripped_and_later_commits_deploy() {
+    let world = World::new(NO_SCHEDULE);
+    let path = world.path("configmaps", "stuck");
+    write_marker(&world, "stuck", &[]);
+    deploy(&world, &[]);
+    world.kube.patch(&path, &json!({"metadata": {"finalizers": ["example.test/hold"]}}));
+
+    world.repo.remove("shop/stuck.json");
+    world.push();
+    waits_for(&world, "example.test/hold");
+    let mut app = world.app("shop");
+    app["metadata"]["annotations"] = json!({"coracle/sync-timeout": "8s"});
+    world.apply(&app);
+    world.repo.write("shop/stays.yaml", config_map("stays", "2"));
+    world.push();
+    wait_for("the later commit", || world.value("stays").as_deref() == Some("2"));
+    let status = ended(&world);
+    assert!(status.to_string().contains("example.test/hold"), "{status:#}");
+
+    write_marker(&world, "stuck", &[]);
+    let push = world.push();
+    assert_eq!(world.refreshed("shop")["sync"], json!({"status": "OutOfSync", "revision": push.commit}));
+    let finalizers = world.kube.get(&path).unwrap()["metadata"]["finalizers"].take();
+    assert!(finalizers.as_array().unwrap().contains(&json!("example.test/hold")));
+
+    world.kube.patch(&path, &json!({"metadata": {"finalizers": null}}));
+    world.refreshed("shop");
+    world.synced("shop", &push);
+    assert!(uid(&world, &path).is_some());
+}
+
+#[test]
+fn a_custom_object_is_gone_before_its_operator_is_deleted() {
+    let world = World::new(NO_SCHEDULE);
+    let group = format!("{}.example.test", world.namespace);
+    let path = world.path(&format!("{group}/v1/widgets"), "gadget");
+    world.repo.write("shop/crd.json", definition(&group, "Widget", "widgets").to_string());
+    world.repo.write("shop/operator.json", deployment("operator", "shop").to_string());
+    world.repo.write("shop/gadget.json", bare(&format!("{group}/v1"), "Widget", "gadget").to_string());
+    deploy(&world, &[]);
+    world.kube.patch(&path, &json!({"metadata": {"finalizers": ["example.test/hold"]}}));
+
+    world.repo.remove("shop/operator.json").remove("shop/gadget.json");
+    let push = world.push();
+    waits_for(&world, "example.test/hold");
+    assert_eq!(deleted(&world), ["gadget"]);
+    world.kube.patch(&path, &json!({"metadata": {"finalizers": null}}));
+    world.synced("shop", &push);
+    assert_eq!(deleted(&world), ["gadget", "operator"]);
+}
+
+#[test]
+fn pruning_and_deleting_an_app_go_from_the_highest_wave_down() {
+    let world = World::new(NO_SCHEDULE);
+    for (name, wave) in [("a", "2"), ("b", "5"), ("c", "-1"), ("x", "2"), ("y", "5"), ("z", "-1")] {
+        write_marker(&world, name, &[("sync-wave", wave)]);
+    }
+    deploy(&world, &[]);
+    remove_and_sync(&world, &["a", "b", "c"]);
+    assert_eq!(deleted(&world), ["b", "a", "c"]);
+    world.cli("app delete shop --yes").success();
+    assert_eq!(deleted(&world)[3..], ["y", "x", "stays", "z"]);
+}
+
+#[test]
+fn prune_last_waits_until_every_wave_is_healthy() {
+    for (on_app, on_object) in [(&["PruneLast=true"][..], &[][..]), (&[], &[("sync-options", "PruneLast=true")])] {
+        let world = World::new(NO_SCHEDULE);
+        write_marker(&world, "old", on_object);
+        deploy(&world, on_app);
+        world.repo.remove("shop/old.json");
+        world.repo.write("shop/web.json", annotated(deployment("web", "never-start"), &[("sync-wave", "3")]));
+        let push = world.push();
+        let pod = crate::hooks::pod(&world, "web", "Pending");
+        waits_for(&world, "web");
+        assert!(world.value("old").is_some());
+        world.kube.steer_pod(&world.namespace, &pod, "default");
+        world.synced("shop", &push);
+        assert_eq!(world.value("old"), None);
+    }
+}
+
+#[test]
+fn an_objects_own_options_keep_it_or_hold_it_for_confirmation() {
+    let world = World::new(NO_SCHEDULE);
+    let options = [
+        ("prune-never", "Prune=false"),
+        ("prune-ask", "Prune=confirm"),
+        ("pruned", "Delete=false"),
+        ("delete-never", "Delete=false"),
+        ("delete-ask", "Delete=confirm"),
+    ];
+    for (name, option) in options {
+        write_marker(&world, name, &[("sync-options", option)]);
+    }
+    deploy(&world, &[]);
+    world.repo.remove("shop/prune-never.json").remove("shop/prune-ask.json").remove("shop/pruned.json");
+    world.push();
+    held(&world, "prune-ask");
+    world.kube.wait_until_gone(&world.path("configmaps", "pruned"));
+    assert_eq!(deleted(&world), ["pruned"]);
+    world.cli("app confirm-deletion shop").success();
+    world.kube.wait_until_gone(&world.path("configmaps", "prune-ask"));
+    assert!(world.value("prune-never").is_some());
+    assert_eq!(world.refreshed("shop")["sync"]["status"], "OutOfSync");
+
+    assert_eq!(world.cli("app delete shop --yes").code, 1);
+    held(&world, "delete-ask");
+    assert!(world.value("delete-ask").is_some());
+    world.cli("app confirm-deletion shop").success();
+    wait_for("the app to go", || world.cli("app list -o json").json() == json!([]));
+    assert_eq!(["delete-ask", "delete-never"].map(|name| world.value(name).is_some()), [false, true]);
+}
+
+#[test]
+fn an_apps_options_cover_the_objects_that_have_none_of_their_own() {
+    let world = World::new(NO_SCHEDULE);
+    write_marker(&world, "plain", &[]);
+    write_marker(&world, "own", &[("sync-options", "Prune=confirm")]);
+    deploy(&world, &["Prune=false", "Delete=false"]);
+    remove_and_sync(&world, &["plain", "own"]);
+    assert!(!condition(&held(&world, "own"), "DeletionHeldWarning").contains("plain"));
+    world.cli("app confirm-deletion shop").success();
+    world.kube.wait_until_gone(&world.path("configmaps", "own"));
+    world.cli("app delete shop --yes").success();
+    assert_eq!(deleted(&world), ["own"]);
+
+    write_marker(&world, "asked", &[]);
+    deploy(&world, &["Prune=confirm", "Delete=confirm"]);
+    remove_and_sync(&world, &["asked"]);
+    held(&world, "asked");
+    assert_eq!(world.cli("app delete shop --yes").code, 1);
+    held(&world, "stays");
+    assert_eq!(deleted(&world), ["own"]);
+    world.cli("app confirm-deletion shop").success();
+    wait_for("the app to go", || world.cli("app list -o json").json() == json!([]));
+    assert_eq!(world.value("stays"), None);
+}
+
+#[test]
+fn the_orphan_policy_leaves_a_pruned_objects_dependants() {
+    let world = World::new(NO_SCHEDULE);
+    world.repo.write("shop/web.json", deployment("web", "shop").to_string());
+    deploy(&world, &["PrunePropagationPolicy=orphan"]);
+    world.cli("app wait shop").success();
+    remove_and_sync(&world, &["web"]);
+    world.kube.wait_until_gone(&world.path("apps/v1/deployments", "web"));
+    let sets = world.kube.list(&world.path("apps/v1/replicasets", ""));
+    assert!(sets.len() == 1 && sets[0]["metadata"]["ownerReferences"].is_null(), "{sets:?}");
+}
+
+#[test]
+fn an_extraneous_object_marked_to_be_ignored_leaves_the_app_synced_and_can_still_be_pruned() {
+    let world = World::new(NO_SCHEDULE);
+    write_marker(&world, "extra", &[("compare-options", "IgnoreExtraneous")]);
+    world.repo.write("shop/stays.yaml", config_map("stays", "1")).push("first");
+    world.apply(&world.manual_app("shop"));
+    world.cli("app sync shop").success();
+    let push = world.repo.remove("shop/extra.json").push("second");
+    assert_eq!(world.refreshed("shop")["sync"], json!({"status": "Synced", "revision": push.commit}));
+    assert!(world.value("extra").is_some());
+    world.cli("app sync shop --prune").success();
+    assert_eq!(world.value("extra"), None);
+}
+
+#[test]
+fn an_approval_on_the_application_counts_only_if_given_while_the_object_was_held() {
+    let world = World::new(NO_SCHEDULE);
+    let path = world.path(CLAIMS, "data");
+    let approve = |time: &str| {
+        let mut app = world.app("shop");
+        app["metadata"]["annotations"] = json!({"argocd.argoproj.io/deletion-approved": time});
+        world.apply(&app);
+    };
+    world.repo.write("shop/data.json", claim("data").to_string());
+    deploy(&world, &[]);
+    remove_and_sync(&world, &["data"]);
+    held(&world, "data");
+    for time in ["2020-01-01T00:00:00Z", "2999-01-01T00:00:00Z"] {
+        approve(time);
+        world.cli("app sync shop --prune").success();
+        let status = held(&world, "data");
+        assert!(uid(&world, &path).is_some(), "{time}: {}", message(&status));
+    }
+
+    // People write whole seconds, so take one that began after the claim was held.
+    let second = || world.refreshed("shop")["reconciledAt"].as_str().unwrap().get(..19).unwrap().to_owned();
+    let since = second();
+    approve(&format!("{}Z", wait_for("the next second", || Some(second()).filter(|now| *now > since))));
+    world.kube.wait_until_gone(&path);
+}
