@@ -1,0 +1,32 @@
+//! Argo CD's patterns for names, in which `*` matches any text.
+
+use globset::{GlobBuilder, GlobSet};
+
+use super::quote;
+
+/// A longer pattern could nest deeply enough to overflow the stack.
+const MAX_BYTES: usize = 512;
+
+pub(super) fn check(pattern: &str) -> Result<(), String> {
+    compile(pattern).map(drop).map_err(|cause| format!("{} is not a valid glob: {cause}", quote(pattern)))
+}
+
+pub(super) fn matches(pattern: &str, text: &str) -> bool {
+    if pattern.contains(['?', '[', '{', '\\']) {
+        return compile(pattern).is_ok_and(|glob| glob.is_match(text));
+    }
+    // Nearly every pattern is plain or has only stars, and is tried on every object: compile none of those.
+    let Some((head, tail)) = pattern.split_once('*') else { return pattern == text };
+    let (middle, tail) = tail.rsplit_once('*').unwrap_or(("", tail));
+    let rest = text.strip_prefix(head).and_then(|rest| rest.strip_suffix(tail));
+    rest.and_then(|rest| middle.split('*').try_fold(rest, |rest, part| Some(rest.split_once(part)?.1))).is_some()
+}
+
+fn compile(pattern: &str) -> Result<GlobSet, String> {
+    if pattern.len() > MAX_BYTES {
+        return Err("it is too long".into());
+    }
+    let glob = GlobBuilder::new(pattern).empty_alternates(true).build();
+    // A set reports what a lone matcher would panic on.
+    glob.and_then(|glob| GlobSet::builder().add(glob).build()).map_err(|error| error.kind().to_string())
+}

@@ -1,0 +1,95 @@
+//! The child's side: one thread runs scripts, and the main thread ends the process if one runs too long.
+
+use std::{
+    error::Error,
+    io::{self, Write},
+    process,
+    sync::{
+        atomic::{AtomicBool, Ordering},
+        mpsc::{self, Receiver, RecvTimeoutError},
+    },
+    thread,
+    time::Duration,
+};
+
+use coracle_protocol::Fault;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use serde_json::{Value, json};
+
+use crate::{
+    jq, limits,
+    lua::{self, CpuClock, Line},
+    wire::{MARKER, Reply, Request},
+};
+
+/// Whether this executable turns into a child when it is started as one. Any other would run its own `main` again.
+pub(crate) static CAN_BE_CHILD: AtomicBool = AtomicBool::new(false);
+
+/// Call this first in `main`, before any runtime starts. In a child of a [`crate::Sandbox`] it never returns.
+pub fn run_if_child() {
+    if std::env::var_os(MARKER).is_some() {
+        process::exit(i32::from(serve().is_err()));
+    }
+    CAN_BE_CHILD.store(true, Ordering::Relaxed);
+}
+
+fn serve() -> Result<(), Box<dyn Error>> {
+    let clock = CpuClock::new()?;
+    limit(Resource::Core, 0)?;
+    limit(Resource::Nofile, 0)?;
+    // macOS refuses a limit below what it has already mapped.
+    if cfg!(target_os = "linux") {
+        limit(Resource::Data, limits::CHILD_BYTES)?;
+    }
+    let (requests, inbox) = mpsc::channel::<(String, Line)>();
+    let (outbox, results) = mpsc::channel();
+    thread::Builder::new()
+        .stack_size(limits::CHILD_STACK_BYTES)
+        .spawn(move || inbox.iter().try_for_each(|(request, line)| outbox.send(answer(&request, &line))))?;
+    for request in io::stdin().lines() {
+        let (request, line) = (request?, Line::default());
+        let deadline = clock.now()? + limits::CPU;
+        // The kernel's limit stands behind the watch, in whole seconds since the process began.
+        limit(Resource::Cpu, deadline.as_secs() + 3)?;
+        requests.send((request, line.clone()))?;
+        let reply = watch(&results, &clock, deadline, &line)?;
+        let mut stdout = io::stdout().lock();
+        writeln!(stdout, "{}", serde_json::to_string(&reply)?)?;
+        stdout.flush()?;
+        if reply.last {
+            break;
+        }
+    }
+    Ok(())
+}
+
+fn watch(
+    results: &Receiver<Result<Value, Fault>>,
+    clock: &CpuClock,
+    deadline: Duration,
+    line: &Line,
+) -> mlua::Result<Reply<Value>> {
+    let cause = loop {
+        match results.recv_timeout(Duration::from_millis(25)) {
+            Ok(result) => return Ok(Reply { result, last: false }),
+            Err(RecvTimeoutError::Disconnected) => break "the script crashed its interpreter".to_owned(),
+            Err(RecvTimeoutError::Timeout) if clock.now()? > deadline => break limits::out_of_time(),
+            Err(RecvTimeoutError::Timeout) => {}
+        }
+    };
+    Ok(Reply { result: Err(Fault::lasting(line.before(&cause))), last: true })
+}
+
+fn answer(request: &str, line: &Line) -> Result<Value, Fault> {
+    let request = serde_json::from_str(request);
+    match request.map_err(|error| Fault::lasting(format!("the object cannot be given to a script: {error}")))? {
+        Request::Health(script, object) => lua::health(&script, &object, line).map(|health| json!(health)),
+        Request::Paths(expression, object) => jq::paths(&expression, &object).map(|paths| json!(paths)),
+    }
+    .map_err(Fault::lasting)
+}
+
+fn limit(resource: Resource, value: u64) -> rustix::io::Result<()> {
+    let maximum = getrlimit(resource).maximum;
+    setrlimit(resource, Rlimit { current: Some(value.min(maximum.unwrap_or(u64::MAX))), maximum })
+}

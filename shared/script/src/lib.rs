@@ -1,0 +1,30 @@
+//! Users' Lua and jq, under limits.
+//!
+//! Neither interpreter can be stopped from inside: Lua's hooks do not fire while it matches a pattern, and jaq has no
+//! hooks. So scripts run in child processes, and only compiling is done in the caller's.
+
+mod child;
+mod jq;
+mod limits;
+mod lua;
+mod sandbox;
+mod wire;
+
+use async_trait::async_trait;
+pub use child::run_if_child;
+use coracle_protocol::{Fault, Health, HealthScript, PathStep};
+pub use jq::check_jq;
+pub use lua::check_lua;
+pub use sandbox::Sandbox;
+use serde_json::Value;
+
+/// A fault of the script, its limits included, is lasting. A fault of the machine is passing.
+#[async_trait]
+pub trait Scripts: Send + Sync {
+    /// `None` where the script gives a blank status.
+    async fn health(&self, script: &HealthScript, object: &Value) -> Result<Option<Health>, Fault>;
+
+    /// The existing paths that `del(expression)` would remove, in ascending order. An error at run time ends the
+    /// search, and keeps what was found.
+    async fn paths(&self, expression: &str, object: &Value) -> Result<Vec<Vec<PathStep>>, Fault>;
+}

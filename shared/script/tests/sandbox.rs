@@ -1,0 +1,59 @@
+//! The pool of children. It has no harness, since its `main` must be able to turn into a child.
+#![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
+
+use std::time::Duration;
+
+use coracle_protocol::{HealthScript, HealthStatus, PathStep};
+use coracle_script::{Sandbox, Scripts};
+use serde_json::json;
+
+fn main() {
+    let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    // A child has only its marker.
+    if std::env::vars_os().count() > 1 {
+        let refused = runtime().block_on(Sandbox::new().paths(".a", &json!({}))).unwrap_err();
+        assert!(refused.passing && refused.message.contains("run_if_child"), "{refused}");
+    }
+    coracle_script::run_if_child();
+    runtime().block_on(async {
+        let sandbox = Sandbox::new();
+        a_script_leaves_nothing_for_the_next(&sandbox).await;
+        jq_is_stopped_at_its_limits(&sandbox).await;
+        an_abandoned_script_does_not_answer_for_the_next(&sandbox).await;
+    });
+}
+
+fn script(source: &str) -> HealthScript {
+    HealthScript { source: source.into(), open_libs: false }
+}
+
+async fn a_script_leaves_nothing_for_the_next(sandbox: &Sandbox) {
+    let script = script("assert(not seen) seen = true return {status = 'Healthy', message = obj.text}");
+    for text in ["one\nline", &"large".repeat(300_000), "é"] {
+        let health = sandbox.health(&script, &json!({"text": text})).await;
+        assert_eq!(health, Ok(Some(HealthStatus::Healthy.because(text))));
+    }
+}
+
+async fn jq_is_stopped_at_its_limits(sandbox: &Sandbox) {
+    let object = json!({"a": [1]});
+    for (expression, cause) in [
+        ("repeat(.)", "time limit"),
+        (r#"select("x" * 1000000000 == "")"#, "memory limit"),
+        ("def f: 1 + f; select(f)", "memory limit"),
+        (".a[", "line 1: "),
+    ] {
+        let fault = sandbox.paths(expression, &object).await.unwrap_err();
+        assert!(!fault.passing && fault.message.contains(cause), "{expression}: {fault}");
+        assert_eq!(sandbox.paths(".a[]", &object).await, Ok(vec![vec![PathStep::Key("a".into()), PathStep::Index(0)]]));
+    }
+}
+
+async fn an_abandoned_script_does_not_answer_for_the_next(sandbox: &Sandbox) {
+    let (endless, object) = (script("while true do end"), json!({}));
+    // More than the pool holds, so that a place that was never given back would show.
+    for _ in 0..6 {
+        assert!(tokio::time::timeout(Duration::from_millis(20), sandbox.health(&endless, &object)).await.is_err());
+    }
+    assert_eq!(sandbox.health(&script("return nil"), &object).await, Ok(None));
+}
