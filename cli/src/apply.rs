@@ -15,8 +15,11 @@ use crate::{
 #[derive(Args)]
 pub(crate) struct Apply {
     /// A YAML or JSON file, a directory of them, or `-` for stdin
-    #[arg(short = 'f', long = "filename", required = true, value_name = "FILE|DIR|-")]
+    #[arg(short = 'f', long = "filename", required_unless_present = "scripts", value_name = "FILE|DIR|-")]
     files: Vec<PathBuf>,
+    /// A folder of health scripts, laid out as GROUP/KIND/health.lua. It takes the place of the stored one
+    #[arg(long, value_name = "DIR")]
+    scripts: Option<PathBuf>,
     /// Read directories' subdirectories too
     #[arg(short = 'R', long)]
     recursive: bool,
@@ -42,7 +45,9 @@ impl Apply {
                 documents.extend(objects.into_iter().map(|object| Document { origin: origin.clone(), object }));
             }
         }
-        store(connection, &ApplyRequest { documents, dry_run: self.dry_run }, self.output).await
+        crate::scripts::check(&documents)?;
+        let scripts = self.scripts.as_deref().map(crate::scripts::read_library).transpose()?;
+        store(connection, &ApplyRequest { documents, scripts, dry_run: self.dry_run }, self.output).await
     }
 }
 

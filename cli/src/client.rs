@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow};
 use clap::Args;
 use coracle_protocol::{
     AppName, Application,
-    api::{Accepted, ErrorReply, RefreshRequest, RequestStatus},
+    api::{Accepted, ApplicationPage, ErrorReply, QueryRequest, RefreshRequest, RequestStatus},
 };
 use reqwest::{Method, RequestBuilder, StatusCode};
 use serde::de::DeserializeOwned;
@@ -116,6 +116,33 @@ impl Client {
                 None => progress(&status),
             }
             pace.pause().await;
+        }
+    }
+
+    /// Asks what only a worker can answer, since it needs Git or the cluster.
+    pub(crate) async fn query<T: DeserializeOwned>(
+        &self,
+        app: &AppName,
+        path: &str,
+        request: &QueryRequest,
+    ) -> Result<T> {
+        let command = self.send(self.about(Method::POST, app, path).json(request)).await?;
+        let result = self.follow(app, &command, |_| {}).await?.result;
+        serde_json::from_value(result.unwrap_or_default()).context("the answer is not in the expected form")
+    }
+
+    /// With `brief`, their objects and history are left out.
+    pub(crate) async fn applications(&self, brief: bool) -> Result<Vec<Application>> {
+        let (mut apps, mut next) = (Vec::new(), None::<String>);
+        loop {
+            let request =
+                || self.request(Method::GET, "/applications").query(&[("brief", brief)]).query(&[("continue", &next)]);
+            let page: ApplicationPage = self.read(request).await?;
+            apps.extend(page.items);
+            next = page.next;
+            if next.is_none() {
+                return Ok(apps);
+            }
         }
     }
 

@@ -3,9 +3,11 @@
 mod app;
 mod apply;
 mod client;
+mod health;
 mod output;
 mod render;
 mod repo;
+mod scripts;
 mod serve;
 
 use std::process::ExitCode;
@@ -27,7 +29,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Store Applications, and cluster and repository Secrets: all of them, or none
+    /// Store Applications, `argocd-cm`, and cluster and repository Secrets: all of them, or none
     Apply(apply::Apply),
     /// Read, sync and delete apps
     #[command(subcommand)]
@@ -37,12 +39,19 @@ enum Command {
     Repo(repo::RepoCommand),
     /// Print the objects of a file, directory, chart or kustomization, offline
     Render(render::Render),
+    /// Judge one object's health, offline
+    Health(health::Health),
     /// Run all of Coracle in one process, for a laptop or CI
     Serve(serve::Serve),
 }
 
+fn main() -> ExitCode {
+    coracle_script::run_if_child();
+    run()
+}
+
 #[tokio::main]
-async fn main() -> ExitCode {
+async fn run() -> ExitCode {
     let Cli { connection, command } = Cli::parse();
     coracle_host::init(LogFormat::Text);
     // For `app diff`, 1 means "different".
@@ -52,6 +61,7 @@ async fn main() -> ExitCode {
         Command::App(app) => app.run(&connection).await,
         Command::Repo(repo) => repo.run(&connection).await.map(|()| ExitCode::SUCCESS),
         Command::Render(render) => render.run().await.map(|()| ExitCode::SUCCESS),
+        Command::Health(health) => health.run().await.map(|()| ExitCode::SUCCESS),
         Command::Serve(serve) => serve.run().await.map(|()| ExitCode::SUCCESS),
     };
     result.unwrap_or_else(|error| {

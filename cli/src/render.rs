@@ -10,7 +10,7 @@ use coracle_source::{LocalOptions, render_local, to_yaml};
 use crate::output::{data, note};
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Format {
+pub(crate) enum Format {
     Yaml,
     Json,
 }
@@ -50,9 +50,15 @@ impl Render {
         if render.objects.is_empty() {
             note("warning: the render holds no object");
         }
-        match self.output {
-            Format::Json => data(&format!("{}\n", serde_json::to_string_pretty(&render.objects)?)),
-            Format::Yaml => data(&render.objects.iter().map(to_yaml).collect::<Result<Vec<_>, _>>()?.join("---\n")),
+        self.output.print(&render.objects)
+    }
+}
+
+impl Format {
+    pub(crate) fn print(self, objects: &[serde_json::Value]) -> Result<()> {
+        match self {
+            Self::Json => data(&format!("{}\n", serde_json::to_string_pretty(objects)?)),
+            Self::Yaml => data(&objects.iter().map(to_yaml).collect::<Result<Vec<_>, _>>()?.join("---\n")),
         }
     }
 }

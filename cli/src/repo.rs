@@ -71,7 +71,8 @@ impl Add {
             "metadata": {"labels": {"argocd.argoproj.io/secret-type": "repository"}},
             "stringData": {"url": url, "username": self.username, "password": password},
         });
-        let request = ApplyRequest { documents: vec![Document { origin: String::new(), object }], dry_run: false };
+        let request =
+            ApplyRequest { documents: vec![Document { origin: String::new(), object }], scripts: None, dry_run: false };
         apply::store(connection, &request, self.output).await
     }
 }

@@ -8,7 +8,7 @@ use std::{
 use coracle_rig::project_root;
 use serde_json::Value;
 
-const ADAPTERS: [&str; 4] = ["coracle-cluster", "coracle-queue", "coracle-source", "coracle-store"];
+const ADAPTERS: [&str; 5] = ["coracle-cluster", "coracle-queue", "coracle-script", "coracle-source", "coracle-store"];
 
 /// Each package's normal dependencies, by name.
 struct Graph(BTreeMap<String, BTreeSet<String>>);
@@ -67,7 +67,7 @@ impl Graph {
 #[test]
 fn the_crates_keep_to_their_layers() {
     let graph = Graph::read();
-    let heavy = ["coracle-engine", "gix", "kube", "k8s-openapi"];
+    let heavy = ["coracle-engine", "gix", "kube", "k8s-openapi", "mlua"];
     assert!(heavy.iter().all(|name| graph.reaches("coracle-reconcile").contains(name)), "a ban below names nothing");
 
     graph.assert_only("coracle-protocol", &[]);

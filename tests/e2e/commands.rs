@@ -195,3 +195,12 @@ fn the_server_answers_on_every_route_of_the_openapi_file() {
         }
     }
 }
+
+#[test]
+fn the_demo_tells_its_story_and_ends() {
+    let mut demo = command(binary("coracle-demo"));
+    let story = run(demo.env("PATH", std::env::var_os("PATH").unwrap()).current_dir(project_root()), "").success();
+    for words in ["nginx:1.28", "undid it after", "was gone"] {
+        assert!(story.contains(words), "{story}");
+    }
+}

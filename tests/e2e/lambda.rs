@@ -5,7 +5,10 @@ use coracle_rig::{
 };
 use serde_json::{Value, json};
 
-use crate::world::{application, cluster_secret, config_map, is_synced_at};
+use crate::{
+    push::{Layout, chart, directory, kustomization},
+    world::{application, cluster_secret, is_synced_at},
+};
 
 const SECRET: &str = "sample-webhook-secret";
 
@@ -29,7 +32,10 @@ impl Deployment {
             ("TMPDIR", tmp.path().to_str().unwrap()),
         ];
         env.extend(more.map(|(name, value)| (name.to_owned(), value.to_owned())));
-        env.push(("CORACLE_HELM".into(), tool("helm").to_str().unwrap().into()));
+        env.extend(
+            ["helm", "kustomize"]
+                .map(|name| (format!("CORACLE_{}", name.to_uppercase()), tool(name).to_str().unwrap().into())),
+        );
         let [webhook, sweep, reconcile, api] =
             ["webhook", "sweep", "reconcile", "api"].map(|name| Function::start(&format!("coracle-{name}"), &env));
         Self { stack, webhook, sweep, reconcile, api, _tmp: tmp }
@@ -60,7 +66,21 @@ impl Deployment {
 }
 
 #[test]
-fn a_push_is_deployed_updated_pruned_and_healed_through_the_four_functions() {
+fn a_directory_through_the_four_functions() {
+    deploys_updates_prunes_and_heals(directory);
+}
+
+#[test]
+fn a_chart_through_the_four_functions() {
+    deploys_updates_prunes_and_heals(chart);
+}
+
+#[test]
+fn a_kustomization_through_the_four_functions() {
+    deploys_updates_prunes_and_heals(kustomization);
+}
+
+fn deploys_updates_prunes_and_heals(layout: Layout) {
     let (kube, aws) = (Kube::shared(), Deployment::new());
     let (namespace, repo) = (kube.namespace("lambda"), GitHost::shared().repo(&unique("team/lambda")));
     let path = |name: &str| format!("/api/v1/namespaces/{namespace}/configmaps/{name}");
@@ -72,8 +92,8 @@ fn a_push_is_deployed_updated_pruned_and_healed_through_the_four_functions() {
     assert_eq!(healthz(), 200);
     assert_eq!(aws.api.invoke(&http_event("GET", "/api/v1/applications", &[], ""))["statusCode"], 401);
 
-    repo.write("shop/Chart.yaml", "{apiVersion: v2, name: shop, version: 1.0.0}");
-    let first = repo.write("shop/templates/a.yaml", config_map("a", "{{ .Release.Name }}")).push("first");
+    layout(&repo, &["a"], "1");
+    let first = repo.push("first");
     let mut app = application("shop", repo.url(), &namespace);
     app["spec"]["destination"]["server"] = kube.server().into();
     let cluster = cluster_secret("prod", kube.server(), &kube.token(User::Coracle), kube.ca_pem());
@@ -88,9 +108,9 @@ fn a_push_is_deployed_updated_pruned_and_healed_through_the_four_functions() {
         });
     };
     deployed(first.commit);
-    assert_eq!(values(), [json!("shop"), Value::Null]);
+    assert_eq!(values(), [json!("1"), Value::Null]);
 
-    repo.write("shop/templates/a.yaml", config_map("a", "2")).write("shop/templates/b.yaml", config_map("b", "2"));
+    layout(&repo, &["a", "b"], "2");
     let second = repo.push("update");
     assert_eq!(aws.webhook.invoke(&Webhook::github(&second, "wrong").event())["statusCode"], 401);
     assert_eq!(
@@ -101,7 +121,8 @@ fn a_push_is_deployed_updated_pruned_and_healed_through_the_four_functions() {
     deployed(second.commit);
     assert_eq!(values(), [json!("2"), json!("2")]);
 
-    let third = repo.remove("shop/templates/b.yaml").push("prune");
+    layout(&repo, &["a"], "2");
+    let third = repo.push("prune");
     assert_eq!(aws.webhook.invoke(&Webhook::gitlab(&third, SECRET).event())["statusCode"], 202);
     deployed(third.commit.clone());
     assert_eq!(values(), [json!("2"), Value::Null]);

@@ -24,3 +24,4 @@ mod source;
 mod store;
 mod takeover;
 mod world;
+mod safety;

@@ -10,16 +10,16 @@ use crate::world::{
 const SIGNING_TOKEN: &str = "whsec_MDEyMzQ1Njc4OWFiY2RlZjAxMjM0NTY3ODlhYmNkZWY=";
 
 /// Makes the folder `shop` render one ConfigMap for each name, all with the same value.
-type Layout = fn(&Repo, &[&str], &str);
+pub(crate) type Layout = fn(&Repo, &[&str], &str);
 
-fn directory(repo: &Repo, names: &[&str], value: &str) {
+pub(crate) fn directory(repo: &Repo, names: &[&str], value: &str) {
     let _ = std::fs::remove_dir_all(repo.dir().join("shop"));
     for name in names {
         repo.write(&format!("shop/{name}.yaml"), config_map(name, value));
     }
 }
 
-fn chart(repo: &Repo, names: &[&str], value: &str) {
+pub(crate) fn chart(repo: &Repo, names: &[&str], value: &str) {
     let template = format!(
         "{{{{- range .Values.names }}}}\n---\n{}{{{{- end }}}}\n",
         config_map("{{ . }}", "{{ $.Values.value }}")
@@ -29,7 +29,7 @@ fn chart(repo: &Repo, names: &[&str], value: &str) {
         .write("shop/values.yaml", json!({"names": names, "value": value}).to_string());
 }
 
-fn kustomization(repo: &Repo, names: &[&str], value: &str) {
+pub(crate) fn kustomization(repo: &Repo, names: &[&str], value: &str) {
     let base: Vec<_> = names.iter().map(|name| config_map(name, "unpatched")).collect();
     let patch = json!([{"op": "replace", "path": "/data/value", "value": value}]).to_string();
     let overlay = json!({"resources": ["../base"], "patches": [{"target": {"kind": "ConfigMap"}, "patch": patch}]});

@@ -187,7 +187,7 @@ fn a_large_value_is_chunked_sealed_and_collected() {
         let (store, owner) = (&table.store, shop().1);
         let keys = Keys::derive(&Secret::new(random_hex(32))).unwrap();
         let value = random_hex(600_000);
-        let sealed = store.put_sealed(&owner, &value, &keys).await.unwrap();
+        let sealed = store.put_sealed(&owner, &value, keys.public()).await.unwrap();
         assert!(matches!(sealed.place, Place::Chunks { count: 3, .. }), "{:?}", sealed.place);
         assert_eq!(store.sealed(&owner, &sealed, &keys).await.unwrap(), value);
 

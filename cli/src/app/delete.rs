@@ -43,6 +43,9 @@ impl Delete {
     pub(super) async fn run(self, client: &Client) -> Result<()> {
         for app in &self.apps {
             let objects = client.application(app).await?.status.resources.len();
+            if self.cascade && objects == 0 {
+                note(format!("warning: `{app}` has no recorded object, so none will be deleted"));
+            }
             if self.cascade && !self.yes {
                 confirm(&format!("Delete `{app}` and its {objects} objects? [y/N]"))?;
             }

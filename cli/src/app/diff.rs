@@ -1,14 +1,14 @@
 //! `app diff`.
 
-use std::{fmt::Write as _, io::IsTerminal, process::ExitCode};
+use std::{fmt::Write as _, io::IsTerminal, path::PathBuf, process::ExitCode};
 
 use anyhow::{Result, ensure};
 use clap::Args;
 use coracle_protocol::{
-    AppName, SyncStatus,
-    api::{DiffReply, ObjectDiff},
+    AppName, AppSpec, SyncStatus,
+    api::{DiffReply, ObjectDiff, QueryRequest},
 };
-use coracle_source::to_yaml;
+use coracle_source::{LocalOptions, render_local, to_yaml};
 use reqwest::Method;
 use similar::TextDiff;
 
@@ -21,6 +21,12 @@ use crate::{
 #[derive(Args)]
 pub(crate) struct Diff {
     app: AppName,
+    /// Compare this branch, tag or full commit id instead
+    #[arg(long, conflicts_with = "local")]
+    revision: Option<String>,
+    /// Compare this folder instead, rendered here with the app's settings
+    #[arg(long, value_name = "DIR")]
+    local: Option<PathBuf>,
     #[command(flatten)]
     refresh: Refresh,
     #[command(flatten)]
@@ -28,10 +34,28 @@ pub(crate) struct Diff {
 }
 
 impl Diff {
-    /// It always compares first: an old diff could say "same" of a commit that was just pushed.
-    pub(super) async fn run(self, client: &Client) -> Result<ExitCode> {
+    async fn compare(&self, client: &Client) -> Result<DiffReply> {
+        let mut request = QueryRequest { revision: self.revision.clone(), objects: None };
+        if let Some(path) = &self.local {
+            let app = client.application(&self.app).await?;
+            let spec: AppSpec = serde_json::from_value(app.spec)?;
+            let options = LocalOptions {
+                tool: &spec.source.tool.without_empty_blocks(),
+                app: Some(&app.name),
+                namespace: &spec.destination.namespace,
+            };
+            request.objects = Some(render_local(path, &options).await?.objects);
+        }
+        if request.revision.is_some() || request.objects.is_some() {
+            return client.query(&self.app, "/diff", &request).await;
+        }
+        // An old diff could say "same" of a commit that was just pushed.
         client.refresh(&self.app, self.refresh.hard_refresh).await?;
-        let reply: DiffReply = client.read(|| client.about(Method::GET, &self.app, "/diff")).await?;
+        client.read(|| client.about(Method::GET, &self.app, "/diff")).await
+    }
+
+    pub(super) async fn run(self, client: &Client) -> Result<ExitCode> {
+        let reply = self.compare(client).await?;
         if self.output.is_for_people() {
             let colour = std::io::stdout().is_terminal() && coracle_host::optional("NO_COLOR").is_none();
             for item in &reply.items {

@@ -1,5 +1,6 @@
 //! `coracle app`, with the verbs and flags of `argocd app`.
 
+mod control;
 mod delete;
 mod diff;
 mod read;
@@ -30,7 +31,19 @@ pub(crate) enum AppCommand {
     /// Wait until apps are Synced and Healthy, with no operation running
     Wait(wait::Wait),
     /// List an app's successful syncs
-    History(read::History),
+    History(read::Part),
+    /// List an app's objects
+    Resources(read::Part),
+    /// Print what an app renders, with Secret values masked
+    Manifests(read::Manifests),
+    /// Go back to an entry of the history, and stay there until a commit changes the render
+    Rollback(sync::Rollback),
+    /// Change an app's sync policy
+    Set(control::Set),
+    /// Stop automation from syncing or healing apps. They are still compared
+    Pause(control::Chosen),
+    /// Let automation go on
+    Resume(control::Chosen),
     /// Delete apps and, unless told otherwise, their objects
     Delete(delete::Delete),
     /// Delete the Namespaces, CRDs, volumes and claims that an app holds for confirmation
@@ -46,7 +59,13 @@ impl AppCommand {
             Self::Get(get) => get.run(client).await,
             Self::Sync(sync) => sync.run(client).await,
             Self::Wait(wait) => wait.run(client).await,
-            Self::History(history) => history.run(client).await,
+            Self::History(part) => part.history(client).await,
+            Self::Resources(part) => part.resources(client).await,
+            Self::Manifests(manifests) => manifests.run(client).await,
+            Self::Rollback(rollback) => rollback.run(client).await,
+            Self::Set(set) => set.run(client).await,
+            Self::Pause(chosen) => chosen.run(client, "pause").await,
+            Self::Resume(chosen) => chosen.run(client, "resume").await,
             Self::Delete(delete) => delete.run(client).await,
             Self::ConfirmDeletion(confirm) => confirm.run(client).await,
         }

@@ -1,27 +1,14 @@
-//! `app list`, `app get` and `app history`.
+//! `app list`, `get`, `history`, `resources` and `manifests`.
 
 use anyhow::Result;
 use clap::Args;
-use coracle_protocol::{AppName, api::ApplicationPage};
-use reqwest::Method;
+use coracle_protocol::{AppName, api::QueryRequest};
 
 use super::show;
-use crate::{client::Client, output::Output};
+use crate::{client::Client, output::Output, render::Format};
 
 pub(super) async fn list(client: &Client, output: Output) -> Result<()> {
-    let (mut apps, mut next) = (Vec::new(), None::<String>);
-    loop {
-        let request = || {
-            let request = client.request(Method::GET, "/applications").query(&[("brief", output.is_for_people())]);
-            request.query(&[("continue", &next)])
-        };
-        let page: ApplicationPage = client.read(request).await?;
-        apps.extend(page.items);
-        next = page.next;
-        if next.is_none() {
-            return output.print(&apps, |apps| show::list(apps));
-        }
-    }
+    output.print(&client.applications(output.is_for_people()).await?, |apps| show::list(apps))
 }
 
 #[derive(Args)]
@@ -54,14 +41,37 @@ impl Get {
 }
 
 #[derive(Args)]
-pub(crate) struct History {
+pub(crate) struct Part {
     app: AppName,
     #[command(flatten)]
     output: Output,
 }
 
-impl History {
-    pub(super) async fn run(self, client: &Client) -> Result<()> {
+impl Part {
+    pub(super) async fn resources(self, client: &Client) -> Result<()> {
+        self.output
+            .print(&client.application(&self.app).await?.status.resources, |resources| show::resources(resources))
+    }
+
+    pub(super) async fn history(self, client: &Client) -> Result<()> {
         self.output.print(&client.application(&self.app).await?.status.history, |history| show::history(history))
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct Manifests {
+    app: AppName,
+    /// A branch, tag or full commit id [default: the one that the app follows]
+    #[arg(long)]
+    revision: Option<String>,
+    /// A YAML stream, or a JSON array
+    #[arg(short, long, value_enum, default_value = "yaml", value_name = "FORMAT")]
+    output: Format,
+}
+
+impl Manifests {
+    pub(super) async fn run(self, client: &Client) -> Result<()> {
+        let request = QueryRequest { revision: self.revision, objects: None };
+        self.output.print(&client.query::<Vec<_>>(&self.app, "/manifests", &request).await?)
     }
 }

@@ -13,7 +13,7 @@ fn cluster(app: &Application) -> String {
     format!("{}{}", text(&app.spec, "/destination/server"), text(&app.spec, "/destination/name"))
 }
 
-fn policy(app: &Application) -> String {
+pub(super) fn policy(app: &Application) -> String {
     let is =
         |field: &str, value: bool| app.spec.pointer(&format!("/syncPolicy/automated/{field}")) == Some(&value.into());
     if app.spec.pointer("/syncPolicy/automated").is_none() || is("enabled", false) {
@@ -73,7 +73,7 @@ pub(super) fn application(app: &Application) -> String {
     sections.join("\n")
 }
 
-fn resources(resources: &[ResourceStatus]) -> String {
+pub(super) fn resources(resources: &[ResourceStatus]) -> String {
     let rows = resources.iter().map(|ResourceStatus { key, status, health, requires_pruning, message, .. }| {
         let left_git = if *requires_pruning { "no longer in Git" } else { "" };
         let messages = [message.as_str(), health.as_ref().map_or("", |health| &health.message), left_git];

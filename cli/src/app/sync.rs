@@ -1,10 +1,10 @@
-//! `app sync` and `app confirm-deletion`: the commands that start an operation.
+//! `app sync`, `app rollback` and `app confirm-deletion`: the commands that start an operation.
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use coracle_protocol::{
     AppName, OperationPhase,
-    api::{Accepted, RequestStatus, SyncRequest},
+    api::{Accepted, RequestStatus, Selector, SyncRequest},
 };
 use reqwest::Method;
 
@@ -18,9 +18,27 @@ use crate::{
 pub(crate) struct Sync {
     #[arg(required = true, value_name = "APP")]
     apps: Vec<AppName>,
-    /// Delete the app's objects that have left Git
+    /// Sync this branch, tag or full commit id. Under automation, the app is then pinned to it
+    #[arg(long)]
+    revision: Option<String>,
+    /// Sync only this object, and run no hooks. The core group is empty, as in `:Service:web`
+    #[arg(long = "resource", value_name = "GROUP:KIND:NAME", value_parser = |text: &str| Selector::try_from(text.to_owned()))]
+    resources: Vec<Selector>,
+    /// Delete and create again an object of which a field that cannot be changed has changed
+    #[arg(long)]
+    force: bool,
+    #[command(flatten)]
+    manner: Manner,
+}
+
+#[derive(Args)]
+struct Manner {
+    /// Delete the app's objects that are not in this revision
     #[arg(long)]
     prune: bool,
+    /// Check everything with the API server, and change nothing
+    #[arg(long)]
+    dry_run: bool,
     /// Return once the request is stored
     #[arg(long = "async")]
     detach: bool,
@@ -30,15 +48,37 @@ pub(crate) struct Sync {
     output: Output,
 }
 
+#[derive(Args)]
+pub(crate) struct Rollback {
+    app: AppName,
+    /// From `coracle app history`
+    id: u64,
+    #[command(flatten)]
+    manner: Manner,
+}
+
+impl Rollback {
+    pub(super) async fn run(self, client: &Client) -> Result<()> {
+        self.manner.run(client, &[self.app], SyncRequest { rollback: Some(self.id), ..SyncRequest::default() }).await
+    }
+}
+
 impl Sync {
     pub(super) async fn run(self, client: &Client) -> Result<()> {
+        let Self { apps, revision, resources, force, manner } = self;
+        manner.run(client, &apps, SyncRequest { force, resources, revision, ..SyncRequest::default() }).await
+    }
+}
+
+impl Manner {
+    async fn run(self, client: &Client, apps: &[AppName], request: SyncRequest) -> Result<()> {
         // A mistyped name must not leave the others half started.
-        for app in &self.apps {
+        for app in apps {
             client.application(app).await?;
         }
-        let request = SyncRequest { prune: self.prune };
+        let request = SyncRequest { prune: self.prune, dry_run: self.dry_run, ..request };
         let mut commands = Vec::new();
-        for app in &self.apps {
+        for app in apps {
             commands.push((app, client.send(client.about(Method::POST, app, "/sync").json(&request)).await?));
             note(format!("{app}: sync requested"));
         }

@@ -43,8 +43,14 @@ impl Wait {
         client.refresh(app, false).await?;
         let (mut pace, mut progress, mut before) = (Pace::default(), Progress::default(), None::<AppStatus>);
         loop {
-            let status = client.application(app).await?.status;
-            progress.say(format!("{app}: {}", describe(&status)));
+            let application = client.application(app).await?;
+            let (manual, status) = (show::policy(&application) == "Manual", application.status);
+            let idle = manual && status.sync.status == SyncStatus::OutOfSync && !is_running(&status);
+            progress.say(format!(
+                "{app}: {}{}",
+                describe(&status),
+                if idle { "; automatic sync is off, so it waits for `coracle app sync`" } else { "" }
+            ));
             if let Some(before) = &before {
                 self.check_for_a_turn(app, before, &status)?;
             }

@@ -63,6 +63,7 @@ impl Serve {
             store: store.clone(),
             sources: Arc::new(GitSources::new(data.path("cache"))),
             clusters: Arc::new(KubeClusters::new(default_cluster, aws, clock.clone())),
+            scripts: Arc::new(coracle_script::Sandbox::new()),
             queue: queue.clone(),
             clock: clock.clone(),
             ids: ids.clone(),

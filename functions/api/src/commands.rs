@@ -9,37 +9,48 @@ use axum::{
 };
 use coracle_core::{
     definition::App,
-    records::{Answer, AppDefinition, Command, Deletion, NEVER_STARTED, Request, Verb},
+    records::{Answer, Command, NEVER_STARTED, Request, Verb},
     sync::Operation,
 };
 use coracle_protocol::{
     AppName, OperationPhase, Subject,
-    api::{Accepted, RefreshRequest, RequestStatus, SyncRequest},
+    api::{Accepted, QueryRequest, RefreshRequest, RequestStatus, SyncRequest},
 };
-use coracle_store::{Write, slots};
+use coracle_store::slots;
 use serde::Deserialize;
 
 use crate::{
     Api,
     error::ApiError,
-    extract::{Body, Named, Params},
+    extract::{Body, Named},
     guard::Caller,
 };
 
 /// However short an app's own time-out, a command outlasts a lost wake-up and a dead worker's lease.
 const SHORTEST_PATIENCE: Duration = Duration::from_mins(3);
 
+/// Its selectors are kept in the app's state.
+const MAX_COMMAND_BYTES: usize = 16 * 1024;
+
 type Reply = Result<(StatusCode, Json<Accepted>), ApiError>;
 
 impl Api {
     async fn command(&self, name: AppName, Caller(by): Caller, verb: Verb) -> Reply {
         let definition = self.store.value(&slots::apps().slot(&name)).await?.ok_or_else(|| ApiError::no_app(&name))?;
+        if serde_json::to_vec(&verb).is_ok_and(|json| json.len() > MAX_COMMAND_BYTES) {
+            return Err(ApiError::new(
+                StatusCode::BAD_REQUEST,
+                "a request's revision and resources may take up to 16 KiB",
+            ));
+        }
         // A sync may have to wait for the whole of a running one.
         let app = App::read(&definition.manifest, &self.settings, &mut Vec::new()).ok();
-        let queueing =
-            app.filter(|_| !matches!(verb, Verb::Refresh { .. })).map_or(Duration::ZERO, |app| app.sync_timeout);
+        let queueing = app
+            .filter(|_| matches!(verb, Verb::Sync(_) | Verb::ConfirmDeletion { .. }))
+            .map_or(Duration::ZERO, |app| app.sync_timeout);
         let (id, deadline) = (self.ids.next(), self.clock.now() + queueing + SHORTEST_PATIENCE);
-        let (subject, request) = (Subject::App(name), Request::Command(Command { id: id.clone(), by, deadline, verb }));
+        let (subject, request) =
+            (Subject::App(name), Request::Command(Command { id: id.clone(), by, deadline, verb, queued: false }));
         self.store.write(vec![self.store.request(&subject, &request)?]).await?;
         self.wake([subject]).await;
         Ok((StatusCode::ACCEPTED, Json(Accepted { id, deadline })))
@@ -48,7 +59,12 @@ impl Api {
     async fn operation_status(&self, name: &AppName, operation: &Operation) -> Result<RequestStatus, ApiError> {
         let tasks = self.store.blob_or_default(&Subject::App(name.clone()), operation.tasks.as_ref()).await?;
         let state = operation.state(&tasks, self.clock.now());
-        Ok(RequestStatus { done: state.phase != OperationPhase::Running, error: None, operation_state: Some(state) })
+        Ok(RequestStatus {
+            done: state.phase != OperationPhase::Running,
+            error: None,
+            operation_state: Some(state),
+            result: None,
+        })
     }
 }
 
@@ -82,25 +98,30 @@ pub(crate) async fn confirm_deletion(
     api.command(name, caller, Verb::ConfirmDeletion { held }).await
 }
 
-#[derive(Deserialize)]
-pub(crate) struct Cascade {
-    cascade: Option<bool>,
-}
-
-/// Marks the definition. A worker then deletes the app's objects, if asked to, and the app.
-pub(crate) async fn delete(
+pub(crate) async fn diff(
     State(api): State<Arc<Api>>,
     Named(name): Named,
-    Extension(Caller(by)): Extension<Caller>,
-    Params(Cascade { cascade }): Params<Cascade>,
-) -> Result<StatusCode, ApiError> {
-    let (slot, subject) = (slots::apps().slot(&name), Subject::App(name.clone()));
-    let stored = api.store.get(&slot).await?.ok_or_else(|| ApiError::no_app(&name))?;
-    let deletion = Some(Deletion { cascade: cascade.unwrap_or(true), by, at: api.clock.now() });
-    let mark = Write::put(&slot, &AppDefinition { deletion, ..stored.value })?.if_version(Some(&stored.version));
-    api.store.write(vec![mark, api.store.request(&subject, &Request::Look)?]).await?;
-    api.wake([subject]).await;
-    Ok(StatusCode::ACCEPTED)
+    Extension(caller): Extension<Caller>,
+    Body(QueryRequest { revision, objects }): Body<QueryRequest>,
+) -> Reply {
+    let mut sealed = None;
+    if let Some(objects) = objects {
+        // They may hold Secrets. Nothing that lasts points to them, so they get their TTL at once.
+        let owner = Subject::App(name.clone());
+        let blob = api.store.put_sealed(&owner, &objects, &api.public_key().await?).await?;
+        api.store.retire(&owner, &[&blob.place], &[]).await?;
+        sealed = Some(blob);
+    }
+    api.command(name, caller, Verb::Diff { revision, objects: sealed }).await
+}
+
+pub(crate) async fn manifests(
+    State(api): State<Arc<Api>>,
+    Named(name): Named,
+    Extension(caller): Extension<Caller>,
+    Body(QueryRequest { revision, .. }): Body<QueryRequest>,
+) -> Reply {
+    api.command(name, caller, Verb::Manifests { revision }).await
 }
 
 #[derive(Deserialize)]
@@ -114,7 +135,7 @@ pub(crate) async fn status(
     Named(name): Named,
     Path(CommandId { id }): Path<CommandId>,
 ) -> Result<Json<RequestStatus>, ApiError> {
-    let ended = |error| RequestStatus { done: true, error, operation_state: None };
+    let ended = |error| RequestStatus { done: true, error, operation_state: None, result: None };
     let unknown = || ApiError::new(StatusCode::NOT_FOUND, "there is no such request; answers are kept for an hour");
     if !id.bytes().all(|byte| byte.is_ascii_hexdigit()) || id.len() > 64 {
         return Err(unknown());
@@ -133,6 +154,9 @@ pub(crate) async fn status(
     }
     Ok(Json(match api.store.value(&slots::answer(&name, &id)).await?.ok_or_else(unknown)? {
         Answer::Done => ended(None),
+        Answer::Data(blob) => {
+            RequestStatus { result: Some(api.store.blob(&Subject::App(name), &blob).await?), ..ended(None) }
+        }
         Answer::Refused(why) => ended(Some(why)),
         Answer::Operation(operation) => api.operation_status(&name, &operation).await?,
     }))

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use axum::{Json, extract::State, http::StatusCode};
 use coracle_core::{
-    definition::{Checked, Definition, check},
+    definition::{CONFIG_NAME, Checked, Definition, MAX_SETTINGS_BYTES, check},
     records::{AnyDefinition, AppDefinition, ClusterDefinition, RepositoryDefinition},
 };
 use coracle_protocol::{
-    Subject,
+    ScriptLibrary, Subject,
     api::{Applied, ApplyReply, ApplyRequest, Change},
 };
 use coracle_store::slots;
@@ -20,6 +20,16 @@ pub(crate) async fn apply(
     State(api): State<Arc<Api>>,
     Body(request): Body<ApplyRequest>,
 ) -> Result<Json<ApplyReply>, ApiError> {
+    let too_long = |library: &ScriptLibrary| library.values().map(String::len).sum::<usize>() > MAX_SETTINGS_BYTES;
+    match &request.scripts {
+        None if request.documents.is_empty() => {
+            return Err(ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, "there is no object to apply"));
+        }
+        Some(library) if too_long(library) => {
+            return Err(ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, "health scripts may take up to 1 MiB in all"));
+        }
+        _ => {}
+    }
     let Checked { definitions, mut notices } = check(&request.documents, &api.settings).map_err(|errors| {
         ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, "nothing was stored, because of these errors")
             .with_details(&errors)
@@ -33,8 +43,13 @@ pub(crate) async fn apply(
         changed.extend((result.change != Change::Unchanged).then_some(stored));
         results.push(result);
     }
+    if let Some(library) = request.scripts {
+        let change = change_of(api.store.value(&slots::scripts()).await?.as_ref(), &library);
+        results.push(Applied { kind: "Scripts".into(), name: format!("({})", library.len()), change });
+        changed.extend((change != Change::Unchanged).then_some(AnyDefinition::Scripts(library)));
+    }
     if !request.dry_run {
-        let subjects: Vec<_> = changed.iter().map(AnyDefinition::subject).collect();
+        let subjects: Vec<_> = changed.iter().filter_map(AnyDefinition::subject).collect();
         match api.store.define(changed).await? {
             Some(batch) if api.store.finish_batch(&batch).await.is_err() => {
                 notices.push("the definitions are stored, and will take effect in a moment".into());
@@ -44,6 +59,10 @@ pub(crate) async fn apply(
         }
     }
     Ok(Json(ApplyReply { results, notices }))
+}
+
+fn change_of<T: PartialEq>(old: Option<&T>, new: &T) -> Change {
+    old.map_or(Change::Created, |old| if old == new { Change::Unchanged } else { Change::Configured })
 }
 
 struct Prepared {
@@ -62,9 +81,13 @@ async fn prepare(api: &Api, definition: Definition) -> Result<Prepared, ApiError
             let new = AppDefinition { name: app.name, manifest: app.manifest, deletion: None };
             let old = store.value(&slots::apps().slot(&new.name)).await?;
             undeletes = old.as_ref().is_some_and(|old| old.deletion.is_some());
-            let change = if old.as_ref() == Some(&new) { Change::Unchanged } else { change(old.is_some()) };
-            (new.name.to_string(), change, AnyDefinition::App(new))
+            (new.name.to_string(), change_of(old.as_ref(), &new), AnyDefinition::App(new))
         }
+        Definition::Config(data) => (
+            CONFIG_NAME.into(),
+            change_of(store.value(&slots::config()).await?.as_ref(), &data),
+            AnyDefinition::Config(data),
+        ),
         Definition::Repository(secret) => {
             let exists = store.get(&slots::repository(&secret.url)).await?.is_some();
             let credential = match &secret.credential {

@@ -46,8 +46,11 @@ pub(crate) async fn admit(
     next: Next,
 ) -> Result<Response, ApiError> {
     let caller = guard.caller(&request).ok_or_else(|| {
-        let need =
-            if matches!(*guard, Guard::Iam) { "be signed with AWS credentials" } else { "carry the server's token" };
+        let need = if matches!(*guard, Guard::Iam) {
+            "be signed with AWS credentials"
+        } else {
+            "carry the server's token, and has none or another"
+        };
         ApiError::new(StatusCode::UNAUTHORIZED, format!("the request must {need}"))
     })?;
     request.extensions_mut().insert(Caller(caller));

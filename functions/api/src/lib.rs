@@ -2,6 +2,7 @@
 
 mod applications;
 mod commands;
+mod controls;
 mod definitions;
 mod error;
 mod extract;
@@ -44,8 +45,12 @@ pub fn router(api: Api, guard: Guard) -> Router {
         .route("/definitions", post(definitions::apply))
         .route("/repositories", get(repositories::list))
         .route("/applications", get(applications::list))
-        .route("/applications/{name}", get(applications::get).delete(commands::delete))
-        .route("/applications/{name}/diff", get(applications::diff))
+        .route("/applications/{name}", get(applications::get).delete(controls::delete))
+        .route("/applications/{name}/diff", get(applications::diff).post(commands::diff))
+        .route("/applications/{name}/manifests", post(commands::manifests))
+        .route("/applications/{name}/sync-policy", post(controls::set_policy))
+        .route("/applications/{name}/pause", post(controls::pause))
+        .route("/applications/{name}/resume", post(controls::resume))
         .route("/applications/{name}/refresh", post(commands::refresh))
         .route("/applications/{name}/sync", post(commands::sync))
         .route("/applications/{name}/confirm-deletion", post(commands::confirm_deletion))

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use coracle_core::{
-    records::{AppDefinition, AppState, Lookup, Quiet},
+    records::{AppDefinition, AppState, Lookup, Pause, Quiet},
     view::{self, Evidence},
 };
 use coracle_protocol::{Application, ClusterKey, Fault, RepoKey, Subject, Timestamp};
@@ -20,12 +20,14 @@ const LONGEST_HISTORY: usize = 100;
 pub(crate) struct Loaded {
     pub(crate) definition: AppDefinition,
     pub(crate) state: AppState,
+    pause: Option<Pause>,
 }
 
 impl Loaded {
     pub(crate) async fn new(store: &Store, definition: AppDefinition) -> Result<Self, StoreError> {
-        let state = store.value(&slots::app_states().slot(&definition.name)).await?.unwrap_or_default();
-        Ok(Self { definition, state })
+        let (state, pause) = (slots::app_states().slot(&definition.name), slots::pauses().slot(&definition.name));
+        let (state, pause) = futures_util::try_join!(store.value(&state), store.value(&pause))?;
+        Ok(Self { definition, state: state.unwrap_or_default(), pause })
     }
 }
 
@@ -59,15 +61,19 @@ impl Rounds {
         })
     }
 
-    pub(crate) fn evidence<'a>(&'a self, Loaded { definition, state }: &'a Loaded) -> Evidence<'a> {
-        let repository = state.lookup.as_ref().map(|own| &own.resolution).and_then(|own| {
-            self.repositories.get(&own.url.key())?.iter().find(|round| round.resolution.is_for(&own.url, &own.target))
-        });
+    pub(crate) fn evidence<'a>(&'a self, Loaded { definition, state, pause }: &'a Loaded) -> Evidence<'a> {
+        let repository = state.lookup.as_ref().and_then(|own| self.repositories.get(&own.resolution.url.key()));
         let cluster = state.compared().and_then(|comparison| {
             let (at, quiet) = self.clusters.get(&comparison.cluster)?;
-            Some((*at, quiet.as_ref().map(|quiet| quiet.get(&definition.name) == Some(&comparison.seen.checksum))))
+            let until = |quiet: &Quiet| {
+                let unmoved =
+                    quiet.get(&definition.name).filter(|unmoved| unmoved.checksum == comparison.seen.checksum);
+                unmoved.map(|unmoved| unmoved.until.unwrap_or(*at))
+            };
+            Some((*at, quiet.as_ref().map(until)))
         });
-        Evidence { definition, state, repository, cluster, resources: &[], tasks: &[] }
+        let (pause, repository) = (pause.as_ref(), repository.map_or(&[][..], Vec::as_slice));
+        Evidence { definition, state, pause, repository, cluster, resources: &[], tasks: &[] }
     }
 }
 
@@ -83,7 +89,7 @@ impl Api {
         if brief {
             return Ok(view::application(&evidence, &self.settings, self.clock.now()));
         }
-        let (Loaded { definition, state }, store) = (app, &self.store);
+        let (Loaded { definition, state, .. }, store) = (app, &self.store);
         let (owner, history) = (Subject::App(definition.name.clone()), slots::history(&definition.name));
         let wanted = definition.manifest.pointer("/spec/revisionHistoryLimit").and_then(serde_json::Value::as_u64);
         let limit = wanted.map_or(DEFAULT_HISTORY, |wanted| usize::try_from(wanted).unwrap_or(usize::MAX));

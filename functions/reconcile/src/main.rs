@@ -13,8 +13,13 @@ use coracle_source::GitSources;
 use coracle_store::Store;
 use lambda_runtime::{LambdaEvent, service_fn};
 
+fn main() -> Result<(), lambda_runtime::Error> {
+    coracle_script::run_if_child();
+    serve()
+}
+
 #[tokio::main]
-async fn main() -> Result<(), lambda_runtime::Error> {
+async fn serve() -> Result<(), lambda_runtime::Error> {
     coracle_host::init(LogFormat::Json);
     let aws = coracle_host::aws_config().await;
     let (clock, ids) = (Arc::new(SystemClock), Arc::new(RandomIds));
@@ -23,6 +28,7 @@ async fn main() -> Result<(), lambda_runtime::Error> {
         store: Store::new(aws_sdk_dynamodb::Client::new(&aws), required("CORACLE_TABLE")?, clock.clone(), ids.clone()),
         sources: Arc::new(GitSources::new(std::env::temp_dir().join("coracle"))),
         clusters: Arc::new(KubeClusters::new(default_cluster, Some(aws.clone()), clock.clone())),
+        scripts: Arc::new(coracle_script::Sandbox::new()),
         queue: Arc::new(SqsQueue::new(&aws, required("CORACLE_URGENT_QUEUE")?, required("CORACLE_SCHEDULED_QUEUE")?)),
         clock,
         ids,

@@ -23,6 +23,9 @@ pub trait Cluster: Send + Sync {
     /// An empty `namespace` means all of them.
     async fn versions(&self, resource: &ApiResource, namespace: &str) -> Result<Versions, ClusterError>;
 
+    /// Whole objects, by a label selector, which may be empty.
+    async fn list(&self, resource: &ApiResource, namespace: &str, selector: &str) -> Result<Vec<Value>, ClusterError>;
+
     /// `None` only when the server says that this very object does not exist.
     async fn get(&self, target: Target<'_>) -> Result<Option<Value>, ClusterError>;
 
@@ -32,6 +35,18 @@ pub trait Cluster: Send + Sync {
     /// Applies server-side, forcing conflicts. Preconditions are the `uid` and `resourceVersion` in `body`.
     /// With `validate`, an unknown field is an error.
     async fn apply(
+        &self,
+        target: Target<'_>,
+        body: &Value,
+        validate: bool,
+        limit: Duration,
+    ) -> Result<Value, ClusterError>;
+
+    /// What [`Cluster::put`] would leave.
+    async fn dry_run_put(&self, target: Target<'_>, body: &Value, validate: bool) -> Result<Value, ClusterError>;
+
+    /// Writes a whole object: an update if `body` has a `resourceVersion`, and otherwise a create.
+    async fn put(
         &self,
         target: Target<'_>,
         body: &Value,

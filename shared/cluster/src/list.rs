@@ -1,7 +1,8 @@
-//! Listing a kind's metadata, whole or not at all.
+//! Listing a kind, whole or not at all.
 
 use coracle_protocol::ApiResource;
-use serde::Deserialize;
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::Value;
 
 use crate::{
     ClusterError, Versions,
@@ -17,11 +18,11 @@ const MAX_PAGES: usize = 1000;
 const RESTARTS: usize = 2;
 
 #[derive(Deserialize)]
-struct Page {
+struct Page<T> {
     kind: String,
     metadata: Position,
     /// An empty metadata list has `null` here.
-    items: Option<Vec<Item>>,
+    items: Option<Vec<T>>,
 }
 
 #[derive(Deserialize)]
@@ -51,30 +52,61 @@ pub(crate) async fn versions(
     namespace: &str,
 ) -> Result<Versions, ClusterError> {
     let path = collection_path(resource, namespace)?;
+    let items: Vec<Item> = list(transport, || Request::get(&path).accepting(METADATA)).await?;
+    Ok(items
+        .into_iter()
+        .map(|Item { metadata }| ((metadata.namespace, metadata.name), metadata.resource_version))
+        .collect())
+}
+
+/// A list's items do not name their own kind, so it is put in.
+pub(crate) async fn objects(
+    transport: &Transport,
+    resource: &ApiResource,
+    namespace: &str,
+    selector: &str,
+) -> Result<Vec<Value>, ClusterError> {
+    let path = collection_path(resource, namespace)?;
+    let mut objects: Vec<Value> = list(transport, || Request::get(&path).with("labelSelector", selector)).await?;
+    for object in objects.iter_mut().filter_map(Value::as_object_mut) {
+        object.extend([
+            ("apiVersion".into(), resource.api_version().into()),
+            ("kind".into(), resource.kind.clone().into()),
+        ]);
+    }
+    Ok(objects)
+}
+
+async fn list<T: DeserializeOwned>(
+    transport: &Transport,
+    request: impl Fn() -> Request,
+) -> Result<Vec<T>, ClusterError> {
     for _ in 0..RESTARTS {
-        match read_pages(transport, &path).await {
+        match read_pages(transport, &request).await {
             // etcd has compacted away the moment that the earlier pages were read at.
             Err(ClusterError::Refused { code: 410, .. }) => {}
             outcome => return outcome,
         }
     }
-    read_pages(transport, &path).await
+    read_pages(transport, &request).await
 }
 
-async fn read_pages(transport: &Transport, path: &str) -> Result<Versions, ClusterError> {
-    let (mut versions, mut next) = (Versions::new(), String::new());
+async fn read_pages<T: DeserializeOwned>(
+    transport: &Transport,
+    request: impl Fn() -> Request,
+) -> Result<Vec<T>, ClusterError> {
+    let (mut items, mut next) = (Vec::new(), String::new());
     for _ in 0..MAX_PAGES {
-        let request = Request::get(path).accepting(METADATA).with("limit", PAGE_SIZE).with("continue", &next);
-        let page: Page = transport.read(&request).await?.json()?;
+        let page: Page<T> =
+            transport.read(&request().with("limit", PAGE_SIZE).with("continue", &next)).await?.json()?;
         // Anything else would read as "no such objects".
         if !page.kind.ends_with("List") {
             return Err(unusable("it is not a list"));
         }
-        let items = page.items.into_iter().flatten().map(|item| item.metadata);
-        versions.extend(items.map(|object| ((object.namespace, object.name), object.resource_version)));
+        items.extend(page.items.into_iter().flatten());
         next = page.metadata.next;
         if next.is_empty() {
-            return Ok(versions);
+            return Ok(items);
         }
     }
     Err(unusable("the list does not end"))

@@ -37,6 +37,16 @@ impl Request {
             .with("fieldValidation", if validate { "Strict" } else { "Ignore" }))
     }
 
+    pub(crate) fn put(target: Target<'_>, body: &Value, validate: bool) -> Result<Self, ClusterError> {
+        let mut request = Self::write(Method::PUT, target, JSON, body.to_string())?;
+        if body.pointer("/metadata/resourceVersion").is_none() {
+            (request.method, request.path) = (Method::POST, collection_path(target.resource, target.namespace)?);
+        }
+        Ok(request
+            .with("fieldManager", FIELD_MANAGER)
+            .with("fieldValidation", if validate { "Strict" } else { "Ignore" }))
+    }
+
     pub(crate) fn patch(target: Target<'_>, patch: &Value) -> Result<Self, ClusterError> {
         let request = Self::write(Method::PATCH, target, "application/merge-patch+json", patch.to_string())?;
         Ok(request.with("fieldManager", FIELD_MANAGER))

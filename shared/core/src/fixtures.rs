@@ -81,7 +81,7 @@ pub(crate) fn crd(scope: &str) -> Value {
 }
 
 pub(crate) fn desired(objects: &[Value]) -> Desired {
-    Desired::prepare(objects, &placement(), &discovery()).unwrap()
+    Desired::prepare(objects, &placement(), &SyncOptions::default(), &discovery()).unwrap()
 }
 
 pub(crate) fn key(kind: &str, name: &str) -> ObjectKey {
@@ -99,6 +99,8 @@ pub(crate) fn present() -> Present {
         owner: Some(app().name),
         controlled: false,
         terminating: false,
+        silent: false,
+        overruled: false,
         directives: Directives::default(),
     }
 }
@@ -125,6 +127,7 @@ pub(crate) fn compared() -> AppState {
     let comparison = Comparison {
         cluster: placement().cluster,
         thorough_at: at(0),
+        held_since: at(0),
         summary: Summary::new(&[], &Desired::default(), &SyncOptions::default(), false),
         resources: blob(),
         diffs: blob(),
@@ -150,6 +153,8 @@ pub(crate) fn operation() -> Operation {
         render: Digest::default(),
         intent: Digest::default(),
         complete: true,
+        has_hooks: false,
+        scope: crate::sync::Scope::default(),
         retry_count: 0,
         started_at: at(0),
         deadline: at(900),

@@ -1,6 +1,7 @@
 //! Coracle's decisions, as pure functions: no I/O, clock or async.
 
 pub mod comparison;
+pub mod config;
 pub mod definition;
 mod digest;
 pub mod discovery;

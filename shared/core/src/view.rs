@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::{
     comparison::Resource,
     json::Json,
-    records::{AppDefinition, AppState, Comparison, Failure, Lookup},
+    records::{AppDefinition, AppState, Comparison, Failure, Lookup, Pause, Resolution},
     schedule::is_fresh,
     sync::{Stage, Task},
 };
@@ -22,10 +22,11 @@ const MAX_MESSAGES_BYTES: usize = 512 * 1024;
 pub struct Evidence<'a> {
     pub definition: &'a AppDefinition,
     pub state: &'a AppState,
-    /// What the repository's last round made of the app's revision.
-    pub repository: Option<&'a Lookup>,
-    /// When the cluster's last round began, and whether it found the app just as the app had left it.
-    pub cluster: Option<(Timestamp, Result<bool, &'a Fault>)>,
+    pub pause: Option<&'a Pause>,
+    /// What the repository's last rounds made of each revision, the latest first.
+    pub repository: &'a [Lookup],
+    /// When the cluster's last round began, and when a round last found the app just as the app had left it.
+    pub cluster: Option<(Timestamp, Result<Option<Timestamp>, &'a Fault>)>,
     pub resources: &'a [Resource],
     pub tasks: &'a [Task],
 }
@@ -44,15 +45,17 @@ pub fn standing<'a>(
 
     let mut checked = match evidence.cluster.filter(|(at, _)| *at > attempt.at) {
         Some((_, Err(fault))) => return Err(failed(fault)),
-        Some((at, Ok(true))) => at,
+        Some((_, Ok(Some(quiet)))) => quiet.max(attempt.at),
         _ => attempt.at,
     };
     if let Some(own) = state.lookup.as_ref().filter(|_| evidence.definition.deletion.is_none()) {
-        checked = checked.min(match evidence.repository.filter(|round| round.at > own.at) {
-            Some(round) if round.resolution.commit == own.resolution.commit => round.at,
-            Some(round) => round.resolution.commit.as_ref().map(|_| own.at).map_err(failed)?,
-            None => own.at,
-        });
+        let Resolution { url, target, commit } = &own.resolution;
+        let mut rounds =
+            evidence.repository.iter().filter(|round| round.at > own.at && round.resolution.is_for(url, target));
+        if let Some(Err(fault)) = rounds.clone().next().map(|latest| &latest.resolution.commit) {
+            return Err(failed(fault));
+        }
+        checked = checked.min(rounds.find(|round| round.resolution.commit == *commit).map_or(own.at, |round| round.at));
     }
     if is_fresh(checked, settings.drift_interval, now) {
         Ok((comparison, checked.max(attempt.at)))
@@ -82,6 +85,7 @@ pub fn application(evidence: &Evidence<'_>, settings: &Settings, now: Timestamp)
         }
         Err(failure) => doubt(&mut status, failure),
     }
+    status.conditions.extend(notices(evidence));
     let mut metadata = definition.manifest.at("/metadata").clone();
     if let Some(deletion) = &definition.deletion {
         metadata.put(&["deletionTimestamp"], deletion.at.to_string().into());
@@ -98,6 +102,23 @@ pub fn application(evidence: &Evidence<'_>, settings: &Settings, now: Timestamp)
         spec,
         status,
     }
+}
+
+/// What holds whether or not the app could be compared.
+fn notices(Evidence { state, pause, .. }: &Evidence<'_>) -> impl Iterator<Item = Condition> {
+    let passed_over = state.operation.as_ref().and_then(|operation| operation.outcome()?.warning.as_ref());
+    let warnings = passed_over
+        .into_iter()
+        .chain(&state.leftover_warning)
+        .map(|warning| ConditionType::SyncWarning.because(warning));
+    let paused = pause.map(|Pause { by, at }| {
+        ConditionType::PausedNotice.because(format!("paused by {by} at {at}, until `coracle app resume`"))
+    });
+    let pinned = state.automation.pin.as_ref().map(|pin| {
+        ConditionType::PinnedNotice
+            .because(format!("pinned to {}, until a commit changes the render or the app is synced", pin.to.short()))
+    });
+    warnings.chain(paused).chain(pinned)
 }
 
 /// The objects are still listed, but nothing is claimed about them.
@@ -164,8 +185,10 @@ mod tests {
         cluster: Option<(i64, Result<bool, &Fault>)>,
         now: i64,
     ) -> AppStatus {
-        let cluster = cluster.map(|(time, quiet)| (at(time), quiet));
-        let evidence = Evidence { definition: &definition(), state, repository, cluster, resources: &[], tasks: &[] };
+        let cluster = cluster.map(|(time, quiet)| (at(time), quiet.map(|quiet| quiet.then(|| at(time)))));
+        let repository = repository.map_or(&[][..], std::slice::from_ref);
+        let evidence =
+            Evidence { definition: &definition(), state, pause: None, repository, cluster, resources: &[], tasks: &[] };
         application(&evidence, &Settings::default(), at(now)).status
     }
 
@@ -179,6 +202,23 @@ mod tests {
             assert_eq!(doubted.sync.status, SyncStatus::Unknown);
             assert!(doubted.conditions[0].message.contains("three drift intervals"));
         }
+    }
+
+    #[test]
+    fn an_app_that_has_just_been_woken_stands_on_the_round_before() {
+        let (state, repository) = (compared(), [lookup(1000, '2'), lookup(820, '1')]);
+        let cluster = Some((at(1000), Ok(Some(at(830)))));
+        let evidence = Evidence {
+            definition: &definition(),
+            state: &state,
+            pause: None,
+            repository: &repository,
+            cluster,
+            resources: &[],
+            tasks: &[],
+        };
+        let status = application(&evidence, &Settings::default(), at(1001)).status;
+        assert_eq!((status.sync.status, status.reconciled_at), (SyncStatus::Synced, Some(at(820))));
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use coracle_cluster::{ClusterError, Versions};
 use coracle_core::{
     discovery,
-    records::{ClusterState, Quiet, Resident, Seen, SeenObject},
+    records::{ClusterState, Quiet, Resident, Seen, SeenObject, Unmoved},
 };
 use coracle_protocol::{ApiResource, ClusterKey, Lane, Subject};
 use coracle_store::{Write, slots};
@@ -13,6 +13,7 @@ use futures_util::{FutureExt, StreamExt, stream};
 
 use crate::{
     StepError,
+    customs::Customs,
     session::Session,
     step::{FAN_OUT, Step},
 };
@@ -37,11 +38,18 @@ pub(crate) async fn run(step: &Step<'_>, key: &ClusterKey) -> Result<(), StepErr
     let quiet = match step.connect(key).await {
         Err(fault) => Err(fault),
         Ok(session) => {
-            let quiet = round(step, &session, &residents).await;
-            moved.extend(
-                residents.into_iter().filter(|one| !quiet.contains_key(&one.app)).map(|one| Subject::App(one.app)),
-            );
+            let mut quiet = round(step, &session, &residents, &Customs::version(step.store).await?).await;
             let previous = before.as_ref().and_then(|state| state.quiet.as_ref().ok());
+            let mut earlier = step.store.blob_or_default(step.subject, previous).await?;
+            for Resident { app, .. } in
+                residents.into_iter().filter(|one| !quiet.contains_key(&one.app)).collect::<Vec<_>>()
+            {
+                let last = earlier.remove(&app).zip(before.as_ref());
+                quiet.extend(last.map(|(last, before)| {
+                    (app.clone(), Unmoved { until: last.until.or(Some(before.checked_at)), ..last })
+                }));
+                moved.push(Subject::App(app));
+            }
             Ok(step.store.put_blob(step.subject, &quiet, previous).await?)
         }
     };
@@ -52,7 +60,7 @@ pub(crate) async fn run(step: &Step<'_>, key: &ClusterKey) -> Result<(), StepErr
 }
 
 /// Whatever cannot be read here counts as moved: its app then looks for itself, and shows the cause.
-async fn round(step: &Step<'_>, session: &Session, residents: &[Resident]) -> Quiet {
+async fn round(step: &Step<'_>, session: &Session, residents: &[Resident], settings: &str) -> Quiet {
     let reads: Vec<_> = residents
         .iter()
         .map(|one| async move { step.store.blob(&Subject::App(one.app.clone()), &one.seen).await.ok() }.boxed())
@@ -72,11 +80,14 @@ async fn round(step: &Step<'_>, session: &Session, residents: &[Resident]) -> Qu
 
     let capabilities = discovery::capabilities(&session.discovery);
     let unmoved = |seen: &Seen| {
-        seen.capabilities.as_ref().is_none_or(|digest| *digest == capabilities)
+        seen.settings == settings
+            && seen.capabilities.as_ref().is_none_or(|digest| *digest == capabilities)
             && seen.objects.iter().all(|object| stands(session, &listed, object))
     };
     let quiet = residents.iter().zip(&seen).filter(|(_, seen)| seen.as_ref().is_some_and(unmoved));
-    quiet.map(|(resident, _)| (resident.app.clone(), resident.seen.checksum.clone())).collect()
+    quiet
+        .map(|(resident, _)| (resident.app.clone(), Unmoved { checksum: resident.seen.checksum.clone(), until: None }))
+        .collect()
 }
 
 /// One list across namespaces where that is allowed, and one for each where it is not.
@@ -103,7 +114,7 @@ async fn list<'a>(
 }
 
 fn stands(session: &Session, listed: &Listed<'_>, object: &SeenObject) -> bool {
-    let SeenObject { key, api_version, resource_version } = object;
+    let SeenObject { key, api_version, resource_version, .. } = object;
     match discovery::readable(&session.discovery, key, api_version) {
         Err(_) => false,
         Ok(None) => resource_version.is_none(),

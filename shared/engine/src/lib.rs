@@ -5,6 +5,7 @@
 mod access;
 mod app;
 mod cluster;
+mod customs;
 mod repository;
 mod self_check;
 mod session;
@@ -15,6 +16,7 @@ use std::{sync::Arc, time::Duration};
 use coracle_cluster::Clusters;
 use coracle_protocol::{Clock, Fault, Ids, Lane, Message, Settings, Subject, Timestamp};
 use coracle_queue::Queue;
+use coracle_script::Scripts;
 use coracle_source::Sources;
 use coracle_store::{Keys, Store, StoreError};
 
@@ -23,6 +25,7 @@ pub struct Engine {
     pub store: Store,
     pub sources: Arc<dyn Sources>,
     pub clusters: Arc<dyn Clusters>,
+    pub scripts: Arc<dyn Scripts>,
     pub queue: Arc<dyn Queue>,
     pub clock: Arc<dyn Clock>,
     pub ids: Arc<dyn Ids>,

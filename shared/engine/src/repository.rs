@@ -58,7 +58,14 @@ pub(crate) async fn run(step: &Step<'_>, key: &RepoKey) -> Result<(), StepError>
 
     let resolutions =
         step.store.put_blob(step.subject, &found, before.as_ref().map(|state| &state.resolutions)).await?;
-    let state = RepositoryState { key: key.clone(), checked_at, resolutions };
+    let mut earlier = match &before {
+        Some(before) => step.store.lookups(before).await?,
+        None => Vec::new(),
+    };
+    earlier.retain(|lookup| followers.iter().any(|one| one.value == lookup.resolution && one.value.is_behind(&found)));
+    let superseded =
+        step.store.put_blob(step.subject, &earlier, before.as_ref().map(|state| &state.superseded)).await?;
+    let state = RepositoryState { key: key.clone(), checked_at, resolutions, superseded };
     writes.push(Write::put(&slot, &state)?.due(step.subject, checked_at + step.engine.settings.drift_interval));
     step.save(before.as_ref(), Some(&state), writes).await?;
 

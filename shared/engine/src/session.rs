@@ -1,7 +1,13 @@
 //! A cluster that is signed in to for one step, and what it serves.
 
+use std::time::Duration;
+
 use coracle_cluster::{Cluster, ClusterError, Target};
-use coracle_core::{comparison::Refusal, discovery, object::scrub};
+use coracle_core::{
+    comparison::Refusal,
+    discovery,
+    object::{Manifest, Outgoing, scrub},
+};
 use coracle_protocol::{ApiResource, ClusterKey, Discovery, Fault, ObjectKey};
 use serde_json::Value;
 
@@ -11,7 +17,7 @@ pub(crate) struct Session {
     pub(crate) discovery: Discovery,
 }
 
-pub(crate) fn target<'a>(resource: &'a ApiResource, key: &'a ObjectKey) -> Target<'a> {
+fn target<'a>(resource: &'a ApiResource, key: &'a ObjectKey) -> Target<'a> {
     Target { resource, namespace: &key.namespace, name: &key.name }
 }
 
@@ -31,6 +37,79 @@ impl Session {
     pub(crate) async fn open(key: ClusterKey, cluster: Box<dyn Cluster>) -> Result<Self, Fault> {
         let discovery = cluster.discover().await.map_err(read_fault)?;
         Ok(Self { key, cluster, discovery })
+    }
+
+    pub(crate) fn writable<'a>(&'a self, key: &'a ObjectKey, api_version: &str) -> Result<Target<'a>, Refusal> {
+        let resource = discovery::writable(&self.discovery, key, api_version)
+            .map_err(|fault| Refusal::NotServed(fault.message))?;
+        Ok(target(resource, key))
+    }
+
+    /// `options` carry the preconditions. An object whose kind is gone is gone.
+    pub(crate) async fn delete(
+        &self,
+        key: &ObjectKey,
+        api_version: &str,
+        options: &Value,
+        limit: Duration,
+    ) -> Result<(), Refusal> {
+        let Ok(Some(resource)) = discovery::readable(&self.discovery, key, api_version) else { return Ok(()) };
+        self.cluster.delete(target(resource, key), options, limit).await.map_err(|error| refusal(error, None))
+    }
+
+    /// Sends a merge patch for an object that was just read.
+    pub(crate) async fn patch(
+        &self,
+        key: &ObjectKey,
+        live: &Value,
+        patch: &Value,
+        limit: Duration,
+    ) -> Result<Value, Refusal> {
+        let target = self.writable(key, live.get("apiVersion").and_then(Value::as_str).unwrap_or_default())?;
+        self.cluster.patch(target, patch, limit).await.map_err(|error| refusal(error, [live]))
+    }
+
+    /// Whole objects of a kind in a namespace, by a label selector. None, if the kind does not exist.
+    pub(crate) async fn list(
+        &self,
+        group: &str,
+        kind: &str,
+        namespace: &str,
+        selector: &str,
+    ) -> Result<Vec<Value>, Refusal> {
+        match discovery::readable(&self.discovery, &ObjectKey::new(group, kind, namespace, ""), "") {
+            Ok(Some(resource)) => {
+                self.cluster.list(resource, namespace, selector).await.map_err(|error| refusal(error, None))
+            }
+            Ok(None) => Ok(Vec::new()),
+            Err(fault) => Err(Refusal::Unavailable(fault.message)),
+        }
+    }
+
+    /// What sending `outgoing` would leave.
+    pub(crate) async fn dry_run(
+        &self,
+        manifest: &Manifest,
+        outgoing: &Outgoing,
+        live: Option<&Value>,
+        validate: bool,
+    ) -> Result<Value, Refusal> {
+        let (target, body) = (self.writable(&manifest.key, manifest.api_version())?, &outgoing.body);
+        let result = if outgoing.whole {
+            self.cluster.dry_run_put(target, body, validate).await
+        } else {
+            self.cluster.dry_run(target, body, validate).await
+        };
+        result.map_err(|error| refusal(error, live.into_iter().chain([&manifest.body])))
+    }
+
+    /// Whether the manifest would do for a new object. The server validates before it finds that the name is taken.
+    pub(crate) async fn would_create(&self, manifest: &Manifest, validate: bool) -> Result<(), Refusal> {
+        let outgoing = Outgoing { whole: true, ..Outgoing::to_create(manifest) };
+        match self.dry_run(manifest, &outgoing, None, validate).await {
+            Ok(_) | Err(Refusal::Conflict(_)) => Ok(()),
+            Err(refusal) => Err(refusal),
+        }
     }
 
     pub(crate) async fn get(&self, key: &ObjectKey, api_version: &str) -> Result<Option<Value>, Refusal> {

@@ -107,7 +107,12 @@ impl Step<'_> {
     }
 
     pub(crate) async fn inbox(&self) -> Result<Vec<Stored<Request>>, StoreError> {
-        self.store.page(&slots::inbox(self.subject), None, REQUESTS_PER_STEP).await
+        // Commands that are only waiting their turn must not hide newer ones.
+        let mut requests = self.store.page(&slots::inbox(self.subject), None, 40 * REQUESTS_PER_STEP).await?;
+        requests.sort_by_key(|request| matches!(&request.value, Request::Command(command) if command.queued));
+        requests.truncate(REQUESTS_PER_STEP);
+        requests.sort_by(|a, b| a.key.cmp(&b.key));
+        Ok(requests)
     }
 
     pub(crate) fn consume(&self, request: &Stored<Request>) -> Write {

@@ -3,12 +3,16 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Application, Commit, ObjectKey, OperationState, SyncStatus, Timestamp};
+use crate::{Application, Commit, ObjectKey, OperationState, ScriptLibrary, SyncStatus, Timestamp};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct ApplyRequest {
+    #[serde(default)]
     pub documents: Vec<Document>,
+    /// Takes the place of the stored library of health scripts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scripts: Option<ScriptLibrary>,
     #[serde(default)]
     pub dry_run: bool,
 }
@@ -68,6 +72,70 @@ pub struct RefreshRequest {
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct SyncRequest {
     pub prune: bool,
+    pub dry_run: bool,
+    /// Delete and create again an object of which a field that cannot be changed has changed.
+    pub force: bool,
+    /// If any, only these objects, and no hooks.
+    pub resources: Vec<Selector>,
+    pub revision: Option<String>,
+    /// The id of a history entry to go back to.
+    pub rollback: Option<u64>,
+}
+
+/// `GROUP:KIND:NAME` or `GROUP:KIND:NAMESPACE/NAME`, where `*` stands for any.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Selector(String);
+
+impl Selector {
+    fn parts(text: &str) -> Option<[&str; 4]> {
+        let (group, rest) = text.split_once(':')?;
+        let (kind, place) = rest.split_once(':')?;
+        let (namespace, name) = place.split_once('/').unwrap_or(("*", place));
+        (!kind.is_empty() && !name.is_empty() && text.len() <= 1024).then_some([group, kind, namespace, name])
+    }
+
+    pub fn matches(&self, key: &ObjectKey) -> bool {
+        let own = [&key.group, &key.kind, &key.namespace, &key.name];
+        Self::parts(&self.0).is_some_and(|parts| parts.iter().zip(own).all(|(part, own)| *part == "*" || part == own))
+    }
+}
+
+impl TryFrom<String> for Selector {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        if Self::parts(&text).is_none() || text.starts_with('!') {
+            return Err(format!(
+                "`{text}` is not `GROUP:KIND:NAME` or `GROUP:KIND:NAMESPACE/NAME`; the core group is empty"
+            ));
+        }
+        Ok(Self(text))
+    }
+}
+
+impl std::fmt::Display for Selector {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// Asks about another revision than the one that the app follows, or about objects rendered elsewhere.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct QueryRequest {
+    pub revision: Option<String>,
+    pub objects: Option<Vec<Value>>,
+}
+
+/// What `app set` changes. What it does not name stays.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct PolicyChange {
+    pub automated: Option<bool>,
+    pub prune: Option<bool>,
+    pub self_heal: Option<bool>,
+    pub allow_empty: Option<bool>,
 }
 
 /// A request is stored, and will be answered or have failed by its deadline.
@@ -86,6 +154,9 @@ pub struct RequestStatus {
     pub error: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub operation_state: Option<OperationState>,
+    /// A query's answer: a [`DiffReply`], or an array of manifests.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub result: Option<Value>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

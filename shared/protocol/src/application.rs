@@ -1,8 +1,10 @@
 //! An Application's `spec`, as far as Coracle implements it.
 
-use serde::Deserialize;
+use std::collections::BTreeMap;
 
-use crate::Source;
+use serde::{Deserialize, Serialize};
+
+use crate::{IgnoreRule, Source};
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -13,6 +15,8 @@ pub struct AppSpec {
     pub destination: Destination,
     #[serde(default)]
     pub sync_policy: SyncPolicy,
+    #[serde(default)]
+    pub ignore_differences: Vec<IgnoreRule>,
     pub revision_history_limit: Option<usize>,
 }
 
@@ -30,6 +34,7 @@ pub struct SyncPolicy {
     pub automated: Option<Automated>,
     pub sync_options: Vec<String>,
     pub retry: Option<Retry>,
+    pub managed_namespace_metadata: Option<NamespaceMetadata>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -55,4 +60,11 @@ pub struct Backoff {
     pub duration: Option<String>,
     pub factor: Option<u32>,
     pub max_duration: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NamespaceMetadata {
+    pub labels: BTreeMap<String, String>,
+    pub annotations: BTreeMap<String, String>,
 }

@@ -3,6 +3,7 @@
 pub mod api;
 mod application;
 mod cluster;
+mod customization;
 mod fault;
 mod message;
 mod name;
@@ -16,6 +17,7 @@ mod time;
 
 pub use application::*;
 pub use cluster::*;
+pub use customization::*;
 pub use fault::*;
 pub use message::*;
 pub use name::*;

@@ -35,6 +35,14 @@ pub struct Tool {
     pub helm: Option<Helm>,
 }
 
+impl Tool {
+    /// As in Argo CD, an empty block does not choose its renderer.
+    pub fn without_empty_blocks(self) -> Self {
+        let directory = self.directory.filter(|directory| *directory != Directory::default());
+        Self { directory, helm: self.helm.filter(|helm| *helm != Helm::default()) }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Directory {

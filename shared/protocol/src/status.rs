@@ -97,7 +97,14 @@ pub enum ConditionType {
     OrphanedResourceWarning,
     /// Objects that left Git and wait for `confirm-deletion`.
     DeletionHeldWarning,
+    ExcludedResourceWarning,
+    /// A manifest that syncs, though not quite as it is written.
+    ManifestWarning,
+    /// Something that the last operation passed over or left running.
+    SyncWarning,
     ProgressDeadlineWarning,
+    PausedNotice,
+    PinnedNotice,
     SkippedFilesNotice,
 }
 
@@ -155,6 +162,7 @@ pub enum Reason {
     Terminated,
     Superseded,
     ApplyFailed,
+    HookFailed,
     PruneFailed,
     Degraded,
     ComparisonFailed,
@@ -182,11 +190,14 @@ pub struct SyncResult {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct ResourceResult {
     #[serde(flatten)]
     pub key: ObjectKey,
     pub status: ResultCode,
     pub message: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hook_type: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -10,7 +10,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use sha2::{Digest, Sha256};
 
 use crate::{
-    Keys, Store, StoreError, Write,
+    Keys, PublicKey, Store, StoreError, Write,
     codec::{body_of, number, number_of, pack, text_of, unpack},
     slots::{self, Slot},
     write::{Miss, despite_contention},
@@ -63,9 +63,9 @@ impl Store {
         &self,
         owner: &Subject,
         value: &T,
-        keys: &Keys,
+        key: &PublicKey,
     ) -> Result<Blob<Sealed<T>>, StoreError> {
-        self.put_bytes(owner, &keys.public().seal_bytes(&pack(value)?)?).await
+        self.put_bytes(owner, &key.seal_bytes(&pack(value)?)?).await
     }
 
     pub async fn sealed<T: DeserializeOwned>(

@@ -14,6 +14,8 @@ fn put(definition: &AnyDefinition) -> Result<Write, StoreError> {
         AnyDefinition::App(app) => Write::put(&slots::apps().slot(&app.name), app),
         AnyDefinition::Repository(repository) => Write::put(&slots::repository(&repository.url), repository),
         AnyDefinition::Cluster(cluster) => Write::put(&slots::clusters().slot(&cluster.server), cluster),
+        AnyDefinition::Config(data) => Write::put(&slots::config(), data),
+        AnyDefinition::Scripts(library) => Write::put(&slots::scripts(), library),
     }
 }
 
@@ -22,7 +24,10 @@ impl Store {
     /// which the sweep sees to if the caller does not.
     pub async fn define(&self, definitions: Vec<AnyDefinition>) -> Result<Option<String>, StoreError> {
         if definitions.len() <= MOST_IN_ONE_TRANSACTION {
-            let looks = definitions.iter().map(|definition| self.request(&definition.subject(), &Request::Look));
+            let looks = definitions
+                .iter()
+                .filter_map(AnyDefinition::subject)
+                .map(|subject| self.request(&subject, &Request::Look));
             self.write(definitions.iter().map(put).chain(looks).collect::<Result<_, _>>()?).await?;
             return Ok(None);
         }
@@ -40,15 +45,17 @@ impl Store {
         let at = batch.at;
         let copies = self.blob(&subject, &batch.definitions).await?.into_iter().map(|definition| async move {
             let subject = definition.subject();
-            match self.write(vec![put(&definition)?.dated(at), self.request(&subject, &Request::Look)?]).await {
+            let look = subject.iter().map(|subject| self.request(subject, &Request::Look));
+            let writes = [Ok(put(&definition)?.dated(at))].into_iter().chain(look).collect::<Result<_, _>>()?;
+            match self.write(writes).await {
                 // A conflict means that a later `apply` has been here, and it wins.
                 Ok(()) | Err(StoreError::Conflict) => Ok(subject),
                 Err(error) => Err(error),
             }
         });
-        let subjects = stream::iter(copies).buffered(16).try_collect().await?;
+        let subjects: Vec<_> = stream::iter(copies).buffered(16).try_collect().await?;
         self.write(vec![Write::delete(&slot)]).await?;
         self.retire(&subject, &[&batch.definitions.place], &[]).await?;
-        Ok(subjects)
+        Ok(subjects.into_iter().flatten().collect())
     }
 }

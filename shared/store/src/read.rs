@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use aws_sdk_dynamodb::operation::query::builders::QueryFluentBuilder;
-use coracle_core::records::Lookup;
+use coracle_core::records::{Lookup, RepositoryState};
 use coracle_protocol::{RepoKey, Subject, Timestamp};
 use serde::de::DeserializeOwned;
 
@@ -63,11 +63,20 @@ impl Store {
         self.query(self.partition(&shelf.pk), start, limit).await?.iter().map(decode).collect()
     }
 
-    /// What each revision that an app follows meant at the repository's last round.
+    /// What each revision that an app follows meant at the repository's last round, and then what it meant before.
     pub async fn repository_round(&self, key: &RepoKey) -> Result<Vec<Lookup>, StoreError> {
         let Some(round) = self.value(&slots::repository_states().slot(key)).await? else { return Ok(Vec::new()) };
-        let resolutions = self.blob(&Subject::Repository(key.clone()), &round.resolutions).await?;
-        Ok(resolutions.into_iter().map(|resolution| Lookup { at: round.checked_at, resolution }).collect())
+        self.lookups(&round).await
+    }
+
+    pub async fn lookups(&self, round: &RepositoryState) -> Result<Vec<Lookup>, StoreError> {
+        let owner = Subject::Repository(round.key.clone());
+        let latest = self
+            .blob(&owner, &round.resolutions)
+            .await?
+            .into_iter()
+            .map(|resolution| Lookup { at: round.checked_at, resolution });
+        Ok(latest.chain(self.blob(&owner, &round.superseded).await?).collect())
     }
 
     /// The subjects that have work due, from the index alone.

@@ -3,10 +3,10 @@
 use std::{fmt::Display, marker::PhantomData};
 
 use coracle_core::records::{
-    Answer, AppDefinition, AppState, Batch, ClusterDefinition, ClusterState, Delivery, RepositoryDefinition,
-    RepositoryState, Request, Resident, Resolution, SelfCheck,
+    Answer, AppDefinition, AppState, Batch, ClusterDefinition, ClusterState, ConfigData, Delivery, Pause,
+    RepositoryDefinition, RepositoryState, Request, Resident, Resolution, SelfCheck,
 };
-use coracle_protocol::{AppName, ClusterKey, HistoryEntry, RepoKey, RepoUrl, Subject};
+use coracle_protocol::{AppName, ClusterKey, HistoryEntry, RepoKey, RepoUrl, ScriptLibrary, Subject};
 
 use crate::codec::{Item, item, text};
 
@@ -62,6 +62,18 @@ pub fn repository(url: &RepoUrl) -> Slot<RepositoryDefinition> {
 
 pub fn clusters() -> Shelf<ClusterKey, ClusterDefinition> {
     shelf("definition#cluster")
+}
+
+pub fn config() -> Slot<ConfigData> {
+    alone("definition#config".into())
+}
+
+pub fn scripts() -> Slot<ScriptLibrary> {
+    alone("definition#scripts".into())
+}
+
+pub fn pauses() -> Shelf<AppName, Pause> {
+    shelf("pause")
 }
 
 pub fn batches() -> Shelf<str, Batch> {

@@ -40,6 +40,10 @@ fn check(preconditions: &Value, live: Option<&Value>) -> Result<(), ClusterError
     Ok(())
 }
 
+fn unsupported() -> ClusterError {
+    ClusterError::Refused { code: 405, message: "a plain ConfigMap needs no such request".into() }
+}
+
 impl FakeCluster {
     pub(super) fn new(fate: Arc<Fate>) -> Self {
         Self { fate, state: Arc::default() }
@@ -55,7 +59,7 @@ impl FakeCluster {
             .collect()
     }
 
-    fn put(&self, target: Target<'_>, body: &Value, for_real: bool) -> Result<Value, ClusterError> {
+    fn store(&self, target: Target<'_>, body: &Value, for_real: bool) -> Result<Value, ClusterError> {
         let state = &mut *self.state.lock().unwrap();
         let (live, mut result) = (state.objects.get(&key(target)), body.clone());
         check(&body["metadata"], live)?;
@@ -104,16 +108,28 @@ impl Cluster for FakeCluster {
 
     async fn dry_run(&self, target: Target<'_>, body: &Value, _: bool) -> Result<Value, ClusterError> {
         self.fate.call(format!("cluster dry-run {}", target.name)).await;
-        self.put(target, body, false)
+        self.store(target, body, false)
     }
 
     async fn apply(&self, target: Target<'_>, body: &Value, _: bool, _: Duration) -> Result<Value, ClusterError> {
         self.fate.call(format!("cluster apply {}", target.name)).await;
-        self.put(target, body, true)
+        self.store(target, body, true)
+    }
+
+    async fn list(&self, _: &ApiResource, _: &str, _: &str) -> Result<Vec<Value>, ClusterError> {
+        Err(unsupported())
+    }
+
+    async fn dry_run_put(&self, _: Target<'_>, _: &Value, _: bool) -> Result<Value, ClusterError> {
+        Err(unsupported())
+    }
+
+    async fn put(&self, _: Target<'_>, _: &Value, _: bool, _: Duration) -> Result<Value, ClusterError> {
+        Err(unsupported())
     }
 
     async fn patch(&self, _: Target<'_>, _: &Value, _: Duration) -> Result<Value, ClusterError> {
-        Err(ClusterError::Refused { code: 405, message: "no object here has another manager".into() })
+        Err(unsupported())
     }
 
     async fn delete(&self, target: Target<'_>, options: &Value, _: Duration) -> Result<(), ClusterError> {

@@ -105,6 +105,8 @@ fn simulate<T>(seed: u64, story: impl AsyncFnOnce(&Simulation) -> T) -> T {
             store: table.store(fate.clone(), fate.clone()),
             sources: git.clone(),
             clusters: Arc::new(cluster.clone()),
+            // No app here has a script, so it starts no process.
+            scripts: Arc::new(coracle_script::Sandbox::new()),
             queue: queue.clone(),
             clock: fate.clone(),
             ids: fate.clone(),
@@ -118,7 +120,7 @@ impl Simulation {
     async fn define(&self, manifest: Value) {
         let name = manifest["metadata"]["name"].as_str().unwrap().parse().unwrap();
         let definition = AnyDefinition::App(AppDefinition { name, manifest, deletion: None });
-        let subject = definition.subject();
+        let subject = definition.subject().unwrap();
         self.engine.store.define(vec![definition]).await.unwrap();
         self.send(Message::Wake(subject)).await;
     }

@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::{
     Digest, Hasher, health,
     json::Json,
-    object::{Directives, fingerprint, tracking},
+    object::{Directives, fingerprint, is_built_in, tracking},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,11 +27,14 @@ pub struct Resource {
 pub enum Live {
     Absent,
     Present(Present),
+    /// A Job that ran and was removed by its own TTL, with its failure if that was seen. It is not run again.
+    Expired(Option<Health>),
     Unknown(Fault),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
+#[expect(clippy::struct_excessive_bools, reason = "independent facts")]
 pub struct Present {
     pub uid: String,
     pub resource_version: String,
@@ -43,6 +46,10 @@ pub struct Present {
     /// Whether another object controls it.
     pub controlled: bool,
     pub terminating: bool,
+    /// Whether it is a custom object with no status, and no script to judge it by.
+    pub silent: bool,
+    /// Whether its `replicas` are left to an autoscaler, though Git has another number.
+    pub overruled: bool,
     pub directives: Directives,
 }
 
@@ -53,6 +60,10 @@ pub enum Verdict {
     Differs,
     /// The API server would not take the manifest.
     Refused(String),
+    /// It would take the manifest only for a new object.
+    Immutable(String),
+    /// It refuses the manifest as the object stands, which a sync first mends.
+    Obstructed(String),
     /// Another app owns it, and still wants it.
     Claimed(AppName),
 }
@@ -68,6 +79,8 @@ impl Present {
             owner: tracking::owner(live, key),
             controlled: live.list("/metadata/ownerReferences").iter().any(|owner| owner.at("/controller") == true),
             terminating: health::is_terminating(live),
+            silent: !is_built_in(key) && live.entries("/status").next().is_none(),
+            overruled: false,
             directives: Directives::of_live(live),
         }
     }
@@ -77,7 +90,7 @@ impl Resource {
     pub fn present(&self) -> Option<&Present> {
         match &self.live {
             Live::Present(present) => Some(present),
-            Live::Absent | Live::Unknown(_) => None,
+            Live::Absent | Live::Expired(_) | Live::Unknown(_) => None,
         }
     }
 
@@ -90,7 +103,7 @@ impl Resource {
     pub fn sync_status(&self) -> SyncStatus {
         match (&self.live, &self.wanted) {
             (Live::Unknown(_), _) => SyncStatus::Unknown,
-            (Live::Absent, None) => SyncStatus::Synced,
+            (Live::Absent, None) | (Live::Expired(_), _) => SyncStatus::Synced,
             (Live::Present(live), Some(_)) if live.verdict == Verdict::Same && !live.terminating => SyncStatus::Synced,
             _ => SyncStatus::OutOfSync,
         }
@@ -99,7 +112,7 @@ impl Resource {
     pub fn health(&self) -> Option<Health> {
         match &self.live {
             Live::Absent => self.wanted.as_ref().map(|_| HealthStatus::Missing.into()),
-            Live::Present(live) => live.health.clone(),
+            Live::Present(Present { health, .. }) | Live::Expired(health) => health.clone(),
             Live::Unknown(fault) => Some(HealthStatus::Unknown.because(fault)),
         }
     }
@@ -108,7 +121,11 @@ impl Resource {
     pub fn note(&self) -> String {
         match &self.live {
             Live::Unknown(fault) => fault.to_string(),
-            Live::Present(Present { verdict: Verdict::Refused(cause), .. }) => cause.clone(),
+            Live::Present(Present {
+                verdict: Verdict::Refused(cause) | Verdict::Immutable(cause) | Verdict::Obstructed(cause),
+                ..
+            }) => cause.clone(),
+            Live::Expired(_) => "it has run, and its TTL has removed it".into(),
             Live::Present(Present { verdict: Verdict::Claimed(app), .. }) => format!("it belongs to the app `{app}`"),
             Live::Present(Present { terminating: true, health: Some(health), .. }) => health.message.clone(),
             _ => String::new(),

@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 use super::{Live, Resource, Verdict};
 use crate::{
     Digest, Hasher,
-    object::{Desired, Removal},
+    object::Desired,
     records::{Seen, SeenObject},
-    sync::{SyncOptions, removal},
+    sync::{SyncOptions, is_held},
     text::some_of,
 };
 
@@ -29,16 +29,25 @@ impl Summary {
         let extraneous = |resource: &&Resource| {
             resource.wanted.is_none() && resource.present().is_some_and(|live| live.directives.ignore_extraneous)
         };
-        let held: Vec<_> = resources
-            .iter()
-            .filter(|resource| removal(resource, options, deleting) == Some(Removal::Confirm))
-            .filter_map(|resource| Some((&resource.key, &resource.present().filter(|live| !live.terminating)?.uid)))
-            .collect();
+        let held = resources.iter().filter(|resource| is_held(resource, desired, options, deleting));
+        let held: Vec<_> = held.filter_map(|resource| Some((&resource.key, &resource.present()?.uid))).collect();
+        let repeats = desired
+            .manifests
+            .values()
+            .flat_map(|one| one.repeats.iter().map(|repeat| format!("{}: {repeat}", one.key)));
+        let overruled = resources.iter().filter(|one| one.present().is_some_and(|live| live.overruled));
+        let overruled = overruled.map(|one| format!("{}: its `replicas` are left to its autoscaler", one.key));
         let noted = |wanted: fn(&Resource) -> bool| {
             some_of(resources.iter().filter(|one| wanted(one)).map(|one| format!("{}: {}", one.key, one.note())), "; ")
         };
         let conditions = [
             (ConditionType::ComparisonError, "", noted(|one| matches!(one.live, Live::Unknown(_)))),
+            (ConditionType::ManifestWarning, "", some_of(repeats.chain(overruled), "; ")),
+            (
+                ConditionType::ExcludedResourceWarning,
+                "excluded by `argocd-cm`, so not applied: ",
+                some_of(&desired.excluded, ", "),
+            ),
             (ConditionType::SharedResourceWarning, "", noted(is_claimed)),
             (ConditionType::RepeatedResourceWarning, "rendered more than once: ", some_of(&desired.repeated, ", ")),
             (
@@ -81,7 +90,7 @@ fn app_health(resources: &[Resource]) -> Health {
     let counted = resources.iter().rev().filter(|resource| match &resource.live {
         Live::Absent => false,
         Live::Present(live) => !live.directives.ignore_health,
-        Live::Unknown(_) => true,
+        Live::Expired(_) | Live::Unknown(_) => true,
     });
     match counted.filter_map(|one| Some((&one.key, one.health()?))).max_by_key(|(_, health)| health.status) {
         Some((key, health)) if health.status != HealthStatus::Healthy => {
@@ -92,13 +101,14 @@ fn app_health(resources: &[Resource]) -> Health {
 }
 
 /// What the cluster's round holds against its lists. An app with unknown objects retries by itself.
-pub fn seen(resources: &[Resource], capabilities: Option<Digest>) -> Seen {
+pub fn seen(resources: &[Resource], capabilities: Option<Digest>, settings: &str) -> Seen {
     let objects = resources.iter().filter(|one| !matches!(one.live, Live::Unknown(_))).map(|one| SeenObject {
         key: one.key.clone(),
         api_version: one.api_version.clone(),
+        wanted: one.wanted.is_some(),
         resource_version: one.present().map(|live| live.resource_version.clone()),
     });
-    Seen { objects: objects.collect(), capabilities }
+    Seen { objects: objects.collect(), capabilities, settings: settings.to_owned() }
 }
 
 /// Names every object that differs, and shows as many as fit.

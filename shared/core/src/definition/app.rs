@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use coracle_protocol::{AppName, AppSpec, Automated, Retry, Scheme, Settings, is_namespace, parse_duration};
+use coracle_protocol::{
+    AppName, AppSpec, Automated, Retry, Scheme, Settings, Timestamp, api::PolicyChange, is_namespace, parse_duration,
+};
 use serde_json::{Value, json};
 
 use super::fields;
@@ -14,6 +16,26 @@ use crate::{
 /// Keeps a definition within one table item.
 const MAX_MANIFEST_BYTES: usize = 256 * 1024;
 const SYNC_TIMEOUT: &str = "coracle/sync-timeout";
+const TOP_FIELDS: [&str; 6] = ["apiVersion", "kind", "metadata", "spec", "status", "operation"];
+const METADATA_FIELDS: [&str; 14] = [
+    "name",
+    "namespace",
+    "labels",
+    "annotations",
+    "finalizers",
+    "ownerReferences",
+    "creationTimestamp",
+    "deletionGracePeriodSeconds",
+    "deletionTimestamp",
+    "generation",
+    "managedFields",
+    "resourceVersion",
+    "selfLink",
+    "uid",
+];
+const DELETION_APPROVED: &str = "argocd.argoproj.io/deletion-approved";
+const INERT_ANNOTATIONS: [&str; 3] =
+    ["argocd.argoproj.io/compare-options", "argocd.argoproj.io/manifest-generate-paths", "argocd.argoproj.io/refresh"];
 
 #[derive(Clone, Debug)]
 pub struct App {
@@ -24,6 +46,7 @@ pub struct App {
     pub options: SyncOptions,
     pub retry: Option<RetryPolicy>,
     pub sync_timeout: Duration,
+    pub deletion_approved: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,6 +71,15 @@ impl App {
         if let Some(spec) = manifest.get_mut("spec") {
             fields::sift("spec", spec, &mut errors, notices);
         }
+        let strays = [("", &TOP_FIELDS[..]), ("/metadata", &METADATA_FIELDS)].into_iter().flat_map(|(at, known)| {
+            object
+                .entries(at)
+                .filter(move |(name, _)| !known.contains(&name.as_str()))
+                .map(move |(name, _)| format!("{at}/{name}"))
+        });
+        errors.extend(strays.map(|path| {
+            format!("`{}` is not a field of an Application", path.trim_start_matches('/').replace('/', "."))
+        }));
         if !is_zero(object.at("/operation")) {
             errors.push("`operation` is not supported: use `coracle app sync`".into());
         }
@@ -64,11 +96,23 @@ impl App {
         let mut spec: AppSpec = serde_path_to_error::deserialize(manifest.at("/spec")).map_err(|error| {
             format!("`{}`: {}", format!("spec.{}", error.path()).trim_end_matches('.'), error.inner())
         })?;
-        let tool = &mut spec.source.tool;
-        tool.directory.take_if(|_| is_zero(manifest.at("/spec/source/directory")));
-        tool.helm.take_if(|helm| helm.values_object.is_none() && is_zero(manifest.at("/spec/source/helm")));
+        spec.source.tool = spec.source.tool.without_empty_blocks();
         check_spec(&spec, notices)?;
-        let options = SyncOptions::of_app(&spec.sync_policy.sync_options, notices)?;
+        let mut options = SyncOptions::of_app(&spec.sync_policy.sync_options, notices)?;
+        options.namespace_metadata.clone_from(&spec.sync_policy.managed_namespace_metadata);
+        if options.namespace_metadata.is_some() && !options.create_namespace {
+            notices
+                .push("`managedNamespaceMetadata` has no effect without the sync option `CreateNamespace=true`".into());
+        }
+        options.takeover.also =
+            manifest.annotation("argocd.argoproj.io/client-side-apply-migration-manager").map(str::to_owned);
+        let approved = manifest.annotation(DELETION_APPROVED);
+        let approved = approved.map(|text| {
+            Timestamp::parse(text).ok_or(format!("`{DELETION_APPROVED}`: `{text}` is not an RFC 3339 time"))
+        });
+        let deletion_approved = approved.transpose()?;
+        let inert = INERT_ANNOTATIONS.iter().filter(|name| manifest.annotation(name).is_some());
+        notices.extend(inert.map(|name| format!("the annotation `{name}` has no effect")));
         let retry = spec.sync_policy.retry.as_ref().map(read_retry).transpose()?;
         let sync_timeout = match manifest.annotation(SYNC_TIMEOUT).map(parse_duration) {
             None => settings.sync_timeout,
@@ -76,7 +120,33 @@ impl App {
             Some(Ok(_)) => return Err(format!("`{SYNC_TIMEOUT}` must be more than zero")),
             Some(Err(cause)) => return Err(format!("`{SYNC_TIMEOUT}`: {cause}")),
         };
-        Ok(Self { name, manifest, spec, options, retry, sync_timeout })
+        Ok(Self { name, manifest, spec, options, retry, sync_timeout, deletion_approved })
+    }
+
+    /// The manifest with `app set`'s changes.
+    pub fn with_policy(manifest: &Value, change: PolicyChange) -> Result<Value, String> {
+        let mut manifest = manifest.clone();
+        let block = ["spec", "syncPolicy", "automated"];
+        match change.automated {
+            Some(false) => drop(manifest.cut("/spec/syncPolicy", "automated")),
+            Some(true) if manifest.at("/spec/syncPolicy/automated").is_object() => {
+                drop(manifest.cut("/spec/syncPolicy/automated", "enabled"));
+            }
+            Some(true) => manifest.put(&block, json!({})),
+            None => {}
+        }
+        for (name, value) in
+            [("prune", change.prune), ("selfHeal", change.self_heal), ("allowEmpty", change.allow_empty)]
+        {
+            let Some(value) = value else { continue };
+            if !manifest.at("/spec/syncPolicy/automated").is_object() {
+                return Err(format!(
+                    "`{name}` is a setting of automatic sync, which is off: add `--sync-policy automated`"
+                ));
+            }
+            manifest.put(&[&block[..], &[name]].concat(), value.into());
+        }
+        Ok(manifest)
     }
 
     /// The automatic policy, if it is on.
@@ -139,6 +209,9 @@ fn check_spec(spec: &AppSpec, notices: &mut Vec<String>) -> Result<(), String> {
     }
     if source.tool.directory.is_some() && source.tool.helm.is_some() {
         return Err("`spec.source` may have only one of `directory` and `helm`".into());
+    }
+    for rule in &spec.ignore_differences {
+        crate::config::check_rule(rule).map_err(|cause| format!("`spec.ignoreDifferences`: {cause}"))?;
     }
     if source.repo_url.scheme() == Scheme::Ssh {
         notices.push("`spec.source.repoURL` is an SSH URL, and only HTTP(S) can be fetched".into());

@@ -8,12 +8,14 @@ use crate::json::is_zero;
 const CONTAINERS: &[&str] = &[
     "spec",
     "spec.destination",
+    "spec.ignoreDifferences",
     "spec.source",
     "spec.source.directory",
     "spec.source.helm",
     "spec.source.helm.parameters",
     "spec.syncPolicy",
     "spec.syncPolicy.automated",
+    "spec.syncPolicy.managedNamespaceMetadata",
     "spec.syncPolicy.retry",
     "spec.syncPolicy.retry.backoff",
 ];
@@ -22,6 +24,11 @@ const CONTAINERS: &[&str] = &[
 const IMPLEMENTED: &[(&str, &[&str])] = &[
     ("spec", &["project", "revisionHistoryLimit"]),
     ("spec.destination", &["server", "name", "namespace"]),
+    (
+        "spec.ignoreDifferences",
+        &["group", "kind", "name", "namespace", "jsonPointers", "jqPathExpressions", "managedFieldsManagers"],
+    ),
+    ("spec.syncPolicy.managedNamespaceMetadata", &["labels", "annotations"]),
     ("spec.source", &["repoURL", "targetRevision", "path"]),
     ("spec.source.directory", &["recurse", "include", "exclude"]),
     (

@@ -11,13 +11,18 @@ use coracle_protocol::{Settings, api::Document};
 pub use secret::{ClusterSecret, RepositorySecret};
 use serde_json::Value;
 
-use crate::json::Json;
+use crate::{config::Config, json::Json, records::ConfigData};
+
+pub const CONFIG_NAME: &str = "argocd-cm";
+/// Of text, which compresses to well within one table item.
+pub const MAX_SETTINGS_BYTES: usize = 1024 * 1024;
 
 #[derive(Clone, Debug)]
 pub enum Definition {
     App(Box<App>),
     Repository(RepositorySecret),
     Cluster(ClusterSecret),
+    Config(ConfigData),
 }
 
 impl Definition {
@@ -26,6 +31,7 @@ impl Definition {
             Self::App(_) => "Application",
             Self::Repository(_) => "Repository",
             Self::Cluster(_) => "Cluster",
+            Self::Config(_) => "ConfigMap",
         }
     }
 
@@ -35,6 +41,7 @@ impl Definition {
             Self::App(app) => app.name.to_string(),
             Self::Repository(repository) => repository.url.address(),
             Self::Cluster(cluster) => cluster.server.to_string(),
+            Self::Config(_) => CONFIG_NAME.into(),
         }
     }
 }
@@ -62,9 +69,6 @@ pub fn check(documents: &[Document], settings: &Settings) -> Result<Checked, Vec
         }
         checked.notices.extend(notices.iter().map(|notice| format!("{label}: {notice}")));
     }
-    if documents.is_empty() {
-        errors.push("there is no object to apply".into());
-    }
     if errors.is_empty() { Ok(checked) } else { Err(errors) }
 }
 
@@ -74,11 +78,29 @@ fn read(object: &Value, settings: &Settings, notices: &mut Vec<String>) -> Resul
             App::read(object, settings, notices).map(|app| Definition::App(Box::new(app)))
         }
         ("v1", "Secret") => secret::read(object, notices).map_err(|cause| vec![cause]),
+        ("v1", "ConfigMap") if object.text("/metadata/name") == CONFIG_NAME => {
+            read_config(object, notices).map(Definition::Config)
+        }
         ("", _) | (_, "") => Err(vec!["a document needs an `apiVersion` and a `kind`".into()]),
         (api_version, kind) => Err(vec![format!(
-            "`{kind}` of `{api_version}` is not supported: Coracle takes Applications, and cluster and repository Secrets"
+            "`{kind}` of `{api_version}` is not supported: Coracle takes Applications, `argocd-cm`, and cluster and repository Secrets"
         )]),
     }
+}
+
+/// Only the keys about resources are kept: the rest have no effect, and can hold a client secret for SSO.
+fn read_config(object: &Value, notices: &mut Vec<String>) -> Result<ConfigData, Vec<String>> {
+    let text = |(key, value): (&String, &Value)| match value {
+        Value::String(_) | Value::Null => Ok((key.clone(), value.text("").to_owned())),
+        _ => Err(vec![format!("`data.{key}` must be a string: quote its value")]),
+    };
+    let mut data: ConfigData = object.entries("/data").map(text).collect::<Result<_, _>>()?;
+    if data.values().map(String::len).sum::<usize>() > MAX_SETTINGS_BYTES {
+        return Err(vec!["it may take up to 1 MiB".into()]);
+    }
+    Config::read(&data, notices)?;
+    data.retain(|key, _| key.starts_with("resource."));
+    Ok(data)
 }
 
 #[cfg(test)]

@@ -15,6 +15,11 @@ pub fn assess(live: &Value) -> Option<Health> {
     if is_terminating(live) {
         return Some(HealthStatus::Progressing.because(terminating(live)));
     }
+    assess_alive(live)
+}
+
+/// The same, but taking no notice of a deletion that is under way.
+pub fn assess_alive(live: &Value) -> Option<Health> {
     let (group, _) = split_api_version(live.text("/apiVersion"));
     Some(match (group, live.text("/kind")) {
         ("apps", "Deployment") => workloads::deployment(live),

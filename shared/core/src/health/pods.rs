@@ -40,7 +40,8 @@ fn crashed(pod: &Value, state: &str) -> Option<String> {
 }
 
 pub(super) fn pod(live: &Value) -> Health {
-    let long_running = matches!(live.text("/spec/restartPolicy"), "Always" | "");
+    let long_running = matches!(live.text("/spec/restartPolicy"), "Always" | "")
+        || live.annotation("argocd.argoproj.io/ignore-restart-policy") == Some("true");
     let said = || live.text("/status/message").to_owned();
     match (live.text("/status/phase"), stuck(live)) {
         ("Succeeded", _) => Healthy.into(),

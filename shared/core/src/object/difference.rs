@@ -38,12 +38,17 @@ pub fn differs(live: &Value, predicted: &Value) -> bool {
     comparable(live) != comparable(predicted)
 }
 
+/// A manifest, fit to be shown.
+pub fn masked(manifest: &Value) -> Value {
+    if secret::is_secret(manifest) { secret::mask(manifest, None, "") } else { manifest.clone() }
+}
+
 /// Both sides of a difference, fit to be stored and shown.
 pub fn shown(key: &ObjectKey, live: Option<&Value>, target: Option<&Value>) -> ObjectDiff {
     let (live, target) = (live.map(comparable), target.map(comparable));
     let side = |this: &Option<Value>, other: &Option<Value>, name| {
         let this = this.as_ref()?;
-        Some(if key.is("", "Secret") { secret::mask(this, other.as_ref(), name) } else { this.clone() })
+        Some(if secret::is_secret(this) { secret::mask(this, other.as_ref(), name) } else { this.clone() })
     };
     ObjectDiff {
         key: key.clone(),
@@ -64,6 +69,18 @@ mod tests {
         let live = json!({"metadata": {"name": "a", "resourceVersion": "1", "annotations": {LAST_APPLIED: "{}"}}, "status": 1});
         assert!(!differs(&live, &json!({"metadata": {"name": "a", "resourceVersion": "2"}})));
         assert!(differs(&live, &json!({"metadata": {"name": "a", "labels": {"empty": ""}}})));
+    }
+
+    #[test]
+    fn a_secret_with_a_typo_shows_no_value_either() {
+        for typo in [
+            json!({"kind": "Secret", "stringdata": {"a": "CANARY"}}),
+            json!({"kind": "Secret", "metadata": {"stringData": {"a": "CANARY"}}}),
+            json!({"kind": "secret", "apiVersion": "core/v1", "stringData": {"a": ["CANARY"]}}),
+        ] {
+            let shown = format!("{:?} {}", shown(&ObjectKey::default(), None, Some(&typo)), masked(&typo));
+            assert!(!shown.contains("CANARY"), "{shown}");
+        }
     }
 
     #[test]

@@ -19,6 +19,10 @@ pub struct Directives {
     /// When its app is deleted.
     pub delete: Option<Removal>,
     pub prune_last: bool,
+    pub replace: bool,
+    /// Delete and create it again when a field that cannot be changed has changed.
+    pub force: bool,
+    pub kind_may_be_missing: bool,
     pub skip_validation: bool,
     pub ignore_extraneous: bool,
     pub ignore_health: bool,
@@ -35,7 +39,9 @@ impl Directives {
     pub fn read(object: &Value) -> Result<Self, String> {
         let mut directives = Self { wave: wave(object)?, ..Self::default() };
         for option in words(object.annotation(SYNC_OPTIONS)) {
-            if !directives.set(option) {
+            // Argo CD reads these on an Application only, yet charts often put them on objects.
+            let for_apps = ["CreateNamespace=", "ApplyOutOfSyncOnly=", "RespectIgnoreDifferences="];
+            if !directives.set(option) && !for_apps.iter().any(|name| option.starts_with(name)) {
                 return Err(format!("the sync option `{option}` is not supported"));
             }
         }
@@ -56,6 +62,10 @@ impl Directives {
         Self::read(live).unwrap_or(Self { prune: never, delete: never, ..Self::default() })
     }
 
+    pub fn protects(&self) -> bool {
+        [self.prune, self.delete].contains(&Some(Removal::Never))
+    }
+
     /// Takes a sync option that is valid on an object and on an app alike, and says whether it was one.
     pub(crate) fn set(&mut self, option: &str) -> bool {
         let removal = |value| match value {
@@ -68,7 +78,10 @@ impl Directives {
             ("Delete", value @ ("true" | "false" | "confirm")) => self.delete = removal(value),
             ("PruneLast", value @ ("true" | "false")) => self.prune_last = value == "true",
             ("Validate", value @ ("true" | "false")) => self.skip_validation = value == "false",
-            ("ServerSideApply" | "SkipDryRunOnMissingResource", "true" | "false") | ("Replace" | "Force", "false") => {}
+            ("Replace", value @ ("true" | "false")) => self.replace = value == "true",
+            ("Force", value @ ("true" | "false")) => self.force = value == "true",
+            ("SkipDryRunOnMissingResource", value @ ("true" | "false")) => self.kind_may_be_missing = value == "true",
+            ("ServerSideApply", "true" | "false") => {}
             _ => return false,
         }
         true

@@ -1,14 +1,20 @@
 //! Reading `managedFields`: a dry run does not see fields that others added, and an apply does not remove them.
 
-use serde_json::{Map, Value, json};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
+use super::{
+    LAST_APPLIED,
+    fields::{Path, paths, remove, unite, within},
+};
 use crate::json::Json;
 
 const US: &str = "coracle";
+const CLIENT_SIDE: &str = "kubectl-client-side-apply";
 
 const HAND_EDITORS: [&str; 7] = [
     "kubectl-annotate",
-    "kubectl-client-side-apply",
+    CLIENT_SIDE,
     "kubectl-edit",
     "kubectl-label",
     "kubectl-patch",
@@ -33,8 +39,109 @@ const DEPLOY_TOOLS: [&str; 10] = [
 const RESTARTED_AT: [&str; 5] =
     ["f:spec", "f:template", "f:metadata", "f:annotations", "f:kubectl.kubernetes.io/restartedAt"];
 
-fn is_by(entry: &Value, managers: &[&str]) -> bool {
-    entry.text("/subresource").is_empty() && managers.contains(&entry.text("/manager"))
+/// Whose fields an apply makes ours, so that it drops those that Git lacks.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Takeover {
+    pub reach: Reach,
+    pub also: Option<String>,
+    pub spare_client_side: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reach {
+    /// For an object that is only partly ours.
+    Nobody,
+    #[default]
+    PeopleAndDeployTools,
+    /// As `kubectl replace` would have it.
+    Everybody,
+}
+
+fn is_ours(entry: &Value) -> bool {
+    entry.text("/manager") == US && entry.text("/operation") == "Apply" && entry.text("/subresource").is_empty()
+}
+
+impl Takeover {
+    /// Whether a field that only this entry holds is drift.
+    fn counts(&self, entry: &Value) -> bool {
+        let manager = entry.text("/manager");
+        let listed = HAND_EDITORS.contains(&manager) || DEPLOY_TOOLS.contains(&manager) || manager == US;
+        (listed || self.also.as_deref() == Some(manager))
+            && !(self.spare_client_side && manager == CLIENT_SIDE)
+            && self.reach != Reach::Nobody
+            && entry.text("/subresource").is_empty()
+            && !is_ours(entry)
+    }
+
+    fn takes(&self, entry: &Value) -> bool {
+        let replaced = entry.text("/subresource").is_empty() && entry.text("/manager") != "kube-controller-manager";
+        self.counts(entry) || (self.reach == Reach::Everybody && replaced && !is_ours(entry))
+    }
+
+    /// The paths in a live object that the next apply would decide, whether or not the manifest has them.
+    pub(super) fn at_stake(&self, live: &Value) -> Vec<Path> {
+        managed_by(live, |entry| is_ours(entry) || self.takes(entry))
+    }
+
+    /// The object that a dry run gave, less the fields that only a person or an earlier deploy tool holds.
+    pub fn predict(&self, predicted: Value) -> Value {
+        // A client-side apply also holds the defaults that the server filled in, and those would come back.
+        let written: Option<Value> =
+            predicted.annotation(LAST_APPLIED).and_then(|text| serde_json::from_str(text).ok());
+        without(predicted, |entry| {
+            let manager = entry.text("/manager");
+            let client_side =
+                entry.text("/operation") == "Update" && (manager == CLIENT_SIDE || manager.starts_with("argocd"));
+            let fields = entry.at("/fieldsV1");
+            self.counts(entry).then(|| {
+                written
+                    .as_ref()
+                    .filter(|_| client_side)
+                    .map_or_else(|| fields.clone(), |written| within(fields, written))
+            })
+        })
+    }
+
+    /// A live object with only what others hold, to lay a whole manifest over.
+    pub(super) fn others_part(&self, live: &Value) -> Value {
+        without(live.clone(), |entry| (is_ours(entry) || self.takes(entry)).then(|| entry.at("/fieldsV1").clone()))
+    }
+
+    /// The `managedFields` in which everything to be taken over is ours. `None` when there is nothing.
+    pub(super) fn absorb(&self, live: &Value) -> Option<Value> {
+        let (mut entries, mut ours, mut taken) = (Vec::new(), None, Vec::new());
+        for entry in live.list("/metadata/managedFields") {
+            if is_ours(entry) {
+                ours = Some(entry.clone());
+            } else if self.takes(entry) {
+                let (fields, kept) = split(entry.at("/fieldsV1"));
+                if kept.as_ref() != Some(entry.at("/fieldsV1")) {
+                    taken.push(fields);
+                }
+                entries.extend(kept.map(|kept| with_fields(entry, kept)));
+            } else {
+                entries.push(entry.clone());
+            }
+        }
+        if taken.is_empty() {
+            return None;
+        }
+        let ours = ours.unwrap_or_else(|| {
+            json!({"manager": US, "operation": "Apply", "apiVersion": live.at("/apiVersion"), "fieldsType": "FieldsV1"})
+        });
+        let mut fields = json!({});
+        for more in taken.iter().chain([ours.at("/fieldsV1")]) {
+            unite(&mut fields, more);
+        }
+        entries.push(with_fields(&ours, fields));
+        Some(entries.into())
+    }
+}
+
+pub(super) fn managed_by(live: &Value, wanted: impl Fn(&Value) -> bool) -> Vec<Path> {
+    let entries = live.list("/metadata/managedFields").iter().filter(|entry| wanted(entry));
+    entries.flat_map(|entry| paths(live, entry.at("/fieldsV1"))).collect()
 }
 
 /// Splits a set of fields into what may be taken over, and what must stay with its manager.
@@ -49,101 +156,26 @@ fn split(fields: &Value) -> (Value, Option<Value>) {
     (taken, kept)
 }
 
-/// The object that a dry run gave, less the fields that only a person's `kubectl` holds.
-pub fn without_hand_edits(mut predicted: Value) -> Value {
-    let (mut by_hand, mut by_others) = (json!({}), json!({}));
-    for entry in predicted.list("/metadata/managedFields") {
-        let fields = entry.at("/fieldsV1");
-        if is_by(entry, &HAND_EDITORS) {
-            let (taken, kept) = split(fields);
-            unite(&mut by_hand, &taken);
-            unite(&mut by_others, &kept.unwrap_or_default());
-        } else {
-            unite(&mut by_others, fields);
-        }
-    }
-    remove(&mut predicted, &by_hand, &by_others);
-    predicted
-}
-
-/// A merge patch that makes hand edits and an earlier deploy tool's fields ours, so that the next apply drops
-/// whatever Git lacks. `None` when there are none.
-pub fn absorb(live: &Value) -> Option<Value> {
-    let (mut entries, mut ours, mut taken) = (Vec::new(), None, Vec::new());
-    for entry in live.list("/metadata/managedFields") {
-        if is_by(entry, &[US]) && entry.text("/operation") == "Apply" {
-            ours = Some(entry.clone());
-        } else if is_by(entry, &HAND_EDITORS) || is_by(entry, &DEPLOY_TOOLS) {
-            let (fields, kept) = split(entry.at("/fieldsV1"));
-            if kept.as_ref() != Some(entry.at("/fieldsV1")) {
-                taken.push(fields);
+/// Removes the fields that `doomed` gives for an entry, unless an entry for which it gives none holds them too.
+fn without(mut object: Value, doomed: impl Fn(&Value) -> Option<Value>) -> Value {
+    let (mut going, mut staying) = (json!({}), json!({}));
+    for entry in object.list("/metadata/managedFields") {
+        match doomed(entry).map(|fields| split(&fields)) {
+            Some((taken, kept)) => {
+                unite(&mut going, &taken);
+                unite(&mut staying, &kept.unwrap_or_default());
             }
-            entries.extend(kept.map(|kept| with_fields(entry, kept)));
-        } else {
-            entries.push(entry.clone());
+            None => unite(&mut staying, entry.at("/fieldsV1")),
         }
     }
-    if taken.is_empty() {
-        return None;
-    }
-    let ours = ours.unwrap_or_else(
-        || json!({"manager": US, "operation": "Apply", "apiVersion": live.at("/apiVersion"), "fieldsType": "FieldsV1"}),
-    );
-    let mut fields = json!({});
-    for more in taken.iter().chain([ours.at("/fieldsV1")]) {
-        unite(&mut fields, more);
-    }
-    entries.push(with_fields(&ours, fields));
-    let (uid, version) = (live.at("/metadata/uid"), live.at("/metadata/resourceVersion"));
-    Some(json!({"metadata": {"uid": uid, "resourceVersion": version, "managedFields": entries}}))
+    remove(&mut object, &going, &staying);
+    object
 }
 
 fn with_fields(entry: &Value, fields: Value) -> Value {
     let mut entry = entry.clone();
     entry.put(&["fieldsV1"], fields);
     entry
-}
-
-fn unite(set: &mut Value, more: &Value) {
-    let Value::Object(set) = set else { return };
-    for (step, below) in more.entries("") {
-        unite(set.entry(step).or_insert_with(|| Map::new().into()), below);
-    }
-}
-
-/// Removes from `value` the fields in the set `doomed`, but for those that the set `spared` reaches.
-fn remove(value: &mut Value, doomed: &Value, spared: &Value) {
-    for (step, below) in doomed.entries("") {
-        let spared = spared.get(step);
-        let whole = spared.is_none() && (below.get(".").is_some() || below.entries("").next().is_none());
-        let child = match (&mut *value, step.split_once(':')) {
-            (Value::Object(map), Some(("f", name))) if whole => {
-                map.remove(name);
-                None
-            }
-            (Value::Object(map), Some(("f", name))) => map.get_mut(name),
-            (Value::Array(items), Some((selector, wanted))) => match position(items, selector, wanted) {
-                Some(index) if whole => {
-                    items.remove(index);
-                    None
-                }
-                index => index.and_then(|index| items.get_mut(index)),
-            },
-            _ => None,
-        };
-        if let Some(child) = child {
-            remove(child, below, spared.unwrap_or(&Value::Null));
-        }
-    }
-}
-
-/// Finds a list's item by its key fields (`k`) or by its whole value (`v`).
-fn position(items: &[Value], selector: &str, wanted: &str) -> Option<usize> {
-    let wanted: Value = serde_json::from_str(wanted).ok()?;
-    items.iter().position(|item| match selector {
-        "k" => wanted.entries("").all(|(name, value)| item.get(name) == Some(value)),
-        _ => *item == wanted,
-    })
 }
 
 #[cfg(test)]
@@ -177,7 +209,7 @@ mod tests {
         let mut expected = predicted.clone();
         expected.cut("", "hostPID");
         expected.put(&["spec", "env"], json!([{"name": "OURS"}]));
-        assert_eq!(without_hand_edits(predicted), expected);
+        assert_eq!(Takeover::default().predict(predicted), expected);
     }
 
     #[test]
@@ -190,12 +222,12 @@ mod tests {
             entry("kubectl-patch", "Update", &restarted()),
         ];
         let live = |entries: &[Value]| json!({"apiVersion": "v1", "metadata": {"managedFields": entries}});
-        assert_eq!(absorb(&live(&untouched)), None);
+        assert_eq!(Takeover::default().absorb(&live(&untouched)), None);
 
         let taken =
             [entry("helm", "Update", &json!({"f:a": {}})), entry("kubectl-edit", "Update", &json!({"f:b": {}}))];
-        let patch = absorb(&live(&[&untouched[..], &taken].concat())).unwrap();
-        let (ours, others) = patch.list("/metadata/managedFields").split_last().unwrap();
+        let entries = Takeover::default().absorb(&live(&[&untouched[..], &taken].concat())).unwrap();
+        let (ours, others) = entries.list("").split_last().unwrap();
         assert_eq!(others, untouched);
         assert_eq!((ours.text("/manager"), ours.at("/fieldsV1")), (US, &json!({"f:a": {}, "f:b": {}})));
     }

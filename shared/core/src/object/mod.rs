@@ -1,17 +1,25 @@
 //! Single Kubernetes objects: what to send, whose they are, and how two of them differ.
 
+mod desired;
 mod difference;
 mod directives;
+mod fields;
+pub mod hook;
+mod ignore;
 mod managers;
 mod manifest;
 mod normalise;
+mod outgoing;
 mod secret;
 pub mod tracking;
 
-pub use difference::{differs, fingerprint, shown};
+pub use desired::{Desired, Placement};
+pub use difference::{differs, fingerprint, masked, shown};
 pub use directives::{Directives, Removal};
-pub use managers::{absorb, without_hand_edits};
-pub use manifest::{Desired, Manifest, Placement};
+pub use ignore::{Ignored, autoscales, replicas_differ};
+pub use managers::{Reach, Takeover};
+pub use manifest::Manifest;
+pub use outgoing::Outgoing;
 pub(crate) use secret::fold_secret;
 pub use secret::scrub;
 
@@ -31,4 +39,9 @@ pub fn is_namespace(key: &ObjectKey) -> bool {
 /// Whether the kind is one of Kubernetes' own.
 pub(crate) fn is_built_in(key: &ObjectKey) -> bool {
     !key.group.contains('.') || key.group.ends_with(".k8s.io")
+}
+
+/// Deleting one of these can lose data, so on every path it waits for a person's word.
+pub(crate) fn holds_data(key: &ObjectKey) -> bool {
+    is_namespace(key) || is_crd(key) || key.is("", "PersistentVolume") || key.is("", "PersistentVolumeClaim")
 }

@@ -1,12 +1,17 @@
 //! Turning a manifest as people write it into one that server-side apply takes.
 
+use std::collections::BTreeSet;
+
 use coracle_protocol::ObjectKey;
 use serde_json::Value;
 
-use super::{LAST_APPLIED, is_built_in, secret::fold_secret};
+use super::{
+    LAST_APPLIED, is_built_in,
+    secret::{decode, fold_secret},
+};
 use crate::json::Json;
 
-const SERVER_OWNED: [&str; 8] = [
+pub(super) const SERVER_OWNED: [&str; 8] = [
     "creationTimestamp",
     "deletionGracePeriodSeconds",
     "deletionTimestamp",
@@ -30,6 +35,11 @@ pub(super) fn normalise(body: &mut Value, key: &ObjectKey) -> Result<(), String>
     } else if key.is("", "ConfigMap") {
         string_map(body, "", "data")?;
     }
+    // The controller manager fills these in, and would have to again after every apply.
+    if key.is("rbac.authorization.k8s.io", "ClusterRole") && !body.at("/aggregationRule").is_null() {
+        body.cut("", "rules");
+    }
+    drop_placeholder_bundles(body, key);
     // In a custom object a null can be data, as in a chart's values.
     if is_built_in(key) {
         drop_nulls(body);
@@ -55,6 +65,52 @@ fn string_map(body: &mut Value, parent: &str, name: &str) -> Result<(), String> 
         Some(_) => return Err(format!("`{field}` must be a map")),
     }
     Ok(())
+}
+
+/// A `caBundle` that is no certificate only marks the place for an injector, whose value must then stay.
+fn drop_placeholder_bundles(body: &mut Value, key: &ObjectKey) {
+    let holders = match key.group.as_str() {
+        "apiextensions.k8s.io" => vec!["/spec/conversion/webhook/clientConfig".to_owned()],
+        "apiregistration.k8s.io" => vec!["/spec".to_owned()],
+        "admissionregistration.k8s.io" => {
+            (0..body.list("/webhooks").len()).map(|at| format!("/webhooks/{at}/clientConfig")).collect()
+        }
+        _ => Vec::new(),
+    };
+    for holder in holders {
+        let bundle = decode(&body.at(&holder).text("/caBundle").replace(['\r', '\n'], "")).unwrap_or_default();
+        if !String::from_utf8_lossy(&bundle).contains("-----BEGIN CERTIFICATE-----") {
+            body.cut(&holder, "caBundle");
+        }
+    }
+}
+
+/// Lists that may repeat a key for `kubectl apply`, and may not for server-side apply.
+const KEYED_LISTS: [(&str, &str); 4] =
+    [("env", "name"), ("ports", "containerPort"), ("imagePullSecrets", "name"), ("hostAliases", "ip")];
+
+/// Names each repeated key in a Pod or its template.
+pub(super) fn repeats(value: &Value) -> Vec<String> {
+    let mut found = Vec::new();
+    for (list, field) in KEYED_LISTS {
+        let mut seen = BTreeSet::new();
+        for item in value.get(list).map_or(&[][..], |items| items.list("")) {
+            let Some(key) = item.get(field).map(|key| key.as_str().map_or_else(|| key.to_string(), str::to_owned))
+            else {
+                continue;
+            };
+            if !seen.insert((key.clone(), item.get("protocol").and_then(Value::as_str).unwrap_or("TCP"))) {
+                let owner = value
+                    .get("name")
+                    .and_then(Value::as_str)
+                    .map_or_else(|| "its Pod".into(), |name| format!("container `{name}`"));
+                found.push(format!("{owner} has `{key}` twice in `{list}`"));
+            }
+        }
+    }
+    let inner = ["spec", "template", "jobTemplate"].iter().filter_map(|name| value.get(name));
+    found.extend(inner.chain(value.list("/containers")).chain(value.list("/initContainers")).flat_map(repeats));
+    found
 }
 
 fn drop_nulls(value: &mut Value) {

@@ -9,8 +9,24 @@ const MASK: &str = "********";
 /// Replacing anything shorter would garble a message, and hide nothing worth hiding.
 const SHORTEST_SCRUBBED: usize = 4;
 
+/// A Secret with a typo in its kind or version is as secret as any other.
 pub(super) fn is_secret(object: &Value) -> bool {
-    object.text("/apiVersion") == "v1" && object.text("/kind") == "Secret"
+    object.text("/kind").eq_ignore_ascii_case("secret")
+}
+
+/// What a Secret may show. A value anywhere else is hidden, so that a misspelt or misplaced `stringData` is too.
+const PUBLIC: [&str; 5] = ["apiVersion", "kind", "type", "immutable", "metadata"];
+const PUBLIC_METADATA: [&str; 7] =
+    ["name", "generateName", "namespace", "labels", "annotations", "finalizers", "ownerReferences"];
+
+fn hide(value: &mut Value, other: Option<&Value>, side: &str) {
+    match value {
+        Value::Object(map) => {
+            map.iter_mut().for_each(|(key, value)| hide(value, other.and_then(|other| other.get(key)), side));
+        }
+        _ if other.is_some_and(|other| other != value) => *value = format!("{MASK} ({side})").into(),
+        _ => *value = MASK.into(),
+    }
 }
 
 /// Moves `stringData` into `data`, since a key dropped from `stringData` would stay in the cluster.
@@ -43,7 +59,7 @@ pub(crate) fn fold_secret(secret: &mut Value) -> Result<(), String> {
 }
 
 /// As lenient as Go's decoder.
-fn decode(encoded: &str) -> Option<Vec<u8>> {
+pub(super) fn decode(encoded: &str) -> Option<Vec<u8>> {
     use base64::engine::{GeneralPurpose, GeneralPurposeConfig};
     let config = GeneralPurposeConfig::new().with_decode_allow_trailing_bits(true);
     GeneralPurpose::new(&base64::alphabet::STANDARD, config).decode(encoded).ok()
@@ -69,16 +85,18 @@ pub fn scrub<'a>(message: &str, objects: impl IntoIterator<Item = &'a Value>) ->
 /// Hides the values on one side of a diff, and marks those that the other side lacks or has otherwise.
 pub(super) fn mask(secret: &Value, other: Option<&Value>, side: &str) -> Value {
     let mut masked = secret.clone();
-    for (key, value) in secret.entries("/data") {
-        let changed = other.and_then(|other| other.at("/data").get(key)).is_some_and(|theirs| theirs != value);
-        masked.put(&["data", key], if changed { format!("{MASK} ({side})") } else { MASK.into() }.into());
+    for (parent, public) in [("", &PUBLIC[..]), ("/metadata", &PUBLIC_METADATA)] {
+        let fields = masked.pointer_mut(parent).and_then(Value::as_object_mut).into_iter().flatten();
+        for (name, value) in fields.filter(|(name, _)| !public.contains(&name.as_str())) {
+            hide(value, other.and_then(|other| other.at(parent).get(name)), side);
+        }
     }
-    // Some tools keep a copy of the whole manifest in an annotation, and it may hold values that have since changed.
-    for (name, value) in secret.entries("/metadata/annotations") {
-        let text = value.as_str().unwrap_or_default();
-        let copies_data = ["\"data\"", "\"stringData\"", "data:", "stringData:"].iter().any(|word| text.contains(word));
-        let text = if copies_data { MASK.into() } else { scrub(text, [secret].into_iter().chain(other)) };
-        masked.put(&["metadata", "annotations", name], text.into());
+    // Some tools keep a token, or a copy of the whole manifest, in an annotation.
+    let annotations = masked.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut).into_iter().flatten();
+    for (name, value) in
+        annotations.filter(|(name, _)| !name.starts_with("argocd.argoproj.io/") && !name.contains("helm.sh/"))
+    {
+        hide(value, other.and_then(|other| other.at("/metadata/annotations").get(name)), side);
     }
     masked
 }

@@ -20,6 +20,13 @@ pub(super) fn stamp(body: &mut Value, key: &ObjectKey, app: &AppName, destinatio
     }
 }
 
+/// Whose an object is cannot be ignored.
+pub(super) fn copy(from: &Value, to: &mut Value) {
+    if let Some(id) = from.annotation(TRACKING_ID) {
+        to.put(&["metadata", "annotations", TRACKING_ID], id.into());
+    }
+}
+
 /// The app that a live object names. Controllers copy annotations, so an id that describes another object is void.
 pub fn owner(live: &Value, key: &ObjectKey) -> Option<AppName> {
     let (app, rest) = live.annotation(TRACKING_ID)?.split_once(':')?;

@@ -5,10 +5,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{Blob, HoldsBlobs, Inventory, Place, Resolution, Sealed, Seen};
 use crate::{
-    Digest,
+    Digest, Hasher,
     comparison::{Resource, Summary},
-    object::{Desired, Placement},
-    sync::{Automation, Operation, SyncOptions},
+    object::{Desired, Placement, hook::runs_on_deletion},
+    sync::{Automation, Leftover, Operation, SyncOptions},
 };
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -22,6 +22,9 @@ pub struct AppState {
     pub comparison: Option<Comparison>,
     pub inventory: Option<Blob<Inventory>>,
     pub operation: Option<Operation>,
+    pub leftovers: Option<Blob<Vec<Leftover>>>,
+    /// Why they are still there.
+    pub leftover_warning: Option<String>,
     pub automation: Automation,
     pub next_history_id: u64,
 }
@@ -42,8 +45,19 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    pub fn desired(&self, discovery: &Discovery) -> Result<Desired, Fault> {
-        Desired::prepare(&self.render.objects, &self.placement, discovery)
+    /// Stands for what a sync would apply, and where.
+    pub fn digest(&self, hasher: &Hasher) -> Digest {
+        hasher.of(&(self.render.objects.iter().map(|object| hasher.value(object)).collect::<Vec<_>>(), &self.placement))
+    }
+
+    /// An app that is being deleted wants nothing but its deletion's hooks.
+    pub fn desired(&self, discovery: &Discovery, deleting: bool) -> Result<Desired, Fault> {
+        if deleting {
+            let hooks: Vec<_> = self.render.objects.iter().filter(|object| runs_on_deletion(object)).cloned().collect();
+            let options = SyncOptions { namespace_metadata: None, ..self.options.clone() };
+            return Desired::prepare(&hooks, &self.placement, &options, discovery);
+        }
+        Desired::prepare(&self.render.objects, &self.placement, &self.options, discovery)
     }
 }
 
@@ -97,6 +111,8 @@ pub struct Comparison {
     /// When every object was last dry-run, with nothing taken from memory.
     pub thorough_at: Timestamp,
     pub summary: Summary,
+    /// Since when the same objects have waited for confirmation.
+    pub held_since: Timestamp,
     pub resources: Blob<Vec<Resource>>,
     pub diffs: Blob<Vec<ObjectDiff>>,
     pub seen: Blob<Seen>,
@@ -118,6 +134,7 @@ impl HoldsBlobs for AppState {
         let mut places = Vec::new();
         places.extend(self.snapshot.iter().map(|snapshot| &snapshot.blob.place));
         places.extend(self.inventory.iter().map(|blob| &blob.place));
+        places.extend(self.leftovers.iter().map(|blob| &blob.place));
         if let Some(Comparison { resources, diffs, seen, .. }) = &self.comparison {
             places.extend([&resources.place, &diffs.place, &seen.place]);
         }

@@ -1,6 +1,6 @@
 //! What users define. `api` writes these, with no lease.
 
-use coracle_protocol::{AppName, ClusterAccess, ClusterKey, RepoCredential, RepoUrl, Subject};
+use coracle_protocol::{AppName, ClusterAccess, ClusterKey, RepoCredential, RepoUrl, ScriptLibrary, Subject};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -48,15 +48,18 @@ pub enum AnyDefinition {
     App(AppDefinition),
     Repository(RepositoryDefinition),
     Cluster(ClusterDefinition),
+    Config(ConfigData),
+    Scripts(ScriptLibrary),
 }
 
 impl AnyDefinition {
-    /// Who must look when it changes.
-    pub fn subject(&self) -> Subject {
+    /// Who must look when it changes. Changed settings are found by each cluster's next round.
+    pub fn subject(&self) -> Option<Subject> {
         match self {
-            Self::App(app) => Subject::App(app.name.clone()),
-            Self::Repository(repository) => Subject::Repository(repository.url.key()),
-            Self::Cluster(cluster) => Subject::Cluster(cluster.server.clone()),
+            Self::App(app) => Some(Subject::App(app.name.clone())),
+            Self::Repository(repository) => Some(Subject::Repository(repository.url.key())),
+            Self::Cluster(cluster) => Some(Subject::Cluster(cluster.server.clone())),
+            Self::Config(_) | Self::Scripts(_) => None,
         }
     }
 }
@@ -66,4 +69,14 @@ impl AnyDefinition {
 pub struct Batch {
     pub at: coracle_protocol::Timestamp,
     pub definitions: super::Blob<Vec<AnyDefinition>>,
+}
+
+/// The keys of `argocd-cm` that Coracle acts on.
+pub type ConfigData = std::collections::BTreeMap<String, String>;
+
+/// Kept apart from the definition, so that applying that again cannot undo it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pause {
+    pub by: String,
+    pub at: coracle_protocol::Timestamp,
 }

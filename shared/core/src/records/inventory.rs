@@ -6,7 +6,8 @@ use coracle_protocol::{AppName, ClusterKey, Condition, ConditionType, ObjectKey,
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    comparison::{Live, Present, Resource},
+    Digest,
+    comparison::{Live, Present, Resource, Verdict},
     object::tracking,
     text::some_of,
 };
@@ -25,9 +26,25 @@ pub struct Entry {
     /// `None` from just before the object is written until it is seen.
     pub uid: Option<String>,
     pub recorded_at: Timestamp,
+    /// A hook is never pruned. It goes with its app.
+    pub hook: bool,
+    /// For a Job, the manifest that it was made from, so that one that its TTL has removed is not run again.
+    pub ran: Option<Digest>,
 }
 
 impl Entry {
+    pub fn new(api_version: &str, uid: Option<String>, recorded_at: Timestamp) -> Self {
+        Self { api_version: api_version.to_owned(), uid, recorded_at, hook: false, ran: None }
+    }
+
+    /// For an object that is found to be ours.
+    pub fn of(resource: &Resource, now: Timestamp) -> Self {
+        let live = resource.present();
+        let ran = resource.key.is("batch", "Job") && live.is_some_and(|live| live.verdict == Verdict::Same);
+        let ran = resource.wanted.clone().filter(|_| ran);
+        Self { ran, ..Self::new(&resource.api_version, live.map(|live| live.uid.clone()), now) }
+    }
+
     /// Whether the live object is the one that was recorded, and is still this app's.
     pub fn covers(&self, key: &ObjectKey, live: &Present, app: &AppName) -> bool {
         let same_object = self.uid.as_ref().is_none_or(|uid| *uid == live.uid);
@@ -56,17 +73,21 @@ impl Inventory {
         self.0.insert((cluster.clone(), key.clone()), entry);
     }
 
+    pub fn forget(&mut self, cluster: &ClusterKey, key: &ObjectKey) {
+        self.0.remove(&(cluster.clone(), key.clone()));
+    }
+
     /// Takes in what is stamped as this app's, and lets go of what is gone or has become someone else's.
     /// What it lets go of leaves `resources` too.
     pub fn settle(&mut self, cluster: &ClusterKey, app: &AppName, resources: &mut Vec<Resource>, now: Timestamp) {
-        resources.retain(|Resource { key, api_version, wanted, live }| {
+        resources.retain(|resource| {
+            let Resource { key, wanted, live, .. } = resource;
             let entry = self.get(cluster, key);
             let keep = match (live, entry) {
                 (Live::Present(live), _) if wanted.is_some() => {
-                    let known = entry.is_some_and(|entry| entry.uid.as_ref() == Some(&live.uid));
-                    if !known && live.owner.as_ref() == Some(app) {
-                        let uid = Some(live.uid.clone());
-                        self.record(cluster, key, Entry { api_version: api_version.clone(), uid, recorded_at: now });
+                    if live.owner.as_ref() == Some(app) {
+                        let found = Entry::of(resource, entry.map_or(now, |entry| entry.recorded_at));
+                        self.record(cluster, key, found);
                     }
                     true
                 }
@@ -74,10 +95,12 @@ impl Inventory {
                 (_, None) => false,
                 (Live::Unknown(_), Some(_)) => true,
                 (Live::Present(live), Some(entry)) => entry.covers(key, live, app),
-                (Live::Absent, Some(entry)) => entry.uid.is_none() && now.since(entry.recorded_at) < LATE_WRITE,
+                (Live::Absent | Live::Expired(_), Some(entry)) => {
+                    entry.uid.is_none() && now.since(entry.recorded_at) < LATE_WRITE
+                }
             };
             if !keep {
-                self.0.remove(&(cluster.clone(), key.clone()));
+                self.forget(cluster, key);
             }
             keep
         });
@@ -113,7 +136,7 @@ mod tests {
     fn kept(uid: Option<&str>, live: Live, now: Timestamp) -> bool {
         let (place, key) = (placement(), key("ConfigMap", "a"));
         let mut inventory = Inventory::default();
-        let entry = Entry { api_version: "v1".into(), uid: uid.map(Into::into), recorded_at: at(0) };
+        let entry = Entry::new("v1", uid.map(Into::into), at(0));
         inventory.record(&place.cluster, &key, entry);
         let mut resources = vec![surplus(&key, live)];
         inventory.settle(&place.cluster, &place.app, &mut resources, now);

@@ -2,10 +2,12 @@
 
 use coracle_protocol::{Timestamp, api::SyncRequest};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
+use super::{Blob, Sealed};
 use crate::{Digest, sync::Operation};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Request {
     /// Something that the subject depends on has changed. No one waits for an answer.
@@ -13,22 +15,32 @@ pub enum Request {
     Command(Command),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Command {
     pub id: String,
     pub by: String,
     /// Past this it has failed and is never started, so a forgotten command cannot deploy days later.
     pub deadline: Timestamp,
     pub verb: Verb,
+    /// Whether a step has seen it, and left it to wait for the running operation.
+    pub queued: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Verb {
     Refresh {
         hard: bool,
     },
     Sync(SyncRequest),
+    /// Compares another revision, or objects that the user rendered, and changes nothing.
+    Diff {
+        revision: Option<String>,
+        objects: Option<Blob<Sealed<Vec<Value>>>>,
+    },
+    Manifests {
+        revision: Option<String>,
+    },
     /// `held` stands for the very objects that the user was shown.
     ConfirmDeletion {
         held: Digest,
@@ -41,6 +53,8 @@ pub enum Verb {
 pub enum Answer {
     Done,
     Refused(String),
+    /// Masked, and ready to serve.
+    Data(Blob<Value>),
     Operation(Box<Operation>),
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use coracle_protocol::{AppName, Commit, Fault, ObjectKey, Refs, RepoKey, RepoUrl, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::{Blob, HoldsBlobs, Place};
+use super::{Blob, HoldsBlobs, Lookup, Place};
 use crate::{Digest, revision};
 
 /// What a `targetRevision` meant when it was looked up. It is also how an app tells its repository what it has seen.
@@ -44,11 +44,13 @@ pub struct RepositoryState {
     /// When the round began: whatever was pushed before then, it saw.
     pub checked_at: Timestamp,
     pub resolutions: Blob<Vec<Resolution>>,
+    /// What the round before found, where it was otherwise. It vouches for an app that has yet to catch up.
+    pub superseded: Blob<Vec<Lookup>>,
 }
 
 impl HoldsBlobs for RepositoryState {
     fn places(&self) -> Vec<&Place> {
-        vec![&self.resolutions.place]
+        vec![&self.resolutions.place, &self.superseded.place]
     }
 }
 
@@ -70,6 +72,8 @@ pub struct Seen {
     pub objects: Vec<SeenObject>,
     /// Set if the app's render depends on the cluster's version and APIs.
     pub capabilities: Option<Digest>,
+    /// The version of `argocd-cm` and the health scripts that it was compared under.
+    pub settings: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -77,12 +81,20 @@ pub struct Seen {
 pub struct SeenObject {
     pub key: ObjectKey,
     pub api_version: String,
+    pub wanted: bool,
     /// `None` if it was absent.
     pub resource_version: Option<String>,
 }
 
-/// For each app whose objects had not moved, the checksum of the [`Seen`] that they were held against.
-pub type Quiet = BTreeMap<AppName, String>;
+pub type Quiet = BTreeMap<AppName, Unmoved>;
+
+/// An app's objects were just as a [`Seen`] had them.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Unmoved {
+    pub checksum: String,
+    /// If they have moved since, the last round that found them so.
+    pub until: Option<Timestamp>,
+}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

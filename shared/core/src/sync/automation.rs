@@ -1,13 +1,21 @@
 //! When an operation starts, or gives way, with no one asking.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
-use coracle_protocol::{ClusterKey, Reason, Timestamp};
+use coracle_protocol::{ClusterKey, Commit, Initiator, Reason, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::{Operation, Outcome, Purpose};
-use crate::{Digest, Hasher, definition::App, schedule::backoff};
+use super::{Operation, Outcome, Purpose, Scope, Task};
+use crate::{
+    Digest, Hasher,
+    definition::App,
+    object::hook::{Event, Phase, Release},
+    records::{Comparison, Deletion},
+    schedule::backoff,
+};
 
+/// How far ahead of ours the clock of whoever approves a deletion may be.
+const CLOCK_SKEW: Duration = Duration::from_mins(1);
 const FIRST_HEAL_DELAY: Duration = Duration::from_secs(2);
 const LONGEST_HEAL_DELAY: Duration = Duration::from_mins(5);
 
@@ -21,14 +29,33 @@ pub struct Automation {
     /// Heals in quick succession, which mean that something else is fighting over an object.
     heals: u32,
     last_heal: Timestamp,
+    pub pin: Option<Pin>,
+    /// Whether the app's first sync has begun and none has yet succeeded; `None` before that.
+    installing: Option<bool>,
+    /// The deletion's hooks that have run, since it may take several operations.
+    deletion_hooks: BTreeSet<Phase>,
+    /// The last `deletion-approved` time that was acted on.
+    pub approval: Option<Timestamp>,
+}
+
+/// Holds automation off after a rollback, for as long as Git renders what it did then.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pin {
+    pub to: Commit,
+    pub render: Digest,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Failed {
     intent: Digest,
+    purpose: Purpose,
+    initiator: Initiator,
     at: Timestamp,
     retries: u32,
     outcome: Outcome,
+    /// Whether a hook of it failed or never ran, which no comparison would show.
+    owes_hooks: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,30 +67,41 @@ pub enum Next {
 
 impl Automation {
     /// What is to be deployed and how. A commit that leaves this as it is starts nothing.
-    pub fn intent(app: &App, render: &Digest) -> Digest {
-        Hasher::public().of(&(render, &app.options, app.automated().is_some_and(|policy| policy.prune)))
+    pub fn intent(app: &App, render: &Digest, deletion: Option<&Deletion>) -> Digest {
+        Hasher::public().of(&(render, &app.options, app.automated().is_some_and(|policy| policy.prune), deletion))
     }
 
     /// What the app's policy, or its deletion, would have done if there is anything to do.
-    pub fn purpose(&self, app: &App, intent: &Digest, deleting: bool) -> Option<Purpose> {
-        if deleting {
-            return Some(Purpose::Delete { confirmed: false });
-        }
-        let policy = app.automated()?;
-        if self.settled.as_ref() == Some(intent) {
-            policy.self_heal.then_some(Purpose::Heal { prune: policy.prune })
-        } else {
-            Some(Purpose::Sync { prune: policy.prune })
+    pub fn purpose(&self, app: &App, intent: &Digest, deleting: bool, paused: bool) -> Option<Purpose> {
+        match app.automated() {
+            _ if deleting => Some(Purpose::Delete { confirmed: false }),
+            _ if paused || self.pin.is_some() => None,
+            None => self
+                .failed
+                .as_ref()
+                .filter(|failed| app.retry.is_some() && !failed.initiator.automated)
+                .map(|failed| failed.purpose),
+            Some(policy) if self.settled.as_ref() == Some(intent) => {
+                policy.self_heal.then_some(Purpose::Heal { prune: policy.prune })
+            }
+            Some(policy) => Some(Purpose::Sync { prune: policy.prune }),
         }
     }
 
-    /// When that may start.
-    pub fn next(&self, app: &App, intent: &Digest, purpose: Purpose, now: Timestamp) -> Next {
+    /// When that may start. `needed` says whether any object differs.
+    pub fn next(&self, app: &App, intent: &Digest, purpose: Purpose, needed: bool, now: Timestamp) -> Next {
         let (due, retry_count) = match self.failed.as_ref().filter(|failed| failed.intent == *intent) {
+            failed if !needed && failed.is_none_or(|failed| !failed.owes_hooks) => return Next::Nothing,
             Some(Failed { at, retries, outcome, .. }) => {
                 let policy = app.retry.unwrap_or_default();
-                let worth_retrying = app.retry.is_some() || outcome.reason != Some(Reason::TimedOut);
-                if !(outcome.passing || purpose.deletes_app() || (worth_retrying && *retries < policy.limit)) {
+                let within_limit = *retries < policy.limit;
+                let again = match outcome.reason {
+                    Some(Reason::HookFailed) => app.retry.is_some() && within_limit,
+                    _ if purpose.deletes_app() || (outcome.passing && app.automated().is_some()) => true,
+                    Some(Reason::TimedOut) => app.retry.is_some() && within_limit,
+                    _ => within_limit,
+                };
+                if !again {
                     return Next::Nothing;
                 }
                 let delay = backoff(policy.first, policy.factor, *retries, policy.longest);
@@ -75,19 +113,54 @@ impl Automation {
         if due <= now { Next::Start { purpose, retry_count } } else { Next::At(due) }
     }
 
+    /// Whether the app's `deletion-approved` annotation speaks of the objects that are held now, and has not been used.
+    pub fn is_approved(&self, app: &App, comparison: &Comparison, now: Timestamp) -> bool {
+        let timely =
+            |at: &Timestamp| (comparison.held_since.seconds()..=(now + CLOCK_SKEW).seconds()).contains(&at.seconds());
+        comparison.summary.held.is_some()
+            && app.deletion_approved.filter(timely).is_some_and(|at| self.approval != Some(at))
+    }
+
+    /// Who asked for the operation that would be retried.
+    pub fn retrying_for(&self) -> Option<&String> {
+        self.failed.as_ref()?.initiator.username.as_ref()
+    }
+
+    /// The events whose hooks an operation runs. Adopting objects that exist counts as an upgrade.
+    pub fn events(&self, purpose: Purpose, scope: &Scope, anything_exists: bool) -> BTreeSet<Event> {
+        let release = if self.installing.unwrap_or(!anything_exists) { Release::Install } else { Release::Upgrade };
+        let phases = match purpose {
+            Purpose::Sync { .. } if scope.only.is_empty() => {
+                vec![Phase::PreSync, Phase::Sync, Phase::PostSync, Phase::SyncFail]
+            }
+            Purpose::Delete { .. } => vec![Phase::PreDelete, Phase::PostDelete],
+            _ => Vec::new(),
+        };
+        let due = phases.into_iter().filter(|phase| !self.deletion_hooks.contains(phase));
+        due.flat_map(|phase| [(phase, None), (phase, Some(release))]).collect()
+    }
+
     fn heal_delay(&self) -> Duration {
         self.heals
             .checked_sub(1)
             .map_or(Duration::ZERO, |heals| backoff(FIRST_HEAL_DELAY, 3, heals, LONGEST_HEAL_DELAY))
     }
 
-    /// The cluster was found to match this intent.
-    pub fn matched(&mut self, intent: &Digest) {
-        (self.settled, self.failed) = (Some(intent.clone()), None);
+    /// A comparison found this render and intent, and whether the cluster matches them.
+    pub fn compared(&mut self, render: &Digest, intent: &Digest, matches: bool, deleting: bool) {
+        self.failed.take_if(|failed| failed.intent != *intent || (matches && !failed.owes_hooks));
+        self.pin.take_if(|pin| pin.render != *render);
+        if matches && self.failed.is_none() {
+            self.settled = Some(intent.clone());
+        }
+        if !deleting {
+            self.deletion_hooks.clear();
+        }
     }
 
-    pub fn started(&mut self, operation: &Operation) {
+    pub fn started(&mut self, operation: &Operation, anything_exists: bool) {
         match operation.purpose {
+            _ if !operation.scope.is_whole() => {}
             Purpose::Heal { .. } => {
                 // A quiet spell well past the delay shows that the fight is over.
                 let quiet = operation.started_at.since(self.last_heal) > self.heal_delay() * 2 + LONGEST_HEAL_DELAY / 5;
@@ -95,32 +168,49 @@ impl Automation {
                 self.last_heal = operation.started_at;
             }
             Purpose::Confirm => {}
-            Purpose::Sync { .. } | Purpose::Delete { .. } => (self.settled, self.heals) = (None, 0),
-        }
-    }
-
-    pub fn ended(&mut self, operation: &Operation, outcome: &Outcome, at: Timestamp) {
-        let Operation { intent, retry_count, purpose, complete, .. } = operation;
-        match outcome.reason {
-            _ if *purpose == Purpose::Confirm => {}
-            None if *complete && purpose.applies() => self.matched(intent),
-            None => self.failed = None,
-            Some(Reason::Superseded | Reason::Terminated | Reason::ComparisonFailed) => {}
-            Some(_) => {
-                self.failed =
-                    Some(Failed { intent: intent.clone(), at, retries: *retry_count, outcome: outcome.clone() });
+            Purpose::Sync { .. } | Purpose::Delete { .. } => {
+                (self.settled, self.heals, self.pin) = (None, 0, None);
+                self.installing.get_or_insert(!anything_exists);
             }
         }
     }
 
-    /// Why the last operation failed, until the cluster matches or another begins.
-    pub fn failure(&self) -> Option<&Outcome> {
-        self.failed.as_ref().map(|failed| &failed.outcome)
+    pub fn ended(&mut self, operation: &Operation, tasks: &[Task], outcome: &Outcome, at: Timestamp) {
+        let Operation { intent, retry_count, purpose, complete, scope, initiator, .. } = operation;
+        let hooks = |phase| tasks.iter().filter(move |task| task.phase == phase && task.is_hook());
+        let ran = |phase: &Phase| hooks(*phase).next().is_some() && hooks(*phase).all(Task::is_done);
+        self.deletion_hooks.extend([Phase::PreDelete, Phase::PostDelete].into_iter().filter(ran));
+        if !scope.is_whole() || *purpose == Purpose::Confirm {
+            return;
+        }
+        match outcome.reason {
+            None => {
+                self.settled = (*complete && purpose.applies() && !scope.detour).then(|| intent.clone());
+                (self.failed, self.installing) = (None, Some(false));
+            }
+            Some(Reason::Superseded | Reason::Terminated | Reason::ComparisonFailed) => {}
+            Some(_) if scope.detour => {}
+            Some(_) => {
+                let owes_hooks =
+                    tasks.iter().any(|task| task.is_hook() && task.phase != Phase::SyncFail && !task.is_done());
+                let (intent, initiator, outcome) = (intent.clone(), initiator.clone(), outcome.clone());
+                self.failed = Some(Failed {
+                    intent,
+                    purpose: *purpose,
+                    initiator,
+                    at,
+                    retries: *retry_count,
+                    outcome,
+                    owes_hooks,
+                });
+                self.settled.take_if(|_| owes_hooks);
+            }
+        }
     }
 
-    /// Forgets a failure that belongs to an earlier intent.
-    pub fn moved_to(&mut self, intent: &Digest) {
-        self.failed.take_if(|failed| failed.intent != *intent);
+    /// Why the last operation failed, until the cluster matches or the render changes.
+    pub fn failure(&self) -> Option<&Outcome> {
+        self.failed.as_ref().map(|failed| &failed.outcome)
     }
 
     /// Why a running operation must end before its work is done. `current` is the latest comparison's cluster and render.
@@ -131,10 +221,11 @@ impl Automation {
         current: Option<(&ClusterKey, &Digest)>,
     ) -> Option<Outcome> {
         let superseded = |message| Some(Outcome::failure(Reason::Superseded, message));
+        let by_policy = operation.initiator.automated && operation.purpose.applies();
         match current {
             _ if deleting && !operation.purpose.deletes_app() => superseded("the app is being deleted"),
             _ if !deleting && operation.purpose.deletes_app() => superseded("the app was defined again"),
-            _ if operation.initiator.automated && app.automated().is_none() && !deleting => {
+            _ if by_policy && app.automated().is_none() => {
                 Some(Outcome::failure(Reason::Terminated, "automatic sync was turned off"))
             }
             Some((cluster, _)) if operation.cluster.as_ref() != Some(cluster) => {
@@ -144,7 +235,7 @@ impl Automation {
                 let replaced = app.automated().is_some() || !operation.purpose.applies();
                 superseded("a newer render took its place").filter(|_| replaced)
             }
-            _ if operation.initiator.automated && !deleting && operation.purpose.prunes() => {
+            _ if by_policy && operation.purpose.prunes() => {
                 superseded("pruning was turned off").filter(|_| app.automated().is_some_and(|policy| !policy.prune))
             }
             _ => None,

@@ -5,14 +5,20 @@ mod operation;
 mod options;
 mod plan;
 mod progress;
+mod prune;
 mod task;
+mod vetting;
 
-pub use automation::{Automation, Next};
-pub use operation::{Operation, Outcome, Purpose, Stage};
+pub use automation::{Automation, Next, Pin};
+pub use operation::{Leftover, Operation, Outcome, Purpose, Scope, Stage};
 pub use options::SyncOptions;
-pub use plan::{Plan, last_look, plan, removal};
-pub use progress::{Move, next_move};
-pub use task::{Action, Progress, Task, Tier};
+pub use plan::{Plan, Planner};
+pub use progress::{Move, last_move, next_move};
+pub use prune::{is_held, last_look};
+pub use task::{Action, Progress, Recreate, Task, Tier};
+pub use vetting::{Cures, postpone_prunes};
 
+#[cfg(test)]
+mod properties;
 #[cfg(test)]
 mod tests;

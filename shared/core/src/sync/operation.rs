@@ -1,12 +1,15 @@
 //! An operation: a small saved state machine over one frozen render.
 
+use std::time::Duration;
+
 use coracle_protocol::{
-    ClusterKey, Commit, Initiator, OperationOrigin, OperationPhase, OperationState, Reason, SyncResult, Timestamp,
-    shorten,
+    ClusterKey, Commit, Initiator, ObjectKey, OperationOrigin, OperationPhase, OperationState, Reason, SyncResult,
+    Timestamp, api::Selector, shorten,
 };
 use serde::{Deserialize, Serialize};
 
-use super::Task;
+use super::{Action, Progress, Task};
+use crate::object::hook::{Phase, mark};
 use crate::{
     Digest,
     records::{Blob, Sealed, Snapshot},
@@ -14,23 +17,27 @@ use crate::{
 
 /// Bounds the record, and the transaction that answers them all.
 const MAX_JOINED: usize = 20;
+/// Time to read the result of a hook that its own deadline has stopped.
+const HOOK_GRACE: Duration = Duration::from_mins(1);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Operation {
     pub id: String,
     pub purpose: Purpose,
+    pub scope: Scope,
     pub initiator: Initiator,
     /// The commands that wait for its end.
     pub commands: Vec<String>,
     pub revision: Option<Commit>,
     pub cluster: Option<ClusterKey>,
-    /// Stands for the render that it applies.
+    /// Stands for what Git rendered when it began, which is what it applies unless it is a detour.
     pub render: Digest,
     /// Stands for the render and the policy, as automation knows them.
     pub intent: Digest,
     /// Whether its plan saw every object.
     pub complete: bool,
+    pub has_hooks: bool,
     pub retry_count: u32,
     pub started_at: Timestamp,
     pub deadline: Timestamp,
@@ -57,7 +64,45 @@ pub enum Purpose {
     },
 }
 
+/// How a sync that a person asked for departs from the usual.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Scope {
+    pub force: bool,
+    pub dry_run: bool,
+    /// If any, only these objects, and no hooks.
+    pub only: Vec<Selector>,
+    /// It applies another revision than the one that the app follows.
+    pub detour: bool,
+}
+
+impl Scope {
+    pub fn covers(&self, key: &ObjectKey) -> bool {
+        self.only.is_empty() || self.only.iter().any(|selector| selector.matches(key))
+    }
+
+    /// Whether its success means that the app is deployed.
+    pub fn is_whole(&self) -> bool {
+        !self.dry_run && self.only.is_empty()
+    }
+}
+
+/// A hook of an operation that has ended, until our finalizer is off it and its delete policy is carried out.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Leftover {
+    pub cluster: ClusterKey,
+    pub key: ObjectKey,
+    pub api_version: String,
+    pub mark: String,
+    pub delete: bool,
+}
+
 impl Purpose {
+    pub fn is_confirmed(self) -> bool {
+        matches!(self, Self::Confirm | Self::Delete { confirmed: true })
+    }
+
     pub fn applies(self) -> bool {
         matches!(self, Self::Sync { .. } | Self::Heal { .. })
     }
@@ -86,15 +131,16 @@ pub struct Outcome {
     pub message: String,
     /// Whether the same render may succeed later, with no new commit.
     pub passing: bool,
+    pub warning: Option<String>,
 }
 
 impl Outcome {
     pub fn success(message: String) -> Self {
-        Self { reason: None, message, passing: false }
+        Self { reason: None, message, passing: false, warning: None }
     }
 
     pub fn failure(reason: Reason, message: &str) -> Self {
-        Self { reason: Some(reason), message: shorten(message), passing: false }
+        Self { reason: Some(reason), message: shorten(message), passing: false, warning: None }
     }
 }
 
@@ -122,14 +168,38 @@ impl Operation {
         self.stage = Stage::Waiting { on: shorten(on), retrying, since };
     }
 
+    /// A running hook's own `activeDeadlineSeconds` outranks the sync's time-out.
+    pub fn make_room_for(&mut self, tasks: &[Task]) {
+        let limits =
+            tasks.iter().filter_map(|task| if let Progress::Running { until } = task.progress { until } else { None });
+        self.deadline = limits.map(|until| until + HOOK_GRACE).fold(self.deadline, Timestamp::max);
+    }
+
+    /// Every hook is listed, since a step may have made one and died before it saved.
+    pub fn leftovers(&self, tasks: &[Task], outcome: &Outcome) -> Vec<Leftover> {
+        let leftover = |task: &Task| {
+            let Action::Hook { policy, .. } = task.action else { return None };
+            let succeeded = if task.phase == Phase::SyncFail { task.is_done() } else { outcome.reason.is_none() };
+            Some(Leftover {
+                cluster: self.cluster.clone()?,
+                key: task.key.clone(),
+                api_version: task.api_version.clone(),
+                mark: mark(&self.id, task.phase),
+                delete: if succeeded { policy.on_success } else { policy.on_failure },
+            })
+        };
+        tasks.iter().filter_map(leftover).collect()
+    }
+
     /// Whether a command that asks to sync `render` makes this operation pointless.
     pub fn is_outdated_by(&self, render: &Digest) -> bool {
         self.render != *render && !self.purpose.deletes_app()
     }
 
     /// Lets a command share this operation, if it is doing just what the command asks.
-    pub fn join(&mut self, command: &str, purpose: Purpose, render: &Digest) -> bool {
-        let joins = self.purpose == purpose && self.render == *render && self.commands.len() < MAX_JOINED;
+    pub fn join(&mut self, command: &str, purpose: Purpose, scope: &Scope, render: &Digest) -> bool {
+        let same = self.purpose == purpose && self.scope == *scope && !scope.detour && self.render == *render;
+        let joins = same && self.commands.len() < MAX_JOINED;
         if joins {
             self.commands.push(command.to_owned());
         }
@@ -140,7 +210,7 @@ impl Operation {
         let stage =
             self.timed_out(now).map_or(self.stage.clone(), |outcome| Stage::Ended { at: self.deadline, outcome });
         let (phase, message, reason, finished_at) = match stage {
-            Stage::Working => (OperationPhase::Running, "applying".to_owned(), None, None),
+            Stage::Working => (OperationPhase::Running, "working".to_owned(), None, None),
             Stage::Waiting { on, .. } => {
                 (OperationPhase::Running, format!("waiting until {} for {on}", self.deadline), None, None)
             }
@@ -150,7 +220,7 @@ impl Operation {
                     Some(Reason::ComparisonFailed) => OperationPhase::Error,
                     Some(_) => OperationPhase::Failed,
                 };
-                (phase, message, reason, Some(at))
+                (phase, if self.scope.dry_run { format!("dry run: {message}") } else { message }, reason, Some(at))
             }
         };
         OperationState {
@@ -165,7 +235,7 @@ impl Operation {
             retry_count: self.retry_count,
             sync_result: SyncResult {
                 revision: self.revision.clone(),
-                resources: tasks.iter().map(Task::result).collect(),
+                resources: tasks.iter().filter_map(Task::result).collect(),
             },
         }
     }

@@ -1,14 +1,20 @@
 //! An app's `syncOptions`.
 
+use coracle_protocol::NamespaceMetadata;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::{comparison::Present, object::Directives};
+use crate::{
+    comparison::Present,
+    object::{Directives, Takeover},
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct SyncOptions {
     pub create_namespace: bool,
+    pub namespace_metadata: Option<NamespaceMetadata>,
+    pub takeover: Takeover,
     pub propagation: Propagation,
     /// What holds for an object that does not say otherwise.
     pub defaults: Directives,
@@ -29,6 +35,9 @@ impl SyncOptions {
             let mut always = |what| notices.push(format!("the sync option `{option}` has no effect: {what}"));
             match option.split_once('=').unwrap_or_default() {
                 ("CreateNamespace", value @ ("true" | "false")) => options.create_namespace = value == "true",
+                ("ClientSideApplyMigration", value @ ("true" | "false")) => {
+                    options.takeover.spare_client_side = value == "false";
+                }
                 ("PrunePropagationPolicy", "foreground") => options.propagation = Propagation::Foreground,
                 ("PrunePropagationPolicy", "background") => options.propagation = Propagation::Background,
                 ("PrunePropagationPolicy", "orphan") => options.propagation = Propagation::Orphan,
@@ -36,13 +45,7 @@ impl SyncOptions {
                 ("ApplyOutOfSyncOnly", "false") => always("only what differs is applied"),
                 ("FailOnSharedResource", "false") => always("another app's object is never taken"),
                 ("RespectIgnoreDifferences", "false") => always("ignored fields are always respected"),
-                (
-                    "ApplyOutOfSyncOnly"
-                    | "FailOnSharedResource"
-                    | "RespectIgnoreDifferences"
-                    | "ClientSideApplyMigration",
-                    "true",
-                ) => {}
+                ("ApplyOutOfSyncOnly" | "FailOnSharedResource" | "RespectIgnoreDifferences", "true") => {}
                 _ if options.defaults.set(option) => {}
                 _ => return Err(format!("the sync option `{option}` is not supported")),
             }

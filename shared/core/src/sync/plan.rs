@@ -1,195 +1,177 @@
 //! From a comparison to the tasks that would end its differences.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use coracle_protocol::{AppName, ObjectKey, SyncStatus};
+use coracle_protocol::{Discovery, ObjectKey, SyncStatus};
 
-use super::{Action, Progress, Purpose, SyncOptions, Task, Tier};
+use super::{
+    Action, Progress, Purpose, Recreate, Scope, SyncOptions, Task, Tier,
+    prune::{is_held, prunes, recreate},
+    vetting::Foresight,
+};
 use crate::{
-    comparison::{Live, Resource},
+    comparison::{Live, Refusal, Resource, Verdict},
     json::Json,
-    object::{Desired, Manifest, Removal, is_built_in, is_crd, is_namespace},
-    records::Entry,
+    object::{
+        Desired, Manifest,
+        hook::{Event, Phase},
+        is_crd, is_namespace,
+    },
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Plan {
-    /// In the order of wave, tier and key.
+    /// In the order of phase, wave, tier and key.
     pub tasks: Vec<Task>,
-    /// Whether something is known to need a write. An object that could not be read is not enough.
+    /// Whether something is known to need a write. A sync's hooks, or an object that could not be read, are not enough.
     pub needed: bool,
     /// Whether every object could be read. If not, nothing is pruned.
     pub complete: bool,
 }
 
-/// Whether an object that is in the cluster, and no longer wanted there, may be deleted.
-pub fn removal(resource: &Resource, options: &SyncOptions, deleting: bool) -> Option<Removal> {
-    let own = &resource.present().filter(|_| resource.wanted.is_none())?.directives;
-    let key = &resource.key;
-    let said = if deleting {
-        // Whoever protected an object from a prune did not mean it to go with its app.
-        let kept = own.prune.filter(|removal| *removal != Removal::Allow);
-        own.delete.or(kept).or(options.defaults.delete)
-    } else {
-        own.prune.or(options.defaults.prune)
-    };
-    let holds_data =
-        is_namespace(key) || is_crd(key) || key.is("", "PersistentVolume") || key.is("", "PersistentVolumeClaim");
-    Some(match said.unwrap_or(Removal::Allow) {
-        Removal::Allow if holds_data => Removal::Confirm,
-        removal => removal,
-    })
+#[derive(Clone, Copy, Debug)]
+pub struct Planner<'a> {
+    pub desired: &'a Desired,
+    /// Only what is wanted or is in the inventory, so that nothing else can be pruned.
+    pub resources: &'a [Resource],
+    pub discovery: &'a Discovery,
+    pub namespace: &'a str,
+    pub options: &'a SyncOptions,
+    pub purpose: Purpose,
+    pub scope: &'a Scope,
+    /// The hooks of these events run.
+    pub events: &'a BTreeSet<Event>,
+    /// Ends the names of generated hooks, and is unique to the operation.
+    pub suffix: &'a str,
 }
 
-/// `resources` holds only what is wanted or is in the inventory, so nothing else can be pruned.
-pub fn plan(
-    desired: &Desired,
-    resources: &[Resource],
-    namespace: &str,
-    options: &SyncOptions,
-    purpose: Purpose,
-) -> Plan {
-    let complete = !resources.iter().any(|resource| matches!(resource.live, Live::Unknown(_)));
-    let mut tasks = if purpose.applies() { applies(desired, resources, purpose) } else { Vec::new() };
-    let last_wave = desired.manifests.values().map(|manifest| i64::from(manifest.directives.wave)).max();
-    tasks.extend(prunes(resources, options, purpose, complete, last_wave.unwrap_or(0)));
+impl Planner<'_> {
+    pub fn plan(&self) -> Plan {
+        let Self { desired, options, purpose, .. } = *self;
+        let unread: BTreeSet<_> =
+            self.resources.iter().filter(|one| matches!(one.live, Live::Unknown(_))).map(|one| &one.key).collect();
+        let complete = unread.is_empty();
+        let chosen: Vec<_> = self.resources.iter().filter(|one| self.scope.covers(&one.key)).collect();
+        let last_wave = desired.manifests.values().map(|manifest| i64::from(manifest.directives.wave)).max();
+        let mut tasks: Vec<_> = chosen.iter().filter_map(|resource| self.apply(resource)).collect();
+        tasks.extend(prunes(&chosen, options, purpose, complete, last_wave.unwrap_or(0)));
 
-    let unread: BTreeSet<_> =
-        resources.iter().filter(|one| matches!(one.live, Live::Unknown(_))).map(|one| &one.key).collect();
-    let needed = tasks.iter().any(|task| task.writes() && !unread.contains(&task.key));
+        // What runs after the app is gone must wait for whatever of it is held.
+        let held = !purpose.is_confirmed() && chosen.iter().any(|one| is_held(one, desired, options, true));
+        tasks.extend(self.hooks().filter(|task| task.phase != Phase::PostDelete || (complete && !held)));
+        let counts =
+            |task: &Task| task.writes() && !unread.contains(&task.key) && (!task.is_hook() || purpose.deletes_app());
+        let needed = tasks.iter().any(counts);
 
-    let home = ObjectKey::new("", "Namespace", "", namespace);
-    let first_apply =
-        tasks.iter().filter(|task| matches!(task.action, Action::Apply { .. })).map(|task| task.wave).min();
-    if let Some(wave) = first_apply
-        && options.create_namespace
-        && !namespace.is_empty()
-        && !desired.manifests.contains_key(&home)
-    {
-        let (tier, action) = (Tier::Foundation, Action::CreateNamespace);
-        tasks.push(Task { key: home, api_version: "v1".into(), wave, tier, action, progress: Progress::Pending });
+        tasks.extend(self.create_namespace(&tasks));
+        self.pull_forward(&mut tasks);
+        ungate_last_wave(&mut tasks);
+        tasks.sort_by(|a, b| (a.stage(), a.tier, &a.key).cmp(&(b.stage(), b.tier, &b.key)));
+        self.vet(&mut tasks);
+        Plan { tasks, needed, complete }
     }
-    ungate_last_wave(&mut tasks);
-    tasks.sort_by(|a, b| (a.wave, a.tier, &a.key).cmp(&(b.wave, b.tier, &b.key)));
-    Plan { tasks, needed, complete }
-}
 
-fn task(resource: &Resource, wave: i64, tier: Tier, action: Action) -> Task {
-    Task {
-        key: resource.key.clone(),
-        api_version: resource.api_version.clone(),
-        wave,
-        tier,
-        action,
-        progress: Progress::Pending,
-    }
-}
-
-fn applies(desired: &Desired, resources: &[Resource], purpose: Purpose) -> Vec<Task> {
-    let tasks = resources.iter().filter_map(|resource| {
-        let manifest = desired.manifests.get(&resource.key)?;
-        let (wave, tier) = (wave_of(manifest, desired).into(), Tier::to_apply(&resource.key));
-        if resource.sync_status() != SyncStatus::Synced {
-            return Some(task(
-                resource,
-                wave,
-                tier,
-                Action::Apply { absent: resource.live == Live::Absent, gate: true },
-            ));
-        }
-        let mut waiting = task(resource, wave, tier, Action::Await);
-        if matches!(purpose, Purpose::Heal { .. }) || matches!(waiting.judge(resource.present()), Progress::Done(_)) {
+    fn apply(&self, resource: &Resource) -> Option<Task> {
+        let (manifest, purpose) = (self.desired.manifests.get(&resource.key)?, self.purpose);
+        let held = is_held(resource, self.desired, self.options, false);
+        if !(purpose.applies() || (purpose == Purpose::Confirm && held)) {
             return None;
         }
+        let (key, wave) = (&resource.key, manifest.directives.wave.into());
+        let task = |action| Task::new(key, &resource.api_version, wave, Tier::to_apply(key), action);
+        if resource.sync_status() != SyncStatus::Synced {
+            let recreate = match recreate(key, &manifest.directives, resource.present(), self.options, self.scope.force)
+            {
+                Recreate::Held if purpose.is_confirmed() => Recreate::Allowed,
+                other => other,
+            };
+            return Some(task(Action::Apply { absent: resource.live == Live::Absent, gate: true, recreate }));
+        }
+        let waiting = task(Action::Await);
+        let settled = resource.present().is_none_or(|live| matches!(waiting.judge(Some(live)), Progress::Done(_)));
         // It is judged again when its wave comes, since an earlier wave may cure it.
-        waiting.progress = Progress::Settling("it is not healthy".into());
-        Some(waiting)
-    });
-    tasks.collect()
+        let progress = Progress::Settling("it is not healthy".into());
+        (!settled && !matches!(purpose, Purpose::Heal { .. })).then_some(Task { progress, ..waiting })
+    }
+
+    fn hooks(&self) -> impl Iterator<Item = Task> {
+        let hooks = self.desired.hooks.iter().enumerate();
+        hooks.filter(|(_, hook)| !self.desired.excluded.contains(&hook.manifest.key)).flat_map(move |(index, hook)| {
+            hook.events.intersection(self.events).map(move |(phase, _)| {
+                let key = hook.key(&format!("{phase:?}-{}{index}", self.suffix).to_lowercase());
+                // SyncFail hooks all start together.
+                let wave = if *phase == Phase::SyncFail { 0 } else { hook.manifest.directives.wave.into() };
+                let action = Action::Hook { index, policy: hook.policy };
+                Task {
+                    phase: *phase,
+                    ..Task::new(&key, hook.manifest.api_version(), wave, Tier::to_apply(&key), action)
+                }
+            })
+        })
+    }
+
+    fn create_namespace(&self, tasks: &[Task]) -> Option<Task> {
+        let key = ObjectKey::new("", "Namespace", "", self.namespace);
+        let asked = self.options.create_namespace && !self.namespace.is_empty() && self.purpose.applies();
+        let (phase, wave) = tasks.iter().filter(|task| creates(task)).map(Task::stage).min()?;
+        (asked && !self.desired.manifests.contains_key(&key))
+            .then(|| Task { phase, ..Task::new(&key, "v1", wave, Tier::Foundation, Action::CreateNamespace) })
+    }
+
+    /// A Namespace or a CRD goes in the phase and wave of the first object that needs it.
+    fn pull_forward(&self, tasks: &mut [Task]) {
+        let users: Vec<_> =
+            tasks.iter().filter(|task| creates(task)).map(|task| (task.key.clone(), task.stage())).collect();
+        for task in tasks.iter_mut().filter(|task| task.tier == Tier::Foundation && !task.is_hook()) {
+            let Some(Manifest { key, body, .. }) = self.desired.manifests.get(&task.key) else { continue };
+            let (group, kind) = (body.text("/spec/group"), body.text("/spec/names/kind"));
+            let needs =
+                |other: &ObjectKey| if is_namespace(key) { other.namespace == key.name } else { other.is(group, kind) };
+            let stages = users.iter().filter(|(other, _)| needs(other)).map(|(_, stage)| *stage);
+            (task.phase, task.wave) = stages.fold(task.stage(), Ord::min);
+        }
+    }
+
+    /// An object that exists was dry-run when it was compared. The others are marked to be.
+    fn vet(&self, tasks: &mut [Task]) {
+        let foresight = Foresight::new(tasks, self.desired);
+        for task in tasks.iter_mut().filter(|task| creates(task)) {
+            let manifest = match task.action {
+                Action::Hook { index, .. } => self.desired.hooks.get(index).map(|hook| &hook.manifest),
+                _ => self.desired.manifests.get(&task.key),
+            };
+            let optional = self.options.defaults.kind_may_be_missing
+                || manifest.is_some_and(|one| one.directives.kind_may_be_missing);
+            let cures = foresight.cures(task, optional, self.discovery);
+            let found = self
+                .resources
+                .binary_search_by_key(&&task.key, |one| &one.key)
+                .ok()
+                .and_then(|at| self.resources.get(at));
+            task.progress = match (&task.action, found.and_then(Resource::present).map(|live| &live.verdict)) {
+                (Action::Apply { recreate: Recreate::Allowed, .. }, Some(Verdict::Immutable(_)))
+                | (Action::Apply { absent: true, .. } | Action::Hook { .. }, _) => Progress::Unchecked(cures),
+                (Action::Apply { recreate, .. }, Some(Verdict::Immutable(cause))) => {
+                    cures.judge(Some(Refusal::Invalid(recreate.explain(cause).message)))
+                }
+                (_, Some(Verdict::Refused(cause))) => cures.judge(Some(Refusal::Invalid(cause.clone()))),
+                _ => Progress::Pending,
+            };
+        }
+    }
 }
 
-/// A Namespace or a CRD is pulled forward to the first object that needs it.
-fn wave_of(manifest: &Manifest, desired: &Desired) -> i32 {
-    let Manifest { key, body, directives } = manifest;
-    if !is_namespace(key) && !is_crd(key) {
-        return directives.wave;
-    }
-    let (group, kind) = (body.text("/spec/group"), body.text("/spec/names/kind"));
-    let needs = |other: &ObjectKey| if is_crd(key) { other.is(group, kind) } else { other.namespace == key.name };
-    let users = desired.manifests.values().filter(|other| needs(&other.key));
-    users.map(|other| other.directives.wave).fold(directives.wave, i32::min)
+fn creates(task: &Task) -> bool {
+    matches!(task.action, Action::Apply { .. } | Action::Hook { .. }) && task.phase != Phase::SyncFail
 }
 
 /// As in Argo CD, a sync does not wait for the health of the last wave that it writes. A CRD is always waited for.
 fn ungate_last_wave(tasks: &mut Vec<Task>) {
-    let last = tasks.iter().filter(|task| task.writes()).map(|task| task.wave).max().unwrap_or(i64::MIN);
-    tasks.retain(|task| task.action != Action::Await || task.wave < last);
-    for task in tasks.iter_mut().filter(|task| task.wave == last && !is_crd(&task.key)) {
+    let last = tasks.iter().filter(|task| task.writes() && task.phase != Phase::SyncFail).map(Task::stage).max();
+    tasks.retain(|task| task.action != Action::Await || Some(task.stage()) < last);
+    for task in tasks.iter_mut().filter(|task| Some(task.stage()) == last && !is_crd(&task.key)) {
         if let Action::Apply { gate, .. } = &mut task.action {
             *gate = false;
         }
     }
-}
-
-fn reason_to_keep(removal: Removal, purpose: Purpose, complete: bool) -> Option<&'static str> {
-    match (removal, purpose) {
-        (Removal::Never, _) => Some("kept: it is marked not to be deleted"),
-        _ if !complete => Some("kept: not all of the app could be read"),
-        (Removal::Confirm, Purpose::Confirm | Purpose::Delete { confirmed: true }) => None,
-        (Removal::Confirm, _) => Some("kept until `coracle app confirm-deletion`"),
-        (Removal::Allow, _) => (!purpose.prunes()).then_some("kept: pruning is off"),
-    }
-}
-
-/// Why an object that was planned to be pruned must stay after all, now that it has been read again.
-pub fn last_look(
-    resource: &Resource,
-    entry: Option<&Entry>,
-    app: &AppName,
-    options: &SyncOptions,
-    purpose: Purpose,
-) -> Option<&'static str> {
-    let ours = resource.present().zip(entry).is_some_and(|(live, entry)| entry.covers(&resource.key, live, app));
-    match removal(resource, options, purpose.deletes_app()).filter(|_| ours) {
-        Some(removal) => reason_to_keep(removal, purpose, true),
-        None => Some("kept: it is no longer this app's"),
-    }
-}
-
-fn prunes(
-    resources: &[Resource],
-    options: &SyncOptions,
-    purpose: Purpose,
-    complete: bool,
-    last_wave: i64,
-) -> Vec<Task> {
-    let deleting = matches!(purpose, Purpose::Delete { .. });
-    let surplus: Vec<_> =
-        resources.iter().filter_map(|one| Some((one, one.present()?, removal(one, options, deleting)?))).collect();
-    // Waves are mirrored, so that what was applied last goes first.
-    let waves: BTreeSet<i64> = surplus.iter().map(|(_, live, _)| live.directives.wave.into()).collect();
-    let mirrored: BTreeMap<i64, i64> = waves.iter().copied().zip(waves.iter().rev().copied()).collect();
-    let after_all = last_wave.max(waves.last().copied().unwrap_or(0)) + 1;
-    let any_custom = surplus
-        .iter()
-        .any(|(one, _, removal)| !is_built_in(&one.key) && reason_to_keep(*removal, purpose, complete).is_none());
-
-    let tasks = surplus.into_iter().map(|(resource, live, removal)| {
-        let own = mirrored.get(&live.directives.wave.into()).copied().unwrap_or(0);
-        let wave = if live.directives.prune_last || options.defaults.prune_last { after_all } else { own };
-        let (wave, tier) = match Tier::to_apply(&resource.key) {
-            Tier::Foundation => (after_all, Tier::PruneFoundation),
-            Tier::Custom => (wave, Tier::PruneCustom),
-            _ => (wave, if any_custom { Tier::PruneAfterCustom } else { Tier::Prune }),
-        };
-        let lingering = live.terminating && !deleting;
-        let mut task = task(resource, wave, tier, Action::Prune { uid: live.uid.clone(), lingering });
-        match reason_to_keep(removal, purpose, complete) {
-            _ if live.terminating => task.progress = task.judge(Some(live)),
-            Some(reason) => task.keep(reason),
-            None => {}
-        }
-        task
-    });
-    tasks.collect()
 }

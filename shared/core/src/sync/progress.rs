@@ -2,16 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use coracle_protocol::Reason;
+use coracle_protocol::{Fault, Reason};
 
 use super::{Action, Outcome, Progress, Task, Tier, task::DEGRADED};
-use crate::text::some_of;
+use crate::{object::hook::Phase, text::some_of};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Move {
     /// Send these tasks' writes, side by side.
     Write(Vec<usize>),
-    /// Look whether these tasks' objects are healthy or gone.
+    /// Dry-run these tasks, or look whether their objects are healthy, gone or finished.
     Check(Vec<usize>),
     /// Nothing more can be done now. With `retrying`, it waits for a fault to pass.
     Wait {
@@ -21,70 +21,132 @@ pub enum Move {
     End(Outcome),
 }
 
-fn holds_wave(task: &Task) -> bool {
-    !task.is_done() && !matches!(task.action, Action::Prune { lingering: true, .. })
+type Open<'a> = Vec<(usize, &'a Task)>;
+
+fn select(tasks: &[Task], wanted: impl Fn(&Task) -> bool) -> Open<'_> {
+    tasks.iter().enumerate().filter(|(_, task)| wanted(task)).collect()
 }
 
 /// `visited` holds the tasks that were written or checked since the last wait.
 pub fn next_move(tasks: &[Task], visited: &BTreeSet<usize>) -> Move {
-    let Some(wave) = tasks.iter().filter(|task| holds_wave(task)).map(|task| task.wave).min() else {
-        return Move::End(Outcome::success(tally(tasks)));
+    let unchecked = select(tasks, |task| matches!(task.progress, Progress::Unchecked(_)));
+    if !unchecked.is_empty() {
+        return Move::Check(unchecked.into_iter().map(|(index, _)| index).collect());
+    }
+    if tasks.iter().any(|task| matches!(task.progress, Progress::Rejected(_))) {
+        return Move::End(failure(tasks));
+    }
+    let holds_wave = |task: &&Task| !task.is_done() && !matches!(task.action, Action::Prune { lingering: true, .. });
+    let Some(stage) =
+        tasks.iter().filter(|task| task.phase != Phase::SyncFail).filter(holds_wave).map(Task::stage).min()
+    else {
+        return Move::End(success(tasks));
     };
-    let open: Vec<_> = tasks.iter().enumerate().filter(|(_, task)| task.wave == wave && !task.is_done()).collect();
-    let fresh = || open.iter().copied().filter(|(index, _)| !visited.contains(index));
+    let failed = |task: &Task| matches!(task.progress, Progress::Failed(_));
+    let open = select(tasks, |task| task.stage() == stage && !task.is_done());
+    if !open.iter().any(|(_, task)| failed(task)) {
+        return write(&open, visited).unwrap_or_else(|| watch(&open, visited));
+    }
+    // One failed apply does not stop the rest of its wave from being tried once. Then the SyncFail hooks run.
+    let tried: BTreeSet<_> = select(tasks, |task| !matches!(task.progress, Progress::Pending | Progress::Doubtful))
+        .into_iter()
+        .map(|(index, _)| index)
+        .collect();
+    let rescue = select(tasks, |task| task.phase == Phase::SyncFail && !task.is_done() && !failed(task));
+    match write(&open, &tried).or_else(|| write(&rescue, visited)) {
+        Some(writes) => writes,
+        None if rescue.is_empty() => Move::End(failure(tasks)),
+        None => watch(&rescue, visited),
+    }
+}
 
-    // One failed apply does not stop the rest of its wave, but nothing is built on, or pruned after, an open task.
+/// The next move of an operation that has been overtaken: it only lets a hook that is really running finish.
+pub fn last_move(tasks: &[Task], visited: &BTreeSet<usize>, outcome: &Outcome) -> Move {
+    let hooks = select(tasks, |task| task.is_hook() && task.is_under_way());
+    match watch(&hooks, visited) {
+        Move::Wait { .. } if !hooks.iter().any(|(_, task)| matches!(task.progress, Progress::Running { .. })) => {
+            Move::End(outcome.clone())
+        }
+        other => other,
+    }
+}
+
+/// The lowest tier that can be written. Nothing is built on, or pruned after, a task that is still open.
+fn write(open: &Open<'_>, visited: &BTreeSet<usize>) -> Option<Move> {
     let first_open = open.iter().map(|(_, task)| task.tier).min();
     let foundation_open = open.iter().any(|(_, task)| task.tier == Tier::Foundation);
+    // A hook would run against a wave that is not all there.
+    let first_unwritten = open.iter().filter(|(_, task)| !task.is_under_way()).map(|(_, task)| task.tier).min();
     let blocked = |task: &Task| {
         (foundation_open && task.tier > Tier::Foundation)
             || (task.tier >= Tier::PruneAfterCustom && first_open < Some(task.tier))
+            || (task.is_hook() && first_unwritten < Some(task.tier))
     };
-    let writable = || {
-        fresh().filter(|(_, task)| matches!(task.progress, Progress::Pending | Progress::Retrying(_)) && !blocked(task))
-    };
-    if let Some(tier) = writable().map(|(_, task)| task.tier).min() {
-        return Move::Write(writable().filter(|(_, task)| task.tier == tier).map(|(index, _)| index).collect());
-    }
-    if let Some(outcome) = failure(tasks) {
-        return Move::End(outcome);
-    }
-    let settling: Vec<_> =
-        fresh().filter(|(_, task)| matches!(task.progress, Progress::Settling(_))).map(|(index, _)| index).collect();
-    if !settling.is_empty() {
-        return Move::Check(settling);
+    let writable = open.iter().filter(|(index, task)| {
+        !visited.contains(index)
+            && matches!(task.progress, Progress::Pending | Progress::Doubtful | Progress::Retrying(_))
+            && !blocked(task)
+    });
+    let tier = writable.clone().map(|(_, task)| task.tier).min()?;
+    Some(Move::Write(writable.filter(|(_, task)| task.tier == tier).map(|(index, _)| *index).collect()))
+}
+
+fn watch(open: &Open<'_>, visited: &BTreeSet<usize>) -> Move {
+    let unseen = open.iter().filter(|(index, task)| task.is_under_way() && !visited.contains(index));
+    let unseen: Vec<_> = unseen.map(|(index, _)| *index).collect();
+    if !unseen.is_empty() {
+        return Move::Check(unseen);
     }
     let waits = open.iter().filter_map(|(_, task)| match &task.progress {
         Progress::Retrying(cause) | Progress::Settling(cause) => Some(format!("{} ({cause})", task.key)),
+        Progress::Running { .. } => Some(format!("{} (the hook is running)", task.key)),
         _ => None,
     });
     let retrying = open.iter().any(|(_, task)| matches!(task.progress, Progress::Retrying(_)));
     Move::Wait { on: some_of(waits, ", "), retrying }
 }
 
-fn failure(tasks: &[Task]) -> Option<Outcome> {
-    let failed = tasks.iter().filter_map(|task| match &task.progress {
-        Progress::Failed(fault) => Some((task, fault)),
-        _ => None,
-    });
-    let reason = match failed.clone().next()? {
-        (Task { action: Action::Prune { .. }, .. }, _) => Reason::PruneFailed,
-        (_, fault) if fault.message.starts_with(DEGRADED) => Reason::Degraded,
+fn failure(tasks: &[Task]) -> Outcome {
+    let failed: Vec<(&Task, &Fault)> = tasks
+        .iter()
+        .filter_map(|task| match &task.progress {
+            Progress::Failed(fault) | Progress::Rejected(fault) => Some((task, fault)),
+            _ => None,
+        })
+        .collect();
+    let causes = || failed.iter().filter(|(task, _)| task.phase != Phase::SyncFail);
+    let reason = match causes().next() {
+        _ if causes()
+            .any(|(task, fault)| task.is_hook() && !fault.passing && matches!(task.progress, Progress::Failed(_))) =>
+        {
+            Reason::HookFailed
+        }
+        Some((Task { action: Action::Prune { .. }, .. }, _)) => Reason::PruneFailed,
+        Some((_, fault)) if fault.message.starts_with(DEGRADED) => Reason::Degraded,
         _ => Reason::ApplyFailed,
     };
-    let message = some_of(failed.clone().map(|(task, fault)| format!("{}: {fault}", task.key)), "; ");
-    Some(Outcome { passing: failed.into_iter().all(|(_, fault)| fault.passing), ..Outcome::failure(reason, &message) })
+    let message = some_of(failed.iter().map(|(task, fault)| format!("{}: {fault}", task.key)), "; ");
+    Outcome { passing: causes().all(|(_, fault)| fault.passing), ..Outcome::failure(reason, &message) }
 }
 
-fn tally(tasks: &[Task]) -> String {
+fn success(tasks: &[Task]) -> Outcome {
     let count = |wanted: fn(&Task) -> bool| tasks.iter().filter(|task| wanted(task)).count();
     let counts = [
         ("applied", count(|task| matches!(task.action, Action::Apply { .. }))),
         ("pruned", count(|task| matches!(task.action, Action::Prune { .. }) && task.is_done())),
+        ("run as hooks", count(|task| task.is_hook() && task.is_done())),
         ("kept", count(|task| task.action == Action::Keep)),
-        ("still being deleted", count(|task| !task.is_done())),
+        ("still being deleted", count(|task| !task.is_hook() && !task.is_done())),
     ];
     let parts: Vec<_> =
         counts.iter().filter(|(_, count)| *count > 0).map(|(what, count)| format!("{count} {what}")).collect();
-    if parts.is_empty() { "nothing to change".into() } else { parts.join(", ") }
+    let passed = tasks.iter().filter_map(|task| match &task.progress {
+        Progress::Passed(why) => Some(format!("{}: {why}", task.key)),
+        _ => None,
+    });
+    let warning = Some(coracle_protocol::shorten(&some_of(passed, "; "))).filter(|text| !text.is_empty());
+    Outcome {
+        warning,
+        ..Outcome::success(if parts.is_empty() { "nothing to change".into() } else { parts.join(", ") })
+    }
 }

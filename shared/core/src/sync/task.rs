@@ -1,22 +1,35 @@
 //! One thing that an operation does to one object.
 
-use coracle_protocol::{Fault, HealthStatus, ObjectKey, ResourceResult, ResultCode};
+use std::time::Duration;
+
+use coracle_protocol::{Fault, HealthStatus, ObjectKey, ResourceResult, ResultCode, Timestamp, shorten};
 use serde::{Deserialize, Serialize};
 
+use super::Cures;
 use crate::{
     comparison::{Present, Refusal},
-    object::{is_built_in, is_crd, is_namespace},
+    object::{
+        hook::{Phase, Policy, Run},
+        is_built_in, is_crd, is_namespace,
+    },
 };
+
+/// How long a custom object's operator is given to write a status, before the sync goes on without one.
+const STATUS_PATIENCE: Duration = Duration::from_secs(20);
+pub(super) const DEGRADED: &str = "it is Degraded: ";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Task {
     pub key: ObjectKey,
     pub api_version: String,
+    pub phase: Phase,
     pub wave: i64,
     pub tier: Tier,
     pub action: Action,
     pub progress: Progress,
+    /// When its object was first seen to have no status.
+    pub silent_since: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,9 +41,15 @@ pub enum Action {
     Apply {
         absent: bool,
         gate: bool,
+        recreate: Recreate,
     },
     /// The object is in sync, but a later wave needs it healthy.
     Await,
+    /// `index` is among the render's hooks.
+    Hook {
+        index: usize,
+        policy: Policy,
+    },
     /// A `lingering` one was already being deleted. It holds up only the prunes that must follow it.
     Prune {
         uid: String,
@@ -39,15 +58,50 @@ pub enum Action {
     Keep,
 }
 
+/// What to do when a field that cannot be changed has changed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Recreate {
+    NotAsked,
+    Allowed,
+    Held,
+    Protected,
+}
+
+impl Recreate {
+    /// The refusal, with what the user can do about it.
+    pub fn explain(self, cause: &str) -> Fault {
+        let remedy = match self {
+            Self::NotAsked => "the sync option `Force=true`, or `--force`, would delete it and create it again",
+            Self::Allowed => "it is not deleted and created again, since it is not this app's yet",
+            Self::Held => "with the sync option `Force=true` on it, `coracle app confirm-deletion` creates it again",
+            Self::Protected => "it is protected from deletion, so it is not created again",
+        };
+        Fault::lasting(format!("{cause}; {remedy}"))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Progress {
+    /// To be dry-run before the operation's first write.
+    Unchecked(Cures),
+    /// That dry run failed, and nothing in the operation could cure it.
+    Rejected(Fault),
     Pending,
+    /// Pending, though its dry run failed in a way that something before it may cure.
+    Doubtful,
     /// The write met a fault that should pass, and will be sent again.
     Retrying(String),
     /// Written, and not yet healthy or gone.
     Settling(String),
+    /// A hook that is really running, and is not to be cut short.
+    Running {
+        until: Option<Timestamp>,
+    },
     Done(String),
+    /// Done, though not all was seen that should have been.
+    Passed(String),
     Failed(Fault),
 }
 
@@ -96,19 +150,60 @@ impl Tier {
 impl From<Refusal> for Progress {
     fn from(refusal: Refusal) -> Self {
         match refusal {
-            Refusal::Conflict(cause) | Refusal::Unavailable(cause) => Self::Retrying(coracle_protocol::shorten(&cause)),
-            Refusal::Invalid(_) | Refusal::Blocked(_) => Self::Failed(refusal.into_fault()),
+            Refusal::Conflict(cause) | Refusal::Unavailable(cause) | Refusal::NotServed(cause) => {
+                Self::Retrying(shorten(&cause))
+            }
+            Refusal::Invalid(_) | Refusal::Immutable(_) | Refusal::Blocked(_) => Self::Failed(refusal.into_fault()),
+        }
+    }
+}
+
+impl From<Option<Run>> for Progress {
+    fn from(run: Option<Run>) -> Self {
+        match run {
+            None => Self::Failed(Fault::lasting("it vanished before it ended, so its outcome is unknown")),
+            Some(Run::NotStarted(why)) => Self::Settling(shorten(&why)),
+            Some(Run::Running { until }) => Self::Running { until },
+            Some(Run::Succeeded) => Self::Done("the hook succeeded".into()),
+            Some(Run::Failed(why)) => Self::Failed(Fault::lasting(why)),
         }
     }
 }
 
 impl Task {
-    pub fn writes(&self) -> bool {
-        matches!(self.action, Action::CreateNamespace | Action::Apply { .. } | Action::Prune { lingering: false, .. })
+    pub(super) fn new(key: &ObjectKey, api_version: &str, wave: i64, tier: Tier, action: Action) -> Self {
+        let (key, api_version) = (key.clone(), api_version.to_owned());
+        Self {
+            key,
+            api_version,
+            phase: Phase::Sync,
+            wave,
+            tier,
+            action,
+            progress: Progress::Pending,
+            silent_since: None,
+        }
     }
 
-    pub(super) fn is_done(&self) -> bool {
-        matches!(self.progress, Progress::Done(_))
+    pub fn writes(&self) -> bool {
+        !matches!(self.action, Action::Await | Action::Keep | Action::Prune { lingering: true, .. })
+    }
+
+    pub fn is_hook(&self) -> bool {
+        matches!(self.action, Action::Hook { .. })
+    }
+
+    pub fn is_done(&self) -> bool {
+        matches!(self.progress, Progress::Done(_) | Progress::Passed(_))
+    }
+
+    /// Whether it has been written, and is being watched.
+    pub fn is_under_way(&self) -> bool {
+        matches!(self.progress, Progress::Settling(_) | Progress::Running { .. })
+    }
+
+    pub(super) fn stage(&self) -> (Phase, i64) {
+        (self.phase, self.wave)
     }
 
     /// Where the task stands, now that it is written and the object is found like this.
@@ -130,6 +225,22 @@ impl Task {
         }
     }
 
+    /// Judges the task, giving a custom object that has no status a while to get one. `expires` is for a Job with a TTL.
+    pub fn update(&mut self, live: Option<&Present>, expires: bool, now: Timestamp) {
+        let gated = matches!(self.action, Action::Apply { gate: true, .. });
+        self.progress = match live {
+            Some(live) if gated && live.silent && !live.directives.ignore_health => {
+                if now.since(*self.silent_since.get_or_insert(now)) < STATUS_PATIENCE {
+                    Progress::Settling("its operator has written no status yet".into())
+                } else {
+                    Progress::Passed(format!("no status was written within {} s", STATUS_PATIENCE.as_secs()))
+                }
+            }
+            None if expires => Progress::Passed("its TTL removed it before its result was read".into()),
+            _ => self.judge(live),
+        };
+    }
+
     fn success(&self) -> &'static str {
         match self.action {
             Action::CreateNamespace | Action::Apply { absent: true, .. } => "created",
@@ -138,16 +249,33 @@ impl Task {
         }
     }
 
-    pub fn result(&self) -> ResourceResult {
+    /// What a dry run reports in place of doing it.
+    pub fn rehearse(&mut self) {
+        let what = match self.action {
+            Action::Prune { .. } => "pruned",
+            Action::Hook { .. } => "run",
+            Action::CreateNamespace => "created if it is absent",
+            _ => self.success(),
+        };
+        if !self.is_done() && self.phase != Phase::SyncFail {
+            self.progress = Progress::Done(format!("would be {what}"));
+        }
+    }
+
+    /// `None` for a SyncFail hook that was not needed.
+    pub fn result(&self) -> Option<ResourceResult> {
         let (status, message) = match (&self.progress, &self.action) {
-            (Progress::Pending, _) => (ResultCode::Pending, ""),
+            (Progress::Unchecked(_) | Progress::Pending, _) if self.phase == Phase::SyncFail => return None,
+            (Progress::Unchecked(_) | Progress::Pending | Progress::Doubtful, _) => (ResultCode::Pending, ""),
+            (Progress::Running { .. }, _) => (ResultCode::Pending, "the hook is running"),
             (Progress::Retrying(message) | Progress::Settling(message), _) => (ResultCode::Pending, &**message),
-            (Progress::Failed(fault), _) => (ResultCode::SyncFailed, &*fault.message),
+            (Progress::Failed(fault) | Progress::Rejected(fault), _) => (ResultCode::SyncFailed, &*fault.message),
             (Progress::Done(message), Action::Prune { .. }) => (ResultCode::Pruned, &**message),
             (Progress::Done(message), Action::Keep) => (ResultCode::PruneSkipped, &**message),
-            (Progress::Done(message), _) => (ResultCode::Synced, &**message),
+            (Progress::Done(message) | Progress::Passed(message), _) => (ResultCode::Synced, &**message),
         };
-        ResourceResult { key: self.key.clone(), status, message: message.to_owned() }
+        let hook_type = self.is_hook().then(|| format!("{:?}", self.phase));
+        Some(ResourceResult { key: self.key.clone(), status, message: message.to_owned(), hook_type })
     }
 
     /// Turns a prune into a refusal to prune, when a last look finds a reason.
@@ -155,5 +283,3 @@ impl Task {
         (self.action, self.progress) = (Action::Keep, Progress::Done(reason.to_owned()));
     }
 }
-
-pub(super) const DEGRADED: &str = "it is Degraded: ";

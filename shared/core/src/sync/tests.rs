@@ -7,9 +7,11 @@ use super::*;
 use crate::{
     Digest, Hasher,
     comparison::{Live, Present, Resource},
-    fixtures::{app, at, config_map, crd, desired, key, object, operation, placement, present, surplus, wanted},
+    fixtures::{
+        app, at, config_map, crd, desired, discovery, key, object, operation, placement, present, surplus, wanted,
+    },
     json::Json,
-    object::{Directives, Removal},
+    object::{Desired, Directives, Removal},
 };
 
 const SYNC: Purpose = Purpose::Sync { prune: true };
@@ -19,12 +21,23 @@ fn in_wave(mut object: Value, wave: i32) -> Value {
     object
 }
 
+pub(super) fn plan(desired: &Desired, resources: &[Resource], purpose: Purpose) -> Plan {
+    let (scope, options, discovery) = (&Scope::default(), &SyncOptions::default(), &discovery());
+    let events = &Automation::default().events(purpose, scope, false);
+    Planner { desired, resources, discovery, namespace: "prod", options, purpose, scope, events, suffix: "x" }.plan()
+}
+
 /// Plans for objects that are all absent, beside some that are surplus.
 fn planned(objects: &[Value], others: &[Resource], purpose: Purpose) -> Plan {
     let desired = desired(objects);
     let mut resources: Vec<_> = desired.manifests.keys().map(|key| wanted(key, Live::Absent)).collect();
     resources.extend_from_slice(others);
-    plan(&desired, &resources, "prod", &SyncOptions::default(), purpose)
+    resources.sort_by(|a, b| a.key.cmp(&b.key));
+    let mut plan = plan(&desired, &resources, purpose);
+    for task in plan.tasks.iter_mut().filter(|task| matches!(task.progress, Progress::Unchecked(_))) {
+        task.progress = Progress::Pending;
+    }
+    plan
 }
 
 fn left_git(key: &ObjectKey, directives: Directives) -> Resource {
@@ -132,31 +145,31 @@ fn an_object_that_was_already_stuck_deleting_does_not_hold_up_later_commits() {
 }
 
 fn next(automation: &Automation, intent: &Digest, now: i64) -> Next {
-    let purpose = automation.purpose(&app(), intent, false).unwrap();
-    automation.next(&app(), intent, purpose, at(now))
+    let purpose = automation.purpose(&app(), intent, false, false).unwrap();
+    automation.next(&app(), intent, purpose, true, at(now))
 }
 
 #[test]
 fn a_new_render_syncs_and_drift_heals_ever_more_slowly() {
     let (mut automation, intent) = (Automation::default(), Digest::default());
     assert_eq!(next(&automation, &intent, 0), Next::Start { purpose: SYNC, retry_count: 0 });
-    automation.matched(&intent);
+    automation.compared(&intent, &intent, true, false);
     let purpose = Purpose::Heal { prune: true };
     for (start, due) in [(1000, 1002), (1002, 1008), (1008, 1026), (2000, 2002)] {
         assert_eq!(next(&automation, &intent, start), Next::Start { purpose, retry_count: 0 });
-        automation.started(&Operation { purpose, started_at: at(start), ..operation() });
+        automation.started(&Operation { purpose, started_at: at(start), ..operation() }, true);
         assert_eq!(next(&automation, &intent, start), Next::At(at(due)));
     }
     let mut cautious = app();
     cautious.spec.sync_policy.automated.as_mut().unwrap().self_heal = false;
-    assert_eq!(automation.purpose(&cautious, &intent, false), None);
+    assert_eq!(automation.purpose(&cautious, &intent, false, false), None);
 }
 
 #[test]
 fn a_lasting_failure_is_retried_five_times_and_a_passing_one_for_ever() {
     let after = |retry_count, outcome: Outcome| {
         let mut automation = Automation::default();
-        automation.ended(&Operation { retry_count, ..operation() }, &outcome, at(0));
+        automation.ended(&Operation { retry_count, ..operation() }, &[], &outcome, at(0));
         (next(&automation, &Digest::default(), 1), next(&automation, &Hasher::public().of(&"new"), 1))
     };
     let lasting = Outcome::failure(Reason::ApplyFailed, "invalid");

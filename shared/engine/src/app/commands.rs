@@ -1,155 +1,177 @@
 //! Deciding which operation runs: what users asked for, then what the policy says.
 
 use coracle_core::{
-    comparison::Live,
-    records::{Answer, Command, Entry, NEVER_STARTED, Request, Verb},
-    sync::{Action, Automation, Next, Operation, Outcome, Plan, Purpose, Stage, plan},
+    records::{Answer, Command, NEVER_STARTED, Request, Verb},
+    sync::{Automation, Next, Outcome, Purpose, Scope, Stage},
 };
-use coracle_protocol::{Initiator, Reason};
-use coracle_store::Stored;
+use coracle_protocol::{Reason, api::SyncRequest};
+use coracle_store::{Stored, Write, slots};
 
-use super::AppStep;
+use super::{AppStep, start::Order};
 use crate::StepError;
+
+enum Decision<'a> {
+    Answer(Answer),
+    Start(Box<Order<'a>>),
+    Joined,
+    Queue,
+}
 
 impl AppStep<'_> {
     /// Ends the running operation if it is past its deadline, or has been overtaken.
     pub(super) async fn interrupt(&mut self) -> Result<(), StepError> {
         let Some(operation) = self.record.state.running() else { return Ok(()) };
         let current = self.found.as_ref().map(|found| (&found.cluster, &found.render));
-        let overtaken = || Automation::interruption(operation, self.app, self.deleting(), current);
-        match operation.timed_out(self.step.now()).or_else(overtaken) {
-            Some(outcome) => self.cut_short(outcome).await,
-            None => Ok(()),
+        match (
+            operation.timed_out(self.step.now()),
+            Automation::interruption(operation, self.app, self.deleting(), current),
+        ) {
+            (Some(outcome), _) => self.cut_short(outcome).await,
+            (None, Some(outcome)) => self.overtake(outcome).await,
+            (None, None) => Ok(()),
         }
     }
 
-    async fn cut_short(&mut self, outcome: Outcome) -> Result<(), StepError> {
-        self.record.end_operation(self.step, outcome)?;
-        self.record.checkpoint(self.step).await
+    /// An operation with hooks first looks whether one is really running, since that may be a migration.
+    async fn overtake(&mut self, outcome: Outcome) -> Result<(), StepError> {
+        let same_cluster = self
+            .record
+            .state
+            .running()
+            .filter(|operation| operation.cluster.as_ref() == self.found.as_ref().map(|found| &found.cluster));
+        if same_cluster.is_none_or(|operation| !operation.has_hooks) {
+            return self.cut_short(outcome).await;
+        }
+        self.overtaken = Some(outcome);
+        self.advance().await?;
+        if self.record.state.running().is_none() {
+            self.overtaken = None;
+            self.record.checkpoint(self.step).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn cut_short(&mut self, outcome: Outcome) -> Result<(), StepError> {
+        self.record.end_operation(self.step, outcome).await?;
+        self.record.checkpoint(self.step).await?;
+        Ok(self.tidy().await?)
     }
 
     /// Says whether a command was left in the inbox, to wait for the running operation.
     pub(super) async fn take_requests(&mut self, inbox: &[Stored<Request>]) -> Result<bool, StepError> {
-        let mut queued = false;
+        let (step, mut queued) = (self.step, false);
         for request in inbox {
-            let decision = match &request.value {
-                Request::Look => None,
-                Request::Command(command) => Some((command, self.decide(command).await?)),
+            let Request::Command(command) = &request.value else {
+                self.record.pending.push(step.consume(request));
+                continue;
             };
-            if matches!(decision, Some((_, Decision::Queue))) {
+            let decision = self.decide(command).await?;
+            if let Decision::Queue = decision {
                 queued = true;
+                // It is due only at its deadline, since the operation's end wakes the app.
+                let (slot, waiting) =
+                    (slots::inbox(step.subject).slot(&request.key), Command { queued: true, ..command.clone() });
+                let write = Write::put(&slot, &Request::Command(waiting))?.due(step.subject, command.deadline);
+                self.record.pending.extend((!command.queued).then_some(write));
                 continue;
             }
             // Taken out in the same save that starts or answers it, so that it happens exactly once.
-            self.record.pending.push(self.step.consume(request));
+            self.record.pending.push(step.consume(request));
             match decision {
-                Some((command, Decision::Answer(answer))) => self.record.answer(self.step, &command.id, &answer)?,
-                Some((command, Decision::Start(purpose))) => self.start(purpose, 0, Some(command)).await?,
-                None | Some((_, Decision::Joined | Decision::Queue)) => {}
+                Decision::Answer(answer) => self.record.answer(step, &command.id, &answer)?,
+                Decision::Start(order) => self.start(*order).await?,
+                Decision::Joined | Decision::Queue => {}
             }
         }
         Ok(queued)
     }
 
-    async fn decide(&mut self, command: &Command) -> Result<Decision, StepError> {
+    async fn decide<'a>(&mut self, command: &'a Command) -> Result<Decision<'a>, StepError> {
         let refuse = |why: &str| Ok(Decision::Answer(Answer::Refused(why.to_owned())));
         let held = self.record.state.compared().and_then(|comparison| comparison.summary.held.as_ref());
-        let purpose = match &command.verb {
+        let (purpose, request) = match &command.verb {
             Verb::Refresh { .. } => return Ok(Decision::Answer(Answer::Done)),
             _ if self.step.now() >= command.deadline => return refuse(NEVER_STARTED),
-            Verb::Sync(_) if self.deleting() => return refuse("the app is being deleted"),
-            Verb::Sync(request) => Purpose::Sync { prune: request.prune },
             Verb::ConfirmDeletion { held: shown } if held != Some(shown) => {
                 return refuse(
                     "the objects that wait for confirmation have changed: look at the app, and confirm again",
                 );
             }
-            Verb::ConfirmDeletion { .. } if self.deleting() => Purpose::Delete { confirmed: true },
-            Verb::ConfirmDeletion { .. } => Purpose::Confirm,
-        };
-        let running = self.record.state.operation.as_mut().filter(|operation| operation.outcome().is_none());
-        let Some(operation) = running else { return Ok(Decision::Start(purpose)) };
-        match &self.found {
-            Some(found) if operation.join(&command.id, purpose, &found.render) => Ok(Decision::Joined),
-            Some(found) if purpose.applies() && operation.is_outdated_by(&found.render) => {
-                self.cut_short(Outcome::failure(Reason::Superseded, "a sync of a newer render took its place")).await?;
-                Ok(Decision::Start(purpose))
+            Verb::ConfirmDeletion { .. } => (self.confirmation(), None),
+            _ if self.deleting() => return refuse("the app is being deleted"),
+            Verb::Diff { revision, objects } => {
+                return Ok(Decision::Answer(self.diff(revision.as_deref(), objects.as_ref()).await?));
             }
-            _ => Ok(Decision::Queue),
+            Verb::Manifests { revision } => return Ok(Decision::Answer(self.manifests(revision.as_deref()).await?)),
+            Verb::Sync(request) => (Purpose::Sync { prune: request.prune }, Some(request)),
+        };
+        let scope = request.map(scope_of).unwrap_or_default();
+        let running = self.record.state.operation.as_mut().filter(|operation| operation.outcome().is_none());
+        if let Some(operation) = running {
+            let (render, frozen) =
+                (self.found.as_ref().map(|found| &found.render), self.paused && operation.initiator.automated);
+            if !frozen
+                && self.overtaken.is_none()
+                && render.is_some_and(|render| operation.join(&command.id, purpose, &scope, render))
+            {
+                return Ok(Decision::Joined);
+            }
+            let outdated = frozen || scope.detour || render.is_some_and(|render| operation.is_outdated_by(render));
+            let only_waiting = matches!(operation.stage, Stage::Waiting { .. });
+            if outdated && (only_waiting || frozen) && purpose.applies() && !scope.dry_run && self.overtaken.is_none() {
+                self.overtake(Outcome::failure(Reason::Superseded, "a sync that was asked for took its place")).await?;
+            }
         }
+        if self.record.state.running().is_some() {
+            return Ok(Decision::Queue);
+        }
+        let detour = match request.filter(|_| scope.detour) {
+            Some(request) => match self.detour(request).await {
+                Ok(found) => Some(found),
+                Err(failure) => return refuse(&failure.fault().message),
+            },
+            None => None,
+        };
+        let known = detour.as_ref().or(self.found.as_ref()).map(|found| &found.resources);
+        if let Some(stray) = scope
+            .only
+            .iter()
+            .find(|selector| known.is_some_and(|all| !all.iter().any(|one| selector.matches(&one.key))))
+        {
+            return refuse(&format!("`{stray}` is none of the app's objects"));
+        }
+        let pins = request.is_some_and(|request| request.rollback.is_some() || self.app.automated().is_some());
+        Ok(Decision::Start(Box::new(Order { purpose, scope, retry_count: 0, command: Some(command), detour, pins })))
     }
 
-    fn plan(&self, purpose: Purpose) -> Option<Plan> {
-        let (found, app) = (self.found.as_ref()?, self.app);
-        Some(plan(&found.desired, &found.resources, &app.spec.destination.namespace, &app.options, purpose))
+    fn confirmation(&self) -> Purpose {
+        if self.deleting() { Purpose::Delete { confirmed: true } } else { Purpose::Confirm }
     }
 
     pub(super) fn automation(&self) -> Next {
-        let automation = &self.record.state.automation;
-        let idle = self.found.as_ref().filter(|_| self.record.state.running().is_none());
-        let next = idle.and_then(|found| {
-            let purpose = automation.purpose(self.app, &found.intent, self.deleting())?;
-            self.plan(purpose)?.needed.then(|| automation.next(self.app, &found.intent, purpose, self.step.now()))
-        });
+        let (state, now) = (&self.record.state, self.step.now());
+        let Some(found) = self.found.as_ref().filter(|_| state.running().is_none()) else { return Next::Nothing };
+        if !self.paused
+            && state.compared().is_some_and(|comparison| state.automation.is_approved(self.app, comparison, now))
+        {
+            return Next::Start { purpose: self.confirmation(), retry_count: 0 };
+        }
+        let next =
+            state.automation.purpose(self.app, &found.intent, self.deleting(), self.paused).and_then(|purpose| {
+                let needed = self.plan(found, purpose, &Scope::default(), "")?.needed;
+                Some(state.automation.next(self.app, &found.intent, purpose, needed, now))
+            });
         next.unwrap_or(Next::Nothing)
     }
 
-    pub(super) fn nothing_left_to_delete(&self) -> bool {
-        self.plan(Purpose::Delete { confirmed: true }).is_some_and(|plan| plan.complete && !plan.needed)
-    }
-
-    /// Saves a new operation before its first write, with all that it will apply already in the inventory.
-    pub(super) async fn start(
-        &mut self,
-        purpose: Purpose,
-        retry_count: u32,
-        command: Option<&Command>,
-    ) -> Result<(), StepError> {
-        let (step, now, plan) = (self.step, self.step.now(), self.plan(purpose));
-        let (found, state) = (self.found.as_ref(), &self.record.state);
-        let by =
-            command.map(|command| &command.by).or(self.definition.value.deletion.as_ref().map(|deletion| &deletion.by));
-        let mut operation = Operation {
-            id: step.engine.ids.next(),
-            purpose,
-            initiator: Initiator { automated: by.is_none(), username: by.cloned() },
-            commands: command.iter().map(|command| command.id.clone()).collect(),
-            revision: state.lookup.as_ref().and_then(|lookup| lookup.resolution.commit.clone().ok()),
-            cluster: found.map(|found| found.cluster.clone()),
-            render: found.map(|found| found.render.clone()).unwrap_or_default(),
-            intent: found.map(|found| found.intent.clone()).unwrap_or_default(),
-            complete: plan.as_ref().is_some_and(|plan| plan.complete),
-            retry_count,
-            started_at: now,
-            deadline: now + self.app.sync_timeout,
-            snapshot: state.snapshot.as_ref().map(|snapshot| snapshot.blob.clone()),
-            tasks: None,
-            stage: Stage::Working,
-        };
-        let Some((found, plan)) = found.zip(plan) else {
-            let failure = state.attempt.as_ref().and_then(|attempt| attempt.failure.as_ref());
-            let outcome =
-                Outcome::failure(Reason::ComparisonFailed, failure.map_or("", |failure| &failure.fault().message));
-            self.record.state.operation = Some(operation);
-            return self.cut_short(outcome).await;
-        };
-        // Recorded first: a crash after applying would otherwise leave an object that no later sync knows to prune.
-        for task in plan.tasks.iter().filter(|task| matches!(task.action, Action::Apply { .. })) {
-            let exists = self.memory.get(&task.key).is_some_and(|resource| resource.live != Live::Absent);
-            let uid = self.record.inventory.get(&found.cluster, &task.key).and_then(|entry| entry.uid.clone());
-            let entry = Entry { api_version: task.api_version.clone(), uid: uid.filter(|_| exists), recorded_at: now };
-            self.record.inventory.record(&found.cluster, &task.key, entry);
-        }
-        operation.tasks = Some(step.store.put_blob(step.subject, &plan.tasks, None).await?);
-        self.record.state.automation.started(&operation);
-        self.record.state.operation = Some(operation);
-        self.record.checkpoint(step).await
+    /// Whether an operation with this purpose would find nothing to do.
+    pub(super) fn is_done_with(&self, purpose: Purpose) -> bool {
+        let plan = self.found.as_ref().and_then(|found| self.plan(found, purpose, &Scope::default(), ""));
+        plan.is_some_and(|plan| plan.complete && !plan.needed)
     }
 }
 
-enum Decision {
-    Answer(Answer),
-    Start(Purpose),
-    Joined,
-    Queue,
+fn scope_of(request: &SyncRequest) -> Scope {
+    let detour = request.revision.is_some() || request.rollback.is_some();
+    Scope { force: request.force, dry_run: request.dry_run, only: request.resources.clone(), detour }
 }

@@ -1,17 +1,19 @@
 //! Comparing an app with its cluster, and keeping the result.
 
+use std::collections::BTreeMap;
+
 use coracle_core::{
     Digest,
-    comparison::{Summary, bounded, seen},
-    object::{Desired, Placement},
-    records::{AppState, Command, Comparison, Failure, Request, Verb},
+    comparison::{Resource, Summary, bounded, seen},
+    object::Desired,
+    records::{AppState, Command, Comparison, Failure, Inventory, Request, Snapshot, Verb},
     schedule::THOROUGH_INTERVAL,
-    sync::Automation,
+    sync::{Automation, Purpose},
 };
-use coracle_protocol::{ClusterKey, Fault, SyncStatus, Timestamp};
+use coracle_protocol::{ClusterKey, Commit, Fault, ObjectKey, Timestamp, api::ObjectDiff};
 use coracle_store::Stored;
 
-use super::{AppStep, Found, observe::Observer};
+use super::{AppStep, Found, observe::Memory, render::Rendered};
 use crate::access::table_fault;
 
 /// How little a comparison takes on trust.
@@ -29,7 +31,7 @@ pub(super) enum Depth {
 impl Depth {
     pub(super) fn new(inbox: &[Stored<Request>], state: &AppState, now: Timestamp) -> Self {
         let asked = inbox.iter().map(|request| match &request.value {
-            Request::Look => Self::Usual,
+            Request::Look | Request::Command(Command { queued: true, .. }) => Self::Usual,
             Request::Command(Command { verb: Verb::Refresh { hard: true }, .. }) => Self::Hard,
             Request::Command(_) => Self::Asked,
         });
@@ -49,9 +51,9 @@ impl Depth {
 impl AppStep<'_> {
     /// Loads what the last comparison found. Without it the next is only slower.
     pub(super) async fn recall(&mut self, depth: Depth) {
-        let Some(comparison) = self.record.state.comparison.as_ref().filter(|_| !depth.is_thorough()) else { return };
+        let Some(comparison) = &self.record.state.comparison else { return };
         let resources = self.step.store.blob(self.step.subject, &comparison.resources).await.unwrap_or_default();
-        self.memory = resources.into_iter().map(|resource| (resource.key.clone(), resource)).collect();
+        self.memory = Memory { resources: by_key(resources), distrusted: depth.is_thorough() };
     }
 
     /// Whatever goes wrong outside is kept as the app's status.
@@ -63,73 +65,111 @@ impl AppStep<'_> {
         };
         self.found = found;
         self.record.attempted(&self.definition.value, at, failure);
+        // With pruning off, what only waits to be pruned is as deployed as it will get.
+        let purpose = Purpose::Sync { prune: self.app.automated().is_none_or(|policy| policy.prune) };
+        let matches = !self.deleting() && self.is_done_with(purpose);
+        if let Some(found) = &self.found {
+            let deleting = self.deleting();
+            self.record.state.automation.compared(&found.render, &found.intent, matches, deleting);
+        }
+    }
+
+    /// Signs in to the app's cluster.
+    pub(super) async fn dial(&mut self) -> Result<ClusterKey, Failure> {
+        let cluster = self.step.cluster_key(&self.app.spec.destination).await?;
+        self.session(&cluster).await?;
+        if self.record.state.comparison.take_if(|previous| previous.cluster != cluster).is_some() {
+            self.memory = Memory::default();
+        }
+        Ok(cluster)
+    }
+
+    /// Holds a snapshot against the cluster that was dialled, and changes nothing but `inventory`.
+    pub(super) async fn examine(
+        &self,
+        snapshot: Option<&Snapshot>,
+        inventory: &mut Inventory,
+    ) -> Result<(Found, Vec<ObjectDiff>), Fault> {
+        let (judge, deletion) = (self.judge()?, self.definition.value.deletion.as_ref());
+        let cluster = judge.session.key.clone();
+        let (desired, render) = match snapshot {
+            None => (Desired::default(), Digest::default()),
+            Some(snapshot) if self.deleting() => (snapshot.desired(&judge.session.discovery, true)?, Digest::default()),
+            Some(snapshot) => {
+                let desired =
+                    snapshot.desired(&judge.session.discovery, false)?.unless_empty(self.app, &snapshot.render)?;
+                (desired.without(|key| self.customs.config.excludes(&cluster, key))?, snapshot.digest(self.hasher))
+            }
+        };
+        let (mut resources, mut diffs) = judge.observe(&desired, inventory, &self.memory, self.deleting()).await?;
+        inventory.settle(&cluster, &self.app.name, &mut resources, self.step.now());
+        diffs.retain(|diff| resources.binary_search_by_key(&&diff.key, |resource| &resource.key).is_ok());
+        let intent = Automation::intent(self.app, &render, deletion);
+        Ok((Found { cluster, desired, resources, render, intent, revision: None, snapshot: None }, diffs))
     }
 
     async fn try_compare(&mut self, depth: Depth, at: Timestamp) -> Result<Found, Failure> {
-        let (cluster, desired, render) = self.desire(depth).await?;
-        let previous = self.record.state.comparison.take_if(|previous| previous.cluster != cluster);
-        if previous.is_some() {
-            self.memory.clear();
-        }
-        let observer = Observer { step: self.step, session: self.open_session()?, hasher: self.hasher, app: self.app };
-        let (mut resources, mut diffs) = observer.observe(&desired, &self.record.inventory, &self.memory).await?;
-        self.record.inventory.settle(&cluster, &self.app.name, &mut resources, at);
-        self.memory = resources.iter().map(|resource| (resource.key.clone(), resource.clone())).collect();
-        diffs.retain(|diff| self.memory.contains_key(&diff.key));
-
-        let mut summary = Summary::new(&resources, &desired, &self.app.options, self.deleting());
-        summary.conditions.extend(self.record.inventory.left_behind(&cluster));
-        summary.note_skipped(self.rendered.as_ref().map_or(&[], |rendered| &rendered.snapshot.render.skipped));
-        let intent = Automation::intent(self.app, &render);
-        self.record.state.automation.moved_to(&intent);
-        if summary.sync == SyncStatus::Synced {
-            self.record.state.automation.matched(&intent);
-        }
+        let revision = self.prepare(depth).await?;
+        let (snapshot, mut inventory) =
+            (self.rendered.as_ref().map(|rendered| &rendered.snapshot), self.record.inventory.clone());
+        let (found, diffs) = self.examine(snapshot, &mut inventory).await.map_err(|fault| match &revision {
+            Some(commit) => fault.context(format!("commit {}", commit.short())),
+            None => fault,
+        })?;
+        let mut summary = Summary::new(&found.resources, &found.desired, &self.app.options, self.deleting());
+        summary.conditions.extend(inventory.left_behind(&found.cluster));
+        summary.note_skipped(snapshot.map_or(&[], |snapshot| &snapshot.render.skipped));
+        self.record.inventory = inventory;
+        self.memory = Memory { resources: by_key(found.resources.clone()), distrusted: false };
 
         let (store, owner, state) = (self.step.store, self.step.subject, &self.record.state);
         let previous = state.comparison.as_ref();
-        let (diffs, seen) =
-            (bounded(diffs), seen(&resources, state.snapshot.as_ref().and_then(|one| one.capabilities.clone())));
-        let (kept, diffs, seen) = futures_util::try_join!(
-            store.put_blob(owner, &resources, previous.map(|previous| &previous.resources)),
+        let capabilities =
+            state.snapshot.as_ref().filter(|_| !self.deleting()).and_then(|one| one.capabilities.clone());
+        let (diffs, seen) = (bounded(diffs), seen(&found.resources, capabilities, &self.customs.version));
+        let (resources, diffs, seen) = futures_util::try_join!(
+            store.put_blob(owner, &found.resources, previous.map(|previous| &previous.resources)),
             store.put_blob(owner, &diffs, previous.map(|previous| &previous.diffs)),
             store.put_blob(owner, &seen, previous.map(|previous| &previous.seen)),
         )
         .map_err(table_fault)?;
         let thorough_at = previous.filter(|_| !depth.is_thorough()).map_or(at, |previous| previous.thorough_at);
-        self.record.state.comparison =
-            Some(Comparison { cluster: cluster.clone(), thorough_at, summary, resources: kept, diffs, seen });
-        Ok(Found { cluster, desired, resources, render, intent })
+        let held_since = previous
+            .filter(|previous| previous.summary.held == summary.held)
+            .map_or(at, |previous| previous.held_since);
+        let snapshot = state.snapshot.as_ref().map(|snapshot| snapshot.blob.clone());
+        self.record.state.comparison = Some(Comparison {
+            cluster: found.cluster.clone(),
+            thorough_at,
+            summary,
+            held_since,
+            resources,
+            diffs,
+            seen,
+        });
+        Ok(Found { revision, snapshot, ..found })
     }
 
-    /// What the app wants, and in which cluster. One that is being deleted wants nothing, so it needs no Git.
-    async fn desire(&mut self, depth: Depth) -> Result<(ClusterKey, Desired, Digest), Failure> {
-        let spec = &self.app.spec;
-        let commit = if self.deleting() { None } else { Some(self.resolve(depth).await?) };
-        let cluster = self.step.cluster_key(&spec.destination).await?;
-        self.session(&cluster).await?;
-        let Some(commit) = commit else {
-            (self.record.state.lookup, self.record.state.snapshot) = (None, None);
-            return Ok((cluster, Desired::default(), Digest::default()));
-        };
-        let placement = Placement {
-            app: self.app.name.clone(),
-            cluster: cluster.clone(),
-            namespace: spec.destination.namespace.clone(),
-        };
-        self.render(&commit, placement, depth).await?;
-        let (rendered, saved) =
-            self.rendered.as_ref().zip(self.record.state.snapshot.as_ref()).ok_or_else(no_snapshot)?;
-        let desired = rendered.snapshot.desired(&self.open_session()?.discovery);
-        let desired = desired.and_then(|desired| desired.unless_empty(self.app, &rendered.snapshot.render));
-        Ok((
-            cluster,
-            desired.map_err(|fault| fault.context(format!("commit {}", commit.short())))?,
-            saved.render.clone(),
-        ))
+    /// Dials the cluster and opens the snapshot. An app that is being deleted needs no Git: its hooks are in its last one.
+    async fn prepare(&mut self, depth: Depth) -> Result<Option<Commit>, Failure> {
+        if !self.deleting() {
+            let commit = self.resolve(depth).await?;
+            let cluster = self.dial().await?;
+            self.render(&commit, self.placement(&cluster), depth).await?;
+            return Ok(Some(commit));
+        }
+        self.dial().await?;
+        self.record.state.lookup = None;
+        if let Some(last) = &self.record.state.snapshot {
+            self.rendered = Some(Rendered {
+                checksum: last.blob.checksum.clone(),
+                snapshot: self.open_snapshot(&last.blob).await?,
+            });
+        }
+        Ok(None)
     }
 }
 
-fn no_snapshot() -> Fault {
-    Fault::passing("the render left no snapshot")
+fn by_key(resources: Vec<Resource>) -> BTreeMap<ObjectKey, Resource> {
+    resources.into_iter().map(|resource| (resource.key.clone(), resource)).collect()
 }

@@ -2,28 +2,33 @@
 
 mod commands;
 mod compare;
+mod elsewhere;
+mod hooks;
+mod judge;
+mod neighbours;
 mod observe;
 mod operate;
 mod record;
 mod render;
+mod start;
 mod write;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use coracle_core::{
     Digest, Hasher,
     comparison::Resource,
     definition::App,
     object::Desired,
-    records::{AppDefinition, Failure, Request},
+    records::{AppDefinition, Blob, Failure, Request, Sealed, Snapshot},
     schedule::app_due,
-    sync::Next,
+    sync::{Next, Outcome, Purpose, Scope},
 };
-use coracle_protocol::{AppName, ClusterKey, Fault, ObjectKey};
-use coracle_store::{Stored, slots};
+use coracle_protocol::{AppName, ClusterKey, Commit, Fault};
+use coracle_store::{StoreError, Stored, slots};
 
-use self::{compare::Depth, record::Record, render::Rendered};
-use crate::{StepError, session::Session, step::Step};
+use self::{compare::Depth, judge::Judge, observe::Memory, record::Record, render::Rendered, start::Order};
+use crate::{StepError, customs::Customs, session::Session, step::Step};
 
 /// Between one operation and the next that automation starts, so that nothing can make it spin.
 const PAUSE_BETWEEN_OPERATIONS: Duration = Duration::from_secs(1);
@@ -33,14 +38,18 @@ struct AppStep<'a> {
     hasher: &'a Hasher,
     definition: &'a Stored<AppDefinition>,
     app: &'a App,
+    customs: &'a Customs,
+    paused: bool,
     record: &'a mut Record,
     /// A cluster is dialled once in a step, whether or not it answers.
     session: Option<(ClusterKey, Result<Session, Fault>)>,
     /// What is known of each object, from the last comparison and from this step's own writes.
-    memory: BTreeMap<ObjectKey, Resource>,
+    memory: Memory,
     rendered: Option<Rendered>,
     /// This step's comparison, if it succeeded.
     found: Option<Found>,
+    /// How the running operation ends, once its running hook has.
+    overtaken: Option<Outcome>,
 }
 
 struct Found {
@@ -49,36 +58,46 @@ struct Found {
     resources: Vec<Resource>,
     render: Digest,
     intent: Digest,
+    revision: Option<Commit>,
+    snapshot: Option<Blob<Sealed<Snapshot>>>,
 }
 
 pub(crate) async fn run(step: &Step<'_>, name: &AppName) -> Result<(), StepError> {
     // The inbox is read first: whatever a request in it refers to was written before it.
     let inbox = step.inbox().await?;
-    let slot = slots::apps().slot(name);
-    let (definition, mut record) = futures_util::try_join!(step.store.get(&slot), Record::open(step, name))?;
+    let (slot, pause) = (slots::apps().slot(name), slots::pauses().slot(name));
+    let (definition, pause, mut record) =
+        futures_util::try_join!(step.store.get(&slot), step.store.get(&pause), Record::open(step, name))?;
     let Some(definition) = definition else { return record.purge(step, None, &inbox).await };
-    if definition.value.deletion.as_ref().is_some_and(|deletion| !deletion.cascade || record.inventory.is_empty()) {
+    // An app that never made anything needs no cluster to be deleted.
+    let untouched = record.inventory.is_empty()
+        && record.state.operation.as_ref().is_none_or(|last| !last.has_hooks && !last.purpose.deletes_app());
+    if definition.value.deletion.as_ref().is_some_and(|deletion| !deletion.cascade || untouched) {
         return record.purge(step, Some(&definition), &inbox).await;
     }
 
     let app = App::read(&definition.value.manifest, &step.engine.settings, &mut Vec::new());
-    let (app, keys) = match (app, step.keys) {
-        (Ok(app), Ok(keys)) => (app, keys),
-        (Err(errors), _) => {
-            return stall(
-                step,
-                &definition.value,
-                record,
-                &inbox,
-                Failure::InvalidSpec(Fault::lasting(errors.join("; "))),
-            )
-            .await;
-        }
-        (_, Err(fault)) => return stall(step, &definition.value, record, &inbox, fault.clone().into()).await,
+    let app = app.map_err(|errors| Failure::InvalidSpec(Fault::lasting(errors.join("; "))));
+    let customs = Customs::load(step.store).await;
+    let (app, keys, customs) = match app.and_then(|app| Ok((app, step.keys.map_err(Fault::clone)?, customs?))) {
+        Ok(ready) => ready,
+        Err(failure) => return stall(step, &definition.value, record, &inbox, failure).await,
     };
-    let (memory, session, rendered, found) = (BTreeMap::new(), None, None, None);
-    let (definition, app, record) = (&definition, &app, &mut record);
-    AppStep { step, hasher: keys.hasher(), definition, app, record, session, memory, rendered, found }.run(&inbox).await
+    let app_step = AppStep {
+        step,
+        hasher: keys.hasher(),
+        definition: &definition,
+        app: &app,
+        customs: &customs,
+        paused: pause.is_some(),
+        record: &mut record,
+        session: None,
+        memory: Memory::default(),
+        rendered: None,
+        found: None,
+        overtaken: None,
+    };
+    Box::pin(app_step.run(&inbox)).await
 }
 
 /// Nothing can be compared or applied. The status and every command are told why.
@@ -91,7 +110,7 @@ async fn stall(
 ) -> Result<(), StepError> {
     record.refuse_all(step, inbox, &failure.fault().message)?;
     if let Some(outcome) = record.state.running().and_then(|operation| operation.timed_out(step.now())) {
-        record.end_operation(step, outcome)?;
+        record.end_operation(step, outcome).await?;
     }
     record.attempted(definition, step.now(), Some(failure));
     let due = app_due(&record.state, None, &step.engine.settings, step.now());
@@ -108,16 +127,28 @@ impl AppStep<'_> {
         let depth = Depth::new(inbox, &self.record.state, step.now());
         self.recall(depth).await;
         self.compare(depth).await;
+        self.tidy().await?;
         self.interrupt().await?;
         let queued = self.take_requests(inbox).await?;
         if let Next::Start { purpose, retry_count } = self.automation() {
-            self.start(purpose, retry_count, None).await?;
+            self.start(Order {
+                purpose,
+                scope: Scope::default(),
+                retry_count,
+                command: None,
+                detour: None,
+                pins: false,
+            })
+            .await?;
         }
         if self.advance().await? {
             // Saved together with the operation's end, so that whoever sees that also sees its effect.
             self.compare(Depth::Usual).await;
         }
-        if self.deleting() && self.record.state.running().is_none() && self.nothing_left_to_delete() {
+        if self.deleting()
+            && self.record.state.running().is_none()
+            && self.is_done_with(Purpose::Delete { confirmed: true })
+        {
             return self.record.purge(step, Some(self.definition), &[]).await;
         }
 
@@ -142,6 +173,21 @@ impl AppStep<'_> {
             None => (cluster.clone(), self.step.connect(cluster).await),
         };
         self.session.insert(session).1.as_mut().map_err(|fault| fault.clone())
+    }
+
+    async fn tidy(&mut self) -> Result<(), StoreError> {
+        let session = self.session.as_ref().and_then(|(_, session)| session.as_ref().ok());
+        self.record.tidy(self.step, session).await
+    }
+
+    fn judge(&self) -> Result<Judge<'_>, Fault> {
+        Ok(Judge {
+            step: self.step,
+            session: self.open_session()?,
+            hasher: self.hasher,
+            app: self.app,
+            customs: self.customs,
+        })
     }
 
     /// The session that [`Self::session`] last gave.

@@ -4,34 +4,30 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use coracle_cluster::Versions;
 use coracle_core::{
-    Digest, Hasher,
+    Digest,
     comparison::{Live, Present, Refusal, Resource, Verdict},
-    definition::App,
     discovery,
-    object::{Desired, Manifest, differs, shown, without_hand_edits},
+    object::{Desired, Manifest, differs, shown},
     records::Inventory,
 };
-use coracle_protocol::{ApiResource, AppName, Fault, ObjectKey, Subject, api::ObjectDiff};
+use coracle_protocol::{ApiResource, AppName, Fault, HealthStatus, ObjectKey, Subject, api::ObjectDiff, shorten};
 use coracle_store::{StoreError, slots};
 use futures_util::{FutureExt, StreamExt, stream};
 use serde_json::Value;
 
-use crate::{
-    access::table_fault,
-    session::{Session, refusal, target},
-    step::{FAN_OUT, Step},
-};
+use super::judge::Judge;
+use crate::{access::table_fault, step::FAN_OUT};
 
 /// Fewer objects of one kind in one namespace are cheaper to read one by one.
 const WORTH_A_LIST: usize = 3;
 /// How often an object is read again because it moved between its read and its dry run.
 const READS: usize = 3;
 
-pub(super) struct Observer<'a> {
-    pub(super) step: &'a Step<'a>,
-    pub(super) session: &'a Session,
-    pub(super) hasher: &'a Hasher,
-    pub(super) app: &'a App,
+/// What is known of each object from an earlier comparison, and whether to dry-run it all the same.
+#[derive(Default)]
+pub(super) struct Memory {
+    pub(super) resources: BTreeMap<ObjectKey, Resource>,
+    pub(super) distrusted: bool,
 }
 
 struct Item<'a> {
@@ -40,27 +36,43 @@ struct Item<'a> {
     /// With its digest. `None` once it has left Git.
     manifest: Option<(&'a Manifest, Digest)>,
     remembered: Option<&'a Present>,
+    /// What its absence would mean.
+    if_absent: Live,
 }
 
 type Lists<'a> = BTreeMap<(&'a ApiResource, &'a str), Versions>;
 type Finding = (Live, Option<ObjectDiff>);
 
-impl Observer<'_> {
-    /// Every object that is wanted or is in the inventory, in the order of their keys.
+impl Judge<'_> {
+    /// Every object that is wanted or is in the inventory, in the order of their keys. Hooks count only when `deleting`.
     pub(super) async fn observe(
         &self,
         desired: &Desired,
         inventory: &Inventory,
-        memory: &BTreeMap<ObjectKey, Resource>,
+        memory: &Memory,
+        deleting: bool,
     ) -> Result<(Vec<Resource>, Vec<ObjectDiff>), Fault> {
+        let cluster = &self.session.key;
         let wanted = desired.manifests.iter().map(|(key, manifest)| {
-            let digest = self.hasher.value(&manifest.body);
-            let remembered = memory.get(key).and_then(|resource| resource.remembered(&digest));
-            Item { key, api_version: manifest.api_version(), manifest: Some((manifest, digest)), remembered }
+            let (digest, before) = (self.digest(manifest), memory.resources.get(key));
+            let remembered = before.and_then(|resource| resource.remembered(&digest)).filter(|_| !memory.distrusted);
+            let ran = manifest.expires()
+                && inventory.get(cluster, key).is_some_and(|entry| entry.ran.as_ref() == Some(&digest));
+            let failure = before.and_then(Resource::health).filter(|health| health.status == HealthStatus::Degraded);
+            let if_absent = if ran { Live::Expired(failure) } else { Live::Absent };
+            Item { key, api_version: manifest.api_version(), manifest: Some((manifest, digest)), remembered, if_absent }
         });
-        let surplus = inventory.within(&self.session.key).filter(|(key, _)| !desired.manifests.contains_key(key));
-        let surplus =
-            surplus.map(|(key, entry)| Item { key, api_version: &entry.api_version, manifest: None, remembered: None });
+        let surplus = inventory.within(cluster).filter(|(key, entry)| {
+            let spared = desired.manifests.contains_key(key) || (!deleting && (entry.hook || desired.spares(key)));
+            !spared && !self.customs.config.excludes(cluster, key)
+        });
+        let surplus = surplus.map(|(key, entry)| Item {
+            key,
+            api_version: &entry.api_version,
+            manifest: None,
+            remembered: None,
+            if_absent: Live::Absent,
+        });
         let mut items: Vec<_> = wanted.chain(surplus).collect();
         items.sort_by_key(|item| item.key);
 
@@ -77,13 +89,13 @@ impl Observer<'_> {
                     wants.insert(owner.clone(), self.wanted_by(&owner).await.map_err(table_fault)?);
                 }
                 if wants.get(&owner).is_some_and(|keys| keys.contains(item.key)) {
-                    (present.verdict, diff) = (Verdict::Claimed(owner), Some(shown(item.key, None, None)));
+                    (present.verdict, diff) = (Verdict::Claimed(owner), None);
                 }
             }
             let wanted = item.manifest.as_ref().map(|(_, digest)| digest.clone());
             let resource = Resource { key: item.key.clone(), api_version: item.api_version.to_owned(), wanted, live };
-            let note = resource.note();
-            let diff = diff.or_else(|| (!note.is_empty()).then(|| shown(item.key, None, None)));
+            let (note, synced) = (resource.note(), matches!(resource.live, Live::Expired(_)));
+            let diff = diff.or_else(|| (!note.is_empty() && !synced).then(|| shown(item.key, None, None)));
             diffs.extend(diff.map(|diff| ObjectDiff { note, ..diff }));
             resources.push(resource);
         }
@@ -138,34 +150,40 @@ impl Observer<'_> {
         let key = item.key;
         for reads_left in (0..READS).rev() {
             let Some(live) = self.session.get(key, item.api_version).await? else { break };
-            let present = Present::new(key, &live, Verdict::Same, self.hasher);
-            let differing = |verdict, target| {
-                Ok((Live::Present(Present { verdict, ..present.clone() }), Some(shown(key, Some(&live), target))))
+            let mut present = self.present(key, &live).await?;
+            let Some((manifest, _)) = &item.manifest else {
+                return Ok((
+                    Live::Present(Present { verdict: Verdict::Differs, ..present }),
+                    Some(shown(key, Some(&live), None)),
+                ));
             };
-            let Some((manifest, _)) = &item.manifest else { return differing(Verdict::Differs, None) };
-            if item.remembered.is_some_and(|known| known.fingerprint == present.fingerprint) {
-                return Ok((Live::Present(present), None));
+            if let Some(known) = item.remembered.filter(|known| known.fingerprint == present.fingerprint) {
+                return Ok((Live::Present(Present { overruled: known.overruled, ..present }), None));
             }
-            match self.predict(manifest, &live).await {
+            let outgoing;
+            (outgoing, present.overruled) = self.outgoing(manifest, &live).await?;
+            let validate = self.app.options.validates(&manifest.directives);
+            let predicted = self.session.dry_run(manifest, &outgoing, Some(&live), validate).await;
+            // A whole object leaves nothing behind that would have to be predicted away.
+            let predicted =
+                predicted.map(|result| if outgoing.whole { result } else { manifest.takeover.predict(result) });
+            let (verdict, target) = match predicted {
                 Ok(predicted) if !differs(&live, &predicted) => return Ok((Live::Present(present), None)),
-                Ok(predicted) if reads_left > 0 && version(&predicted) != version(&live) => {}
-                Ok(predicted) => return differing(Verdict::Differs, Some(&predicted)),
-                Err(Refusal::Invalid(cause)) => {
-                    return differing(Verdict::Refused(coracle_protocol::shorten(&cause)), Some(&manifest.body));
+                Ok(predicted) if reads_left > 0 && version(&predicted) != version(&live) => continue,
+                Err(Refusal::Conflict(_)) if reads_left > 0 => continue,
+                Ok(predicted) => (Verdict::Differs, predicted),
+                Err(Refusal::Immutable(cause)) => (Verdict::Immutable(shorten(&cause)), outgoing.body),
+                Err(Refusal::Invalid(cause)) if outgoing.may_cure(&cause) => {
+                    (Verdict::Obstructed(shorten(&cause)), outgoing.body)
+                }
+                Err(Refusal::Invalid(cause) | Refusal::NotServed(cause)) => {
+                    (Verdict::Refused(shorten(&cause)), outgoing.body)
                 }
                 Err(other) => return Err(other),
-            }
+            };
+            return Ok((Live::Present(Present { verdict, ..present }), Some(shown(key, Some(&live), Some(&target)))));
         }
         Ok(absent(item))
-    }
-
-    /// What a sync would leave.
-    async fn predict(&self, manifest: &Manifest, live: &Value) -> Result<Value, Refusal> {
-        let resource = discovery::writable(&self.session.discovery, &manifest.key, manifest.api_version());
-        let resource = resource.map_err(|fault| Refusal::Invalid(fault.message))?;
-        let validate = self.app.options.validates(&manifest.directives);
-        let predicted = self.session.cluster.dry_run(target(resource, &manifest.key), &manifest.body, validate).await;
-        predicted.map(without_hand_edits).map_err(|error| refusal(error, [&manifest.body, live]))
     }
 }
 
@@ -174,5 +192,6 @@ fn version(object: &Value) -> Option<&Value> {
 }
 
 fn absent(item: &Item<'_>) -> Finding {
-    (Live::Absent, item.manifest.as_ref().map(|(manifest, _)| shown(item.key, None, Some(&manifest.body))))
+    let manifest = item.manifest.as_ref().filter(|_| item.if_absent == Live::Absent);
+    (item.if_absent.clone(), manifest.map(|(manifest, _)| shown(item.key, None, Some(&manifest.body))))
 }

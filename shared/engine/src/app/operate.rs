@@ -1,13 +1,16 @@
 //! Advancing the running operation, until it ends, must wait, or the step's time is up.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use coracle_core::{
-    object::{Desired, is_crd},
+    object::{Desired, Manifest, Placement, is_crd},
     records::{Entry, Snapshot},
-    sync::{Move, Operation, Outcome, Progress, Purpose, Stage, Task, next_move},
+    sync::{Action, Move, Operation, Outcome, Progress, Purpose, Stage, Task, last_move, next_move, postpone_prunes},
 };
-use coracle_protocol::{ClusterKey, Fault, HistoryEntry, Reason, Source};
+use coracle_protocol::{AppName, ClusterKey, Fault, HistoryEntry, ObjectKey, Reason, Source};
 use coracle_store::{StoreError, Write, slots};
 use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 
@@ -17,7 +20,7 @@ use super::{
 };
 use crate::{StepError, access::table_fault, step::FAN_OUT};
 
-/// Between two batches the step looks at the time, and at whether the app's definition has changed.
+/// Between two batches the step looks at the time, and at whether the app has been changed or paused.
 const BATCH: usize = 128;
 const SAVE_EVERY: Duration = Duration::from_secs(5);
 /// Most waits are over in a moment, so a step that has just made progress looks again after each of these.
@@ -27,18 +30,36 @@ const HISTORY_KEPT: Duration = Duration::from_hours(90 * 24);
 /// An operation, opened.
 struct Run {
     operation: Operation,
-    cluster: ClusterKey,
-    /// `None` when the app is being deleted.
+    placement: Placement,
+    /// `None` for the deletion of an app that has no snapshot.
     snapshot: Option<Snapshot>,
     desired: Desired,
     tasks: Vec<Task>,
+    rivals: BTreeMap<ObjectKey, AppName>,
 }
 
 impl AppStep<'_> {
     /// Says whether it did anything that the last comparison does not know of.
     pub(super) async fn advance(&mut self) -> Result<bool, StepError> {
         let Some(operation) = self.record.state.running().cloned() else { return Ok(false) };
-        let mut run = match self.open(operation).await {
+        let hold = match &self.record.state.leftover_warning {
+            _ if self.paused && operation.initiator.automated && self.overtaken.is_none() => {
+                Err(Fault::passing("`coracle app resume`, as the app is paused"))
+            }
+            Some(warning)
+                if !operation.scope.dry_run
+                    && !matches!(operation.purpose, Purpose::Heal { .. })
+                    && self.overtaken.is_none() =>
+            {
+                Err(Fault::passing(format!("an earlier operation's hooks ({warning})")))
+            }
+            _ => Ok(()),
+        };
+        let opened = match hold {
+            Ok(()) => self.open(operation).await,
+            Err(fault) => Err(fault),
+        };
+        let mut run = match opened {
             Ok(run) => run,
             Err(fault) if fault.passing => {
                 let now = self.step.now();
@@ -47,32 +68,35 @@ impl AppStep<'_> {
             }
             Err(fault) => {
                 let outcome = Outcome { passing: true, ..Outcome::failure(Reason::ApplyFailed, &fault.message) };
-                return Ok(self.record.end_operation(self.step, outcome).map(|()| false)?);
+                return Ok(self.record.end_operation(self.step, outcome).await.map(|()| false)?);
             }
         };
         let before = run.tasks.clone();
         let outcome = self.drive(&mut run).await?;
         self.keep(&mut run).await?;
         if let Some(outcome) = outcome {
-            self.record.end_operation(self.step, outcome)?;
+            self.record.end_operation(self.step, outcome).await?;
             self.add_history(run.snapshot.map(|snapshot| snapshot.source))?;
+            self.tidy().await?;
         }
-        Ok(run.tasks != before)
+        Ok(run.tasks != before && !run.operation.scope.dry_run)
     }
 
     async fn open(&mut self, operation: Operation) -> Result<Run, Fault> {
-        let (store, owner, keys) = (self.step.store, self.step.subject, self.step.keys.map_err(Fault::clone)?);
+        let (store, owner) = (self.step.store, self.step.subject);
         let cluster = operation.cluster.clone().ok_or_else(|| Fault::lasting("the operation has no cluster"))?;
         self.session(&cluster).await?;
-        let snapshot = match (&operation.snapshot, &self.rendered) {
-            (Some(blob), Some(rendered)) if blob.checksum == rendered.checksum => Some(rendered.snapshot.clone()),
-            (Some(blob), _) => Some(store.sealed(owner, blob, keys).await.map_err(table_fault)?),
-            (None, _) => None,
+        let snapshot = match &operation.snapshot {
+            Some(blob) => Some(self.open_snapshot(blob).await?),
+            None => None,
         };
-        let discovery = &self.open_session()?.discovery;
-        let desired = snapshot.as_ref().map(|snapshot| snapshot.desired(discovery)).transpose()?.unwrap_or_default();
+        let (discovery, deleting) = (&self.open_session()?.discovery, operation.purpose.deletes_app());
+        let desired =
+            snapshot.as_ref().map(|snapshot| snapshot.desired(discovery, deleting)).transpose()?.unwrap_or_default();
         let tasks = store.blob_or_default(owner, operation.tasks.as_ref()).await.map_err(table_fault)?;
-        Ok(Run { operation, cluster, snapshot, desired, tasks })
+        let placement =
+            snapshot.as_ref().map_or_else(|| self.placement(&cluster), |snapshot| snapshot.placement.clone());
+        Ok(Run { operation, placement, snapshot, desired, tasks, rivals: BTreeMap::new() })
     }
 
     /// Puts the run back in the state, to go with the next save.
@@ -83,12 +107,39 @@ impl AppStep<'_> {
         Ok(())
     }
 
+    async fn next(&self, run: &mut Run, visited: &BTreeSet<usize>) -> Result<Move, StepError> {
+        if let Some(outcome) = &self.overtaken {
+            return Ok(last_move(&run.tasks, visited, outcome));
+        }
+        let vetted =
+            !run.tasks.iter().any(|task| matches!(task.progress, Progress::Unchecked(_) | Progress::Rejected(_)));
+        if vetted && run.operation.scope.dry_run {
+            run.tasks.iter_mut().for_each(Task::rehearse);
+        }
+        postpone_prunes(&mut run.tasks);
+        let next = next_move(&run.tasks, visited);
+        let Move::Write(batch) = &next else { return Ok(next) };
+        let tasks = batch.iter().filter_map(|index| run.tasks.get(*index));
+        let doomed: BTreeSet<_> =
+            tasks.filter(|task| matches!(task.action, Action::Prune { .. })).map(|task| &task.key).collect();
+        if !doomed.is_empty() {
+            if let Some(sibling) = self.sibling_behind(&run.operation).await? {
+                return Ok(Move::Wait {
+                    on: format!("the app `{sibling}` to see this commit, before pruning"),
+                    retrying: true,
+                });
+            }
+            run.rivals = self.rivals(&run.placement.cluster, &doomed).await?;
+        }
+        Ok(next)
+    }
+
     async fn drive(&mut self, run: &mut Run) -> Result<Option<Outcome>, StepError> {
         let step = self.step;
         let (mut visited, mut saved_at) = (BTreeSet::new(), step.now());
-        let mut patience = [].iter();
+        let mut patience = if run.operation.stage == Stage::Working { PATIENCE_MILLIS.iter() } else { [].iter() };
         loop {
-            let batch = match next_move(&run.tasks, &visited) {
+            let batch = match self.next(run, &visited).await? {
                 _ if step.now() >= run.operation.deadline => return Ok(run.operation.timed_out(step.now())),
                 Move::End(outcome) => return Ok(Some(outcome)),
                 Move::Wait { on, retrying } => {
@@ -96,7 +147,7 @@ impl AppStep<'_> {
                     let Some(millis) = patience.next().filter(|_| !step.time_left().is_zero()) else { return Ok(None) };
                     tokio::time::sleep(Duration::from_millis(*millis)).await;
                     if retrying {
-                        self.rediscover(&run.cluster).await;
+                        self.rediscover(&run.placement.cluster).await;
                     }
                     visited.clear();
                     continue;
@@ -105,11 +156,16 @@ impl AppStep<'_> {
                 Move::Write(_) if self.redefined().await? => return Ok(None),
                 Move::Write(batch) | Move::Check(batch) => batch.into_iter().take(BATCH).collect::<Vec<_>>(),
             };
-            visited.extend(&batch);
-            if self.work(run, &batch).await? {
+            let moved = self.work(run, &batch).await?;
+            // A task that has got further may get further still.
+            visited.extend(batch.iter().filter(|index| !moved.contains(index) || is_retrying(run, **index)));
+            if !moved.is_empty() {
                 (run.operation.stage, patience) = (Stage::Working, PATIENCE_MILLIS.iter());
             }
-            if step.now().since(saved_at) >= SAVE_EVERY {
+            run.operation.make_room_for(&run.tasks);
+            // A hook's start and its result are saved at once, before anything can delete it.
+            let hook_moved = moved.iter().filter_map(|index| run.tasks.get(*index)).any(Task::is_hook);
+            if hook_moved || step.now().since(saved_at) >= SAVE_EVERY {
                 self.keep(run).await?;
                 self.record.checkpoint(step).await?;
                 saved_at = step.now();
@@ -117,21 +173,30 @@ impl AppStep<'_> {
         }
     }
 
-    /// A changed definition may stop this operation, and the wake-up that came with it is waiting for this step to end.
+    /// A changed definition or a pause may stop this operation, and its wake-up is waiting for this step to end.
     async fn redefined(&self) -> Result<bool, StoreError> {
-        let current = self.step.store.get(&slots::apps().slot(&self.app.name)).await?;
-        Ok(current.is_none_or(|current| current.version != self.definition.version))
+        let (store, name) = (self.step.store, &self.app.name);
+        let (definition, pause) = (slots::apps().slot(name), slots::pauses().slot(name));
+        let (definition, pause) = futures_util::try_join!(store.get(&definition), store.get(&pause))?;
+        Ok(definition.is_none_or(|current| current.version != self.definition.version)
+            || pause.is_some() != self.paused)
     }
 
-    /// Writes or checks each task of a batch, and says whether any got further.
-    async fn work(&mut self, run: &mut Run, batch: &[usize]) -> Result<bool, StepError> {
-        let Ok(session) = self.open_session() else { return Ok(false) };
+    /// Writes or checks each task of a batch, and gives those that got further.
+    async fn work(&mut self, run: &mut Run, batch: &[usize]) -> Result<BTreeSet<usize>, StepError> {
+        let Ok(judge) = self.judge() else { return Ok(BTreeSet::new()) };
         let writer = Writer {
-            observer: super::observe::Observer { step: self.step, session, hasher: self.hasher, app: self.app },
+            judge,
             inventory: &self.record.inventory,
             desired: &run.desired,
-            options: run.snapshot.as_ref().map_or(&self.app.options, |snapshot| &snapshot.options),
+            placement: &run.placement,
+            options: run
+                .snapshot
+                .as_ref()
+                .filter(|_| !self.deleting())
+                .map_or(&self.app.options, |snapshot| &snapshot.options),
             operation: &run.operation,
+            rivals: &run.rivals,
         };
         let tasks = batch.iter().filter_map(|index| Some((*index, run.tasks.get(*index)?)));
         let jobs: Vec<_> = tasks
@@ -139,23 +204,28 @@ impl AppStep<'_> {
             .collect();
         let effects: Vec<_> = stream::iter(jobs).buffer_unordered(FAN_OUT).try_collect().await?;
 
-        let (mut further, mut new_kinds) = (false, false);
+        let (cluster, mut moved, mut new_kinds) = (&run.placement.cluster, BTreeSet::new(), false);
         for (index, Effect { task, written }) in effects {
             if let Some(resource) = written {
-                let uid = resource.present().map(|live| live.uid.clone());
-                let entry = Entry { api_version: resource.api_version.clone(), uid, recorded_at: self.step.now() };
-                self.record.inventory.record(&run.cluster, &resource.key, entry);
-                self.memory.insert(resource.key.clone(), resource);
+                if run.desired.manifests.get(&resource.key).is_some_and(Manifest::is_tracked) {
+                    self.record.inventory.record(cluster, &resource.key, Entry::of(&resource, self.step.now()));
+                }
+                self.memory.resources.insert(resource.key.clone(), resource);
+            }
+            if task.action == Action::Keep && run.rivals.contains_key(&task.key) {
+                self.record.inventory.forget(cluster, &task.key);
             }
             let Some(slot) = run.tasks.get_mut(index) else { continue };
-            further |= std::mem::discriminant(&slot.progress) != std::mem::discriminant(&task.progress);
-            new_kinds |= is_crd(&task.key) && matches!(task.progress, Progress::Done(_));
+            moved.extend(
+                (std::mem::discriminant(&slot.progress) != std::mem::discriminant(&task.progress)).then_some(index),
+            );
+            new_kinds |= is_crd(&task.key) && task.is_done();
             *slot = task;
         }
         if new_kinds {
-            self.rediscover(&run.cluster).await;
+            self.rediscover(&cluster.clone()).await;
         }
-        Ok(further)
+        Ok(moved)
     }
 
     /// If this fails, a task that needs a new kind says that it is not served, and is tried again.
@@ -169,23 +239,29 @@ impl AppStep<'_> {
 
     fn add_history(&mut self, source: Option<Source>) -> Result<(), StoreError> {
         let state = &mut self.record.state;
-        if let Some(Operation {
-            purpose: Purpose::Sync { .. },
-            revision: Some(revision),
-            stage,
-            started_at,
-            initiator,
-            ..
-        }) = &state.operation
-            && let (Stage::Ended { at, outcome: Outcome { reason: None, .. } }, Some(source)) = (stage, source)
+        if let Some(operation @ Operation { purpose: Purpose::Sync { .. }, revision: Some(revision), .. }) =
+            &state.operation
+            && let (Stage::Ended { at, outcome: Outcome { reason: None, .. } }, Some(source)) =
+                (&operation.stage, source)
+            && operation.scope.is_whole()
         {
-            let (id, revision, initiated_by) = (state.next_history_id, revision.clone(), initiator.clone());
-            let entry =
-                HistoryEntry { id, revision, deploy_started_at: *started_at, deployed_at: *at, source, initiated_by };
+            let (id, revision, initiated_by) = (state.next_history_id, revision.clone(), operation.initiator.clone());
+            let entry = HistoryEntry {
+                id,
+                revision,
+                deploy_started_at: operation.started_at,
+                deployed_at: *at,
+                source,
+                initiated_by,
+            };
             let write = Write::put(&slots::history_entry(&self.app.name, id), &entry)?;
             self.record.pending.push(write.expires(*at + HISTORY_KEPT));
             state.next_history_id += 1;
         }
         Ok(())
     }
+}
+
+fn is_retrying(run: &Run, index: usize) -> bool {
+    run.tasks.get(index).is_some_and(|task| matches!(task.progress, Progress::Retrying(_)))
 }

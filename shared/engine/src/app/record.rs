@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use coracle_core::{
     records::{Answer, AppDefinition, AppState, Attempt, Failure, HoldsBlobs, Inventory, Request, Resident},
-    sync::{Outcome, Stage},
+    sync::{Leftover, Outcome, Stage},
 };
 use coracle_protocol::{AppName, Lane, Reason, Subject, SyncStatus, Timestamp};
 use coracle_store::{StoreError, Stored, Write, slots};
@@ -12,6 +12,7 @@ use coracle_store::{StoreError, Stored, Write, slots};
 use crate::{StepError, step::Step};
 
 const ANSWERS_KEPT: Duration = Duration::from_hours(1);
+const LEFTOVERS_AGAIN: Duration = Duration::from_secs(15);
 /// Anything due later than this is left to the sweep.
 const LONGEST_DELAY: Duration = Duration::from_mins(2);
 /// A wake-up may arrive this much before its time, by the receiver's clock.
@@ -24,6 +25,7 @@ pub(super) struct Record {
     booked: Option<Timestamp>,
     pub(super) state: AppState,
     pub(super) inventory: Inventory,
+    pub(super) leftovers: Vec<Leftover>,
     /// These go into the next save, and so happen exactly if it does.
     pub(super) pending: Vec<Write>,
 }
@@ -33,8 +35,9 @@ impl Record {
         let saved = step.store.get(&slots::app_states().slot(name)).await?;
         let state = saved.as_ref().map(|saved| saved.value.clone()).unwrap_or_default();
         let inventory = step.store.blob_or_default(step.subject, state.inventory.as_ref()).await?;
+        let leftovers = step.store.blob_or_default(step.subject, state.leftovers.as_ref()).await?;
         let booked = saved.as_ref().and_then(|saved| saved.due).filter(|due| due.since(step.now()) <= LONGEST_DELAY);
-        Ok(Self { name: name.clone(), saved, booked, state, inventory, pending: Vec::new() })
+        Ok(Self { name: name.clone(), saved, booked, state, inventory, leftovers, pending: Vec::new() })
     }
 
     pub(super) fn attempted(&mut self, definition: &AppDefinition, at: Timestamp, failure: Option<Failure>) {
@@ -64,14 +67,17 @@ impl Record {
         Ok(())
     }
 
-    pub(super) fn end_operation(&mut self, step: &Step<'_>, outcome: Outcome) -> Result<(), StoreError> {
+    pub(super) async fn end_operation(&mut self, step: &Step<'_>, outcome: Outcome) -> Result<(), StoreError> {
         let Some(mut operation) = self.state.operation.take() else { return Ok(()) };
         // Readers have been shown a time-out since the deadline, so nothing else may be saved after it.
         let (at, outcome) =
             operation.timed_out(step.now()).map_or((step.now(), outcome), |late| (operation.deadline, late));
         let result = outcome.reason.map_or_else(|| "Succeeded".into(), |reason| reason.to_string());
         tracing::info!(app = %self.name, operation = operation.id, result, detail = outcome.message, "an operation ended");
-        self.state.automation.ended(&operation, &outcome, at);
+        let tasks = operation.tasks.as_ref().filter(|_| operation.has_hooks);
+        let tasks = step.store.blob_or_default(step.subject, tasks).await?;
+        self.leftovers.extend(operation.leftovers(&tasks, &outcome));
+        self.state.automation.ended(&operation, &tasks, &outcome, at);
         (operation.stage, operation.snapshot) = (Stage::Ended { at, outcome }, None);
         for command in &operation.commands {
             self.answer(step, command, &Answer::Operation(Box::new(operation.clone())))?;
@@ -89,6 +95,7 @@ impl Record {
     pub(super) async fn finish(&mut self, step: &Step<'_>, due: Timestamp) -> Result<(), StepError> {
         // If each stray wake-up asked for another, their chains would add up for as long as the app is busy.
         let now = step.now();
+        let due = if self.leftovers.is_empty() { due } else { due.min(now + LEFTOVERS_AGAIN) };
         let booked =
             self.booked.filter(|booked| (now + CLOCK_SKEW..=due).contains(booked) && due.since(now) <= LONGEST_DELAY);
         self.save(step, Some(booked.unwrap_or(due))).await?;
@@ -106,6 +113,10 @@ impl Record {
         let write = if let Some(due) = due {
             let inventory = step.store.put_blob(step.subject, &self.inventory, self.state.inventory.as_ref()).await?;
             self.state.inventory = Some(inventory);
+            self.state.leftovers = match self.leftovers.as_slice() {
+                [] => None,
+                _ => Some(step.store.put_blob(step.subject, &self.leftovers, self.state.leftovers.as_ref()).await?),
+            };
             Write::put(&slot, &self.state)?.due(step.subject, due)
         } else {
             self.state = AppState::default();
@@ -165,8 +176,11 @@ impl Record {
     ) -> Result<(), StepError> {
         const GONE: &str = "the app was deleted";
         if self.state.running().is_some() {
-            self.end_operation(step, Outcome::failure(Reason::Terminated, GONE))?;
+            self.end_operation(step, Outcome::failure(Reason::Terminated, GONE)).await?;
         }
+        // One try: an app must be deletable when its cluster is gone for good.
+        self.tidy(step, None).await?;
+        self.pending.push(Write::delete(&slots::pauses().slot(&self.name)));
         self.refuse_all(step, inbox, GONE)?;
         // If it has been defined again meanwhile, this fails and the app lives on.
         let version = definition.map(|definition| &*definition.version);

@@ -3,10 +3,10 @@
 use coracle_core::{
     discovery,
     object::Placement,
-    records::{Lookup, Resolution, Snapshot, SnapshotRef},
+    records::{Blob, Lookup, Resolution, Sealed, Snapshot, SnapshotRef},
     schedule::usable_lookup,
 };
-use coracle_protocol::{Commit, Discovery, Fault, Source};
+use coracle_protocol::{ClusterKey, Commit, Fault, Source};
 use coracle_source::RenderRequest;
 
 use super::{AppStep, compare::Depth};
@@ -63,22 +63,46 @@ impl AppStep<'_> {
             readable = false;
         }
 
-        let snapshot = self.render_anew(commit, placement, &self.open_session()?.discovery).await?;
+        let snapshot = self.render_anew(&app.spec.source, commit, placement).await?;
         let content = self.hasher.of(&snapshot);
         let blob = match saved.filter(|saved| readable && saved.content == content) {
             Some(saved) => saved.blob,
-            None => step.store.put_sealed(step.subject, &snapshot, keys).await.map_err(table_fault)?,
+            None => step.store.put_sealed(step.subject, &snapshot, keys.public()).await.map_err(table_fault)?,
         };
-        let render = self.hasher.of(&(&snapshot.render.objects, &snapshot.placement));
+        let render = snapshot.digest(self.hasher);
         let capabilities = snapshot.render.reads.capabilities.then_some(capabilities);
         self.rendered = Some(Rendered { checksum: blob.checksum.clone(), snapshot });
         self.record.state.snapshot = Some(SnapshotRef { inputs, capabilities, content, render, blob });
         Ok(())
     }
 
-    async fn render_anew(&self, commit: &Commit, placement: Placement, cluster: &Discovery) -> Result<Snapshot, Fault> {
-        let (step, app) = (self.step, self.app);
-        let source = &app.spec.source;
+    pub(super) fn placement(&self, cluster: &ClusterKey) -> Placement {
+        Placement {
+            app: self.app.name.clone(),
+            cluster: cluster.clone(),
+            namespace: self.app.spec.destination.namespace.clone(),
+        }
+    }
+
+    pub(super) async fn open_snapshot(&self, blob: &Blob<Sealed<Snapshot>>) -> Result<Snapshot, Fault> {
+        match self.rendered.as_ref().filter(|rendered| rendered.checksum == blob.checksum) {
+            Some(rendered) => Ok(rendered.snapshot.clone()),
+            None => self
+                .step
+                .store
+                .sealed(self.step.subject, blob, self.step.keys.map_err(Fault::clone)?)
+                .await
+                .map_err(table_fault),
+        }
+    }
+
+    pub(super) async fn render_anew(
+        &self,
+        source: &Source,
+        commit: &Commit,
+        placement: Placement,
+    ) -> Result<Snapshot, Fault> {
+        let (step, app, cluster) = (self.step, self.app, &self.open_session()?.discovery);
         let credential = step.credential(&source.repo_url).await?;
         let request = RenderRequest {
             source,

@@ -1,0 +1,125 @@
+//! What may be deleted, and in which order.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use coracle_protocol::{AppName, ObjectKey};
+
+use super::{Action, Purpose, Recreate, SyncOptions, Task, Tier};
+use crate::{
+    comparison::{Present, Resource, Verdict},
+    object::{Desired, Directives, Removal, holds_data, is_built_in, is_crd, is_namespace},
+    records::Entry,
+};
+
+/// Whether an object that is in the cluster, and no longer wanted there, may be deleted.
+fn removal(resource: &Resource, options: &SyncOptions, deleting: bool) -> Option<Removal> {
+    let own = &resource.present().filter(|_| resource.wanted.is_none())?.directives;
+    let said = if deleting {
+        // Whoever protected an object from a prune did not mean it to go with its app.
+        let kept = own.prune.filter(|removal| *removal != Removal::Allow);
+        own.delete.or(kept).or(options.defaults.delete)
+    } else {
+        own.prune.or(options.defaults.prune)
+    };
+    Some(match said.unwrap_or(Removal::Allow) {
+        Removal::Allow if holds_data(&resource.key) => Removal::Confirm,
+        removal => removal,
+    })
+}
+
+/// Whether an object may be deleted in order to change a field that cannot be changed.
+pub(super) fn recreate(
+    key: &ObjectKey,
+    wanted: &Directives,
+    live: Option<&Present>,
+    options: &SyncOptions,
+    force: bool,
+) -> Recreate {
+    let directives = || [wanted, &options.defaults].into_iter().chain(live.map(|live| &live.directives));
+    // Argo CD replaces a binding whose `roleRef` has changed without being asked, and so do manifests expect.
+    let binding = key.group == "rbac.authorization.k8s.io" && key.kind.ends_with("RoleBinding");
+    if !(force || binding || directives().any(|one| one.force)) {
+        Recreate::NotAsked
+    } else if is_namespace(key) || is_crd(key) || directives().any(Directives::protects) {
+        Recreate::Protected
+    } else if holds_data(key) || directives().any(|one| [one.prune, one.delete].contains(&Some(Removal::Confirm))) {
+        Recreate::Held
+    } else {
+        Recreate::Allowed
+    }
+}
+
+/// Whether an object waits for `confirm-deletion`, to be pruned or to be created again.
+pub fn is_held(resource: &Resource, desired: &Desired, options: &SyncOptions, deleting: bool) -> bool {
+    let Some(live) = resource.present().filter(|live| !live.terminating) else { return false };
+    match desired.manifests.get(&resource.key) {
+        Some(manifest) => {
+            matches!(live.verdict, Verdict::Immutable(_))
+                && recreate(&resource.key, &manifest.directives, Some(live), options, false) == Recreate::Held
+        }
+        None => removal(resource, options, deleting) == Some(Removal::Confirm),
+    }
+}
+
+fn reason_to_keep(removal: Removal, purpose: Purpose, complete: bool) -> Option<&'static str> {
+    match (removal, purpose) {
+        (Removal::Never, _) => Some("kept: it is marked not to be deleted"),
+        _ if !complete => Some("kept: not all of the app could be read"),
+        (Removal::Confirm, _) if purpose.is_confirmed() => None,
+        (Removal::Confirm, _) => Some("kept until `coracle app confirm-deletion`"),
+        (Removal::Allow, _) => (!purpose.prunes()).then_some("kept: pruning is off"),
+    }
+}
+
+/// Why an object that was planned to be pruned must stay after all, now that it has been read again.
+pub fn last_look(
+    resource: &Resource,
+    entry: Option<&Entry>,
+    app: &AppName,
+    options: &SyncOptions,
+    purpose: Purpose,
+) -> Option<&'static str> {
+    let ours = resource.present().zip(entry).is_some_and(|(live, entry)| entry.covers(&resource.key, live, app));
+    match removal(resource, options, purpose.deletes_app()).filter(|_| ours) {
+        Some(removal) => reason_to_keep(removal, purpose, true),
+        None => Some("kept: it is no longer this app's"),
+    }
+}
+
+pub(super) fn prunes(
+    resources: &[&Resource],
+    options: &SyncOptions,
+    purpose: Purpose,
+    complete: bool,
+    last_wave: i64,
+) -> Vec<Task> {
+    let deleting = purpose.deletes_app();
+    let surplus: Vec<_> =
+        resources.iter().filter_map(|one| Some((one, one.present()?, removal(one, options, deleting)?))).collect();
+    // Waves are mirrored, so that what was applied last goes first.
+    let waves: BTreeSet<i64> = surplus.iter().map(|(_, live, _)| live.directives.wave.into()).collect();
+    let mirrored: BTreeMap<i64, i64> = waves.iter().copied().zip(waves.iter().rev().copied()).collect();
+    let after_all = last_wave.max(waves.last().copied().unwrap_or(0)) + 1;
+    let any_custom = surplus
+        .iter()
+        .any(|(one, _, removal)| !is_built_in(&one.key) && reason_to_keep(*removal, purpose, complete).is_none());
+
+    let tasks = surplus.into_iter().map(|(resource, live, removal)| {
+        let own = mirrored.get(&live.directives.wave.into()).copied().unwrap_or(0);
+        let wave = if live.directives.prune_last || options.defaults.prune_last { after_all } else { own };
+        let (wave, tier) = match Tier::to_apply(&resource.key) {
+            Tier::Foundation => (after_all, Tier::PruneFoundation),
+            Tier::Custom => (wave, Tier::PruneCustom),
+            _ => (wave, if any_custom { Tier::PruneAfterCustom } else { Tier::Prune }),
+        };
+        let action = Action::Prune { uid: live.uid.clone(), lingering: live.terminating && !deleting };
+        let mut task = Task::new(&resource.key, &resource.api_version, wave, tier, action);
+        match reason_to_keep(removal, purpose, complete) {
+            _ if live.terminating => task.progress = task.judge(Some(live)),
+            Some(reason) => task.keep(reason),
+            None => {}
+        }
+        task
+    });
+    tasks.collect()
+}

@@ -1,0 +1,102 @@
+//! The dry run before an operation's first write, so that a typo in the last wave changes nothing.
+
+use std::collections::BTreeSet;
+
+use coracle_protocol::{Discovery, ObjectKey};
+use serde::{Deserialize, Serialize};
+
+use super::{Action, Progress, Task, Tier};
+use crate::{
+    comparison::Refusal,
+    json::Json,
+    object::{Desired, hook::Phase, is_crd},
+};
+
+/// What an operation does before a task's turn, which could make its dry run's error go away.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[expect(clippy::struct_excessive_bools, reason = "independent facts")]
+pub struct Cures {
+    /// Its own CRD is applied.
+    crd: bool,
+    /// Any object is written, or hook run.
+    write: bool,
+    /// An earlier wave or hook could install its kind, or the user has said that it may be missing.
+    kind: bool,
+    /// A prune could free a name or a port.
+    prune: bool,
+}
+
+/// Works out the [`Cures`] of any task of one plan.
+pub(super) struct Foresight<'a> {
+    crds: BTreeSet<(&'a str, &'a str)>,
+    first_write: Option<Task>,
+    prunes: bool,
+}
+
+impl<'a> Foresight<'a> {
+    /// `tasks` are in their order.
+    pub(super) fn new(tasks: &[Task], desired: &'a Desired) -> Self {
+        let written: BTreeSet<_> = tasks.iter().filter(|task| task.writes()).map(|task| &task.key).collect();
+        let manifests = desired.manifests.values().chain(desired.hooks.iter().map(|hook| &hook.manifest));
+        let crds = manifests.filter(|one| is_crd(&one.key) && written.contains(&one.key));
+        Self {
+            crds: crds.map(|crd| (crd.body.text("/spec/group"), crd.body.text("/spec/names/kind"))).collect(),
+            first_write: tasks.iter().find(|task| task.writes() && task.tier > Tier::Prune).cloned(),
+            prunes: tasks.iter().any(|task| matches!(task.action, Action::Prune { .. })),
+        }
+    }
+
+    pub(super) fn cures(&self, task: &Task, kind_may_be_missing: bool, discovery: &Discovery) -> Cures {
+        let first = self.first_write.as_ref();
+        let earlier_stage = first.is_some_and(|first| first.stage() < task.stage());
+        Cures {
+            crd: self.crds.contains(&(&*task.key.group, &*task.key.kind)),
+            write: earlier_stage || first.is_some_and(|first| first.tier < task.tier),
+            kind: kind_may_be_missing || (earlier_stage && !looks_misspelt(&task.key, discovery)),
+            prune: self.prunes,
+        }
+    }
+}
+
+/// No CRD adds a kind to one of Kubernetes' own groups, though the Gateway API's name looks like one.
+fn looks_misspelt(key: &ObjectKey, discovery: &Discovery) -> bool {
+    let served = discovery.resources.iter().any(|resource| resource.group == key.group);
+    !key.group.contains('.') || (served && key.group.ends_with(".k8s.io") && !key.group.starts_with("gateway."))
+}
+
+impl Cures {
+    /// An error that may be cured is judged again in the task's own wave.
+    pub fn judge(self, refusal: Option<Refusal>) -> Progress {
+        let curable = match &refusal {
+            None | Some(Refusal::Conflict(_) | Refusal::Unavailable(_)) => true,
+            _ if self.crd => true,
+            Some(Refusal::NotServed(_)) => self.kind,
+            Some(Refusal::Blocked(cause)) => self.write || (self.prune && cause.contains("quota")),
+            Some(Refusal::Invalid(cause) | Refusal::Immutable(cause)) => {
+                let by_policy = cause.contains("admission webhook") || cause.contains("ValidatingAdmissionPolicy");
+                (by_policy && (self.write || self.prune)) || (self.prune && cause.contains("already allocated"))
+            }
+        };
+        match refusal {
+            Some(refusal) if !curable => Progress::Rejected(refusal.into_fault()),
+            Some(Refusal::NotServed(_)) => Progress::Doubtful,
+            Some(Refusal::Invalid(_)) if self.crd => Progress::Doubtful,
+            _ => Progress::Pending,
+        }
+    }
+}
+
+/// A doubtful object may be a mistyped twin of one that is to be pruned, so the prunes then wait for every apply.
+pub fn postpone_prunes(tasks: &mut [Task]) {
+    let is_prune = |task: &Task| matches!(task.action, Action::Prune { .. });
+    let last_doubt = tasks
+        .iter()
+        .filter(|task| task.progress == Progress::Doubtful && task.phase == Phase::Sync)
+        .map(|task| task.wave)
+        .max();
+    let first_prune = tasks.iter().filter(|task| is_prune(task)).map(|task| task.wave).min();
+    if let Some((doubt, prune)) = last_doubt.zip(first_prune).filter(|(doubt, prune)| prune <= doubt) {
+        tasks.iter_mut().filter(|task| is_prune(task)).for_each(|task| task.wave += doubt + 1 - prune);
+    }
+}

@@ -1,0 +1,117 @@
+//! Looking at another revision than the one that the app follows: to diff it, to show it, or to go back to it.
+
+use coracle_core::{
+    comparison::{Summary, bounded},
+    object::masked,
+    records::{Answer, Blob, Failure, Resolution, Sealed, Snapshot},
+};
+use coracle_protocol::{
+    Commit, Fault, Render, Source,
+    api::{DiffReply, SyncRequest},
+};
+use coracle_store::{StoreError, slots};
+use serde_json::{Value, json};
+
+use super::{AppStep, Found};
+use crate::access::table_fault;
+
+/// Keeps an answer within what Lambda can send.
+const MAX_ANSWER_BYTES: usize = 5 * 1024 * 1024;
+
+impl AppStep<'_> {
+    async fn commit_of(&self, revision: &str) -> Result<Commit, Fault> {
+        let url = &self.app.spec.source.repo_url;
+        Resolution::new(url, revision, self.step.refs(url, &[revision]).await.as_ref()).commit
+    }
+
+    async fn snapshot_at(&mut self, source: &Source, commit: &Commit) -> Result<Snapshot, Failure> {
+        let cluster = self.dial().await?;
+        Ok(self.render_anew(source, commit, self.placement(&cluster)).await?)
+    }
+
+    /// The comparison that a rollback, or a sync of another revision, is planned from.
+    pub(super) async fn detour(&mut self, request: &SyncRequest) -> Result<Found, Failure> {
+        let step = self.step;
+        let (source, commit) = if let Some(id) = request.rollback {
+            let entry = step.store.value(&slots::history_entry(&self.app.name, id)).await.map_err(table_fault)?;
+            let entry =
+                entry.ok_or_else(|| Fault::lasting(format!("there is no entry {id} in `coracle app history`")))?;
+            (entry.source, entry.revision)
+        } else {
+            (self.app.spec.source.clone(), self.commit_of(request.revision.as_deref().unwrap_or_default()).await?)
+        };
+        let snapshot = self.snapshot_at(&source, &commit).await?;
+        let (found, _) = self.examine(Some(&snapshot), &mut self.record.inventory.clone()).await?;
+        let key = step.keys.map_err(Fault::clone)?.public();
+        let blob = step.store.put_sealed(step.subject, &snapshot, key).await.map_err(table_fault)?;
+        Ok(Found { revision: Some(commit), snapshot: Some(blob), ..found })
+    }
+
+    pub(super) async fn diff(
+        &mut self,
+        revision: Option<&str>,
+        objects: Option<&Blob<Sealed<Vec<Value>>>>,
+    ) -> Result<Answer, StoreError> {
+        let reply = async {
+            let (step, source) = (self.step, &self.app.spec.source);
+            let (revision, snapshot) = if let Some(blob) = objects {
+                let objects = step
+                    .store
+                    .sealed(step.subject, blob, step.keys.map_err(Fault::clone)?)
+                    .await
+                    .map_err(table_fault)?;
+                let (cluster, render) = (self.dial().await?, Render { objects, ..Render::default() });
+                (
+                    None,
+                    Snapshot {
+                        source: source.clone(),
+                        placement: self.placement(&cluster),
+                        options: self.app.options.clone(),
+                        render,
+                    },
+                )
+            } else {
+                let commit = self.commit_of(revision.unwrap_or(&source.target_revision)).await?;
+                (Some(commit.clone()), self.snapshot_at(source, &commit).await?)
+            };
+            let (found, diffs) = self.examine(Some(&snapshot), &mut self.record.inventory.clone()).await?;
+            let status = Summary::new(&found.resources, &found.desired, &self.app.options, false).sync;
+            Ok(json!(DiffReply { revision, status, items: bounded(diffs) }))
+        };
+        let reply = reply.await;
+        self.answer_with(reply).await
+    }
+
+    pub(super) async fn manifests(&mut self, revision: Option<&str>) -> Result<Answer, StoreError> {
+        let reply = async {
+            let source = &self.app.spec.source;
+            let snapshot = match (revision, self.found.as_ref().and_then(|found| found.snapshot.as_ref())) {
+                (None, Some(blob)) => self.open_snapshot(blob).await?,
+                _ => {
+                    self.snapshot_at(source, &self.commit_of(revision.unwrap_or(&source.target_revision)).await?)
+                        .await?
+                }
+            };
+            let desired = snapshot.desired(&self.open_session()?.discovery, false)?;
+            let all = desired.manifests.values().chain(desired.hooks.iter().map(|hook| &hook.manifest));
+            Ok(all.map(|manifest| masked(&manifest.body)).collect())
+        };
+        let reply = reply.await;
+        self.answer_with(reply).await
+    }
+
+    async fn answer_with(&self, reply: Result<Value, Failure>) -> Result<Answer, StoreError> {
+        let (store, owner) = (self.step.store, self.step.subject);
+        match reply {
+            Err(failure) => Ok(Answer::Refused(failure.fault().message.clone())),
+            Ok(data) if data.to_string().len() > MAX_ANSWER_BYTES => {
+                Ok(Answer::Refused("the answer is over 5 MiB: use `coracle render` on a checkout".into()))
+            }
+            Ok(data) => {
+                // Nothing that lasts points to it, so it gets its TTL at once.
+                let blob = store.put_blob(owner, &data, None).await?;
+                store.retire(owner, &[&blob.place], &[]).await.map(|()| Answer::Data(blob))
+            }
+        }
+    }
+}

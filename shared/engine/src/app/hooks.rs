@@ -1,0 +1,157 @@
+//! Running hooks, and clearing up after them.
+
+use coracle_core::{
+    comparison::Refusal,
+    health,
+    object::{
+        Manifest,
+        hook::{self, Policy, Predecessor, Run},
+    },
+    sync::{Leftover, Progress, Task},
+};
+use coracle_protocol::{Fault, Health, ObjectKey, shorten};
+use coracle_store::StoreError;
+use serde_json::Value;
+
+use super::{
+    record::Record,
+    write::{Stop, Writer},
+};
+use crate::{session::Session, step::Step};
+
+async fn run_of(session: &Session, key: &ObjectKey, live: &Value, health: Option<Health>) -> Result<Run, Refusal> {
+    let pods = match hook::pod_selector(live, key) {
+        Some(selector) => session.list("", "Pod", &key.namespace, &selector).await?,
+        None => Vec::new(),
+    };
+    Ok(Run::of(live, key, health.as_ref(), &pods))
+}
+
+/// Takes our finalizer off, and with `delete` deletes the object too.
+async fn let_go(
+    step: &Step<'_>,
+    session: &Session,
+    key: &ObjectKey,
+    mut live: Value,
+    delete: bool,
+) -> Result<(), Stop> {
+    if let Some(patch) = hook::release(&live) {
+        live = session.patch(key, &live, &patch, step.write_limit().await?).await?;
+    }
+    if delete && !health::is_terminating(&live) {
+        let api_version = live.get("apiVersion").and_then(Value::as_str).unwrap_or_default();
+        session.delete(key, api_version, &hook::delete_options(&live), step.write_limit().await?).await?;
+    }
+    Ok(())
+}
+
+impl Writer<'_> {
+    fn mark(&self, task: &Task) -> String {
+        hook::mark(&self.operation.id, task.phase)
+    }
+
+    pub(super) fn hook(&self, task: &Task, index: usize) -> Result<Manifest, Refusal> {
+        let hook =
+            self.desired.hooks.get(index).ok_or_else(|| Refusal::Blocked("it is no longer among the hooks".into()))?;
+        Ok(hook.instance(&task.key, self.placement, &self.mark(task)))
+    }
+
+    async fn run(&self, key: &ObjectKey, live: &Value) -> Result<Run, Refusal> {
+        run_of(self.judge.session, key, live, self.judge.hook_health(key, live).await?).await
+    }
+
+    pub(super) async fn start_hook(&self, task: &mut Task, index: usize, policy: Policy) -> Result<(), Stop> {
+        let (judge, key, manifest) = (&self.judge, &task.key, self.hook(task, index)?);
+        let live = judge.session.get(key, &task.api_version).await?;
+        let predecessor =
+            live.as_ref().map(|live| Predecessor::of(live, key, &judge.app.name, &self.mark(task), policy));
+        match (predecessor, live) {
+            (Some(Predecessor::Itself), _) => {}
+            (Some(Predecessor::Foreign(cause)), _) => {
+                task.progress = Progress::Failed(Fault::lasting(cause));
+                return Ok(());
+            }
+            (Some(Predecessor::Replace), Some(live)) => {
+                let running = matches!(self.run(key, &live).await?, Run::Running { .. });
+                if !running {
+                    let_go(judge.step, judge.session, key, live, true).await?;
+                }
+                let wait = if running { "its earlier run has not ended" } else { "its earlier run is being deleted" };
+                task.progress = Progress::Retrying(wait.into());
+                return Ok(());
+            }
+            (_, live) => drop(self.send(&manifest, live).await?),
+        }
+        task.progress = Progress::Settling("it has been created".into());
+        Ok(())
+    }
+
+    pub(super) async fn check_hook(&self, task: &mut Task) -> Result<(), Stop> {
+        let live = self.judge.session.get(&task.key, &task.api_version).await?;
+        task.progress = match live.filter(|live| hook::is_marked(live, &self.mark(task))) {
+            Some(live) => Some(self.run(&task.key, &live).await?),
+            None => None,
+        }
+        .into();
+        Ok(())
+    }
+}
+
+impl Record {
+    /// Clears up after the hooks of operations that have ended. What is left over stays due, and is named in a warning.
+    pub(super) async fn tidy(&mut self, step: &Step<'_>, open: Option<&Session>) -> Result<(), StoreError> {
+        self.state.leftover_warning = None;
+        let Some(cluster) = self.leftovers.last().map(|leftover| leftover.cluster.clone()) else { return Ok(()) };
+        // Those in a cluster that the app has left must not hold up its syncs in the new one.
+        self.leftovers.retain(|leftover| leftover.cluster == cluster);
+        let dialled;
+        let session = if let Some(session) = open.filter(|session| session.key == cluster) {
+            Ok(session)
+        } else {
+            dialled = step.connect(&cluster).await;
+            dialled.as_ref()
+        };
+        let mut cleared = session.map(|_| None).map_err(Fault::clone);
+        // A hook's controller is often still writing to it, so a conflict is worth another try.
+        for session in session.iter().cycle().take(3) {
+            cleared = match clear(step, session, &self.leftovers).await {
+                Ok(running) => Ok(running),
+                Err(Stop::Store(error)) => return Err(error),
+                Err(Stop::Refused(refusal)) => Err(refusal.into_fault()),
+            };
+            if cleared.is_ok() {
+                break;
+            }
+        }
+        let warning = match cleared {
+            Ok(running) => {
+                running.map(|key| format!("the hook {key} is still running, and the next sync waits for it"))
+            }
+            Err(fault) => Some(format!("hooks could not be cleared up: {fault}")),
+        };
+        if warning.is_none() {
+            self.leftovers.clear();
+        }
+        self.state.leftover_warning = warning.as_deref().map(shorten);
+        Ok(())
+    }
+}
+
+/// Gives a hook that is really running. It is left alone, and so are the others, which it may need.
+async fn clear(step: &Step<'_>, session: &Session, leftovers: &[Leftover]) -> Result<Option<ObjectKey>, Stop> {
+    let mut found = Vec::new();
+    for leftover in leftovers {
+        let live = session.get(&leftover.key, &leftover.api_version).await?;
+        if let Some(live) = live.filter(|live| hook::is_marked(live, &leftover.mark)) {
+            found.push((leftover, run_of(session, &leftover.key, &live, health::assess_alive(&live)).await?, live));
+        }
+    }
+    let running =
+        found.iter().find(|(_, run, _)| matches!(run, Run::Running { .. })).map(|(leftover, ..)| leftover.key.clone());
+    for (Leftover { key, delete, .. }, run, live) in found {
+        let never_started = matches!(run, Run::NotStarted(_)) && hook::is_runnable(key);
+        let delete = (never_started || (*delete && running.is_none())) && hook::may_delete(&live, key);
+        let_go(step, session, key, live, delete).await?;
+    }
+    Ok(running)
+}

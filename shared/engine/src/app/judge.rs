@@ -1,0 +1,100 @@
+//! Judging one object by the user's own rules: what is ignored, and what is healthy.
+
+use coracle_core::{
+    Digest, Hasher,
+    comparison::{Present, Refusal, Verdict},
+    config::rule_applies,
+    definition::App,
+    health,
+    object::{Ignored, Manifest, Outgoing, autoscales, replicas_differ, scrub},
+};
+use coracle_protocol::{Fault, Health, HealthScript, HealthStatus, IgnoreRule, ObjectKey};
+use serde_json::Value;
+
+use crate::{customs::Customs, session::Session, step::Step};
+
+#[derive(Clone, Copy)]
+pub(super) struct Judge<'a> {
+    pub(super) step: &'a Step<'a>,
+    pub(super) session: &'a Session,
+    pub(super) hasher: &'a Hasher,
+    pub(super) app: &'a App,
+    pub(super) customs: &'a Customs,
+}
+
+impl Judge<'_> {
+    fn rules<'a>(&'a self, key: &'a ObjectKey) -> impl Iterator<Item = &'a IgnoreRule> {
+        self.app
+            .spec
+            .ignore_differences
+            .iter()
+            .chain(self.customs.config.ignore_rules())
+            .filter(|rule| rule_applies(rule, key))
+    }
+
+    fn script(&self, key: &ObjectKey) -> Option<HealthScript> {
+        self.customs.config.health_script(&self.customs.library, &key.group, &key.kind)
+    }
+
+    /// Moves with the manifest and with every rule about it, so that nothing remembered outlives a changed rule.
+    pub(super) fn digest(&self, manifest: &Manifest) -> Digest {
+        let Manifest { key, body, takeover, autoscaled, .. } = manifest;
+        self.hasher.of(&(
+            self.hasher.value(body),
+            self.rules(key).collect::<Vec<_>>(),
+            self.script(key),
+            takeover,
+            autoscaled,
+        ))
+    }
+
+    /// Takes no notice of a deletion that is under way. `None` if no script is for this kind.
+    async fn scripted(&self, key: &ObjectKey, live: &Value) -> Option<Result<Option<Health>, Refusal>> {
+        Some(match self.step.engine.scripts.health(&self.script(key)?, live).await {
+            Ok(health) => Ok(health.map(|health| health.status.because(scrub(&health.message, [live])))),
+            Err(Fault { message, passing: true }) => Err(Refusal::Unavailable(message)),
+            Err(fault) => Ok(Some(HealthStatus::Unknown.because(scrub(&fault.message, [live])))),
+        })
+    }
+
+    pub(super) async fn hook_health(&self, key: &ObjectKey, live: &Value) -> Result<Option<Health>, Refusal> {
+        self.scripted(key, live).await.unwrap_or_else(|| Ok(health::assess_alive(live)))
+    }
+
+    pub(super) async fn present(&self, key: &ObjectKey, live: &Value) -> Result<Present, Refusal> {
+        let mut present = Present::new(key, live, Verdict::Same, self.hasher);
+        if !present.terminating
+            && let Some(health) = self.scripted(key, live).await
+        {
+            (present.health, present.silent) = (health?, false);
+        }
+        Ok(present)
+    }
+
+    /// What to send for an object that exists, and whether an autoscaler overrules Git's `replicas`.
+    pub(super) async fn outgoing(&self, manifest: &Manifest, live: &Value) -> Result<(Outgoing, bool), Refusal> {
+        let (Manifest { key, body, .. }, mut ignored) = (manifest, Ignored::default());
+        for rule in self.rules(key) {
+            ignored.add(rule, body, live);
+            for expression in &rule.jq_path_expressions {
+                let scripts = &self.step.engine.scripts;
+                let failed = |fault: Fault| {
+                    Refusal::Blocked(format!("the jq path `{expression}`: {}", scrub(&fault.message, [body, live])))
+                };
+                ignored.in_live.extend(scripts.paths(expression, live).await.map_err(failed)?);
+                ignored.in_manifest.extend(scripts.paths(expression, body).await.map_err(failed)?);
+            }
+        }
+        let contested = replicas_differ(manifest, live) && !ignored.has_replicas();
+        let scaled = contested && (manifest.autoscaled || self.has_autoscaler(key).await?);
+        if scaled {
+            ignored.add_pointer("/spec/replicas", body, live);
+        }
+        Ok((Outgoing::to_update(manifest, live, &ignored), scaled && body.pointer("/spec/replicas").is_some()))
+    }
+
+    async fn has_autoscaler(&self, key: &ObjectKey) -> Result<bool, Refusal> {
+        let scalers = self.session.list("autoscaling", "HorizontalPodAutoscaler", &key.namespace, "").await?;
+        Ok(scalers.iter().any(|scaler| autoscales(scaler, key) && !health::is_terminating(scaler)))
+    }
+}

@@ -1,0 +1,120 @@
+//! Planning an operation, and saving it before its first write.
+
+use coracle_core::{
+    comparison::Live,
+    object::Manifest,
+    records::{Command, Entry},
+    sync::{Action, Operation, Outcome, Pin, Plan, Planner, Purpose, Scope, Stage, Task},
+};
+use coracle_protocol::{Initiator, Reason};
+
+use super::{AppStep, Found};
+use crate::StepError;
+
+pub(super) struct Order<'a> {
+    pub(super) purpose: Purpose,
+    pub(super) scope: Scope,
+    pub(super) retry_count: u32,
+    pub(super) command: Option<&'a Command>,
+    /// The comparison with another revision, to be applied in place of the app's own.
+    pub(super) detour: Option<Found>,
+    /// Whether a detour holds automation off.
+    pub(super) pins: bool,
+}
+
+impl Found {
+    fn anything_exists(&self) -> bool {
+        // A Namespace or a CRD may well be there before the first install.
+        let telling = self
+            .resources
+            .iter()
+            .filter(|one| !one.key.namespace.is_empty() || one.present().is_some_and(|live| live.owner.is_some()));
+        telling.into_iter().any(|resource| resource.present().is_some())
+    }
+}
+
+impl AppStep<'_> {
+    pub(super) fn plan(&self, found: &Found, purpose: Purpose, scope: &Scope, suffix: &str) -> Option<Plan> {
+        let planner = Planner {
+            desired: &found.desired,
+            resources: &found.resources,
+            discovery: &self.open_session().ok()?.discovery,
+            namespace: &self.app.spec.destination.namespace,
+            options: &self.app.options,
+            purpose,
+            scope,
+            events: &self.record.state.automation.events(purpose, scope, found.anything_exists()),
+            suffix,
+        };
+        Some(planner.plan())
+    }
+
+    pub(super) async fn start(&mut self, order: Order<'_>) -> Result<(), StepError> {
+        let Order { purpose, scope, retry_count, command, detour, pins } = order;
+        let (step, now, state) = (self.step, self.step.now(), &self.record.state);
+        let (id, found) = (step.engine.ids.next(), detour.as_ref().or(self.found.as_ref()));
+        let plan = found.and_then(|found| self.plan(found, purpose, &scope, id.get(..7).unwrap_or(&id)));
+        let deleter = self.definition.value.deletion.as_ref().map(|deletion| &deletion.by);
+        let retried = state.automation.retrying_for().filter(|_| retry_count > 0 && self.app.automated().is_none());
+        let by = command.map(|command| &command.by).or(deleter).or(retried);
+        // While Git's own render is broken, a detour overrides the last one that was not.
+        let overridden =
+            self.found.as_ref().map(|own| &own.render).or(state.snapshot.as_ref().map(|last| &last.render));
+        let mut operation = Operation {
+            id,
+            purpose,
+            initiator: Initiator { automated: by.is_none(), username: by.cloned() },
+            commands: command.iter().map(|command| command.id.clone()).collect(),
+            revision: found.and_then(|found| found.revision.clone()),
+            cluster: found.map(|found| found.cluster.clone()),
+            render: overridden.cloned().unwrap_or_default(),
+            intent: found.map(|found| found.intent.clone()).unwrap_or_default(),
+            complete: plan.as_ref().is_some_and(|plan| plan.complete),
+            has_hooks: !scope.dry_run && plan.as_ref().is_some_and(|plan| plan.tasks.iter().any(Task::is_hook)),
+            scope,
+            retry_count,
+            started_at: now,
+            deadline: now + self.app.sync_timeout,
+            snapshot: found.and_then(|found| found.snapshot.clone()),
+            tasks: None,
+            stage: Stage::Working,
+        };
+        let Some((found, plan)) = found.zip(plan) else {
+            let failure = state.attempt.as_ref().and_then(|attempt| attempt.failure.as_ref());
+            let outcome =
+                Outcome::failure(Reason::ComparisonFailed, failure.map_or("", |failure| &failure.fault().message));
+            self.record.state.operation = Some(operation);
+            return self.cut_short(outcome).await;
+        };
+
+        // Recorded first: a crash after applying would otherwise leave an object that no later sync knows to prune.
+        let inventory = &mut self.record.inventory;
+        for Task { key, api_version, action, .. } in plan.tasks.iter().filter(|_| !operation.scope.dry_run) {
+            let exists = self.memory.resources.get(key).is_some_and(|resource| resource.live != Live::Absent);
+            let uid = inventory.get(&found.cluster, key).and_then(|entry| entry.uid.clone()).filter(|_| exists);
+            let named = |index: &usize| found.desired.hooks.get(*index).is_some_and(|hook| !hook.is_generated());
+            match action {
+                Action::Apply { .. } if found.desired.manifests.get(key).is_some_and(Manifest::is_tracked) => {
+                    inventory.record(&found.cluster, key, Entry::new(api_version, uid, now));
+                }
+                Action::Hook { index, .. } if named(index) && !purpose.deletes_app() => {
+                    inventory.record(&found.cluster, key, Entry { hook: true, ..Entry::new(api_version, None, now) });
+                }
+                _ => {}
+            }
+        }
+        operation.tasks = Some(step.store.put_blob(step.subject, &plan.tasks, None).await?);
+        let automation = &mut self.record.state.automation;
+        automation.started(&operation, found.anything_exists());
+        if purpose.is_confirmed() {
+            automation.approval = self.app.deletion_approved;
+        }
+        if let Some(to) =
+            found.revision.clone().filter(|_| pins && found.render != operation.render && !operation.scope.dry_run)
+        {
+            automation.pin = Some(Pin { to, render: operation.render.clone() });
+        }
+        self.record.state.operation = Some(operation);
+        self.record.checkpoint(step).await
+    }
+}
