@@ -33,8 +33,8 @@ paths:
         content:
           application/json:
             schema:
-              required: [documents]
               properties:
+                scripts: {type: object, additionalProperties: {type: string}, description: Lua health scripts by GROUP/KIND}
                 dryRun: {type: boolean}
                 documents:
                   type: array
@@ -125,16 +125,15 @@ paths:
               schema: {$ref: "#/components/schemas/Diff"}
         "404": {$ref: "#/components/responses/Error"}
         "409": {$ref: "#/components/responses/Error"}
-  /api/v1/applications/{name}/refresh:
-    parameters: *app
     post:
-      summary: Ask for a comparison
+      summary: Ask for a diff of another revision, or of objects rendered elsewhere. The request's `result` is a `Diff`
       requestBody:
         content:
           application/json:
             schema:
               properties:
-                hard: {type: boolean}
+                revision: {type: string}
+                objects: {type: array, items: {type: object}}
       responses: &command
         "202":
           description: Stored. It will have begun, or failed, by its deadline
@@ -146,15 +145,65 @@ paths:
                   deadline: {type: string, format: date-time}
         "404": {$ref: "#/components/responses/Error"}
         "409": {$ref: "#/components/responses/Error"}
-  /api/v1/applications/{name}/sync:
+  /api/v1/applications/{name}/manifests:
     parameters: *app
     post:
-      summary: Ask for a sync
+      summary: Ask for the app's manifests. The request's `result` is an array, with Secret values masked
       requestBody:
         content:
           application/json:
             schema:
               properties:
+                revision: {type: string}
+      responses: *command
+  /api/v1/applications/{name}/sync-policy:
+    parameters: *app
+    post:
+      summary: Change the fields that are given
+      requestBody:
+        content:
+          application/json:
+            schema:
+              properties:
+                automated: {type: boolean}
+                prune: {type: boolean}
+                selfHeal: {type: boolean}
+                allowEmpty: {type: boolean}
+      responses: &control
+        "202": {description: Stored}
+        "404": {$ref: "#/components/responses/Error"}
+        "422": {$ref: "#/components/responses/Error"}
+  /api/v1/applications/{name}/pause:
+    parameters: *app
+    post: {summary: Stop automation, responses: *control}
+  /api/v1/applications/{name}/resume:
+    parameters: *app
+    post: {summary: Let automation go on, responses: *control}
+  /api/v1/applications/{name}/refresh:
+    parameters: *app
+    post:
+      summary: Ask for a comparison
+      requestBody:
+        content:
+          application/json:
+            schema:
+              properties:
+                hard: {type: boolean}
+      responses: *command
+  /api/v1/applications/{name}/sync:
+    parameters: *app
+    post:
+      summary: Ask for a sync or a rollback
+      requestBody:
+        content:
+          application/json:
+            schema:
+              properties:
+                dryRun: {type: boolean}
+                force: {type: boolean}
+                resources: {type: array, items: {type: string, description: "GROUP:KIND:NAME or GROUP:KIND:NAMESPACE/NAME"}}
+                revision: {type: string}
+                rollback: {type: integer, description: The id of a history entry}
                 prune: {type: boolean}
       responses: *command
   /api/v1/applications/{name}/confirm-deletion:
@@ -177,6 +226,7 @@ paths:
                 properties:
                   done: {type: boolean}
                   error: {type: string, description: Why it ended without being carried out}
+                  result: {description: A query's answer}
                   operationState: {type: object, description: As in an app's status}
         "404": {$ref: "#/components/responses/Error"}
 components:
