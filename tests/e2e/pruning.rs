@@ -205,7 +205,8 @@ fn an_empty_or_broken_render_deletes_nothing_unless_the_app_may_be_empty() {
     world.repo.remove("shop/kustomization.yaml");
     let mut app = world.app("shop");
     app["spec"]["syncPolicy"]["automated"]["allowEmpty"] = true.into();
-    world.deploy(&app);
+    world.apply(&app);
+    world.synced("shop", &world.push());
     assert_eq!(["a", "b", "c"].map(|name| world.value(name)), [None, None, None]);
 }
 
