@@ -93,3 +93,14 @@ fn without_self_heal_an_unpruned_object_is_no_reason_to_undo_a_hand_edit() {
     assert_eq!(world.refreshed("shop")["operationState"]["id"], operation);
     assert_eq!(world.value("a").as_deref(), Some("edited"));
 }
+
+#[test]
+fn turning_automation_on_just_after_a_push_does_not_sync_the_commit_before() {
+    let world = World::new(NO_SCHEDULE);
+    world.repo.write("shop/a.yaml", config_map("a", "broken")).push("first");
+    world.apply(&world.manual_app("shop"));
+    world.wait_for_first_round();
+    let fix = world.repo.write("shop/a.yaml", config_map("a", "fixed")).push("no webhook is sent");
+    world.apply(&world.app("shop"));
+    assert_eq!(world.synced("shop", &fix)["history"].as_array().unwrap().len(), 1);
+}

@@ -17,22 +17,7 @@ use crate::{
 const MAX_MANIFEST_BYTES: usize = 256 * 1024;
 const SYNC_TIMEOUT: &str = "coracle/sync-timeout";
 const TOP_FIELDS: [&str; 6] = ["apiVersion", "kind", "metadata", "spec", "status", "operation"];
-const METADATA_FIELDS: [&str; 14] = [
-    "name",
-    "namespace",
-    "labels",
-    "annotations",
-    "finalizers",
-    "ownerReferences",
-    "creationTimestamp",
-    "deletionGracePeriodSeconds",
-    "deletionTimestamp",
-    "generation",
-    "managedFields",
-    "resourceVersion",
-    "selfLink",
-    "uid",
-];
+const METADATA_FIELDS: [&str; 6] = ["name", "namespace", "labels", "annotations", "finalizers", "ownerReferences"];
 const DELETION_APPROVED: &str = "argocd.argoproj.io/deletion-approved";
 const INERT_ANNOTATIONS: [&str; 3] =
     ["argocd.argoproj.io/compare-options", "argocd.argoproj.io/manifest-generate-paths", "argocd.argoproj.io/refresh"];
@@ -71,7 +56,8 @@ impl App {
         if let Some(spec) = manifest.get_mut("spec") {
             fields::sift("spec", spec, &mut errors, notices);
         }
-        let strays = [("", &TOP_FIELDS[..]), ("/metadata", &METADATA_FIELDS)].into_iter().flat_map(|(at, known)| {
+        let metadata = [&METADATA_FIELDS[..], &crate::object::SERVER_OWNED].concat();
+        let strays = [("", &TOP_FIELDS[..]), ("/metadata", &metadata)].into_iter().flat_map(|(at, known)| {
             object
                 .entries(at)
                 .filter(move |(name, _)| !known.contains(&name.as_str()))

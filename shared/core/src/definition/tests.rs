@@ -31,6 +31,7 @@ fn what_could_change_a_deploy_is_refused_by_name() {
         (&["spec", "destination", "name"], json!("prod"), "exactly one of"),
         (&["metadata", "annotations", "coracle/sync-timeout"], json!("soon"), "`soon` is not a duration"),
         (&["metadata", "annotations", "coracle/sync-timout"], json!("1m"), "`coracle/sync-timout`"),
+        (&["metadata", "namspace"], json!("team"), "`metadata.namspace`"),
         (&["metadata", "name"], json!("Shop"), "not an app name"),
         (&["spec"], json!([1]), "`spec"),
     ] {

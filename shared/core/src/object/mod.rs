@@ -19,6 +19,7 @@ pub use directives::{Directives, Removal};
 pub use ignore::{Ignored, autoscales, replicas_differ};
 pub use managers::{Reach, Takeover};
 pub use manifest::Manifest;
+pub(crate) use normalise::SERVER_OWNED;
 pub use outgoing::Outgoing;
 pub(crate) use secret::fold_secret;
 pub use secret::scrub;

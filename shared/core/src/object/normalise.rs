@@ -11,7 +11,7 @@ use super::{
 };
 use crate::json::Json;
 
-pub(super) const SERVER_OWNED: [&str; 8] = [
+pub(crate) const SERVER_OWNED: [&str; 8] = [
     "creationTimestamp",
     "deletionGracePeriodSeconds",
     "deletionTimestamp",

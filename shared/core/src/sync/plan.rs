@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use coracle_protocol::{Discovery, ObjectKey, SyncStatus};
+use coracle_protocol::{Commit, Discovery, ObjectKey, SyncStatus};
 
 use super::{
     Action, Progress, Purpose, Recreate, Scope, SyncOptions, Task, Tier,
@@ -41,7 +41,8 @@ pub struct Planner<'a> {
     pub scope: &'a Scope,
     /// The hooks of these events run.
     pub events: &'a BTreeSet<Event>,
-    /// Ends the names of generated hooks, and is unique to the operation.
+    /// These two make the names of generated hooks. `suffix` is unique to the operation.
+    pub revision: Option<&'a Commit>,
     pub suffix: &'a str,
 }
 
@@ -98,7 +99,8 @@ impl Planner<'_> {
         let hooks = self.desired.hooks.iter().enumerate();
         hooks.filter(|(_, hook)| !self.desired.excluded.contains(&hook.manifest.key)).flat_map(move |(index, hook)| {
             hook.events.intersection(self.events).map(move |(phase, _)| {
-                let key = hook.key(&format!("{phase:?}-{}{index}", self.suffix).to_lowercase());
+                let revision = self.revision.map(|commit| format!("{}-", commit.short())).unwrap_or_default();
+                let key = hook.key(&format!("{revision}{phase:?}-{}{index}", self.suffix).to_lowercase());
                 // SyncFail hooks all start together.
                 let wave = if *phase == Phase::SyncFail { 0 } else { hook.manifest.directives.wave.into() };
                 let action = Action::Hook { index, policy: hook.policy };

@@ -24,7 +24,19 @@ fn in_wave(mut object: Value, wave: i32) -> Value {
 pub(super) fn plan(desired: &Desired, resources: &[Resource], purpose: Purpose) -> Plan {
     let (scope, options, discovery) = (&Scope::default(), &SyncOptions::default(), &discovery());
     let events = &Automation::default().events(purpose, scope, false);
-    Planner { desired, resources, discovery, namespace: "prod", options, purpose, scope, events, suffix: "x" }.plan()
+    Planner {
+        desired,
+        resources,
+        discovery,
+        namespace: "prod",
+        options,
+        purpose,
+        scope,
+        events,
+        revision: None,
+        suffix: "x",
+    }
+    .plan()
 }
 
 /// Plans for objects that are all absent, beside some that are surplus.

@@ -24,7 +24,10 @@ impl AppStep<'_> {
         let (step, source) = (self.step, &self.app.spec.source);
         let Source { repo_url, target_revision, .. } = source;
         let mut known = None;
-        if !depth.is_asked_for() {
+        // Whoever changes an app may have just pushed the commit that the change is for.
+        let attempt = self.record.state.attempt.as_ref();
+        if !depth.is_asked_for() && attempt.is_some_and(|attempt| attempt.definition == self.definition.value.digest())
+        {
             let round = step.store.repository_round(&repo_url.key()).await.map_err(table_fault)?;
             let round = round.into_iter().find(|lookup| lookup.resolution.is_for(repo_url, target_revision));
             known = usable_lookup(source, self.record.state.lookup.as_ref(), round, &step.engine.settings, step.now());

@@ -44,6 +44,7 @@ impl AppStep<'_> {
             purpose,
             scope,
             events: &self.record.state.automation.events(purpose, scope, found.anything_exists()),
+            revision: found.revision.as_ref(),
             suffix,
         };
         Some(planner.plan())
