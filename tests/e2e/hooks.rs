@@ -8,7 +8,7 @@ use crate::world::{NO_SCHEDULE, World, annotated, bare, condition, config_map};
 const JOBS: &str = "batch/v1/jobs";
 const PRE_SYNC: &[(&str, &str)] = &[("hook", "PreSync")];
 
-fn job(name: &str, image: &str) -> Value {
+pub(crate) fn job(name: &str, image: &str) -> Value {
     let pod = json!({"restartPolicy": "Never", "containers": [{"name": "main", "image": image}]});
     let metadata = json!({"annotations": {POD_MESSAGE_ANNOTATION: "table orders is locked"}});
     let mut job = bare("batch/v1", "Job", name);
@@ -45,7 +45,7 @@ fn created(world: &World) -> Vec<String> {
     writes.filter(|entry| entry.status == 201).map(|entry| entry.name).collect()
 }
 
-fn runs(world: &World, name: &str) -> usize {
+pub(crate) fn runs(world: &World, name: &str) -> usize {
     created(world).iter().filter(|other| *other == name).count()
 }
 

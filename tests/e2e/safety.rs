@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use crate::hooks::{job, runs};
 use crate::world::{NO_SCHEDULE, World, annotated, bare, condition, config_map, deployment};
 
 #[test]
@@ -103,4 +104,147 @@ fn turning_automation_on_just_after_a_push_does_not_sync_the_commit_before() {
     let fix = world.repo.write("shop/a.yaml", config_map("a", "fixed")).push("no webhook is sent");
     world.apply(&world.app("shop"));
     assert_eq!(world.synced("shop", &fix)["history"].as_array().unwrap().len(), 1);
+}
+
+fn failed_with(world: &World, kind: &str, cause: &str) {
+    world.push();
+    world.wait("shop", cause, |status| condition(status, kind).contains(cause));
+}
+
+#[test]
+fn a_managed_namespace_a_lone_hook_or_a_mistyped_namespace_is_no_leave_to_prune() {
+    let world = World::new(NO_SCHEDULE);
+    let (mut app, mut web) = (world.app("shop"), deployment("web", "shop"));
+    app["spec"]["syncPolicy"]["syncOptions"] = json!(["CreateNamespace=true"]);
+    app["spec"]["syncPolicy"]["managedNamespaceMetadata"] = json!({"labels": {"team": "shop"}});
+    world.repo.write("shop/web.json", web.to_string());
+    world.deploy(&app);
+    web["metadata"]["namespace"] = "mistyped".into();
+    for (content, kind, cause) in [
+        (String::new(), "ComparisonError", "no object"),
+        (web.to_string(), "SyncError", "mistyped"),
+        (annotated(job("hook", "ok"), &[("hook", "PreSync")]), "ComparisonError", "no object"),
+    ] {
+        world.repo.remove("shop").write("shop/web.yaml", content);
+        failed_with(&world, kind, cause);
+        assert!(world.get("apps/v1/deployments", "web").is_some(), "{cause}");
+    }
+}
+
+#[test]
+fn a_first_install_with_an_invalid_last_wave_writes_nothing() {
+    let mut world = World::new(NO_SCHEDULE);
+    world.namespace.push_str("-new");
+    let mut invalid = bare("v1", "ConfigMap", "last");
+    invalid["metadata"]["labels"] = json!({"bad key!": "x"});
+    world
+        .repo
+        .write("shop/a.yaml", config_map("a", "1"))
+        .write("shop/last.json", annotated(invalid, &[("sync-wave", "5")]))
+        .push("first");
+    let mut app = world.manual_app("shop");
+    app["spec"]["syncPolicy"]["syncOptions"] = json!(["CreateNamespace=true"]);
+    world.apply(&app);
+    assert!(world.cli("app sync shop").stderr.contains("bad key!"));
+    assert_eq!(world.writes(), 0);
+}
+
+#[test]
+fn an_object_deleted_by_force_is_created_again_though_its_wave_fails_and_a_retry_repeats_no_hook() {
+    let world = World::new(NO_SCHEDULE);
+    let forced = |label: &str| {
+        let web = deployment("web", "shop").to_string().replace(r#""app":"web""#, &format!(r#""app":"{label}""#));
+        annotated(serde_json::from_str(&web).unwrap(), &[("sync-options", "Force=true")])
+    };
+    world.repo.write("shop/web.json", forced("old"));
+    world.deploy(&world.app("shop"));
+    // The hook could create the missing namespace, so the sync goes as far as this object's wave.
+    world
+        .repo
+        .write("shop/hook.json", annotated(job("migrate", "ok"), &[("hook", "PreSync")]))
+        .write("shop/web.json", forced("new"));
+    world.repo.write("shop/stray.yaml", config_map("stray\n  namespace: missing", "1"));
+    failed_with(&world, "SyncError", "missing");
+    assert_eq!(world.get("apps/v1/deployments", "web").unwrap()["spec"]["selector"]["matchLabels"]["app"], "new");
+    world.wait("shop", "a retry", |status| {
+        status["operationState"]["retryCount"] != 0 && status["operationState"]["phase"] == "Failed"
+    });
+    assert_eq!(runs(&world, "migrate"), 1);
+}
+
+#[test]
+fn a_chart_with_random_values_stays_pinned_until_its_own_files_change() {
+    let world = World::new(NO_SCHEDULE);
+    let template = |value: &str| format!("{}  salt: {{{{ randAlpha 12 | quote }}}}\n", config_map("a", value));
+    world
+        .repo
+        .write("shop/Chart.yaml", "{apiVersion: v2, name: shop, version: 1.0.0}")
+        .write("shop/templates/a.yaml", template("good"));
+    world.deploy(&world.app("shop"));
+    world.repo.write("shop/templates/a.yaml", template("bad"));
+    world.synced("shop", &world.push());
+    world.repo.write("README.md", "not the app's");
+    assert_eq!(world.synced("shop", &world.push())["history"].as_array().unwrap().len(), 2);
+
+    world.cli("app rollback shop 0").success();
+    world.cli("app get shop --hard-refresh").success();
+    world.repo.write("README.md", "still not the app's").push("unrelated");
+    assert!(!condition(&world.refreshed("shop"), "PinnedNotice").is_empty());
+    assert_eq!(world.value("a").as_deref(), Some("good"));
+    world.repo.write("shop/templates/a.yaml", template("fixed"));
+    world.synced("shop", &world.push());
+}
+
+#[test]
+fn a_superseded_sync_hands_on_its_hooks_and_a_failed_one_is_not_run_again_by_a_changed_option() {
+    let world = World::new(NO_SCHEDULE);
+    let hook = |image| annotated(job("smoke", image), &[("hook", "PostSync")]);
+    world.repo.write("shop/a.yaml", config_map("a", "1")).write("shop/hook.json", hook("never-start")).push("first");
+    let mut app = world.app("shop");
+    world.apply(&app);
+    world.wait("shop", "the hook", |status| {
+        status["operationState"]["message"].as_str().is_some_and(|text| text.contains("/smoke"))
+    });
+    world.repo.write("shop/hook.json", hook("fail"));
+    failed_with(&world, "SyncError", "table orders is locked");
+    let failed = world.status("shop")["operationState"]["id"].take();
+    app["spec"]["syncPolicy"]["automated"]["prune"] = false.into();
+    world.apply(&app);
+    assert_eq!(world.refreshed("shop")["operationState"]["id"], failed);
+    assert_eq!(runs(&world, "smoke"), 2);
+}
+
+#[test]
+fn a_hook_that_fails_while_its_app_is_paused_is_seen_to_have_failed() {
+    let world = World::new(NO_SCHEDULE);
+    world.repo.write("shop/a.yaml", config_map("a", "1"));
+    world.repo.write("shop/hook.json", annotated(job("migrate", "run-forever"), &[("hook", "PreSync")])).push("first");
+    world.apply(&world.app("shop"));
+    world.wait("shop", "the hook", |status| {
+        status["operationState"]["message"].as_str().is_some_and(|text| text.contains("is running"))
+    });
+    world.cli("app pause shop").success();
+    assert!(world.cli("app sync shop --dry-run").stderr.contains("paused"));
+    let pods = world.kube.list(&world.path("pods", ""));
+    world.kube.steer_pod(&world.namespace, pods[0]["metadata"]["name"].as_str().unwrap(), "fail");
+    world.wait("shop", "the failure", |status| status["operationState"]["reason"] == "HookFailed");
+    assert_eq!(world.value("a"), None);
+}
+
+#[test]
+fn a_job_is_run_again_when_it_is_deleted_before_its_ttl_and_not_when_a_rule_changes() {
+    let world = World::new(NO_SCHEDULE);
+    for (name, image, ttl) in [("quick", "ok", 0), ("slow", "run-forever", 3600)] {
+        let mut job = job(name, image);
+        job["spec"]["ttlSecondsAfterFinished"] = ttl.into();
+        world.repo.write(&format!("shop/{name}.json"), job.to_string());
+    }
+    let mut app = world.app("shop");
+    world.deploy(&app);
+    world.kube.wait_until_gone(&world.path("batch/v1/jobs", "quick"));
+    world.kubectl("delete job slow");
+    app["spec"]["ignoreDifferences"] = json!([{"group": "*", "kind": "*", "jsonPointers": ["/nothing"]}]);
+    world.apply(&app);
+    world.cli("app sync shop").success();
+    assert_eq!([runs(&world, "quick"), runs(&world, "slow")], [1, 2]);
 }

@@ -276,7 +276,7 @@ async fn a_chart_sees_the_cluster_the_app_and_the_commit() {
     let render = client.render(repo.url(), &commit).await.unwrap();
     assert_eq!(render.objects[0]["metadata"]["name"], "shop");
     assert_eq!(render.objects[0]["out"], format!("v1.34.1-eks-113cf36 true team_shop@{commit}"));
-    assert_eq!(json!(render.reads), json!({"paths": [""], "capabilities": true, "commit": true}));
+    assert_eq!(json!([render.reads.paths, render.reads.capabilities, render.reads.commit]), json!([[""], true, true]));
 }
 
 #[test]

@@ -106,7 +106,7 @@ pub(crate) fn present() -> Present {
 }
 
 pub(crate) fn surplus(key: &ObjectKey, live: Live) -> Resource {
-    Resource { key: key.clone(), api_version: "v1".into(), wanted: None, live }
+    Resource { key: key.clone(), api_version: "v1".into(), wanted: None, job: None, live }
 }
 
 pub(crate) fn wanted(key: &ObjectKey, live: Live) -> Resource {

@@ -136,6 +136,8 @@ pub struct Reads {
     /// Files and folders from the repository's root, those looked for in vain included.
     /// A folder stands for all beneath it, and the empty path for the whole repository.
     pub paths: BTreeSet<String>,
+    /// A digest of the names and bytes of the files that were read.
+    pub contents: String,
     /// The cluster's version and APIs.
     pub capabilities: bool,
     /// The commit id itself.

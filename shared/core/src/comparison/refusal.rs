@@ -39,6 +39,16 @@ impl Refusal {
         }
     }
 
+    pub fn lacks_namespace(&self) -> bool {
+        matches!(self, Self::Blocked(message) if message.starts_with("namespaces \"") && message.ends_with("not found"))
+    }
+
+    /// Whether it comes from the cluster's own admission rules, and not from the object's schema.
+    pub fn is_by_policy(&self) -> bool {
+        matches!(self, Self::Invalid(message) | Self::Immutable(message)
+            if message.contains("admission webhook") || message.contains("ValidatingAdmissionPolicy"))
+    }
+
     pub fn into_fault(self) -> Fault {
         match self {
             Self::Invalid(message) | Self::Immutable(message) => Fault::lasting(message),

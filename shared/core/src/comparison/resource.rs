@@ -1,5 +1,7 @@
 //! One object, as the last comparison found it.
 
+use std::time::Duration;
+
 use coracle_protocol::{
     AppName, Fault, Health, HealthStatus, ObjectKey, ResourceStatus, SyncStatus, split_api_version,
 };
@@ -19,6 +21,8 @@ pub struct Resource {
     pub api_version: String,
     /// The digest of its manifest. `None` once it has left Git.
     pub wanted: Option<Digest>,
+    /// For a Job with a TTL, the digest of its manifest with no rule mixed in.
+    pub job: Option<Digest>,
     pub live: Live,
 }
 
@@ -27,7 +31,7 @@ pub struct Resource {
 pub enum Live {
     Absent,
     Present(Present),
-    /// A Job that ran and was removed by its own TTL, with its failure if that was seen. It is not run again.
+    /// A Job that ran and was removed by its own TTL, with its result if that was seen. It is not run again.
     Expired(Option<Health>),
     Unknown(Fault),
 }
@@ -66,6 +70,21 @@ pub enum Verdict {
     Obstructed(String),
     /// Another app owns it, and still wants it.
     Claimed(AppName),
+}
+
+impl Live {
+    /// What it means that a Job with this `ttl` is not there, `age` after it was created.
+    pub fn of_missing_job(before: Option<&Resource>, ttl: Duration, age: Duration) -> Self {
+        let result = before
+            .and_then(Resource::health)
+            .filter(|health| matches!(health.status, HealthStatus::Healthy | HealthStatus::Degraded));
+        let deleted = result.is_none() && age < ttl;
+        if deleted || before.is_some_and(|before| before.live == Self::Absent) {
+            Self::Absent
+        } else {
+            Self::Expired(result)
+        }
+    }
 }
 
 impl Present {
@@ -125,7 +144,8 @@ impl Resource {
                 verdict: Verdict::Refused(cause) | Verdict::Immutable(cause) | Verdict::Obstructed(cause),
                 ..
             }) => cause.clone(),
-            Live::Expired(_) => "it has run, and its TTL has removed it".into(),
+            Live::Expired(Some(_)) => "it has run, and its TTL has removed it".into(),
+            Live::Expired(None) => "it was created and is gone, as its TTL allows; its result was not seen".into(),
             Live::Present(Present { verdict: Verdict::Claimed(app), .. }) => format!("it belongs to the app `{app}`"),
             Live::Present(Present { terminating: true, health: Some(health), .. }) => health.message.clone(),
             _ => String::new(),

@@ -98,12 +98,16 @@ impl Desired {
         Ok(())
     }
 
+    fn has_no_object(&self) -> bool {
+        !self.manifests.values().any(Manifest::is_tracked)
+    }
+
     /// Dropping everything would leave an app that reads Synced and deploys nothing.
     pub fn without(mut self, excludes: impl Fn(&ObjectKey) -> bool) -> Result<Self, Fault> {
         let keys = self.manifests.keys().chain(self.hooks.iter().map(|hook| &hook.manifest.key));
         self.excluded = keys.filter(|key| excludes(key)).cloned().collect();
         self.manifests.retain(|key, _| !excludes(key));
-        if self.manifests.is_empty() && !self.excluded.is_empty() {
+        if self.has_no_object() && !self.excluded.is_empty() {
             let dropped = some_of(&self.excluded, ", ");
             return Err(Fault::lasting(format!(
                 "`resource.inclusions` and `resource.exclusions` drop every object: {dropped}"
@@ -117,10 +121,11 @@ impl Desired {
         self.skipped.contains(key) || self.hooks.iter().any(|hook| hook.manifest.key == *key)
     }
 
-    /// An empty render is more often a mistake than a wish to delete everything.
-    pub fn unless_empty(self, app: &App, render: &Render) -> Result<Self, Fault> {
-        if !self.manifests.is_empty()
-            || !self.hooks.is_empty()
+    /// An empty render is more often a mistake than a wish to delete everything. Hooks alone will do only for
+    /// an app that has no objects to lose.
+    pub fn unless_empty(self, app: &App, render: &Render, has_objects: bool) -> Result<Self, Fault> {
+        if !self.has_no_object()
+            || !(self.hooks.is_empty() || has_objects)
             || app.spec.sync_policy.automated.is_some_and(|policy| policy.allow_empty)
         {
             return Ok(self);

@@ -74,6 +74,8 @@ mod tests {
     #[test]
     fn a_secret_with_a_typo_shows_no_value_either() {
         for typo in [
+            json!({"kind": "Secert", "apiVersion": "v1", "data": {"a": "CANARY"}}),
+            json!({"kind": "Secert", "stringData": {"a": "CANARY"}}),
             json!({"kind": "Secret", "stringdata": {"a": "CANARY"}}),
             json!({"kind": "Secret", "metadata": {"stringData": {"a": "CANARY"}}}),
             json!({"kind": "secret", "apiVersion": "core/v1", "stringData": {"a": ["CANARY"]}}),

@@ -40,8 +40,8 @@ impl Directives {
         let mut directives = Self { wave: wave(object)?, ..Self::default() };
         for option in words(object.annotation(SYNC_OPTIONS)) {
             // Argo CD reads these on an Application only, yet charts often put them on objects.
-            let for_apps = ["CreateNamespace=", "ApplyOutOfSyncOnly=", "RespectIgnoreDifferences="];
-            if !directives.set(option) && !for_apps.iter().any(|name| option.starts_with(name)) {
+            let for_apps = ["CreateNamespace", "ApplyOutOfSyncOnly", "RespectIgnoreDifferences"];
+            if !directives.set(option) && !is_switch(option, &for_apps) {
                 return Err(format!("the sync option `{option}` is not supported"));
             }
         }
@@ -50,8 +50,12 @@ impl Directives {
         if flux == Some("disabled") || helm.is_some_and(|policy| policy.trim().eq_ignore_ascii_case("keep")) {
             (directives.prune, directives.delete) = (Some(Removal::Never), Some(Removal::Never));
         }
-        directives.ignore_extraneous =
-            words(object.annotation("argocd.argoproj.io/compare-options")).any(|word| word == "IgnoreExtraneous");
+        for option in words(object.annotation("argocd.argoproj.io/compare-options")) {
+            directives.ignore_extraneous |= option == "IgnoreExtraneous";
+            if option != "IgnoreExtraneous" && !is_switch(option, &["ServerSideDiff", "IncludeMutationWebhook"]) {
+                return Err(format!("the compare option `{option}` is not supported"));
+            }
+        }
         directives.ignore_health = object.annotation("argocd.argoproj.io/ignore-healthcheck") == Some("true");
         Ok(directives)
     }
@@ -88,6 +92,10 @@ impl Directives {
     }
 }
 
+fn is_switch(option: &str, names: &[&str]) -> bool {
+    matches!(option.split_once('='), Some((name, "true" | "false")) if names.contains(&name))
+}
+
 fn wave(object: &Value) -> Result<i32, String> {
     let Some((name, text)) =
         [WAVE, "helm.sh/hook-weight"].iter().find_map(|name| Some((name, object.annotation(name)?)))
@@ -121,6 +129,8 @@ mod tests {
         let object = annotated(SYNC_OPTIONS, "Validate=false, prune=false");
         assert_eq!(Directives::read(&object).unwrap_err(), "the sync option `prune=false` is not supported");
         assert_eq!(Directives::of_live(&object).prune, Some(Removal::Never));
+        assert!(Directives::read(&annotated(SYNC_OPTIONS, "CreateNamespace=banana")).is_err());
+        assert!(Directives::read(&annotated("argocd.argoproj.io/compare-options", "IgnoreExtranous")).is_err());
         assert!(Directives::read(&annotated(WAVE, "first")).unwrap_err().contains("`first`"));
     }
 }

@@ -1,5 +1,7 @@
 //! One object, ready to apply.
 
+use std::time::Duration;
+
 use coracle_protocol::ObjectKey;
 use serde_json::{Value, json};
 
@@ -69,12 +71,23 @@ impl Manifest {
         self.body.text("/apiVersion")
     }
 
+    pub fn in_namespace(&self, namespace: &str) -> Self {
+        let mut moved = self.clone();
+        namespace.clone_into(&mut moved.key.namespace);
+        moved.body.put(&["metadata", "namespace"], namespace.into());
+        moved
+    }
+
     pub fn is_tracked(&self) -> bool {
         self.takeover.reach != Reach::Nobody
     }
 
-    /// A Job that deletes itself when it has finished.
-    pub fn expires(&self) -> bool {
-        self.key.is("batch", "Job") && !self.body.at("/spec/ttlSecondsAfterFinished").is_null()
+    /// For a Job that deletes itself, how long after it has finished.
+    pub fn ttl(&self) -> Option<Duration> {
+        self.body
+            .at("/spec/ttlSecondsAfterFinished")
+            .as_u64()
+            .filter(|_| self.key.is("batch", "Job"))
+            .map(Duration::from_secs)
     }
 }

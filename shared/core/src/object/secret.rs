@@ -11,7 +11,9 @@ const SHORTEST_SCRUBBED: usize = 4;
 
 /// A Secret with a typo in its kind or version is as secret as any other.
 pub(super) fn is_secret(object: &Value) -> bool {
-    object.text("/kind").eq_ignore_ascii_case("secret")
+    let holds_data =
+        object.text("/apiVersion") == "v1" && object.text("/kind") != "ConfigMap" && object.get("data").is_some();
+    object.text("/kind").eq_ignore_ascii_case("secret") || object.get("stringData").is_some() || holds_data
 }
 
 /// What a Secret may show. A value anywhere else is hidden, so that a misspelt or misplaced `stringData` is too.
@@ -32,6 +34,11 @@ fn hide(value: &mut Value, other: Option<&Value>, side: &str) {
 /// Moves `stringData` into `data`, since a key dropped from `stringData` would stay in the cluster.
 /// Checks the values too, because the API server's own complaint would quote them.
 pub(crate) fn fold_secret(secret: &mut Value) -> Result<(), String> {
+    if !matches!(secret.at("/type"), Value::Null | Value::String(_))
+        || !matches!(secret.at("/immutable"), Value::Null | Value::Bool(_))
+    {
+        return Err("`type` must be a string, and `immutable` a boolean".into());
+    }
     let mut data = Map::new();
     for field in ["data", "stringData"] {
         let entries = match secret.cut("", field) {
@@ -125,6 +132,11 @@ mod tests {
         let error = |secret| folded(secret).unwrap_err();
         assert_eq!(error(json!({"stringData": {"port": 1234}})), "`stringData.port` must be a string: quote its value");
         assert!(!error(json!({"data": {"token": "CANARY!"}})).contains("CANARY"));
+    }
+
+    #[test]
+    fn values_indented_under_the_type_are_refused_before_a_server_can_quote_them() {
+        assert!(folded(json!({"type": {"token": "CANARY"}})).is_err_and(|error| !error.contains("CANARY")));
     }
 
     #[test]

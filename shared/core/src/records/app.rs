@@ -1,12 +1,13 @@
 //! An app's state. Only the holder of its lease writes it.
 
-use coracle_protocol::{ClusterKey, Discovery, Fault, Render, Source, Timestamp, api::ObjectDiff};
+use coracle_protocol::{ClusterKey, Commit, Discovery, Fault, Render, Source, Timestamp, api::ObjectDiff};
 use serde::{Deserialize, Serialize};
 
 use super::{Blob, HoldsBlobs, Inventory, Place, Resolution, Sealed, Seen};
 use crate::{
     Digest, Hasher,
     comparison::{Resource, Summary},
+    json::Json,
     object::{Desired, Placement, hook::runs_on_deletion},
     sync::{Automation, Leftover, Operation, SyncOptions},
 };
@@ -47,7 +48,17 @@ pub struct Snapshot {
 impl Snapshot {
     /// Stands for what a sync would apply, and where.
     pub fn digest(&self, hasher: &Hasher) -> Digest {
-        hasher.of(&(self.render.objects.iter().map(|object| hasher.value(object)).collect::<Vec<_>>(), &self.placement))
+        // The sort is stable, since of a repeated object the last wins.
+        let mut objects: Vec<_> = self.render.objects.iter().collect();
+        objects.sort_by_key(|object| {
+            (object.text("/kind"), object.text("/metadata/name"), object.text("/metadata/generateName"))
+        });
+        hasher.of(&(objects.into_iter().map(|object| hasher.value(object)).collect::<Vec<_>>(), &self.placement))
+    }
+
+    pub fn basis(&self, commit: &Commit, hasher: &Hasher) -> Digest {
+        let reads = &self.render.reads;
+        hasher.of(&(&self.source, &self.placement, &reads.contents, reads.commit.then_some(commit)))
     }
 
     /// An app that is being deleted wants nothing but its deletion's hooks.
@@ -67,6 +78,8 @@ pub struct SnapshotRef {
     pub inputs: Digest,
     /// Of the cluster's version and APIs, if the render read them.
     pub capabilities: Option<Digest>,
+    /// Of the settings and the files that were read. A chart with random values renders differently from the same ones.
+    pub basis: Digest,
     /// Of the whole snapshot.
     pub content: Digest,
     /// Of what a sync would apply, and where.

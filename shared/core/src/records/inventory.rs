@@ -40,8 +40,7 @@ impl Entry {
     /// For an object that is found to be ours.
     pub fn of(resource: &Resource, now: Timestamp) -> Self {
         let live = resource.present();
-        let ran = resource.key.is("batch", "Job") && live.is_some_and(|live| live.verdict == Verdict::Same);
-        let ran = resource.wanted.clone().filter(|_| ran);
+        let ran = resource.job.clone().filter(|_| live.is_some_and(|live| live.verdict == Verdict::Same));
         Self { ran, ..Self::new(&resource.api_version, live.map(|live| live.uid.clone()), now) }
     }
 

@@ -5,12 +5,12 @@ use std::{collections::BTreeSet, time::Duration};
 use coracle_protocol::{ClusterKey, Commit, Initiator, Reason, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::{Operation, Outcome, Purpose, Scope, Task};
+use super::{Action, Operation, Outcome, Purpose, Scope, Task};
 use crate::{
     Digest, Hasher,
     definition::App,
-    object::hook::{Event, Phase, Release},
-    records::{Comparison, Deletion},
+    object::hook::{Event, Phase, Release, is_runnable},
+    records::{Comparison, Deletion, SnapshotRef},
     schedule::backoff,
 };
 
@@ -26,6 +26,8 @@ pub struct Automation {
     /// The intent that the cluster last matched. A difference from it is drift, and only self-heal undoes that.
     settled: Option<Digest>,
     failed: Option<Failed>,
+    /// Whether a sync was cut short before all of its hooks had run, which no comparison would show.
+    interrupted: bool,
     /// Heals in quick succession, which mean that something else is fighting over an object.
     heals: u32,
     last_heal: Timestamp,
@@ -43,12 +45,14 @@ pub struct Automation {
 pub struct Pin {
     pub to: Commit,
     pub render: Digest,
+    pub basis: Digest,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Failed {
     intent: Digest,
+    render: Digest,
     purpose: Purpose,
     initiator: Initiator,
     at: Timestamp,
@@ -56,7 +60,11 @@ struct Failed {
     outcome: Outcome,
     /// Whether a hook of it failed or never ran, which no comparison would show.
     owes_hooks: bool,
+    ran: Ran,
 }
+
+/// Hooks that have run to success, by phase and by their place in the render.
+pub type Ran = BTreeSet<(Phase, usize)>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Next {
@@ -89,9 +97,11 @@ impl Automation {
     }
 
     /// When that may start. `needed` says whether any object differs.
-    pub fn next(&self, app: &App, intent: &Digest, purpose: Purpose, needed: bool, now: Timestamp) -> Next {
-        let (due, retry_count) = match self.failed.as_ref().filter(|failed| failed.intent == *intent) {
-            failed if !needed && failed.is_none_or(|failed| !failed.owes_hooks) => return Next::Nothing,
+    pub fn next(&self, app: &App, purpose: Purpose, needed: bool, now: Timestamp) -> Next {
+        let (due, retry_count) = match &self.failed {
+            failed if !needed && !self.interrupted && failed.as_ref().is_none_or(|failed| !failed.owes_hooks) => {
+                return Next::Nothing;
+            }
             Some(Failed { at, retries, outcome, .. }) => {
                 let policy = app.retry.unwrap_or_default();
                 let within_limit = *retries < policy.limit;
@@ -121,6 +131,15 @@ impl Automation {
             && app.deletion_approved.filter(timely).is_some_and(|at| self.approval != Some(at))
     }
 
+    /// The hooks that a retry leaves out. One that the user did not ask for takes up where the last stopped.
+    pub fn already_ran(&self, app: &App, retry_count: u32) -> Ran {
+        self.failed
+            .as_ref()
+            .filter(|_| retry_count > 0 && app.retry.is_none())
+            .map(|failed| failed.ran.clone())
+            .unwrap_or_default()
+    }
+
     /// Who asked for the operation that would be retried.
     pub fn retrying_for(&self) -> Option<&String> {
         self.failed.as_ref()?.initiator.username.as_ref()
@@ -148,14 +167,23 @@ impl Automation {
 
     /// A comparison found this render and intent, and whether the cluster matches them.
     pub fn compared(&mut self, render: &Digest, intent: &Digest, matches: bool, deleting: bool) {
-        self.failed.take_if(|failed| failed.intent != *intent || (matches && !failed.owes_hooks));
-        self.pin.take_if(|pin| pin.render != *render);
-        if matches && self.failed.is_none() {
+        // A changed option is no reason to run a failed migration again.
+        let hook_failed = |failed: &Failed| {
+            failed.outcome.reason == Some(Reason::HookFailed) && failed.render == *render && !deleting
+        };
+        self.failed
+            .take_if(|failed| (failed.intent != *intent && !hook_failed(failed)) || (matches && !failed.owes_hooks));
+        if matches && self.failed.is_none() && !self.interrupted {
             self.settled = Some(intent.clone());
         }
         if !deleting {
             self.deletion_hooks.clear();
         }
+    }
+
+    /// Ends the pin if Git has moved on: a render that differs by itself, with the same files, is not enough.
+    pub fn rendered(&mut self, snapshot: &SnapshotRef) {
+        self.pin.take_if(|pin| pin.render != snapshot.render && pin.basis != snapshot.basis);
     }
 
     pub fn started(&mut self, operation: &Operation, anything_exists: bool) {
@@ -169,7 +197,7 @@ impl Automation {
             }
             Purpose::Confirm => {}
             Purpose::Sync { .. } | Purpose::Delete { .. } => {
-                (self.settled, self.heals, self.pin) = (None, 0, None);
+                (self.settled, self.heals, self.pin, self.interrupted) = (None, 0, None, false);
                 self.installing.get_or_insert(!anything_exists);
             }
         }
@@ -183,25 +211,39 @@ impl Automation {
         if !scope.is_whole() || *purpose == Purpose::Confirm {
             return;
         }
+        let owes_hooks = tasks.iter().any(|task| task.is_hook() && task.phase != Phase::SyncFail && !task.is_done());
         match outcome.reason {
             None => {
                 self.settled = (*complete && purpose.applies() && !scope.detour).then(|| intent.clone());
                 (self.failed, self.installing) = (None, Some(false));
             }
-            Some(Reason::Superseded | Reason::Terminated | Reason::ComparisonFailed) => {}
+            Some(Reason::ComparisonFailed) => {}
             Some(_) if scope.detour => {}
+            Some(Reason::Superseded | Reason::Terminated) => {
+                self.interrupted |= owes_hooks && purpose.applies();
+                self.settled.take_if(|_| owes_hooks);
+            }
             Some(_) => {
-                let owes_hooks =
-                    tasks.iter().any(|task| task.is_hook() && task.phase != Phase::SyncFail && !task.is_done());
-                let (intent, initiator, outcome) = (intent.clone(), initiator.clone(), outcome.clone());
+                let mut ran =
+                    self.failed.take().filter(|_| *retry_count > 0).map(|failed| failed.ran).unwrap_or_default();
+                ran.extend(tasks.iter().filter(|task| task.is_done() && is_runnable(&task.key)).filter_map(|task| {
+                    match task.action {
+                        Action::Hook { index, .. } => Some((task.phase, index)),
+                        _ => None,
+                    }
+                }));
+                let (intent, render, initiator, outcome) =
+                    (intent.clone(), operation.render.clone(), initiator.clone(), outcome.clone());
                 self.failed = Some(Failed {
                     intent,
+                    render,
                     purpose: *purpose,
                     initiator,
                     at,
                     retries: *retry_count,
                     outcome,
                     owes_hooks,
+                    ran,
                 });
                 self.settled.take_if(|_| owes_hooks);
             }

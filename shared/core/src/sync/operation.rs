@@ -168,6 +168,11 @@ impl Operation {
         self.stage = Stage::Waiting { on: shorten(on), retrying, since };
     }
 
+    /// Whether automation began it, be that only to retry what a person asked for.
+    pub fn is_automatic(&self) -> bool {
+        self.initiator.automated || (self.retry_count > 0 && !self.purpose.deletes_app())
+    }
+
     /// A running hook's own `activeDeadlineSeconds` outranks the sync's time-out.
     pub fn make_room_for(&mut self, tasks: &[Task]) {
         let limits =

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use coracle_protocol::{Commit, Discovery, ObjectKey, SyncStatus};
 
 use super::{
-    Action, Progress, Purpose, Recreate, Scope, SyncOptions, Task, Tier,
+    Action, Progress, Purpose, Ran, Recreate, Scope, SyncOptions, Task, Tier,
     prune::{is_held, prunes, recreate},
     vetting::Foresight,
 };
@@ -41,6 +41,8 @@ pub struct Planner<'a> {
     pub scope: &'a Scope,
     /// The hooks of these events run.
     pub events: &'a BTreeSet<Event>,
+    /// But for these.
+    pub ran: &'a Ran,
     /// These two make the names of generated hooks. `suffix` is unique to the operation.
     pub revision: Option<&'a Commit>,
     pub suffix: &'a str,
@@ -98,17 +100,19 @@ impl Planner<'_> {
     fn hooks(&self) -> impl Iterator<Item = Task> {
         let hooks = self.desired.hooks.iter().enumerate();
         hooks.filter(|(_, hook)| !self.desired.excluded.contains(&hook.manifest.key)).flat_map(move |(index, hook)| {
-            hook.events.intersection(self.events).map(move |(phase, _)| {
-                let revision = self.revision.map(|commit| format!("{}-", commit.short())).unwrap_or_default();
-                let key = hook.key(&format!("{revision}{phase:?}-{}{index}", self.suffix).to_lowercase());
-                // SyncFail hooks all start together.
-                let wave = if *phase == Phase::SyncFail { 0 } else { hook.manifest.directives.wave.into() };
-                let action = Action::Hook { index, policy: hook.policy };
-                Task {
-                    phase: *phase,
-                    ..Task::new(&key, hook.manifest.api_version(), wave, Tier::to_apply(&key), action)
-                }
-            })
+            hook.events.intersection(self.events).filter(move |(phase, _)| !self.ran.contains(&(*phase, index))).map(
+                move |(phase, _)| {
+                    let revision = self.revision.map(|commit| format!("{}-", commit.short())).unwrap_or_default();
+                    let key = hook.key(&format!("{revision}{phase:?}-{}{index}", self.suffix).to_lowercase());
+                    // SyncFail hooks all start together.
+                    let wave = if *phase == Phase::SyncFail { 0 } else { hook.manifest.directives.wave.into() };
+                    let action = Action::Hook { index, policy: hook.policy };
+                    Task {
+                        phase: *phase,
+                        ..Task::new(&key, hook.manifest.api_version(), wave, Tier::to_apply(&key), action)
+                    }
+                },
+            )
         })
     }
 

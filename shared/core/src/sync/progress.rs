@@ -4,7 +4,10 @@ use std::collections::BTreeSet;
 
 use coracle_protocol::{Fault, Reason};
 
-use super::{Action, Outcome, Progress, Task, Tier, task::DEGRADED};
+use super::{
+    Action, Outcome, Progress, Task, Tier,
+    task::{DEGRADED, RECREATING},
+};
 use crate::{object::hook::Phase, text::some_of};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -48,11 +51,13 @@ pub fn next_move(tasks: &[Task], visited: &BTreeSet<usize>) -> Move {
         return write(&open, visited).unwrap_or_else(|| watch(&open, visited));
     }
     // One failed apply does not stop the rest of its wave from being tried once. Then the SyncFail hooks run.
-    let tried: BTreeSet<_> = select(tasks, |task| !matches!(task.progress, Progress::Pending | Progress::Doubtful))
+    let tried: BTreeSet<_> = select(tasks, |task| !matches!(task.progress, Progress::Pending | Progress::Doubtful(_)))
         .into_iter()
         .map(|(index, _)| index)
         .collect();
-    let rescue = select(tasks, |task| task.phase == Phase::SyncFail && !task.is_done() && !failed(task));
+    let rescue = select(tasks, |task| {
+        task.progress == Progress::Recreating || (task.phase == Phase::SyncFail && !task.is_done() && !failed(task))
+    });
     match write(&open, &tried).or_else(|| write(&rescue, visited)) {
         Some(writes) => writes,
         None if rescue.is_empty() => Move::End(failure(tasks)),
@@ -60,15 +65,13 @@ pub fn next_move(tasks: &[Task], visited: &BTreeSet<usize>) -> Move {
     }
 }
 
-/// The next move of an operation that has been overtaken: it only lets a hook that is really running finish.
-pub fn last_move(tasks: &[Task], visited: &BTreeSet<usize>, outcome: &Outcome) -> Move {
-    let hooks = select(tasks, |task| task.is_hook() && task.is_under_way());
-    match watch(&hooks, visited) {
-        Move::Wait { .. } if !hooks.iter().any(|(_, task)| matches!(task.progress, Progress::Running { .. })) => {
-            Move::End(outcome.clone())
-        }
-        other => other,
-    }
+/// The next move of an operation that is to start nothing more: it only sees through a hook that is really running,
+/// and an object that it has deleted in order to create it again. `None` when there is neither.
+pub fn last_move(tasks: &[Task], visited: &BTreeSet<usize>) -> Option<Move> {
+    let begun = select(tasks, |task| task.progress == Progress::Recreating || (task.is_hook() && task.is_under_way()));
+    let busy = begun.iter().any(|(_, task)| matches!(task.progress, Progress::Running { .. } | Progress::Recreating));
+    Some(write(&begun, visited).unwrap_or_else(|| watch(&begun, visited)))
+        .filter(|next| busy || !matches!(next, Move::Wait { .. }))
 }
 
 /// The lowest tier that can be written. Nothing is built on, or pruned after, a task that is still open.
@@ -84,7 +87,10 @@ fn write(open: &Open<'_>, visited: &BTreeSet<usize>) -> Option<Move> {
     };
     let writable = open.iter().filter(|(index, task)| {
         !visited.contains(index)
-            && matches!(task.progress, Progress::Pending | Progress::Doubtful | Progress::Retrying(_))
+            && matches!(
+                task.progress,
+                Progress::Pending | Progress::Doubtful(_) | Progress::Retrying(_) | Progress::Recreating
+            )
             && !blocked(task)
     });
     let tier = writable.clone().map(|(_, task)| task.tier).min()?;
@@ -99,11 +105,17 @@ fn watch(open: &Open<'_>, visited: &BTreeSet<usize>) -> Move {
     }
     let waits = open.iter().filter_map(|(_, task)| match &task.progress {
         Progress::Retrying(cause) | Progress::Settling(cause) => Some(format!("{} ({cause})", task.key)),
+        Progress::Recreating => Some(format!("{} ({RECREATING})", task.key)),
         Progress::Running { .. } => Some(format!("{} (the hook is running)", task.key)),
         _ => None,
     });
     let retrying = open.iter().any(|(_, task)| matches!(task.progress, Progress::Retrying(_)));
     Move::Wait { on: some_of(waits, ", "), retrying }
+}
+
+/// So that a paused operation whose hook has failed says so, and does not just time out.
+pub fn failure_so_far(tasks: &[Task]) -> Option<Outcome> {
+    tasks.iter().any(|task| matches!(task.progress, Progress::Failed(_))).then(|| failure(tasks))
 }
 
 fn failure(tasks: &[Task]) -> Outcome {

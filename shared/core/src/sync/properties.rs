@@ -101,6 +101,7 @@ impl Model {
                 key,
                 api_version: "v1".into(),
                 wanted: manifest.map(|manifest| hasher.value(&manifest.body)),
+                job: None,
                 live,
             }
         };

@@ -16,6 +16,7 @@ use crate::{
 
 /// How long a custom object's operator is given to write a status, before the sync goes on without one.
 const STATUS_PATIENCE: Duration = Duration::from_secs(20);
+pub(super) const RECREATING: &str = "it is being deleted, to be created again";
 pub(super) const DEGRADED: &str = "it is Degraded: ";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -90,9 +91,11 @@ pub enum Progress {
     Rejected(Fault),
     Pending,
     /// Pending, though its dry run failed in a way that something before it may cure.
-    Doubtful,
+    Doubtful(String),
     /// The write met a fault that should pass, and will be sent again.
     Retrying(String),
+    /// Deleted in order to be created again, which is seen through whatever else happens.
+    Recreating,
     /// Written, and not yet healthy or gone.
     Settling(String),
     /// A hook that is really running, and is not to be cut short.
@@ -257,8 +260,13 @@ impl Task {
             Action::CreateNamespace => "created if it is absent",
             _ => self.success(),
         };
-        if !self.is_done() && self.phase != Phase::SyncFail {
-            self.progress = Progress::Done(format!("would be {what}"));
+        match &self.progress {
+            _ if self.is_done() || self.phase == Phase::SyncFail => {}
+            Progress::Doubtful(cause) => {
+                self.progress =
+                    Progress::Done(shorten(&format!("would be {what}, if what comes before it cures this: {cause}")));
+            }
+            _ => self.progress = Progress::Done(format!("would be {what}")),
         }
     }
 
@@ -266,7 +274,8 @@ impl Task {
     pub fn result(&self) -> Option<ResourceResult> {
         let (status, message) = match (&self.progress, &self.action) {
             (Progress::Unchecked(_) | Progress::Pending, _) if self.phase == Phase::SyncFail => return None,
-            (Progress::Unchecked(_) | Progress::Pending | Progress::Doubtful, _) => (ResultCode::Pending, ""),
+            (Progress::Unchecked(_) | Progress::Pending | Progress::Doubtful(_), _) => (ResultCode::Pending, ""),
+            (Progress::Recreating, _) => (ResultCode::Pending, RECREATING),
             (Progress::Running { .. }, _) => (ResultCode::Pending, "the hook is running"),
             (Progress::Retrying(message) | Progress::Settling(message), _) => (ResultCode::Pending, &**message),
             (Progress::Failed(fault) | Progress::Rejected(fault), _) => (ResultCode::SyncFailed, &*fault.message),

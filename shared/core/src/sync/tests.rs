@@ -33,6 +33,7 @@ pub(super) fn plan(desired: &Desired, resources: &[Resource], purpose: Purpose) 
         purpose,
         scope,
         events,
+        ran: &Ran::new(),
         revision: None,
         suffix: "x",
     }
@@ -157,8 +158,10 @@ fn an_object_that_was_already_stuck_deleting_does_not_hold_up_later_commits() {
 }
 
 fn next(automation: &Automation, intent: &Digest, now: i64) -> Next {
+    let mut automation = automation.clone();
+    automation.compared(intent, intent, false, false);
     let purpose = automation.purpose(&app(), intent, false, false).unwrap();
-    automation.next(&app(), intent, purpose, true, at(now))
+    automation.next(&app(), purpose, true, at(now))
 }
 
 #[test]

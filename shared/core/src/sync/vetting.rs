@@ -5,11 +5,15 @@ use std::collections::BTreeSet;
 use coracle_protocol::{Discovery, ObjectKey};
 use serde::{Deserialize, Serialize};
 
-use super::{Action, Progress, Task, Tier};
+use super::{Action, Progress, Task};
 use crate::{
     comparison::Refusal,
     json::Json,
-    object::{Desired, hook::Phase, is_crd},
+    object::{
+        Desired,
+        hook::{Phase, is_runnable},
+        is_crd, is_namespace,
+    },
 };
 
 /// What an operation does before a task's turn, which could make its dry run's error go away.
@@ -19,6 +23,8 @@ use crate::{
 pub struct Cures {
     /// Its own CRD is applied.
     crd: bool,
+    /// Its namespace is created, or a hook runs that could create it.
+    namespace: bool,
     /// Any object is written, or hook run.
     write: bool,
     /// An earlier wave or hook could install its kind, or the user has said that it may be missing.
@@ -30,7 +36,9 @@ pub struct Cures {
 /// Works out the [`Cures`] of any task of one plan.
 pub(super) struct Foresight<'a> {
     crds: BTreeSet<(&'a str, &'a str)>,
+    namespaces: BTreeSet<String>,
     first_write: Option<Task>,
+    first_hook: Option<(Phase, i64)>,
     prunes: bool,
 }
 
@@ -42,7 +50,12 @@ impl<'a> Foresight<'a> {
         let crds = manifests.filter(|one| is_crd(&one.key) && written.contains(&one.key));
         Self {
             crds: crds.map(|crd| (crd.body.text("/spec/group"), crd.body.text("/spec/names/kind"))).collect(),
-            first_write: tasks.iter().find(|task| task.writes() && task.tier > Tier::Prune).cloned(),
+            namespaces: written.iter().filter(|key| is_namespace(key)).map(|key| key.name.clone()).collect(),
+            first_write: tasks
+                .iter()
+                .find(|task| matches!(task.action, Action::Apply { .. } | Action::Hook { .. }))
+                .cloned(),
+            first_hook: tasks.iter().find(|task| task.is_hook() && is_runnable(&task.key)).map(Task::stage),
             prunes: tasks.iter().any(|task| matches!(task.action, Action::Prune { .. })),
         }
     }
@@ -52,6 +65,8 @@ impl<'a> Foresight<'a> {
         let earlier_stage = first.is_some_and(|first| first.stage() < task.stage());
         Cures {
             crd: self.crds.contains(&(&*task.key.group, &*task.key.kind)),
+            namespace: self.namespaces.contains(&task.key.namespace)
+                || self.first_hook.is_some_and(|stage| stage < task.stage()),
             write: earlier_stage || first.is_some_and(|first| first.tier < task.tier),
             kind: kind_may_be_missing || (earlier_stage && !looks_misspelt(&task.key, discovery)),
             prune: self.prunes,
@@ -68,21 +83,23 @@ fn looks_misspelt(key: &ObjectKey, discovery: &Discovery) -> bool {
 impl Cures {
     /// An error that may be cured is judged again in the task's own wave.
     pub fn judge(self, refusal: Option<Refusal>) -> Progress {
-        let curable = match &refusal {
-            None | Some(Refusal::Conflict(_) | Refusal::Unavailable(_)) => true,
-            _ if self.crd => true,
-            Some(Refusal::NotServed(_)) => self.kind,
-            Some(Refusal::Blocked(cause)) => self.write || (self.prune && cause.contains("quota")),
-            Some(Refusal::Invalid(cause) | Refusal::Immutable(cause)) => {
-                let by_policy = cause.contains("admission webhook") || cause.contains("ValidatingAdmissionPolicy");
-                (by_policy && (self.write || self.prune)) || (self.prune && cause.contains("already allocated"))
-            }
+        let Some(refusal) = refusal else { return Progress::Pending };
+        let (by_prune, curable) = match &refusal {
+            Refusal::Conflict(_) | Refusal::Unavailable(_) => (false, true),
+            _ if refusal.lacks_namespace() => (false, self.namespace),
+            _ if self.crd => (false, true),
+            Refusal::NotServed(_) => (false, self.kind),
+            Refusal::Blocked(cause) => (cause.contains("quota"), self.write),
+            // An ingress controller's webhook refuses a host that an Ingress about to be pruned still has.
+            Refusal::Invalid(cause) | Refusal::Immutable(cause) => (
+                cause.contains("already allocated") || (refusal.is_by_policy() && cause.contains("already")),
+                refusal.is_by_policy() && self.write,
+            ),
         };
-        match refusal {
-            Some(refusal) if !curable => Progress::Rejected(refusal.into_fault()),
-            Some(Refusal::NotServed(_)) => Progress::Doubtful,
-            Some(Refusal::Invalid(_)) if self.crd => Progress::Doubtful,
-            _ => Progress::Pending,
+        match refusal.into_fault() {
+            _ if by_prune && self.prune => Progress::Pending,
+            fault if curable => Progress::Doubtful(fault.message),
+            fault => Progress::Rejected(fault),
         }
     }
 }
@@ -92,7 +109,7 @@ pub fn postpone_prunes(tasks: &mut [Task]) {
     let is_prune = |task: &Task| matches!(task.action, Action::Prune { .. });
     let last_doubt = tasks
         .iter()
-        .filter(|task| task.progress == Progress::Doubtful && task.phase == Phase::Sync)
+        .filter(|task| matches!(task.progress, Progress::Doubtful(_)) && task.phase == Phase::Sync)
         .map(|task| task.wave)
         .max();
     let first_prune = tasks.iter().filter(|task| is_prune(task)).map(|task| task.wave).min();

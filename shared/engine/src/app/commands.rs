@@ -32,14 +32,14 @@ impl AppStep<'_> {
         }
     }
 
-    /// An operation with hooks first looks whether one is really running, since that may be a migration.
+    /// The operation first finishes what cannot be left half done, such as a migration.
     async fn overtake(&mut self, outcome: Outcome) -> Result<(), StepError> {
         let same_cluster = self
             .record
             .state
             .running()
             .filter(|operation| operation.cluster.as_ref() == self.found.as_ref().map(|found| &found.cluster));
-        if same_cluster.is_none_or(|operation| !operation.has_hooks) {
+        if same_cluster.is_none() {
             return self.cut_short(outcome).await;
         }
         self.overtaken = Some(outcome);
@@ -109,12 +109,15 @@ impl AppStep<'_> {
         let running = self.record.state.operation.as_mut().filter(|operation| operation.outcome().is_none());
         if let Some(operation) = running {
             let (render, frozen) =
-                (self.found.as_ref().map(|found| &found.render), self.paused && operation.initiator.automated);
+                (self.found.as_ref().map(|found| &found.render), self.paused && operation.is_automatic());
             if !frozen
                 && self.overtaken.is_none()
                 && render.is_some_and(|render| operation.join(&command.id, purpose, &scope, render))
             {
                 return Ok(Decision::Joined);
+            }
+            if frozen && (scope.dry_run || !purpose.applies()) {
+                return refuse("a paused operation is in the way: resume the app, or sync it, first");
             }
             let outdated = frozen || scope.detour || render.is_some_and(|render| operation.is_outdated_by(render));
             let only_waiting = matches!(operation.stage, Stage::Waiting { .. });
@@ -158,15 +161,15 @@ impl AppStep<'_> {
         }
         let next =
             state.automation.purpose(self.app, &found.intent, self.deleting(), self.paused).and_then(|purpose| {
-                let needed = self.plan(found, purpose, &Scope::default(), "")?.needed;
-                Some(state.automation.next(self.app, &found.intent, purpose, needed, now))
+                let needed = self.plan(found, purpose, &Scope::default(), "", 0)?.needed;
+                Some(state.automation.next(self.app, purpose, needed, now))
             });
         next.unwrap_or(Next::Nothing)
     }
 
     /// Whether an operation with this purpose would find nothing to do.
     pub(super) fn is_done_with(&self, purpose: Purpose) -> bool {
-        let plan = self.found.as_ref().and_then(|found| self.plan(found, purpose, &Scope::default(), ""));
+        let plan = self.found.as_ref().and_then(|found| self.plan(found, purpose, &Scope::default(), "", 0));
         plan.is_some_and(|plan| plan.complete && !plan.needed)
     }
 }

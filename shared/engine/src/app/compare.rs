@@ -70,7 +70,11 @@ impl AppStep<'_> {
         let matches = !self.deleting() && self.is_done_with(purpose);
         if let Some(found) = &self.found {
             let deleting = self.deleting();
-            self.record.state.automation.compared(&found.render, &found.intent, matches, deleting);
+            let AppState { automation, snapshot, .. } = &mut self.record.state;
+            automation.compared(&found.render, &found.intent, matches, deleting);
+            if let Some(snapshot) = snapshot {
+                automation.rendered(snapshot);
+            }
         }
     }
 
@@ -96,8 +100,12 @@ impl AppStep<'_> {
             None => (Desired::default(), Digest::default()),
             Some(snapshot) if self.deleting() => (snapshot.desired(&judge.session.discovery, true)?, Digest::default()),
             Some(snapshot) => {
-                let desired =
-                    snapshot.desired(&judge.session.discovery, false)?.unless_empty(self.app, &snapshot.render)?;
+                let has_objects = inventory.within(&cluster).any(|(_, entry)| !entry.hook);
+                let desired = snapshot.desired(&judge.session.discovery, false)?.unless_empty(
+                    self.app,
+                    &snapshot.render,
+                    has_objects,
+                )?;
                 (desired.without(|key| self.customs.config.excludes(&cluster, key))?, snapshot.digest(self.hasher))
             }
         };

@@ -2,7 +2,7 @@
 
 use coracle_core::{
     Digest, Hasher,
-    comparison::{Present, Refusal, Verdict},
+    comparison::{Live, Present, Refusal, Resource, Verdict},
     config::rule_applies,
     definition::App,
     health,
@@ -46,6 +46,15 @@ impl Judge<'_> {
             takeover,
             autoscaled,
         ))
+    }
+
+    pub(super) fn resource(&self, manifest: &Manifest, live: Live) -> Resource {
+        let (key, api_version) = (manifest.key.clone(), manifest.api_version().to_owned());
+        Resource { key, api_version, wanted: Some(self.digest(manifest)), job: self.job(manifest), live }
+    }
+
+    pub(super) fn job(&self, manifest: &Manifest) -> Option<Digest> {
+        manifest.ttl().map(|_| self.hasher.value(&manifest.body))
     }
 
     /// Takes no notice of a deletion that is under way. `None` if no script is for this kind.

@@ -10,7 +10,7 @@ use coracle_core::{
     object::{Desired, Manifest, differs, shown},
     records::Inventory,
 };
-use coracle_protocol::{ApiResource, AppName, Fault, HealthStatus, ObjectKey, Subject, api::ObjectDiff, shorten};
+use coracle_protocol::{ApiResource, AppName, Fault, ObjectKey, Subject, api::ObjectDiff, shorten};
 use coracle_store::{StoreError, slots};
 use futures_util::{FutureExt, StreamExt, stream};
 use serde_json::Value;
@@ -56,10 +56,11 @@ impl Judge<'_> {
         let wanted = desired.manifests.iter().map(|(key, manifest)| {
             let (digest, before) = (self.digest(manifest), memory.resources.get(key));
             let remembered = before.and_then(|resource| resource.remembered(&digest)).filter(|_| !memory.distrusted);
-            let ran = manifest.expires()
-                && inventory.get(cluster, key).is_some_and(|entry| entry.ran.as_ref() == Some(&digest));
-            let failure = before.and_then(Resource::health).filter(|health| health.status == HealthStatus::Degraded);
-            let if_absent = if ran { Live::Expired(failure) } else { Live::Absent };
+            let (job, entry) = (self.job(manifest), inventory.get(cluster, key));
+            let if_absent =
+                manifest.ttl().zip(entry.filter(|entry| entry.ran == job)).map_or(Live::Absent, |(ttl, entry)| {
+                    Live::of_missing_job(before, ttl, self.step.now().since(entry.recorded_at))
+                });
             Item { key, api_version: manifest.api_version(), manifest: Some((manifest, digest)), remembered, if_absent }
         });
         let surplus = inventory.within(cluster).filter(|(key, entry)| {
@@ -93,7 +94,9 @@ impl Judge<'_> {
                 }
             }
             let wanted = item.manifest.as_ref().map(|(_, digest)| digest.clone());
-            let resource = Resource { key: item.key.clone(), api_version: item.api_version.to_owned(), wanted, live };
+            let job = item.manifest.as_ref().and_then(|(manifest, _)| self.job(manifest));
+            let resource =
+                Resource { key: item.key.clone(), api_version: item.api_version.to_owned(), wanted, job, live };
             let (note, synced) = (resource.note(), matches!(resource.live, Live::Expired(_)));
             let diff = diff.or_else(|| (!note.is_empty() && !synced).then(|| shown(item.key, None, None)));
             diffs.extend(diff.map(|diff| ObjectDiff { note, ..diff }));
@@ -111,14 +114,14 @@ impl Judge<'_> {
         Ok(resources.into_iter().filter(|one| one.wanted.is_some()).map(|one| one.key).collect())
     }
 
-    fn resource(&self, item: &Item<'_>) -> Option<&ApiResource> {
+    fn kind(&self, item: &Item<'_>) -> Option<&ApiResource> {
         discovery::readable(&self.session.discovery, item.key, item.api_version).ok().flatten()
     }
 
     /// A list that fails is left out: its objects are then read one by one, which may be allowed or will say why not.
     async fn list<'a>(&'a self, items: &'a [Item<'a>]) -> Lists<'a> {
         let mut counts = BTreeMap::<_, usize>::new();
-        for (resource, item) in items.iter().filter_map(|item| Some((self.resource(item)?, item))) {
+        for (resource, item) in items.iter().filter_map(|item| Some((self.kind(item)?, item))) {
             *counts.entry((resource, item.key.namespace.as_str())).or_default() += 1;
         }
         let groups = counts.into_iter().filter(|(_, count)| *count >= WORTH_A_LIST);
@@ -133,7 +136,7 @@ impl Judge<'_> {
 
     async fn look(&self, item: &Item<'_>, lists: &Lists<'_>) -> Finding {
         let key = item.key;
-        let list = self.resource(item).and_then(|resource| lists.get(&(resource, key.namespace.as_str())));
+        let list = self.kind(item).and_then(|resource| lists.get(&(resource, key.namespace.as_str())));
         match (list.map(|list| list.get(&(key.namespace.clone(), key.name.clone()))), item.remembered) {
             (Some(None), _) => absent(item),
             (Some(Some(version)), Some(known)) if known.resource_version == *version => {

@@ -8,7 +8,10 @@ use std::{
 use coracle_core::{
     object::{Desired, Manifest, Placement, is_crd},
     records::{Entry, Snapshot},
-    sync::{Action, Move, Operation, Outcome, Progress, Purpose, Stage, Task, last_move, next_move, postpone_prunes},
+    sync::{
+        Action, Move, Operation, Outcome, Progress, Purpose, Stage, Task, failure_so_far, last_move, next_move,
+        postpone_prunes,
+    },
 };
 use coracle_protocol::{AppName, ClusterKey, Fault, HistoryEntry, ObjectKey, Reason, Source};
 use coracle_store::{StoreError, Write, slots};
@@ -43,9 +46,6 @@ impl AppStep<'_> {
     pub(super) async fn advance(&mut self) -> Result<bool, StepError> {
         let Some(operation) = self.record.state.running().cloned() else { return Ok(false) };
         let hold = match &self.record.state.leftover_warning {
-            _ if self.paused && operation.initiator.automated && self.overtaken.is_none() => {
-                Err(Fault::passing("`coracle app resume`, as the app is paused"))
-            }
             Some(warning)
                 if !operation.scope.dry_run
                     && !matches!(operation.purpose, Purpose::Heal { .. })
@@ -109,7 +109,12 @@ impl AppStep<'_> {
 
     async fn next(&self, run: &mut Run, visited: &BTreeSet<usize>) -> Result<Move, StepError> {
         if let Some(outcome) = &self.overtaken {
-            return Ok(last_move(&run.tasks, visited, outcome));
+            return Ok(last_move(&run.tasks, visited).unwrap_or_else(|| Move::End(outcome.clone())));
+        }
+        if self.paused && run.operation.is_automatic() {
+            let on = "`coracle app resume`, as the app is paused".into();
+            let paused = || failure_so_far(&run.tasks).map_or(Move::Wait { on, retrying: true }, Move::End);
+            return Ok(last_move(&run.tasks, visited).unwrap_or_else(paused));
         }
         let vetted =
             !run.tasks.iter().any(|task| matches!(task.progress, Progress::Unchecked(_) | Progress::Rejected(_)));
@@ -263,5 +268,5 @@ impl AppStep<'_> {
 }
 
 fn is_retrying(run: &Run, index: usize) -> bool {
-    run.tasks.get(index).is_some_and(|task| matches!(task.progress, Progress::Retrying(_)))
+    run.tasks.get(index).is_some_and(|task| matches!(task.progress, Progress::Retrying(_) | Progress::Recreating))
 }

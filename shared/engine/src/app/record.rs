@@ -149,9 +149,10 @@ impl Record {
         Ok(Some(repository))
     }
 
-    /// Tells the cluster what the app has seen. While its comparison fails, the app retries by itself.
+    /// Tells the cluster what the app has seen. That stands while it cannot be compared, so that no other app prunes it.
     fn reside(&self, step: &Step<'_>, writes: &mut Vec<Write>) -> Result<(), StoreError> {
-        let (before, after) = (self.saved.as_ref().and_then(|saved| saved.value.compared()), self.state.compared());
+        let (before, after) =
+            (self.saved.as_ref().and_then(|saved| saved.value.comparison.as_ref()), self.state.comparison.as_ref());
         let same_cluster = before.zip(after).filter(|(before, after)| before.cluster == after.cluster);
         if let (Some(before), None) = (before, same_cluster) {
             writes.push(Write::delete(&slots::residents(&before.cluster).slot(&self.name)));

@@ -50,9 +50,9 @@ impl AppStep<'_> {
         let capabilities = discovery::capabilities(&self.open_session()?.discovery);
         let saved = self.record.state.snapshot.clone();
 
-        let still_true = |saved: &&SnapshotRef| {
-            saved.inputs == inputs && saved.capabilities.as_ref().is_none_or(|digest| *digest == capabilities)
-        };
+        let same_cluster =
+            |saved: &SnapshotRef| saved.capabilities.as_ref().is_none_or(|digest| *digest == capabilities);
+        let still_true = |saved: &&SnapshotRef| saved.inputs == inputs && same_cluster(saved);
         let mut readable = true;
         if let Some(SnapshotRef { blob, .. }) = saved.as_ref().filter(still_true).filter(|_| depth != Depth::Hard) {
             if self.rendered.as_ref().is_some_and(|rendered| rendered.checksum == blob.checksum) {
@@ -66,7 +66,16 @@ impl AppStep<'_> {
             readable = false;
         }
 
-        let snapshot = self.render_anew(&app.spec.source, commit, placement).await?;
+        let mut snapshot = self.render_anew(&app.spec.source, commit, placement).await?;
+        let basis = snapshot.basis(commit, self.hasher);
+        // A commit that touches nothing of the app must disturb nothing, even if its chart makes up new values each time.
+        let unmoved =
+            |saved: &&SnapshotRef| readable && depth != Depth::Hard && saved.basis == basis && same_cluster(saved);
+        if let Some(saved) = saved.as_ref().filter(unmoved).filter(|saved| saved.render != snapshot.digest(self.hasher))
+            && let Ok(earlier) = self.open_snapshot(&saved.blob).await
+        {
+            snapshot.render.objects = earlier.render.objects;
+        }
         let content = self.hasher.of(&snapshot);
         let blob = match saved.filter(|saved| readable && saved.content == content) {
             Some(saved) => saved.blob,
@@ -75,7 +84,7 @@ impl AppStep<'_> {
         let render = snapshot.digest(self.hasher);
         let capabilities = snapshot.render.reads.capabilities.then_some(capabilities);
         self.rendered = Some(Rendered { checksum: blob.checksum.clone(), snapshot });
-        self.record.state.snapshot = Some(SnapshotRef { inputs, capabilities, content, render, blob });
+        self.record.state.snapshot = Some(SnapshotRef { inputs, capabilities, basis, content, render, blob });
         Ok(())
     }
 

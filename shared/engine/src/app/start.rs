@@ -34,7 +34,14 @@ impl Found {
 }
 
 impl AppStep<'_> {
-    pub(super) fn plan(&self, found: &Found, purpose: Purpose, scope: &Scope, suffix: &str) -> Option<Plan> {
+    pub(super) fn plan(
+        &self,
+        found: &Found,
+        purpose: Purpose,
+        scope: &Scope,
+        suffix: &str,
+        retry_count: u32,
+    ) -> Option<Plan> {
         let planner = Planner {
             desired: &found.desired,
             resources: &found.resources,
@@ -44,6 +51,7 @@ impl AppStep<'_> {
             purpose,
             scope,
             events: &self.record.state.automation.events(purpose, scope, found.anything_exists()),
+            ran: &self.record.state.automation.already_ran(self.app, retry_count),
             revision: found.revision.as_ref(),
             suffix,
         };
@@ -54,7 +62,7 @@ impl AppStep<'_> {
         let Order { purpose, scope, retry_count, command, detour, pins } = order;
         let (step, now, state) = (self.step, self.step.now(), &self.record.state);
         let (id, found) = (step.engine.ids.next(), detour.as_ref().or(self.found.as_ref()));
-        let plan = found.and_then(|found| self.plan(found, purpose, &scope, id.get(..7).unwrap_or(&id)));
+        let plan = found.and_then(|found| self.plan(found, purpose, &scope, id.get(..7).unwrap_or(&id), retry_count));
         let deleter = self.definition.value.deletion.as_ref().map(|deletion| &deletion.by);
         let retried = state.automation.retrying_for().filter(|_| retry_count > 0 && self.app.automated().is_none());
         let by = command.map(|command| &command.by).or(deleter).or(retried);
@@ -105,6 +113,7 @@ impl AppStep<'_> {
             }
         }
         operation.tasks = Some(step.store.put_blob(step.subject, &plan.tasks, None).await?);
+        let basis = self.record.state.snapshot.as_ref().map(|last| last.basis.clone()).unwrap_or_default();
         let automation = &mut self.record.state.automation;
         automation.started(&operation, found.anything_exists());
         if purpose.is_confirmed() {
@@ -113,7 +122,7 @@ impl AppStep<'_> {
         if let Some(to) =
             found.revision.clone().filter(|_| pins && found.render != operation.render && !operation.scope.dry_run)
         {
-            automation.pin = Some(Pin { to, render: operation.render.clone() });
+            automation.pin = Some(Pin { to, render: operation.render.clone(), basis });
         }
         self.record.state.operation = Some(operation);
         self.record.checkpoint(step).await

@@ -74,6 +74,11 @@ impl Writer<'_> {
                 Err(Stop::Store(error)) => return Err(error),
                 // What has been written is not written again because it could not be read.
                 Err(Stop::Refused(_)) if matches!(task.progress, Progress::Running { .. }) => break,
+                Err(Stop::Refused(Refusal::Conflict(_) | Refusal::Unavailable(_)))
+                    if task.progress == Progress::Recreating =>
+                {
+                    break;
+                }
                 Err(Stop::Refused(refusal)) if task.is_under_way() => {
                     effect.task.progress =
                         Progress::Settling(refusal.into_fault().context("it could not be read").message);
@@ -114,12 +119,21 @@ impl Writer<'_> {
                 _ => self.manifest(task)?,
             };
             let validate = self.options.validates(&manifest.directives);
-            match task.action {
+            let result = match task.action {
                 Action::Apply { absent: true, .. } => {
                     session.dry_run(manifest, &Outgoing::to_create(manifest), None, validate).await.map(drop)
                 }
                 _ => session.would_create(manifest, validate).await,
+            };
+            // A namespace that is not there yet hides what else is wrong, so the server is asked about one that is.
+            if result.as_ref().is_err_and(Refusal::lacks_namespace)
+                && let Err(invalid @ Refusal::Invalid(_)) =
+                    session.would_create(&manifest.in_namespace("default"), validate).await
+                && !invalid.is_by_policy()
+            {
+                return Err(invalid);
             }
+            result
         };
         task.progress = cures.judge(result.await.err());
         Ok(())
@@ -133,7 +147,7 @@ impl Writer<'_> {
     }
 
     async fn check(&self, task: &mut Task) -> Result<(), Stop> {
-        let expires = self.desired.manifests.get(&task.key).is_some_and(Manifest::expires);
+        let expires = self.desired.manifests.get(&task.key).and_then(Manifest::ttl).is_some();
         task.update(self.read(task).await?.as_ref(), expires, self.judge.step.now());
         Ok(())
     }
@@ -186,8 +200,7 @@ impl Writer<'_> {
         };
         let present = Present { overruled, ..judge.present(&task.key, &applied).await? };
         task.update(Some(&present), false, judge.step.now());
-        let (key, api_version, wanted) = (task.key.clone(), task.api_version.clone(), Some(judge.digest(manifest)));
-        effect.written = Some(Resource { key, api_version, wanted, live: Live::Present(present) });
+        effect.written = Some(judge.resource(manifest, Live::Present(present)));
         Ok(())
     }
 
@@ -211,7 +224,7 @@ impl Writer<'_> {
         }
         session.would_create(manifest, self.options.validates(&manifest.directives)).await?;
         session.delete(&task.key, &task.api_version, &self.options.delete_options(&live), self.limit().await?).await?;
-        task.progress = Progress::Retrying("it is being deleted, to be created again".into());
+        task.progress = Progress::Recreating;
         Ok(())
     }
 
@@ -241,7 +254,7 @@ impl Writer<'_> {
         };
         let options = self.options.delete_options(&live);
         let (key, api_version) = (task.key.clone(), task.api_version.clone());
-        let resource = Resource { key, api_version, wanted: None, live: Live::Present(live) };
+        let resource = Resource { key, api_version, wanted: None, job: None, live: Live::Present(live) };
         let entry = self.inventory.get(&session.key, &task.key);
         // A protection that was added to the app after the operation began holds too.
         let reason = |options| last_look(&resource, entry, &app.name, options, self.operation.purpose);

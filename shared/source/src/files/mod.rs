@@ -5,7 +5,8 @@ pub(crate) mod path;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use coracle_protocol::Fault;
+use coracle_protocol::{Fault, Reads};
+use sha2::{Digest, Sha256};
 
 pub(crate) use self::disk::Disk;
 use crate::{
@@ -49,13 +50,22 @@ pub(crate) struct Files<'a> {
     caller: &'a Caller,
     looked_at: BTreeSet<String>,
     links: BTreeMap<String, String>,
+    contents: Sha256,
     entries: usize,
     bytes: usize,
 }
 
 impl<'a> Files<'a> {
     pub(crate) fn new(tree: &'a mut dyn Tree, caller: &'a Caller) -> Self {
-        Self { tree, caller, looked_at: BTreeSet::new(), links: BTreeMap::new(), entries: 0, bytes: 0 }
+        Self {
+            tree,
+            caller,
+            looked_at: BTreeSet::new(),
+            links: BTreeMap::new(),
+            contents: Sha256::new(),
+            entries: 0,
+            bytes: 0,
+        }
     }
 
     pub(crate) fn caller(&self) -> &'a Caller {
@@ -68,12 +78,14 @@ impl<'a> Files<'a> {
     }
 
     /// What was looked at, leaving out what a folder already stands for.
-    pub(crate) fn into_reads(self) -> BTreeSet<String> {
+    pub(crate) fn into_reads(self) -> Reads {
         let covered = |path: &str| {
             let folders = path.match_indices('/').filter_map(|(at, _)| path.get(..at));
             !path.is_empty() && folders.chain([""]).any(|folder| self.looked_at.contains(folder))
         };
-        self.looked_at.iter().filter(|path| !covered(path)).cloned().collect()
+        let paths = self.looked_at.iter().filter(|path| !covered(path)).cloned().collect();
+        let contents = hex::encode(self.contents.chain_update(format!("{:?}", self.links)).finalize());
+        Reads { paths, contents, ..Reads::default() }
     }
 
     pub(crate) fn find(&mut self, wanted: &str) -> Result<Option<Found>, Fault> {
@@ -137,6 +149,8 @@ impl<'a> Files<'a> {
     pub(crate) fn read(&mut self, file: &str) -> Result<Vec<u8>, Fault> {
         self.caller.check()?;
         let bytes = self.tree.read(file)?;
+        self.contents.update(format!("{file}\0{}\0", bytes.len()));
+        self.contents.update(&bytes);
         self.bytes += bytes.len();
         if self.bytes > MAX_INPUT_BYTES {
             let limit = MAX_INPUT_BYTES / MIB;

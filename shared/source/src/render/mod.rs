@@ -69,14 +69,14 @@ pub(crate) fn folder(mut files: Files<'_>, job: &Job) -> Result<Render, Fault> {
             objects.add_output("helm", &helm::template(&mut files, &folder, &settings, job)?)?;
         }
     }
-    Ok(objects.into_render(Reads { paths: files.into_reads(), capabilities, commit: job.variables.used_commit() }))
+    Ok(objects.into_render(Reads { capabilities, commit: job.variables.used_commit(), ..files.into_reads() }))
 }
 
 /// One file of manifests, whatever its name.
 pub(crate) fn file(mut files: Files<'_>, path: &str) -> Result<Render, Fault> {
     let mut objects = Objects::default();
     directory::add_file(&mut files, path, &mut objects)?;
-    Ok(objects.into_render(Reads { paths: files.into_reads(), ..Reads::default() }))
+    Ok(objects.into_render(files.into_reads()))
 }
 
 /// As in Argo CD: an empty block of settings counts for nothing, and a kustomization wins over a chart.
