@@ -173,6 +173,14 @@ paths:
         "202": {description: Stored}
         "404": {$ref: "#/components/responses/Error"}
         "422": {$ref: "#/components/responses/Error"}
+  /api/v1/applications/{name}/terminate-op:
+    parameters: *app
+    post:
+      summary: End the running operation, and kill its hooks
+      responses:
+        "200": {description: It has ended}
+        "404": {$ref: "#/components/responses/Error"}
+        "409": {$ref: "#/components/responses/Error"}
   /api/v1/applications/{name}/pause:
     parameters: *app
     post: {summary: Stop automation, responses: *control}

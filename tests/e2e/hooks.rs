@@ -72,7 +72,7 @@ pub(crate) fn message(status: &Value) -> &str {
     status["operationState"]["message"].as_str().unwrap_or_default()
 }
 
-fn wait_for_our_finalizers_to_go(world: &World) {
+pub(crate) fn wait_for_our_finalizers_to_go(world: &World) {
     wait_for("our finalizers to go", || {
         let objects = [JOBS, "configmaps", "pods"].into_iter().flat_map(|kind| world.kube.list(&world.path(kind, "")));
         let mut metadata = objects.map(|mut object| object["metadata"].take());

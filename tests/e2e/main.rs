@@ -11,6 +11,7 @@ mod hooks;
 mod ignoring;
 mod kinds;
 mod lambda;
+mod never_stuck;
 mod order;
 mod policy;
 mod pruning;

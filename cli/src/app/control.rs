@@ -1,4 +1,4 @@
-//! `app set`, `app pause` and `app resume`.
+//! `app set`, `pause`, `resume` and `terminate-op`.
 
 use anyhow::{Result, ensure};
 use clap::{ArgGroup, Args, ValueEnum};
@@ -76,6 +76,19 @@ impl Chosen {
             }
         }
         ensure!(failed == 0, "{failed} of {} apps were not {verb}d", apps.len());
+        Ok(())
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct Terminate {
+    app: AppName,
+}
+
+impl Terminate {
+    pub(super) async fn run(self, client: &Client) -> Result<()> {
+        client.send::<()>(client.about(Method::POST, &self.app, "/terminate-op")).await?;
+        note(format!("{}: terminated", self.app));
         Ok(())
     }
 }

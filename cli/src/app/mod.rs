@@ -38,6 +38,8 @@ pub(crate) enum AppCommand {
     Manifests(read::Manifests),
     /// Go back to an entry of the history, and stay there until a commit changes the render
     Rollback(sync::Rollback),
+    /// End the running operation at once, and kill its hooks. Automation does not start the same render again
+    TerminateOp(control::Terminate),
     /// Change an app's sync policy
     Set(control::Set),
     /// Stop automation from syncing or healing apps. They are still compared
@@ -63,6 +65,7 @@ impl AppCommand {
             Self::Resources(part) => part.resources(client).await,
             Self::Manifests(manifests) => manifests.run(client).await,
             Self::Rollback(rollback) => rollback.run(client).await,
+            Self::TerminateOp(terminate) => terminate.run(client).await,
             Self::Set(set) => set.run(client).await,
             Self::Pause(chosen) => chosen.run(client, "pause").await,
             Self::Resume(chosen) => chosen.run(client, "resume").await,

@@ -10,6 +10,7 @@ mod guard;
 mod health;
 mod reader;
 mod repositories;
+mod terminate;
 
 use std::{sync::Arc, time::Duration};
 
@@ -49,6 +50,7 @@ pub fn router(api: Api, guard: Guard) -> Router {
         .route("/applications/{name}/diff", get(applications::diff).post(commands::diff))
         .route("/applications/{name}/manifests", post(commands::manifests))
         .route("/applications/{name}/sync-policy", post(controls::set_policy))
+        .route("/applications/{name}/terminate-op", post(terminate::terminate))
         .route("/applications/{name}/pause", post(controls::pause))
         .route("/applications/{name}/resume", post(controls::resume))
         .route("/applications/{name}/refresh", post(commands::refresh))

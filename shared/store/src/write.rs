@@ -7,8 +7,11 @@ use aws_sdk_dynamodb::{
     operation::transact_write_items::TransactWriteItemsError,
     types::{Delete, Put, TransactWriteItem},
 };
-use coracle_core::records::Request;
-use coracle_protocol::{Subject, Timestamp};
+use coracle_core::{
+    records::{Answer, Request},
+    sync::Operation,
+};
+use coracle_protocol::{AppName, Subject, Timestamp};
 use serde::Serialize;
 
 use crate::{
@@ -19,6 +22,7 @@ use crate::{
 
 /// The SDK does not retry a write that meets a transaction, so this module does.
 const CONFLICT_TRIES: u32 = 6;
+const ANSWERS_KEPT: Duration = Duration::from_hours(1);
 /// A request's wake-up has this long to arrive before the sweep sends another.
 const WAKE_UP_GRACE: Duration = Duration::from_secs(2);
 
@@ -170,6 +174,16 @@ impl Store {
         let now = self.clock.now();
         let slot = slots::inbox(subject).slot(&format!("{:015}#{}", now.millis(), self.ids.next()));
         Ok(Write::put(&slot, request)?.due(subject, now + WAKE_UP_GRACE))
+    }
+
+    pub fn answer(&self, app: &AppName, command: &str, answer: &Answer) -> Result<Write, StoreError> {
+        Ok(Write::put(&slots::answer(app, command), answer)?.expires(self.clock.now() + ANSWERS_KEPT))
+    }
+
+    /// Tells every command that waits for an operation how it ended.
+    pub fn answers(&self, app: &AppName, ended: &Operation) -> Result<Vec<Write>, StoreError> {
+        let answer = Answer::Operation(Box::new(ended.clone()));
+        ended.commands.iter().map(|command| self.answer(app, command, &answer)).collect()
     }
 
     async fn commit(&self, lease: Option<&Lease>, writes: Vec<Write>) -> Result<String, StoreError> {

@@ -9,7 +9,7 @@ use crate::{
     comparison::{Resource, Summary},
     json::Json,
     object::{Desired, Placement, hook::runs_on_deletion},
-    sync::{Automation, Leftover, Operation, SyncOptions},
+    sync::{Automation, Leftover, Operation, Outcome, Stage, SyncOptions, Task},
 };
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -134,6 +134,23 @@ pub struct Comparison {
 impl AppState {
     pub fn running(&self) -> Option<&Operation> {
         self.operation.as_ref().filter(|operation| operation.outcome().is_none())
+    }
+
+    /// Ends the running operation, whose `tasks` are given, and adds its hooks to `leftovers`.
+    pub fn end_operation(
+        &mut self,
+        tasks: &[Task],
+        outcome: Outcome,
+        leftovers: &mut Vec<Leftover>,
+        now: Timestamp,
+    ) -> Option<&Operation> {
+        let operation = self.operation.as_mut().filter(|operation| operation.outcome().is_none())?;
+        // Readers have been shown a time-out since the deadline, so nothing else may be saved after it.
+        let (at, outcome) = operation.timed_out(now).map_or((now, outcome), |late| (operation.deadline, late));
+        leftovers.extend(operation.leftovers(tasks, &outcome));
+        self.automation.ended(operation, tasks, &outcome, at);
+        (operation.stage, operation.snapshot) = (Stage::Ended { at, outcome }, None);
+        Some(operation)
     }
 
     /// The comparison, if the latest try succeeded.

@@ -106,6 +106,7 @@ impl Automation {
                 let policy = app.retry.unwrap_or_default();
                 let within_limit = *retries < policy.limit;
                 let again = match outcome.reason {
+                    Some(Reason::Terminated) => false,
                     Some(Reason::HookFailed) => app.retry.is_some() && within_limit,
                     _ if purpose.deletes_app() || (outcome.passing && app.automated().is_some()) => true,
                     Some(Reason::TimedOut) => app.retry.is_some() && within_limit,
@@ -167,12 +168,13 @@ impl Automation {
 
     /// A comparison found this render and intent, and whether the cluster matches them.
     pub fn compared(&mut self, render: &Digest, intent: &Digest, matches: bool, deleting: bool) {
-        // A changed option is no reason to run a failed migration again.
-        let hook_failed = |failed: &Failed| {
-            failed.outcome.reason == Some(Reason::HookFailed) && failed.render == *render && !deleting
+        // A changed option is no reason to run again a migration that failed or was stopped.
+        let stands = |failed: &Failed| {
+            matches!(failed.outcome.reason, Some(Reason::HookFailed | Reason::Terminated))
+                && failed.render == *render
+                && !deleting
         };
-        self.failed
-            .take_if(|failed| (failed.intent != *intent && !hook_failed(failed)) || (matches && !failed.owes_hooks));
+        self.failed.take_if(|failed| (failed.intent != *intent && !stands(failed)) || (matches && !failed.owes_hooks));
         if matches && self.failed.is_none() && !self.interrupted {
             self.settled = Some(intent.clone());
         }
@@ -219,7 +221,8 @@ impl Automation {
             }
             Some(Reason::ComparisonFailed) => {}
             Some(_) if scope.detour => {}
-            Some(Reason::Superseded | Reason::Terminated) => {
+            // One that a person terminated counts as failed, so that automation does not start it again.
+            Some(reason) if reason == Reason::Superseded || (reason == Reason::Terminated && outcome.passing) => {
                 self.interrupted |= owes_hooks && purpose.applies();
                 self.settled.take_if(|_| owes_hooks);
             }
@@ -268,7 +271,7 @@ impl Automation {
             _ if deleting && !operation.purpose.deletes_app() => superseded("the app is being deleted"),
             _ if !deleting && operation.purpose.deletes_app() => superseded("the app was defined again"),
             _ if by_policy && app.automated().is_none() => {
-                Some(Outcome::failure(Reason::Terminated, "automatic sync was turned off"))
+                Some(Outcome { passing: true, ..Outcome::failure(Reason::Terminated, "automatic sync was turned off") })
             }
             Some((cluster, _)) if operation.cluster.as_ref() != Some(cluster) => {
                 superseded("the app moved to another cluster")

@@ -96,6 +96,9 @@ pub struct Leftover {
     pub api_version: String,
     pub mark: String,
     pub delete: bool,
+    /// Set by `terminate-op` alone: delete it even if it is really running.
+    #[serde(default)]
+    pub kill: bool,
 }
 
 impl Purpose {
@@ -191,6 +194,7 @@ impl Operation {
                 api_version: task.api_version.clone(),
                 mark: mark(&self.id, task.phase),
                 delete: if succeeded { policy.on_success } else { policy.on_failure },
+                kill: false,
             })
         };
         tasks.iter().filter_map(leftover).collect()

@@ -146,11 +146,14 @@ async fn clear(step: &Step<'_>, session: &Session, leftovers: &[Leftover]) -> Re
             found.push((leftover, run_of(session, &leftover.key, &live, health::assess_alive(&live)).await?, live));
         }
     }
-    let running =
-        found.iter().find(|(_, run, _)| matches!(run, Run::Running { .. })).map(|(leftover, ..)| leftover.key.clone());
-    for (Leftover { key, delete, .. }, run, live) in found {
-        let never_started = matches!(run, Run::NotStarted(_)) && hook::is_runnable(key);
-        let delete = (never_started || (*delete && running.is_none())) && hook::may_delete(&live, key);
+    let running = found
+        .iter()
+        .find(|(leftover, run, _)| matches!(run, Run::Running { .. }) && !leftover.kill)
+        .map(|(leftover, ..)| leftover.key.clone());
+    for (Leftover { key, delete, kill, .. }, run, live) in found {
+        let unfinished =
+            matches!((run, kill), (Run::NotStarted(_), _) | (Run::Running { .. }, true)) && hook::is_runnable(key);
+        let delete = (unfinished || (*delete && running.is_none())) && hook::may_delete(&live, key);
         let_go(step, session, key, live, delete).await?;
     }
     Ok(running)

@@ -72,7 +72,7 @@ impl AppStep<'_> {
             }
         };
         let before = run.tasks.clone();
-        let outcome = self.drive(&mut run).await?;
+        let outcome = Box::pin(self.drive(&mut run)).await?;
         self.keep(&mut run).await?;
         if let Some(outcome) = outcome {
             self.record.end_operation(self.step, outcome).await?;
@@ -182,7 +182,11 @@ impl AppStep<'_> {
     async fn redefined(&self) -> Result<bool, StoreError> {
         let (store, name) = (self.step.store, &self.app.name);
         let (definition, pause) = (slots::apps().slot(name), slots::pauses().slot(name));
-        let (definition, pause) = futures_util::try_join!(store.get(&definition), store.get(&pause))?;
+        let (definition, pause, current) =
+            futures_util::try_join!(store.get(&definition), store.get(&pause), self.record.is_current(self.step))?;
+        if !current {
+            return Err(StoreError::Conflict);
+        }
         Ok(definition.is_none_or(|current| current.version != self.definition.version)
             || pause.is_some() != self.paused)
     }

@@ -4,14 +4,13 @@ use std::time::Duration;
 
 use coracle_core::{
     records::{Answer, AppDefinition, AppState, Attempt, Failure, HoldsBlobs, Inventory, Request, Resident},
-    sync::{Leftover, Outcome, Stage},
+    sync::{Leftover, Outcome},
 };
 use coracle_protocol::{AppName, Lane, Reason, Subject, SyncStatus, Timestamp};
 use coracle_store::{StoreError, Stored, Write, slots};
 
 use crate::{StepError, step::Step};
 
-const ANSWERS_KEPT: Duration = Duration::from_hours(1);
 const LEFTOVERS_AGAIN: Duration = Duration::from_secs(15);
 /// Anything due later than this is left to the sweep.
 const LONGEST_DELAY: Duration = Duration::from_mins(2);
@@ -48,7 +47,7 @@ impl Record {
     }
 
     pub(super) fn answer(&mut self, step: &Step<'_>, command: &str, answer: &Answer) -> Result<(), StoreError> {
-        self.pending.push(Write::put(&slots::answer(&self.name, command), answer)?.expires(step.now() + ANSWERS_KEPT));
+        self.pending.push(step.store.answer(&self.name, command, answer)?);
         Ok(())
     }
 
@@ -68,22 +67,22 @@ impl Record {
     }
 
     pub(super) async fn end_operation(&mut self, step: &Step<'_>, outcome: Outcome) -> Result<(), StoreError> {
-        let Some(mut operation) = self.state.operation.take() else { return Ok(()) };
-        // Readers have been shown a time-out since the deadline, so nothing else may be saved after it.
-        let (at, outcome) =
-            operation.timed_out(step.now()).map_or((step.now(), outcome), |late| (operation.deadline, late));
-        let result = outcome.reason.map_or_else(|| "Succeeded".into(), |reason| reason.to_string());
-        tracing::info!(app = %self.name, operation = operation.id, result, detail = outcome.message, "an operation ended");
-        let tasks = operation.tasks.as_ref().filter(|_| operation.has_hooks);
+        let tasks =
+            self.state.running().filter(|operation| operation.has_hooks).and_then(|operation| operation.tasks.as_ref());
         let tasks = step.store.blob_or_default(step.subject, tasks).await?;
-        self.leftovers.extend(operation.leftovers(&tasks, &outcome));
-        self.state.automation.ended(&operation, &tasks, &outcome, at);
-        (operation.stage, operation.snapshot) = (Stage::Ended { at, outcome }, None);
-        for command in &operation.commands {
-            self.answer(step, command, &Answer::Operation(Box::new(operation.clone())))?;
-        }
-        self.state.operation = Some(operation);
+        let Some(operation) = self.state.end_operation(&tasks, outcome, &mut self.leftovers, step.now()) else {
+            return Ok(());
+        };
+        let ended = operation.state(&[], step.now());
+        tracing::info!(app = %self.name, operation = ended.id, phase = %ended.phase, detail = ended.message, "an operation ended");
+        self.pending.extend(step.store.answers(&self.name, operation)?);
         Ok(())
+    }
+
+    /// Whether the state is still as this step last read or saved it. `terminate-op` changes it with no lease.
+    pub(super) async fn is_current(&self, step: &Step<'_>) -> Result<bool, StoreError> {
+        let stored = step.store.get(&slots::app_states().slot(&self.name)).await?;
+        Ok(stored.map(|stored| stored.version).as_ref() == self.saved.as_ref().map(|saved| &saved.version))
     }
 
     /// Saves in the middle of a step. Should the step then die, the app is due when its lease lapses.

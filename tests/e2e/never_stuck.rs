@@ -1,0 +1,122 @@
+//! Operations end, and requests are never turned away, whatever else is going on.
+
+use coracle_rig::{Process, Webhook, wait_for};
+use serde_json::json;
+
+use crate::{
+    hooks::{job, pod, runs, wait_for_our_finalizers_to_go, waits_for},
+    world::{NO_SCHEDULE, World, annotated, bare, condition, config_map, deployment},
+};
+
+fn with_endless_hook(world: &World) {
+    world.repo.write("shop/a.yaml", config_map("a", "1"));
+    world.repo.write("shop/hook.json", annotated(job("migrate", "run-forever"), &[("hook", "PreSync")])).push("first");
+}
+
+#[test]
+fn terminate_op_ends_a_sync_at_once_kills_its_hook_and_is_not_undone_by_automation() {
+    let world = World::new(NO_SCHEDULE);
+    with_endless_hook(&world);
+    world.apply(&world.app("shop"));
+    let running = pod(&world, "migrate", "Running");
+    world.cli("app terminate-op shop").success();
+    let ended = world.status("shop")["operationState"].take();
+    assert_eq!((&ended["phase"], &ended["reason"]), (&json!("Failed"), &json!("Terminated")));
+
+    world.kube.wait_until_gone(&world.path("pods", &running));
+    wait_for_our_finalizers_to_go(&world);
+    world.repo.write("README.md", "This commit leaves the render as it is.");
+    world.push();
+    let status = world.refreshed("shop");
+    assert_eq!(status["operationState"]["id"], ended["id"]);
+    assert!(condition(&status, "SyncError").contains("terminated by"));
+    assert_eq!((runs(&world, "migrate"), world.value("a")), (1, None));
+    assert!(world.cli("app terminate-op shop").stderr.contains("no operation"));
+
+    world.cli("app sync shop --async").success();
+    world.kube.steer_pod(&world.namespace, &pod(&world, "migrate", "Running"), "default");
+    world.cli("app wait shop").success();
+}
+
+#[test]
+fn terminate_op_fails_the_command_that_waits_and_kills_a_hook_that_a_time_out_left() {
+    let world = World::new(NO_SCHEDULE);
+    with_endless_hook(&world);
+    let mut app = world.manual_app("shop");
+    world.apply(&app);
+    let sync = Process::start(world.serve.cli_command().args(["app", "sync", "shop"]));
+    let first = pod(&world, "migrate", "Running");
+    world.cli("app terminate-op shop").success();
+    assert!(!wait_for("the command to end", || sync.exit_status()).success());
+    assert!(sync.log().contains("Terminated"), "{}", sync.log());
+    world.kube.wait_until_gone(&world.path("pods", &first));
+
+    app["metadata"]["annotations"] = json!({"coracle/sync-timeout": "20s"});
+    world.apply(&app);
+    assert!(world.cli("app sync shop").stderr.contains("TimedOut"));
+    let left = pod(&world, "migrate", "Running");
+    world.cli("app terminate-op shop").success();
+    world.kube.wait_until_gone(&world.path("pods", &left));
+    assert_eq!(world.status("shop")["operationState"]["reason"], "TimedOut");
+}
+
+#[test]
+fn a_sync_asked_for_during_another_is_joined_or_queued_and_a_deletion_without_cascade_ends_both() {
+    let world = World::new(NO_SCHEDULE);
+    world.repo.write("shop/web.json", deployment("web", "never-start").to_string());
+    world.repo.write("shop/last.json", annotated(bare("v1", "ConfigMap", "last"), &[("sync-wave", "1")])).push("first");
+    world.apply(&world.app("shop"));
+    let first = waits_for(&world, "web")["operationState"]["id"].take();
+    let ask = |flags: &[&str]| {
+        let sync = Process::start(world.serve.cli_command().args(["app", "sync", "shop"]).args(flags));
+        sync.wait_for("the request to be stored", || sync.log().contains("sync requested"));
+        sync
+    };
+    let syncs = [ask(&["--prune"]), ask(&[])];
+    assert_eq!(world.refreshed("shop")["operationState"]["id"], first);
+    world.kube.steer_pod(&world.namespace, &pod(&world, "web", "Pending"), "default");
+    assert!(syncs.iter().all(|sync| wait_for("the command to end", || sync.exit_status()).success()));
+    assert_eq!(world.status("shop")["history"].as_array().unwrap().len(), 2, "one joined, and one had its own turn");
+
+    world
+        .repo
+        .write("shop/web.json", deployment("web", "never-start:again").to_string())
+        .write("shop/new.json", annotated(bare("v1", "ConfigMap", "new"), &[("sync-wave", "1")]));
+    world.push();
+    waits_for(&world, "web");
+    let queued = ask(&[]);
+    world.cli("app delete shop --cascade=false").success();
+    assert!(!wait_for("the command to end", || queued.exit_status()).success());
+    assert!(world.get("apps/v1/deployments", "web").is_some() && world.value("last").is_some());
+}
+
+#[test]
+fn a_burst_of_pushes_with_repeated_webhooks_ends_at_the_head_in_few_syncs() {
+    let world = World::new(NO_SCHEDULE);
+    world.repo.write("shop/a.yaml", config_map("a", "0"));
+    world.deploy(&world.app("shop"));
+    let pushes: Vec<_> = (1..=50)
+        .map(|number| world.repo.write("shop/a.yaml", config_map("a", &number.to_string())).push("next"))
+        .collect();
+    for push in pushes.iter().rev().chain(&pushes) {
+        assert_eq!(Webhook::github(push, world.serve.webhook_secret()).send(&world.serve.url()), 202);
+    }
+    let status = world.synced("shop", &pushes[49]);
+    assert_eq!(world.value("a").as_deref(), Some("50"));
+    assert!(status["history"].as_array().unwrap().len() <= 3, "{status:#}");
+}
+
+#[test]
+fn of_two_apps_that_claim_one_new_object_at_once_one_owns_it_and_the_other_names_the_first() {
+    let world = World::new(NO_SCHEDULE);
+    world.repo.write("one/a.yaml", config_map("a", "one")).write("two/a.yaml", config_map("a", "two")).push("first");
+    world
+        .serve
+        .cli_with_stdin(&["apply", "-f", "-"], &format!("{}\n---\n{}", world.app("one"), world.app("two")))
+        .success();
+    let owner = wait_for("the object", || world.value("a"));
+    let other = if owner == "one" { "two" } else { "one" };
+    world.wait(other, "naming the owner", |status| condition(status, "SharedResourceWarning").contains(&owner));
+    world.cli(&format!("app wait {owner}")).success();
+    assert_eq!((world.value("a"), runs(&world, "a")), (Some(owner), 1));
+}
