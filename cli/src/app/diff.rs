@@ -92,3 +92,19 @@ fn coloured(text: &str) -> String {
     };
     text.lines().map(paint).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_diff_is_unified_yaml_with_removals_red_and_additions_green() {
+        let key = coracle_protocol::ObjectKey::new("", "ConfigMap", "prod", "a");
+        let diff =
+            ObjectDiff { key, live: Some(json!({"size": 1})), target: Some(json!({"size": 2})), note: String::new() };
+        let text = coloured(&unified(&diff).unwrap());
+        assert!(text.contains("\x1b[31m-size: 1\x1b[0m\n\x1b[32m+size: 2\x1b[0m\n"), "{text:?}");
+    }
+}

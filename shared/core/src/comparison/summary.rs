@@ -77,6 +77,11 @@ impl Summary {
     }
 }
 
+/// Whether a first sync would take an installation over. A Namespace or a CRD may well be there before an install.
+pub fn anything_exists(resources: &[Resource]) -> bool {
+    resources.iter().any(|one| one.present().is_some_and(|live| !one.key.namespace.is_empty() || live.owner.is_some()))
+}
+
 fn is_claimed(resource: &Resource) -> bool {
     resource.present().is_some_and(|live| matches!(live.verdict, Verdict::Claimed(_)))
 }

@@ -10,7 +10,7 @@ mod task;
 mod vetting;
 
 pub use automation::{Automation, Next, Pin, Ran};
-pub use operation::{Leftover, Operation, Outcome, Purpose, Scope, Stage};
+pub use operation::{Leftover, Meeting, Operation, Outcome, Purpose, Scope, Stage};
 pub use options::SyncOptions;
 pub use plan::{Plan, Planner};
 pub use progress::{Move, failure_so_far, last_move, next_move};

@@ -137,6 +137,15 @@ pub struct Outcome {
     pub warning: Option<String>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Meeting {
+    /// The operation is doing just what the command asks.
+    Join,
+    Supersede,
+    Queue,
+    Refuse(&'static str),
+}
+
 impl Outcome {
     pub fn success(message: String) -> Self {
         Self { reason: None, message, passing: false, warning: None }
@@ -200,19 +209,20 @@ impl Operation {
         tasks.iter().filter_map(leftover).collect()
     }
 
-    /// Whether a command that asks to sync `render` makes this operation pointless.
-    pub fn is_outdated_by(&self, render: &Digest) -> bool {
-        self.render != *render && !self.purpose.deletes_app()
-    }
-
-    /// Lets a command share this operation, if it is doing just what the command asks.
-    pub fn join(&mut self, command: &str, purpose: Purpose, scope: &Scope, render: &Digest) -> bool {
-        let same = self.purpose == purpose && self.scope == *scope && !scope.detour && self.render == *render;
-        let joins = same && self.commands.len() < MAX_JOINED;
-        if joins {
-            self.commands.push(command.to_owned());
+    /// What becomes of a command that arrives while this runs. `render` is Git's, if it could be compared.
+    pub fn meet(&self, purpose: Purpose, scope: &Scope, render: Option<&Digest>, paused: bool) -> Meeting {
+        let (frozen, deploys) = (paused && self.is_automatic(), purpose.applies() && !scope.dry_run);
+        let same = self.purpose == purpose && self.scope == *scope && !scope.detour && render == Some(&self.render);
+        let outdated = scope.detour || render.is_some_and(|render| *render != self.render);
+        match self.stage {
+            _ if frozen && !deploys => {
+                Meeting::Refuse("a paused operation is in the way: resume the app, or sync it, first")
+            }
+            _ if frozen => Meeting::Supersede,
+            _ if same && self.commands.len() < MAX_JOINED => Meeting::Join,
+            Stage::Waiting { .. } if outdated && deploys => Meeting::Supersede,
+            _ => Meeting::Queue,
         }
-        joins
     }
 
     pub fn state(&self, tasks: &[Task], now: Timestamp) -> OperationState {

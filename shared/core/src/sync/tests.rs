@@ -211,3 +211,16 @@ fn a_running_operation_gives_way_to_a_new_render_a_deletion_or_a_changed_policy(
     changed.spec.sync_policy.automated = None;
     assert_eq!(reason(&changed, false, &same), Some(Reason::Terminated));
 }
+
+#[test]
+fn a_command_joins_queues_behind_or_supersedes_a_waiting_operation() {
+    let (mut waiting, same, new) = (operation(), Digest::default(), Hasher::public().of(&"new"));
+    waiting.wait("a Pod", false, at(0));
+    let (usual, dry_run) = (Scope::default(), Scope { dry_run: true, ..Scope::default() });
+    assert_eq!(waiting.meet(SYNC, &usual, Some(&same), false), Meeting::Join);
+    assert_eq!(waiting.meet(Purpose::Sync { prune: false }, &usual, Some(&same), false), Meeting::Queue);
+    assert_eq!(waiting.meet(SYNC, &usual, Some(&new), false), Meeting::Supersede);
+    assert_eq!(waiting.meet(SYNC, &dry_run, Some(&new), false), Meeting::Queue);
+    assert_eq!(waiting.meet(SYNC, &usual, Some(&same), true), Meeting::Supersede);
+    assert!(matches!(waiting.meet(SYNC, &dry_run, Some(&same), true), Meeting::Refuse(_)));
+}

@@ -2,7 +2,7 @@
 
 use coracle_core::{
     records::{Answer, Command, NEVER_STARTED, Request, Verb},
-    sync::{Automation, Next, Outcome, Purpose, Scope, Stage},
+    sync::{Automation, Meeting, Next, Outcome, Purpose, Scope},
 };
 use coracle_protocol::{Reason, api::SyncRequest};
 use coracle_store::{Stored, Write, slots};
@@ -107,22 +107,18 @@ impl AppStep<'_> {
         };
         let scope = request.map(scope_of).unwrap_or_default();
         let running = self.record.state.operation.as_mut().filter(|operation| operation.outcome().is_none());
-        if let Some(operation) = running {
-            let (render, frozen) =
-                (self.found.as_ref().map(|found| &found.render), self.paused && operation.is_automatic());
-            if !frozen
-                && self.overtaken.is_none()
-                && render.is_some_and(|render| operation.join(&command.id, purpose, &scope, render))
-            {
-                return Ok(Decision::Joined);
-            }
-            if frozen && (scope.dry_run || !purpose.applies()) {
-                return refuse("a paused operation is in the way: resume the app, or sync it, first");
-            }
-            let outdated = frozen || scope.detour || render.is_some_and(|render| operation.is_outdated_by(render));
-            let only_waiting = matches!(operation.stage, Stage::Waiting { .. });
-            if outdated && (only_waiting || frozen) && purpose.applies() && !scope.dry_run && self.overtaken.is_none() {
-                self.overtake(Outcome::failure(Reason::Superseded, "a sync that was asked for took its place")).await?;
+        if let Some(operation) = running.filter(|_| self.overtaken.is_none()) {
+            match operation.meet(purpose, &scope, self.found.as_ref().map(|found| &found.render), self.paused) {
+                Meeting::Join => {
+                    operation.commands.push(command.id.clone());
+                    return Ok(Decision::Joined);
+                }
+                Meeting::Refuse(why) => return refuse(why),
+                Meeting::Supersede => {
+                    self.overtake(Outcome::failure(Reason::Superseded, "a sync that was asked for took its place"))
+                        .await?;
+                }
+                Meeting::Queue => {}
             }
         }
         if self.record.state.running().is_some() {

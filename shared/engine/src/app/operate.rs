@@ -96,6 +96,8 @@ impl AppStep<'_> {
         let tasks = store.blob_or_default(owner, operation.tasks.as_ref()).await.map_err(table_fault)?;
         let placement =
             snapshot.as_ref().map_or_else(|| self.placement(&cluster), |snapshot| snapshot.placement.clone());
+        // An app that is being deleted may have moved since its last render.
+        let placement = Placement { cluster, ..placement };
         Ok(Run { operation, placement, snapshot, desired, tasks, rivals: BTreeMap::new() })
     }
 

@@ -1,7 +1,7 @@
 //! Planning an operation, and saving it before its first write.
 
 use coracle_core::{
-    comparison::Live,
+    comparison::{Live, anything_exists},
     object::Manifest,
     records::{Command, Entry},
     sync::{Action, Operation, Outcome, Pin, Plan, Planner, Purpose, Scope, Stage, Task},
@@ -22,17 +22,6 @@ pub(super) struct Order<'a> {
     pub(super) pins: bool,
 }
 
-impl Found {
-    fn anything_exists(&self) -> bool {
-        // A Namespace or a CRD may well be there before the first install.
-        let telling = self
-            .resources
-            .iter()
-            .filter(|one| !one.key.namespace.is_empty() || one.present().is_some_and(|live| live.owner.is_some()));
-        telling.into_iter().any(|resource| resource.present().is_some())
-    }
-}
-
 impl AppStep<'_> {
     pub(super) fn plan(
         &self,
@@ -50,7 +39,7 @@ impl AppStep<'_> {
             options: &self.app.options,
             purpose,
             scope,
-            events: &self.record.state.automation.events(purpose, scope, found.anything_exists()),
+            events: &self.record.state.automation.events(purpose, scope, anything_exists(&found.resources)),
             ran: &self.record.state.automation.already_ran(self.app, retry_count),
             revision: found.revision.as_ref(),
             suffix,
@@ -115,7 +104,7 @@ impl AppStep<'_> {
         operation.tasks = Some(step.store.put_blob(step.subject, &plan.tasks, None).await?);
         let basis = self.record.state.snapshot.as_ref().map(|last| last.basis.clone()).unwrap_or_default();
         let automation = &mut self.record.state.automation;
-        automation.started(&operation, found.anything_exists());
+        automation.started(&operation, anything_exists(&found.resources));
         if purpose.is_confirmed() {
             automation.approval = self.app.deletion_approved;
         }
