@@ -4,7 +4,15 @@ use coracle_protocol::Message;
 use serde_json::{Value, json};
 
 use super::{Simulation, simulate};
-use crate::world::application;
+
+fn application(name: &str, url: &str, namespace: &str) -> Value {
+    json!({"apiVersion": "argoproj.io/v1alpha1", "kind": "Application", "metadata": {"name": name}, "spec": {
+        "project": "default",
+        "source": {"repoURL": url, "targetRevision": "main", "path": name},
+        "destination": {"server": "https://kubernetes.default.svc", "namespace": namespace},
+        "syncPolicy": {"automated": {"prune": true, "selfHeal": true}},
+    }})
+}
 
 const URL: &str = "https://git.example.test/Org/Repo";
 const MAIN: &[&str] = &["HEAD", "refs/heads/main"];

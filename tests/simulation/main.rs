@@ -1,4 +1,5 @@
 //! The real engine on the real store, on paused time, with Git and the cluster played by seeded stand-ins.
+#![allow(clippy::indexing_slicing, clippy::unwrap_used, reason = "a test's helpers fail the test by panicking")]
 
 mod cluster;
 mod git;
