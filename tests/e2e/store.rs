@@ -196,13 +196,13 @@ fn a_large_value_is_chunked_sealed_and_collected() {
         assert_eq!(store.put_blob(&owner, &plain, Some(&kept)).await.unwrap().place, kept.place);
         let orphan = store.put_blob(&owner, &orphan, None).await.unwrap();
         store.retire(&owner, &[&sealed.place, &kept.place], &[&kept.place]).await.unwrap();
-        store.collect_garbage(&owner, &[&kept.place]).await.unwrap();
+        store.collect_garbage(&owner, &[&kept.place], table.clock.now()).await.unwrap();
         assert!(store.sealed(&owner, &sealed, &keys).await.is_ok(), "a reader may still hold the old pointer");
 
         table.pass(Duration::from_hours(3));
         assert!(store.sealed(&owner, &sealed, &keys).await.is_err());
         assert!(store.blob(&owner, &orphan).await.is_ok(), "it was too young to be taken for abandoned");
-        store.collect_garbage(&owner, &[&kept.place]).await.unwrap();
+        store.collect_garbage(&owner, &[&kept.place], table.clock.now()).await.unwrap();
         table.pass(Duration::from_hours(3));
         assert!(store.blob(&owner, &orphan).await.is_err());
         assert_eq!(store.blob(&owner, &kept).await.unwrap(), plain);

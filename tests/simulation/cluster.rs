@@ -1,32 +1,36 @@
-//! A cluster with one kind, ConfigMap, that enforces the API server's preconditions.
+//! A cluster of one namespace and a few kinds. It enforces the API server's preconditions and finalizers.
+//!
+//! An image steers its workload: `never-start` waits for ever, `fail` fails, and any other takes a moment.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::{collections::BTreeMap, time::Duration};
 
 use async_trait::async_trait;
 use coracle_cluster::{Cluster, ClusterError, Clusters, Target, Versions};
-use coracle_protocol::{ApiResource, ClusterAccess, Discovery, Fault};
-use serde_json::Value;
+use coracle_protocol::{ApiResource, Clock, ClusterAccess, Discovery, Fault, Timestamp};
+use serde_json::{Value, json};
 
-use super::Fate;
+use crate::{
+    environment::{Environment, Miss},
+    fate::{Call, Port},
+    git::{is_hook, name_of, value_of},
+    promises,
+};
 
-#[derive(Clone)]
-pub(super) struct FakeCluster {
-    fate: Arc<Fate>,
-    state: Arc<Mutex<State>>,
-}
+const A_MOMENT: Duration = Duration::from_millis(2500);
+const KINDS: [(&str, &str); 5] =
+    [("", "ConfigMap"), ("", "Pod"), ("", "Secret"), ("apps", "Deployment"), ("batch", "Job")];
 
+/// Objects go by name alone.
 #[derive(Default)]
-struct State {
-    objects: BTreeMap<(String, String), Value>,
+pub(crate) struct Objects {
+    pub(crate) live: BTreeMap<String, Value>,
+    /// Each value that an object has had, and since when.
+    pub(crate) past: BTreeMap<String, Vec<(Timestamp, Option<String>)>>,
+    /// The name and mark of each hook that was created in time.
+    pub(crate) hook_runs: Vec<(String, String)>,
+    settles_at: BTreeMap<String, Timestamp>,
     revision: u64,
-}
-
-fn key(target: Target<'_>) -> (String, String) {
-    (target.namespace.to_owned(), target.name.to_owned())
+    now: Timestamp,
 }
 
 /// As on a real server, a `resourceVersion` binds only an object that exists, and a `uid` binds always.
@@ -40,103 +44,185 @@ fn check(preconditions: &Value, live: Option<&Value>) -> Result<(), ClusterError
     Ok(())
 }
 
-fn unsupported() -> ClusterError {
-    ClusterError::Refused { code: 405, message: "a plain ConfigMap needs no such request".into() }
+impl Objects {
+    /// Lets the controllers catch up.
+    pub(crate) fn at(&mut self, now: Timestamp) -> &mut Self {
+        self.now = now;
+        for (name, _) in self.settles_at.extract_if(.., |_, at| *at <= now).collect::<Vec<_>>() {
+            let Some(mut live) = self.live.get(&name).cloned() else { continue };
+            live["status"] = match (is_hook(&live), value_of(&live)) {
+                (_, "never-start") => continue,
+                (true, image) => {
+                    json!({"conditions": [{"type": if image == "fail" { "Failed" } else { "Complete" }, "status": "True"}]})
+                }
+                (false, _) => json!({"replicas": 1, "updatedReplicas": 1, "availableReplicas": 1}),
+            };
+            self.set(live);
+        }
+        self
+    }
+
+    pub(crate) fn set(&mut self, mut object: Value) -> Value {
+        let (name, metadata) = (name_of(&object).to_owned(), &mut object["metadata"]);
+        self.revision += 1;
+        metadata["resourceVersion"] = (self.revision + 1).to_string().into();
+        let gone = metadata["deletionTimestamp"].is_string() && metadata["finalizers"][0].is_null();
+        self.past.entry(name.clone()).or_default().push((self.now, (!gone).then(|| value_of(&object).to_owned())));
+        if gone {
+            self.live.remove(&name)
+        } else {
+            self.live.insert(name, object.clone())
+        };
+        object
+    }
+
+    fn apply(&mut self, body: &Value, for_real: bool, late: bool) -> Result<Value, ClusterError> {
+        let (name, mut result) = (name_of(body), body.clone());
+        let live = self.live.get(name);
+        check(&body["metadata"], live)?;
+        result["metadata"]["uid"] = format!("uid-{}", self.revision).into();
+        for field in ["uid", "resourceVersion", "deletionTimestamp"] {
+            if let Some(value) = live.and_then(|live| live["metadata"].get(field)) {
+                result["metadata"][field] = value.clone();
+            }
+        }
+        let rolls_out = result["spec"].is_object() && live.is_none_or(|live| live["spec"] != result["spec"]);
+        if let Some(status) = live.and_then(|live| live.get("status")).filter(|_| !rolls_out) {
+            result["status"] = status.clone();
+        }
+        if !for_real || live == Some(&result) {
+            return Ok(result);
+        }
+        if rolls_out {
+            self.settles_at.insert(name.to_owned(), self.now + A_MOMENT);
+        }
+        if let Some(mark) = body["metadata"]["annotations"]["coracle/operation"].as_str().filter(|_| !late) {
+            self.hook_runs.push((name.to_owned(), mark.to_owned()));
+        }
+        Ok(self.set(result))
+    }
+
+    fn change(&mut self, name: &str, preconditions: &Value, field: &str, to: Value) -> Result<Value, ClusterError> {
+        let absent = || ClusterError::Refused { code: 404, message: format!("`{name}` not found") };
+        let mut live = self.live.get(name).cloned().ok_or_else(absent)?;
+        check(preconditions, Some(&live))?;
+        live["metadata"][field] = to;
+        Ok(self.set(live))
+    }
+
+    /// Each object but the hooks, as `name=value`.
+    pub(crate) fn contents(&self) -> Vec<String> {
+        let objects = self.live.iter().filter(|(_, live)| !is_hook(live));
+        objects.map(|(name, live)| format!("{name}={}", value_of(live))).collect()
+    }
 }
 
-impl FakeCluster {
-    pub(super) fn new(fate: Arc<Fate>) -> Self {
-        Self { fate, state: Arc::default() }
-    }
-
-    /// Each object as `name=value`.
-    pub(super) fn contents(&self) -> Vec<String> {
-        let state = self.state.lock().unwrap();
-        state
-            .objects
-            .iter()
-            .map(|((_, name), live)| format!("{name}={}", live["data"]["value"].as_str().unwrap()))
-            .collect()
-    }
-
-    fn store(&self, target: Target<'_>, body: &Value, for_real: bool) -> Result<Value, ClusterError> {
-        let state = &mut *self.state.lock().unwrap();
-        let (live, mut result) = (state.objects.get(&key(target)), body.clone());
-        check(&body["metadata"], live)?;
-        for field in ["uid", "resourceVersion"] {
-            result["metadata"][field] =
-                live.map_or_else(|| format!("new-{}", state.revision).into(), |live| live["metadata"][field].clone());
-        }
-        if for_real && live != Some(&result) {
-            state.revision += 1;
-            result["metadata"]["resourceVersion"] = (state.revision + 1).to_string().into();
-            state.objects.insert(key(target), result.clone());
-        }
-        Ok(result)
+impl Environment {
+    /// A refusal quotes the `body`, as admission webhooks do.
+    async fn ask<T: Send + 'static>(
+        &self,
+        (verb, name, body): (&str, &str, &Value),
+        effect: impl FnOnce(&mut Objects, bool) -> Result<T, ClusterError> + Send + 'static,
+    ) -> Result<T, ClusterError> {
+        let (outside, writes) = (self.outside.clone(), ["apply", "patch", "delete"].contains(&verb));
+        let call = Call { port: Port::Cluster, writes, what: format!("cluster {verb} {name}") };
+        let effect = move |late| effect(outside.cluster.lock().unwrap().at(outside.fate.now()), late);
+        self.call(call, effect).await.unwrap_or_else(|miss| {
+            let code = if self.outside.fate.random().bool() { 429 } else { 500 };
+            Err(match miss {
+                Miss::Refused => ClusterError::Refused { code, message: format!("not now: {}", body["data"]) },
+                Miss::NoAnswer => ClusterError::Unreachable("no answer".into()),
+            })
+        })
     }
 }
 
 #[async_trait]
-impl Clusters for FakeCluster {
+impl Clusters for Environment {
     async fn connect(&self, _: &ClusterAccess) -> Result<Box<dyn Cluster>, Fault> {
         Ok(Box::new(self.clone()))
     }
 }
 
 #[async_trait]
-impl Cluster for FakeCluster {
+impl Cluster for Environment {
     async fn discover(&self) -> Result<Discovery, ClusterError> {
-        self.fate.call("cluster discover").await;
-        let (kind, plural) = ("ConfigMap".into(), "configmaps".into());
-        let config_maps = ApiResource { group: String::new(), version: "v1".into(), kind, plural, namespaced: true };
-        Ok(Discovery { resources: vec![config_maps], ..Discovery::default() })
+        let resources = KINDS.map(|(group, kind)| ApiResource {
+            group: group.into(),
+            version: "v1".into(),
+            kind: kind.into(),
+            plural: format!("{}s", kind.to_lowercase()),
+            namespaced: true,
+        });
+        self.ask(("discover", "", &Value::Null), |_, _| {
+            Ok(Discovery { resources: resources.into(), ..Discovery::default() })
+        })
+        .await
     }
 
-    async fn versions(&self, _: &ApiResource, namespace: &str) -> Result<Versions, ClusterError> {
-        self.fate.call("cluster list").await;
-        let state = self.state.lock().unwrap();
-        let within = state.objects.iter().filter(|((home, _), _)| namespace.is_empty() || home == namespace);
-        Ok(within
-            .map(|(key, live)| (key.clone(), live["metadata"]["resourceVersion"].as_str().unwrap().to_owned()))
-            .collect())
+    async fn versions(&self, resource: &ApiResource, _: &str) -> Result<Versions, ClusterError> {
+        let kind = resource.kind.clone();
+        self.ask(("list", &resource.kind, &Value::Null), move |objects, _| {
+            let version = |live: &Value| live["metadata"]["resourceVersion"].as_str().unwrap().to_owned();
+            let of_kind = objects.live.iter().filter(|(_, live)| live["kind"] == *kind);
+            Ok(of_kind.map(|(name, live)| (("prod".into(), name.clone()), version(live))).collect())
+        })
+        .await
+    }
+
+    /// Only ever a Job's Pods.
+    async fn list(&self, _: &ApiResource, _: &str, selector: &str) -> Result<Vec<Value>, ClusterError> {
+        let name = selector.trim_start_matches("name=").to_owned();
+        self.ask(("pods", selector, &Value::Null), move |objects, _| {
+            let phase = |job| if value_of(job) == "never-start" { "Pending" } else { "Running" };
+            let pod = |job| json!({"apiVersion": "v1", "kind": "Pod", "status": {"phase": phase(job)}});
+            Ok(objects.live.get(&name).into_iter().map(pod).collect())
+        })
+        .await
     }
 
     async fn get(&self, target: Target<'_>) -> Result<Option<Value>, ClusterError> {
-        self.fate.call(format!("cluster get {}", target.name)).await;
-        Ok(self.state.lock().unwrap().objects.get(&key(target)).cloned())
+        let name = target.name.to_owned();
+        self.ask(("get", target.name, &Value::Null), move |objects, _| Ok(objects.live.get(&name).cloned())).await
     }
 
     async fn dry_run(&self, target: Target<'_>, body: &Value, _: bool) -> Result<Value, ClusterError> {
-        self.fate.call(format!("cluster dry-run {}", target.name)).await;
-        self.store(target, body, false)
+        let own = body.clone();
+        self.ask(("dry-run", target.name, body), move |objects, _| objects.apply(&own, false, false)).await
+    }
+
+    async fn dry_run_put(&self, target: Target<'_>, body: &Value, validate: bool) -> Result<Value, ClusterError> {
+        self.dry_run(target, body, validate).await
     }
 
     async fn apply(&self, target: Target<'_>, body: &Value, _: bool, _: Duration) -> Result<Value, ClusterError> {
-        self.fate.call(format!("cluster apply {}", target.name)).await;
-        self.store(target, body, true)
-    }
-
-    async fn list(&self, _: &ApiResource, _: &str, _: &str) -> Result<Vec<Value>, ClusterError> {
-        Err(unsupported())
-    }
-
-    async fn dry_run_put(&self, _: Target<'_>, _: &Value, _: bool) -> Result<Value, ClusterError> {
-        Err(unsupported())
+        promises::may_apply(self, body);
+        let own = body.clone();
+        self.ask(("apply", target.name, body), move |objects, late| objects.apply(&own, true, late)).await
     }
 
     async fn put(&self, _: Target<'_>, _: &Value, _: bool, _: Duration) -> Result<Value, ClusterError> {
-        Err(unsupported())
+        Err(ClusterError::Refused { code: 405, message: "no object here needs to be sent whole".into() })
     }
 
-    async fn patch(&self, _: Target<'_>, _: &Value, _: Duration) -> Result<Value, ClusterError> {
-        Err(unsupported())
+    /// Only ever of finalizers.
+    async fn patch(&self, target: Target<'_>, patch: &Value, _: Duration) -> Result<Value, ClusterError> {
+        let (name, metadata) = (target.name.to_owned(), patch["metadata"].clone());
+        self.ask(("patch", target.name, patch), move |objects, _| {
+            objects.change(&name, &metadata, "finalizers", metadata["finalizers"].clone())
+        })
+        .await
     }
 
     async fn delete(&self, target: Target<'_>, options: &Value, _: Duration) -> Result<(), ClusterError> {
-        self.fate.call(format!("cluster delete {}", target.name)).await;
-        let objects = &mut self.state.lock().unwrap().objects;
-        objects.get(&key(target)).map_or(Ok(()), |live| check(&options["preconditions"], Some(live)))?;
-        objects.remove(&key(target));
-        Ok(())
+        promises::may_delete(self, target.name, &options["preconditions"]);
+        let (name, preconditions) = (target.name.to_owned(), options["preconditions"].clone());
+        self.ask(("delete", target.name, options), move |objects, _| {
+            match objects.change(&name, &preconditions, "deletionTimestamp", objects.now.to_string().into()) {
+                Ok(_) | Err(ClusterError::Refused { code: 404, .. }) => Ok(()),
+                Err(error) => Err(error),
+            }
+        })
+        .await
     }
 }

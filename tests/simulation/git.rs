@@ -1,52 +1,137 @@
 //! Repositories as maps from refs to commits, and from commits to renders.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, Mutex},
-};
+use std::collections::BTreeMap;
 
 use async_trait::async_trait;
-use coracle_protocol::{Commit, Fault, Refs, Render, RepoCredential, RepoKey, RepoUrl};
+use coracle_protocol::{Commit, Fault, Reads, Refs, Render, RepoCredential, RepoKey, RepoUrl, Timestamp};
 use coracle_source::{RenderRequest, Sources};
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::Fate;
+use crate::{
+    environment::{Environment, Miss},
+    fate::{Call, Port},
+};
 
-pub(super) struct FakeGit {
-    fate: Arc<Fate>,
-    refs: Mutex<BTreeMap<RepoKey, Refs>>,
-    commits: Mutex<BTreeMap<Commit, Vec<Value>>>,
+pub(crate) const CANARY: &str = "CANARY";
+/// The base64 of what Secrets here begin with.
+pub(crate) const ENCODED_CANARY: &str = "Q0FOQVJZ";
+
+/// What a commit has for one app. `APP` in an object stands for the app's name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Folder {
+    Objects(Vec<Value>),
+    Malformed,
+    /// Its render is named so in the trace, for a director to kill.
+    Deadly,
 }
 
-impl FakeGit {
-    pub(super) fn new(fate: Arc<Fate>) -> Self {
-        Self { fate, refs: Mutex::default(), commits: Mutex::default() }
-    }
+#[derive(Default)]
+pub(crate) struct Git {
+    refs: BTreeMap<RepoKey, Refs>,
+    /// By app, or under `*` for all.
+    commits: BTreeMap<Commit, BTreeMap<String, Folder>>,
+    /// When a commit stopped being the head of its branch.
+    pub(crate) replaced_at: BTreeMap<Commit, Timestamp>,
+}
 
-    /// Moves the refs to a new commit, which renders to `objects` with the app's name in place of `APP`.
-    pub(super) fn push(&self, url: &str, refs: &[&str], objects: &[Value]) -> RepoKey {
-        let (key, mut commits) = (url.parse::<RepoUrl>().unwrap().key(), self.commits.lock().unwrap());
-        let commit = Commit::try_from(format!("{:040x}", commits.len() + 1)).unwrap();
-        commits.insert(commit.clone(), objects.to_vec());
-        let moved = refs.iter().map(|name| ((*name).to_owned(), commit.clone()));
-        self.refs.lock().unwrap().entry(key.clone()).or_default().extend(moved);
+impl Git {
+    pub(crate) fn push(&mut self, url: &str, refs: &[&str], app: &str, folder: Folder, now: Timestamp) -> RepoKey {
+        let (key, parent) = (url.parse::<RepoUrl>().unwrap().key(), self.head(url));
+        let commit = Commit::try_from(format!("{:07}{:033}", self.commits.len() + 1, 0)).unwrap();
+        let mut folders = parent.as_ref().map(|parent| self.commits[parent].clone()).unwrap_or_default();
+        folders.insert(app.to_owned(), folder);
+        self.commits.insert(commit.clone(), folders);
+        self.replaced_at.extend(parent.map(|parent| (parent, now)));
+        self.refs.entry(key.clone()).or_default().extend(refs.iter().map(|name| ((*name).to_owned(), commit.clone())));
         key
     }
+
+    pub(crate) fn head(&self, url: &str) -> Option<Commit> {
+        self.refs.get(&url.parse::<RepoUrl>().unwrap().key())?.get("refs/heads/main").cloned()
+    }
+
+    fn folder(&self, commit: &Commit, app: &str) -> &Folder {
+        self.commits[commit].get(app).unwrap_or_else(|| &self.commits[commit]["*"])
+    }
+
+    pub(crate) fn objects(&self, commit: &Commit, app: &str) -> Option<Vec<Value>> {
+        let Folder::Objects(objects) = self.folder(commit, app) else { return None };
+        Some(serde_json::from_str(&json!(objects).to_string().replace("APP", app)).unwrap())
+    }
+}
+
+#[expect(clippy::needless_pass_by_value, reason = "made for `map_err`")]
+fn unreachable(miss: Miss) -> Fault {
+    Fault::passing(format!("the Git host failed: {miss:?}"))
 }
 
 #[async_trait]
-impl Sources for FakeGit {
+impl Sources for Environment {
     async fn refs(&self, url: &RepoUrl, _: Option<&RepoCredential>) -> Result<Refs, Fault> {
-        self.fate.call(format!("git refs {url}")).await;
-        self.refs.lock().unwrap().get(&url.key()).cloned().ok_or_else(|| Fault::lasting("not found"))
+        let (outside, key) = (self.outside.clone(), url.key());
+        let call = Call { port: Port::Git, writes: false, what: format!("git refs {url}") };
+        let refs = self.call(call, move |_| outside.git.lock().unwrap().refs.get(&key).cloned()).await;
+        refs.map_err(unreachable)?.ok_or_else(|| Fault::lasting("not found"))
     }
 
-    async fn render(&self, request: &RenderRequest<'_>) -> Result<Render, Fault> {
-        self.fate.call(format!("git render {} for {}", request.commit, request.app)).await;
-        let objects = serde_json::to_string(&self.commits.lock().unwrap()[request.commit]).unwrap();
+    async fn render(&self, RenderRequest { source, commit, app, .. }: &RenderRequest<'_>) -> Result<Render, Fault> {
+        let deadly = *self.outside.git.lock().unwrap().folder(commit, app.as_str()) == Folder::Deadly;
+        let what = format!(
+            "git render{} {app} at {} of {}",
+            if deadly { " deadly" } else { "" },
+            commit.short(),
+            source.repo_url
+        );
+        self.call(Call { port: Port::Git, writes: false, what }, drop).await.map_err(unreachable)?;
+        let objects = self.outside.git.lock().unwrap().objects(commit, app.as_str());
+        let objects = objects.ok_or_else(|| Fault::lasting("a.yaml, line 1: it is malformed"))?;
+        let contents = coracle_core::Hasher::public().of(&objects);
         Ok(Render {
-            objects: serde_json::from_str(&objects.replace("APP", request.app.as_str())).unwrap(),
+            objects,
+            reads: Reads { contents: format!("{contents:?}"), ..Reads::default() },
             ..Render::default()
         })
     }
+}
+
+/// An object of any kind that the cluster has. `value` is its data, or its image.
+pub(crate) fn object(kind: &str, name: &str, value: &str, wave: usize) -> Value {
+    let annotations = json!({"argocd.argoproj.io/sync-wave": wave.to_string()});
+    let mut object = json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name, "annotations": annotations}});
+    match kind {
+        "ConfigMap" => object["data"] = json!({"value": value}),
+        "Secret" => object["data"] = json!({"value": format!("{ENCODED_CANARY}{value:0>4}")}),
+        _ => {
+            object["apiVersion"] = if kind == "Job" { "batch/v1" } else { "apps/v1" }.into();
+            object["spec"] = json!({"selector": {"matchLabels": {"name": name}},
+                                    "template": {"spec": {"containers": [{"name": "main", "image": value}]}}});
+        }
+    }
+    object
+}
+
+pub(crate) fn hook(name: &str, phase: &str, image: &str, policy: &str) -> Value {
+    let mut job = object("Job", name, image, 0);
+    job["metadata"]["annotations"] =
+        json!({"argocd.argoproj.io/hook": phase, "argocd.argoproj.io/hook-delete-policy": policy});
+    job
+}
+
+/// One ConfigMap for each letter, in alternating waves.
+pub(crate) fn maps(letters: &str, value: &str) -> Folder {
+    let map = |(index, letter)| object("ConfigMap", &format!("APP-{letter}"), value, index % 2);
+    Folder::Objects(letters.chars().enumerate().map(map).collect())
+}
+
+pub(crate) fn name_of(object: &Value) -> &str {
+    object["metadata"]["name"].as_str().unwrap()
+}
+
+pub(crate) fn value_of(object: &Value) -> &str {
+    let image = &object["spec"]["template"]["spec"]["containers"][0]["image"];
+    object["data"]["value"].as_str().or(image.as_str()).unwrap()
+}
+
+pub(crate) fn is_hook(object: &Value) -> bool {
+    object["kind"] == "Job"
 }

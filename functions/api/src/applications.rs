@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use axum::{Json, extract::State, http::StatusCode};
-use coracle_core::view;
+use coracle_core::{reply::weight, view};
 use coracle_protocol::{
     AppName, Application, Subject,
     api::{ApplicationPage, DiffReply},
@@ -20,7 +20,7 @@ use crate::{
 };
 
 const PAGE_APPS: usize = 200;
-/// A page ends once it has passed this, which leaves room within Lambda's 6 MB for its last app.
+/// Only a page of one app is larger.
 const PAGE_BYTES: usize = 1024 * 1024;
 
 #[derive(Deserialize)]
@@ -42,10 +42,11 @@ pub(crate) async fn list(
     let views: Vec<_> = apps.iter().map(|app| api.application(app, &rounds, listing.brief).boxed()).collect();
     let mut views = stream::iter(views).buffered(FAN_OUT);
     let (mut items, mut bytes) = (Vec::new(), 0);
-    while bytes < PAGE_BYTES
-        && let Some(application) = views.try_next().await?
-    {
-        bytes += serde_json::to_vec(&application).map_or(0, |json| json.len());
+    while let Some(application) = views.try_next().await? {
+        bytes += weight(&application);
+        if bytes > PAGE_BYTES && !items.is_empty() {
+            break;
+        }
         items.push(application);
     }
     let more = items.len() < apps.len() || apps.len() == PAGE_APPS;

@@ -9,7 +9,7 @@ use axum::{
 };
 use coracle_core::{
     definition::App,
-    records::{Answer, Command, NEVER_STARTED, Request, Verb},
+    records::{Answer, COMMAND_PATIENCE, Command, NEVER_STARTED, Request, Verb},
     sync::Operation,
 };
 use coracle_protocol::{
@@ -25,9 +25,6 @@ use crate::{
     extract::{Body, Named},
     guard::Caller,
 };
-
-/// However short an app's own time-out, a command outlasts a lost wake-up and a dead worker's lease.
-const SHORTEST_PATIENCE: Duration = Duration::from_mins(3);
 
 /// Its selectors are kept in the app's state.
 const MAX_COMMAND_BYTES: usize = 16 * 1024;
@@ -48,7 +45,7 @@ impl Api {
         let queueing = app
             .filter(|_| matches!(verb, Verb::Sync(_) | Verb::ConfirmDeletion { .. }))
             .map_or(Duration::ZERO, |app| app.sync_timeout);
-        let (id, deadline) = (self.ids.next(), self.clock.now() + queueing + SHORTEST_PATIENCE);
+        let (id, deadline) = (self.ids.next(), self.clock.now() + queueing + COMMAND_PATIENCE);
         let (subject, request) =
             (Subject::App(name), Request::Command(Command { id: id.clone(), by, deadline, verb, queued: false }));
         self.store.write(vec![self.store.request(&subject, &request)?]).await?;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use coracle_core::{
-    records::{AppDefinition, AppState, Lookup, Pause, Quiet},
+    records::{AppDefinition, AppState, Attempt, Lookup, Pause, Quiet},
     view::{self, Evidence},
 };
 use coracle_protocol::{Application, ClusterKey, Fault, RepoKey, Subject, Timestamp};
@@ -26,8 +26,20 @@ pub(crate) struct Loaded {
 impl Loaded {
     pub(crate) async fn new(store: &Store, definition: AppDefinition) -> Result<Self, StoreError> {
         let (state, pause) = (slots::app_states().slot(&definition.name), slots::pauses().slot(&definition.name));
-        let (state, pause) = futures_util::try_join!(store.value(&state), store.value(&pause))?;
-        Ok(Self { definition, state: state.unwrap_or_default(), pause })
+        match futures_util::try_join!(store.value(&state), store.value(&pause)) {
+            Ok((state, pause)) => Ok(Self { definition, state: state.unwrap_or_default(), pause }),
+            Err(error) => Self::unreadable(definition, error),
+        }
+    }
+
+    /// A record that will never be readable makes its own app Unknown, and fails no list.
+    fn unreadable(definition: AppDefinition, error: StoreError) -> Result<Self, StoreError> {
+        if !matches!(error, StoreError::Unreadable { .. } | StoreError::NewerFormat(_)) {
+            return Err(error);
+        }
+        let (at, failure) = (Timestamp::default(), Some(Fault::lasting(error).into()));
+        let attempt = Some(Attempt { definition: definition.digest(), at, failure, setbacks: 0 });
+        Ok(Self { definition, state: AppState { attempt, ..AppState::default() }, pause: None })
     }
 }
 
@@ -73,7 +85,7 @@ impl Rounds {
             Some((*at, quiet.as_ref().map(until)))
         });
         let (pause, repository) = (pause.as_ref(), repository.map_or(&[][..], Vec::as_slice));
-        Evidence { definition, state, pause, repository, cluster, resources: &[], tasks: &[] }
+        Evidence { definition, state, pause, repository, cluster, resources: &[], tasks: &[], history: &[] }
     }
 }
 
@@ -93,14 +105,20 @@ impl Api {
         let (owner, history) = (Subject::App(definition.name.clone()), slots::history(&definition.name));
         let wanted = definition.manifest.pointer("/spec/revisionHistoryLimit").and_then(serde_json::Value::as_u64);
         let limit = wanted.map_or(DEFAULT_HISTORY, |wanted| usize::try_from(wanted).unwrap_or(usize::MAX));
-        let (resources, tasks, history) = futures_util::try_join!(
+        let lists = futures_util::try_join!(
             store.blob_or_default(&owner, state.comparison.as_ref().map(|comparison| &comparison.resources)),
             store.blob_or_default(&owner, state.operation.as_ref().and_then(|operation| operation.tasks.as_ref())),
             store.page(&history, None, limit.min(LONGEST_HISTORY)),
-        )?;
-        let evidence = Evidence { resources: &resources, tasks: &tasks, ..evidence };
-        let mut application = view::application(&evidence, &self.settings, self.clock.now());
-        application.status.history = history.into_iter().rev().map(|entry| entry.value).collect();
-        Ok(application)
+        );
+        let (resources, tasks, history) = match lists {
+            Ok(lists) => lists,
+            Err(error) => {
+                let app = Loaded::unreadable(definition.clone(), error)?;
+                return Ok(view::application(&rounds.evidence(&app), &self.settings, self.clock.now()));
+            }
+        };
+        let history: Vec<_> = history.into_iter().rev().map(|entry| entry.value).collect();
+        let evidence = Evidence { resources: &resources, tasks: &tasks, history: &history, ..evidence };
+        Ok(view::application(&evidence, &self.settings, self.clock.now()))
     }
 }

@@ -1,7 +1,7 @@
 //! Runs a step for each wake-up in a batch.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
 };
 
@@ -10,6 +10,7 @@ use coracle_engine::{Engine, Turn};
 use coracle_host::SecretSource;
 use coracle_protocol::{Message, Timestamp, error_chain};
 use coracle_store::Keys;
+use tokio::task::JoinSet;
 
 pub struct Reconciler {
     pub engine: Engine,
@@ -20,20 +21,21 @@ impl Reconciler {
     /// Runs the steps side by side, each in a task of its own so that a panic fails it alone. Gives those that failed.
     pub async fn run(&self, messages: BTreeSet<Message>, deadline: Timestamp) -> BTreeSet<Message> {
         let keys = self.sealing_key.read().await.and_then(|secret| Keys::derive(&secret));
-        let turn = Arc::new(Turn { deadline, keys });
-        let spawn = |message: Message| {
+        let (turn, mut steps, mut names) = (Arc::new(Turn::new(deadline, keys)), JoinSet::new(), HashMap::new());
+        for message in messages {
             let (engine, turn, own) = (self.engine.clone(), Arc::clone(&turn), message.clone());
-            (message, tokio::spawn(async move { engine.handle(&own, &turn).await }))
-        };
+            names.insert(steps.spawn(async move { engine.handle(&own, &turn).await }).id(), message);
+        }
         let mut failed = BTreeSet::new();
-        for (message, task) in messages.into_iter().map(spawn).collect::<Vec<_>>() {
-            let cause = match task.await {
-                Ok(Ok(())) => continue,
-                Ok(Err(error)) => error_chain(&error),
-                Err(panic) => panic.to_string(),
+        while let Some(ended) = steps.join_next_with_id().await {
+            let (id, cause) = match ended {
+                Ok((_, Ok(()))) => continue,
+                Ok((id, Err(error))) => (id, error_chain(&error)),
+                // A panic's own words could quote a secret value.
+                Err(panic) => (panic.id(), "it panicked".into()),
             };
-            tracing::error!(wake_up = ?message, cause, "a step failed, and stays due");
-            failed.insert(message);
+            tracing::error!(wake_up = ?names.get(&id), cause, "a step failed, and stays due");
+            failed.extend(names.remove(&id));
         }
         failed
     }

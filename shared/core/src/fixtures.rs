@@ -154,6 +154,7 @@ pub(crate) fn operation() -> Operation {
         intent: Digest::default(),
         complete: true,
         has_hooks: false,
+        unsure_until: None,
         scope: crate::sync::Scope::default(),
         retry_count: 0,
         started_at: at(0),

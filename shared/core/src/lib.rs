@@ -9,6 +9,7 @@ pub mod health;
 mod json;
 pub mod object;
 pub mod records;
+pub mod reply;
 pub mod revision;
 pub mod schedule;
 pub mod sync;

@@ -1,8 +1,8 @@
 //! The status that a reader sees. It is worked out at each read, so it is true even if no worker ever runs again.
 
 use coracle_protocol::{
-    AppStatus, Application, Condition, ConditionType, Fault, HealthStatus, ResourceStatus, Settings, SyncState,
-    SyncStatus, Timestamp,
+    AppStatus, Application, Condition, ConditionType, Fault, HealthStatus, HistoryEntry, ResourceStatus, Settings,
+    SyncState, SyncStatus, Timestamp,
 };
 use serde_json::Value;
 
@@ -10,12 +10,10 @@ use crate::{
     comparison::Resource,
     json::Json,
     records::{AppDefinition, AppState, Comparison, Failure, Lookup, Pause, Resolution},
+    reply::bound_status,
     schedule::is_fresh,
     sync::{Stage, Task},
 };
-
-/// How many bytes of objects' messages one app's status may hold.
-const MAX_MESSAGES_BYTES: usize = 512 * 1024;
 
 /// Everything that an app's status is made from.
 #[derive(Clone, Copy, Debug)]
@@ -29,6 +27,7 @@ pub struct Evidence<'a> {
     pub cluster: Option<(Timestamp, Result<Option<Timestamp>, &'a Fault>)>,
     pub resources: &'a [Resource],
     pub tasks: &'a [Task],
+    pub history: &'a [HistoryEntry],
 }
 
 /// The comparison and the time up to which it is known to hold, or why it cannot be believed.
@@ -72,8 +71,8 @@ pub fn application(evidence: &Evidence<'_>, settings: &Settings, now: Timestamp)
         operation_state: state.operation.as_ref().map(|operation| operation.state(evidence.tasks, now)),
         conditions: Vec::new(),
         resources: evidence.resources.iter().filter_map(Resource::status).collect(),
-        history: Vec::new(),
-        reconciled_at: state.attempt.as_ref().map(|attempt| attempt.at),
+        history: evidence.history.to_vec(),
+        reconciled_at: state.attempt.as_ref().map(|attempt| attempt.at).filter(|at| *at > Timestamp::default()),
     };
     match standing(evidence, settings, now) {
         Ok((Comparison { summary, .. }, at)) => {
@@ -91,7 +90,7 @@ pub fn application(evidence: &Evidence<'_>, settings: &Settings, now: Timestamp)
         metadata.put(&["deletionTimestamp"], deletion.at.to_string().into());
         recast_for_deletion(&mut status.conditions);
     }
-    bound_messages(&mut status);
+    bound_status(&mut status);
     let field = |pointer| definition.manifest.text(pointer).to_owned();
     let spec: Value = definition.manifest.at("/spec").clone();
     Application {
@@ -157,21 +156,6 @@ fn recast_for_deletion(conditions: &mut [Condition]) {
     }
 }
 
-/// Thousands of objects that fail alike must not make a reply too large to send.
-fn bound_messages(status: &mut AppStatus) {
-    let results = status.operation_state.iter_mut().flat_map(|state| &mut state.sync_result.resources);
-    let of_resources = status.resources.iter_mut().flat_map(|ResourceStatus { message, health, .. }| {
-        [message].into_iter().chain(health.iter_mut().map(|health| &mut health.message))
-    });
-    let mut room = MAX_MESSAGES_BYTES;
-    for message in results.map(|result| &mut result.message).chain(of_resources) {
-        match room.checked_sub(message.len()) {
-            Some(left) => room = left,
-            None => *message = "…".into(),
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use coracle_protocol::{OperationPhase, Reason};
@@ -187,8 +171,16 @@ mod tests {
     ) -> AppStatus {
         let cluster = cluster.map(|(time, quiet)| (at(time), quiet.map(|quiet| quiet.then(|| at(time)))));
         let repository = repository.map_or(&[][..], std::slice::from_ref);
-        let evidence =
-            Evidence { definition: &definition(), state, pause: None, repository, cluster, resources: &[], tasks: &[] };
+        let evidence = Evidence {
+            definition: &definition(),
+            state,
+            pause: None,
+            repository,
+            cluster,
+            resources: &[],
+            tasks: &[],
+            history: &[],
+        };
         application(&evidence, &Settings::default(), at(now)).status
     }
 
@@ -216,6 +208,7 @@ mod tests {
             cluster,
             resources: &[],
             tasks: &[],
+            history: &[],
         };
         let status = application(&evidence, &Settings::default(), at(1001)).status;
         assert_eq!((status.sync.status, status.reconciled_at), (SyncStatus::Synced, Some(at(820))));

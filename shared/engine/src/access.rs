@@ -7,7 +7,7 @@ use coracle_protocol::{
 };
 use coracle_store::{StoreError, slots};
 
-use crate::{session::Session, step::Step};
+use crate::{outage::Dial, session::Session, step::Step};
 
 /// For a failure of the table in the middle of something whose failure is shown in a status.
 #[expect(clippy::needless_pass_by_value, reason = "made for `map_err`")]
@@ -27,12 +27,13 @@ impl Step<'_> {
     }
 
     /// One lookup serves every target, and none is made if they are all commit ids.
-    pub(crate) async fn refs(&self, url: &RepoUrl, targets: &[&str]) -> Result<Refs, Fault> {
+    pub(crate) async fn refs(&self, url: &RepoUrl, targets: &[&str], dial: Dial) -> Result<Refs, Fault> {
         if targets.iter().all(|target| revision::pinned(target).is_some()) {
             return Ok(Refs::new());
         }
         let credential = self.credential(url).await?;
-        self.in_time("reading the repository's refs", self.engine.sources.refs(url, credential.as_ref())).await
+        let (host, refs) = (url.address(), self.engine.sources.refs(url, credential.as_ref()));
+        self.in_time("reading the repository's refs", Box::pin(self.dial(&host, dial, refs))).await
     }
 
     pub(crate) async fn cluster_key(&self, destination: &Destination) -> Result<ClusterKey, Failure> {
@@ -51,10 +52,13 @@ impl Step<'_> {
         }
     }
 
-    pub(crate) async fn connect(&self, key: &ClusterKey) -> Result<Session, Fault> {
+    pub(crate) async fn connect(&self, key: &ClusterKey, dial: Dial) -> Result<Session, Fault> {
         let open =
             async { Session::open(key.clone(), self.engine.clusters.connect(&self.access(key).await?).await?).await };
-        self.in_time("signing in", open).await.map_err(|fault| fault.context(format!("cluster `{key}`")))
+        let host = key.to_string();
+        self.in_time("signing in", Box::pin(self.dial(&host, dial, Box::pin(open))))
+            .await
+            .map_err(|fault| fault.context(format!("cluster `{key}`")))
     }
 
     async fn access(&self, key: &ClusterKey) -> Result<ClusterAccess, Fault> {

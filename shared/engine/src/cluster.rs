@@ -14,6 +14,7 @@ use futures_util::{FutureExt, StreamExt, stream};
 use crate::{
     StepError,
     customs::Customs,
+    outage::Dial,
     session::Session,
     step::{FAN_OUT, Step},
 };
@@ -35,7 +36,7 @@ pub(crate) async fn run(step: &Step<'_>, key: &ClusterKey) -> Result<(), StepErr
     }
 
     let mut moved = Vec::new();
-    let quiet = match step.connect(key).await {
+    let quiet = match step.connect(key, Dial::Always).await {
         Err(fault) => Err(fault),
         Ok(session) => {
             let mut quiet = round(step, &session, &residents, &Customs::version(step.store).await?).await;
@@ -56,7 +57,8 @@ pub(crate) async fn run(step: &Step<'_>, key: &ClusterKey) -> Result<(), StepErr
     let state = ClusterState { checked_at, quiet };
     writes.push(Write::put(&slot, &state)?.due(step.subject, checked_at + step.engine.settings.drift_interval));
     step.save(before.as_ref(), Some(&state), writes).await?;
-    step.engine.wake(Lane::Scheduled, moved).await
+    step.engine.wake(Lane::Scheduled, moved).await;
+    Ok(())
 }
 
 /// Whatever cannot be read here counts as moved: its app then looks for itself, and shows the cause.
@@ -68,7 +70,8 @@ async fn round(step: &Step<'_>, session: &Session, residents: &[Resident], setti
     let seen: Vec<Option<Seen>> = stream::iter(reads).buffered(FAN_OUT).collect().await;
 
     let mut in_use = BTreeMap::<&ApiResource, BTreeSet<&str>>::new();
-    for SeenObject { key, api_version, .. } in seen.iter().flatten().flat_map(|seen| &seen.objects) {
+    let objects = seen.iter().flatten().flat_map(|seen| &seen.objects);
+    for SeenObject { key, api_version, .. } in objects.filter(|object| !object.unknown) {
         if let Ok(Some(resource)) = discovery::readable(&session.discovery, key, api_version) {
             in_use.entry(resource).or_default().insert(&key.namespace);
         }
@@ -82,7 +85,7 @@ async fn round(step: &Step<'_>, session: &Session, residents: &[Resident], setti
     let unmoved = |seen: &Seen| {
         seen.settings == settings
             && seen.capabilities.as_ref().is_none_or(|digest| *digest == capabilities)
-            && seen.objects.iter().all(|object| stands(session, &listed, object))
+            && seen.objects.iter().all(|object| object.unknown || stands(session, &listed, object))
     };
     let quiet = residents.iter().zip(&seen).filter(|(_, seen)| seen.as_ref().is_some_and(unmoved));
     quiet

@@ -6,6 +6,8 @@ mod access;
 mod app;
 mod cluster;
 mod customs;
+mod leased;
+mod outage;
 mod repository;
 mod self_check;
 mod session;
@@ -19,6 +21,7 @@ use coracle_queue::Queue;
 use coracle_script::Scripts;
 use coracle_source::Sources;
 use coracle_store::{Keys, Store, StoreError};
+use tokio::sync::RwLock;
 
 #[derive(Clone)]
 pub struct Engine {
@@ -34,10 +37,17 @@ pub struct Engine {
 
 /// What one invocation gives its steps.
 pub struct Turn {
-    /// When the host will stop the work. Steps end well before.
-    pub deadline: Timestamp,
-    /// Without them a step can still say, in the status, what is missing.
-    pub keys: Result<Keys, Fault>,
+    deadline: Timestamp,
+    keys: Result<Keys, Fault>,
+    /// Steps share the process. One that may bring it down has it to itself.
+    room: RwLock<()>,
+}
+
+impl Turn {
+    /// The host stops the work at `deadline`. Without `keys`, a step can still say in the status what is missing.
+    pub fn new(deadline: Timestamp, keys: Result<Keys, Fault>) -> Self {
+        Self { deadline, keys, room: RwLock::default() }
+    }
 }
 
 /// A step that could not save. What it was to do is still due, so it is tried again.
@@ -45,8 +55,6 @@ pub struct Turn {
 pub enum StepError {
     #[error(transparent)]
     Store(#[from] StoreError),
-    #[error("could not send a wake-up")]
-    Queue(#[source] Fault),
     #[error("the step did not end before the function's deadline")]
     OutOfTime,
 }
@@ -56,29 +64,33 @@ impl Engine {
         match message {
             Message::Pushed(names) => repository::pushed(self, names, turn).await,
             Message::Wake(Subject::SelfCheck) => self_check::run(self, turn).await,
-            Message::Wake(Subject::Batch(id)) => self.wake(Lane::Urgent, self.store.finish_batch(id).await?).await,
+            Message::Wake(Subject::Batch(id)) => {
+                self.wake(Lane::Urgent, self.store.finish_batch(id).await?).await;
+                Ok(())
+            }
             Message::Wake(subject @ Subject::Repository(key)) => {
-                step::leased(self, subject, turn, async |step| repository::run(step, key).await).await
+                leased::run(self, subject, turn, async |step| repository::run(step, key).await).await
             }
             Message::Wake(subject @ Subject::Cluster(key)) => {
-                step::leased(self, subject, turn, async |step| cluster::run(step, key).await).await
+                leased::run(self, subject, turn, async |step| cluster::run(step, key).await).await
             }
             Message::Wake(subject @ Subject::App(name)) => {
-                step::leased(self, subject, turn, async |step| Box::pin(app::run(step, name)).await).await
+                leased::run(self, subject, turn, async |step| Box::pin(app::run(step, name)).await).await
             }
         }
     }
 
-    async fn wake(&self, lane: Lane, subjects: impl IntoIterator<Item = Subject>) -> Result<(), StepError> {
-        self.wake_after(Duration::ZERO, lane, subjects.into_iter().collect()).await
+    async fn wake(&self, lane: Lane, subjects: impl IntoIterator<Item = Subject>) {
+        self.wake_after(Duration::ZERO, lane, subjects.into_iter().collect()).await;
     }
 
-    async fn wake_after(&self, delay: Duration, lane: Lane, subjects: Vec<Subject>) -> Result<(), StepError> {
+    /// What a wake-up is for is stored as due, or is found again by the next round, so one that fails costs only time.
+    async fn wake_after(&self, delay: Duration, lane: Lane, subjects: Vec<Subject>) {
         let messages: Vec<_> = subjects.into_iter().map(Message::Wake).collect();
-        if messages.is_empty() {
-            Ok(())
-        } else {
-            self.queue.send(lane, &messages, delay).await.map_err(StepError::Queue)
+        if !messages.is_empty()
+            && let Err(fault) = self.queue.send(lane, &messages, delay).await
+        {
+            tracing::warn!(%fault, "a wake-up was not sent, and is left to the schedule");
         }
     }
 }

@@ -7,10 +7,7 @@ use coracle_protocol::{Lane, RepoKey, RepoUrl, Subject};
 use coracle_store::{Write, slots};
 use futures_util::future::{join_all, try_join_all};
 
-use crate::{
-    Engine, StepError, Turn,
-    step::{Step, leased},
-};
+use crate::{Engine, StepError, Turn, leased, outage::Dial, step::Step};
 
 const DELIVERIES_KEPT: std::time::Duration = std::time::Duration::from_hours(30 * 24);
 
@@ -28,7 +25,7 @@ pub(crate) async fn pushed(engine: &Engine, names: &[RepoKey], turn: &Turn) -> R
         store.write(vec![write.expires(now + DELIVERIES_KEPT)]).await?;
     }
     let steps = followed.into_iter().map(|name| async move {
-        leased(engine, &Subject::Repository(name.clone()), turn, async |step| run(step, name).await).await
+        leased::run(engine, &Subject::Repository(name.clone()), turn, async |step| run(step, name).await).await
     });
     try_join_all(steps).await.map(drop)
 }
@@ -51,7 +48,7 @@ pub(crate) async fn run(step: &Step<'_>, key: &RepoKey) -> Result<(), StepError>
     }
     let lookups = targets.into_iter().map(|(url, targets)| async move {
         let targets: Vec<_> = targets.into_iter().collect();
-        let refs = step.refs(url, &targets).await;
+        let refs = step.refs(url, &targets, Dial::Always).await;
         targets.into_iter().map(|target| Resolution::new(url, target, refs.as_ref())).collect::<Vec<_>>()
     });
     let found: Vec<_> = join_all(lookups).await.concat();
@@ -76,5 +73,6 @@ pub(crate) async fn run(step: &Step<'_>, key: &RepoKey) -> Result<(), StepError>
             Lane::Urgent,
             moved.filter_map(|follower| follower.key.parse().ok()).map(Subject::App).collect::<Vec<_>>(),
         )
-        .await
+        .await;
+    Ok(())
 }

@@ -1,12 +1,12 @@
-//! Running a step under its subject's lease.
+//! What a step has while it holds its subject's lease.
 
 use std::time::Duration;
 
-use coracle_core::records::{HoldsBlobs, Request};
-use coracle_protocol::{Fault, Lane, Subject, Timestamp};
+use coracle_core::records::{HoldsBlobs, Request, Rest};
+use coracle_protocol::{Fault, Subject, Timestamp};
 use coracle_store::{Keys, Lease, Store, StoreError, Stored, Write, slots};
 
-use crate::{Engine, StepError, Turn};
+use crate::Engine;
 
 /// How many requests a step has under way at once.
 pub(crate) const FAN_OUT: usize = 16;
@@ -21,59 +21,9 @@ pub(crate) struct Step<'a> {
     pub(crate) lease: &'a Lease,
     pub(crate) keys: Result<&'a Keys, &'a Fault>,
     /// No new work begins after this, which leaves time to save.
-    stop: Timestamp,
-}
-
-pub(crate) async fn leased(
-    engine: &Engine,
-    subject: &Subject,
-    turn: &Turn,
-    work: impl AsyncFnOnce(&Step<'_>) -> Result<(), StepError>,
-) -> Result<(), StepError> {
-    let Some(lease) = engine.store.claim(subject, engine.settings.lease).await? else { return Ok(()) };
-    let now = engine.clock.now();
-    let budget = turn.deadline.since(now);
-    let step = Step {
-        engine,
-        store: &engine.store,
-        subject,
-        lease: &lease,
-        keys: turn.keys.as_ref(),
-        stop: now + budget * 2 / 3,
-    };
-    // The renewals live and die with the step: nothing may run on once Lambda freezes the process.
-    let result = tokio::select! {
-        biased;
-        result = Box::pin(work(&step)) => result,
-        () = keep(engine, &lease) => Err(StoreError::LeaseLost.into()),
-        () = tokio::time::sleep(budget * 19 / 20) => Err(StepError::OutOfTime),
-    };
-    let again = match &result {
-        // Its item stays due until another worker has taken over.
-        Err(StepError::Store(StoreError::LeaseLost)) => {
-            tracing::warn!(%subject, "the lease lapsed during a step");
-            return Ok(());
-        }
-        Err(StepError::Store(StoreError::Conflict)) => engine.store.release(lease).await.map(|_| true)?,
-        _ => engine.store.release(lease).await?,
-    };
-    if again {
-        engine.wake(Lane::Urgent, [subject.clone()]).await?;
-    }
-    result.or_else(|error| if matches!(error, StepError::Store(StoreError::Conflict)) { Ok(()) } else { Err(error) })
-}
-
-/// Ends only when the lease is lost.
-async fn keep(engine: &Engine, lease: &Lease) {
-    loop {
-        tokio::time::sleep(engine.settings.lease / 4).await;
-        match engine.store.renew(lease).await {
-            Ok(()) => {}
-            Err(StoreError::LeaseLost) => return,
-            Err(_) if lease.left(engine.clock.now()).is_zero() => return,
-            Err(error) => tracing::warn!(%error, "a renewal failed, and will be tried again"),
-        }
-    }
+    pub(crate) stop: Timestamp,
+    /// The subject's steps keep dying, so this one dials and renders nothing.
+    pub(crate) rest: Option<Rest>,
 }
 
 impl Step<'_> {
@@ -93,6 +43,12 @@ impl Step<'_> {
     ) -> Result<T, Fault> {
         let late = |_| Err(Fault::passing(format!("{what} did not end within the time that one step has")));
         tokio::time::timeout(self.time_left(), work).await.unwrap_or_else(late)
+    }
+
+    /// Renewals share the step's task, so long stretches of computing call this in between.
+    pub(crate) async fn keep_lease(&self) {
+        // A lease that is lost shows at the next save.
+        self.write_limit().await.ok();
     }
 
     /// Kubernetes cannot see the lease, so each write to a cluster is given less time than the lease has left.

@@ -24,6 +24,10 @@ pub(crate) fn install(format: LogFormat) {
         ),
         LogFormat::Text => tracing::subscriber::set_global_default(registry.with(lines)),
     };
+    // A panic's own words could quote a secret value.
+    std::panic::set_hook(Box::new(|panic| {
+        tracing::error!(at = panic.location().map(ToString::to_string), "Coracle panicked, which is a bug");
+    }));
     if installed.is_ok() && level.is_err() {
         tracing::warn!("CORACLE_LOG is not one of off, error, warn, info, debug and trace; using info");
     }

@@ -106,6 +106,8 @@ pub enum ConditionType {
     PausedNotice,
     PinnedNotice,
     SkippedFilesNotice,
+    /// The status lists only a part of the objects or of the history.
+    TruncatedNotice,
 }
 
 impl ConditionType {
@@ -187,6 +189,9 @@ pub struct SyncResult {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub revision: Option<Commit>,
     pub resources: Vec<ResourceResult>,
+    /// How many results did not fit in the reply.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub omitted: Option<usize>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

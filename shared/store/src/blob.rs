@@ -117,11 +117,11 @@ impl Store {
     }
 
     /// Gives a TTL to the chunks that a crash left behind: those not in `kept`, and too old for a running step to own.
-    pub async fn collect_garbage(&self, owner: &Subject, kept: &[&Place]) -> Result<(), StoreError> {
+    /// `now` is a time when `kept` was true, so that a caller that has been frozen since harms no newer chunk.
+    pub async fn collect_garbage(&self, owner: &Subject, kept: &[&Place], now: Timestamp) -> Result<(), StoreError> {
         let shelf = slots::chunks(owner);
         let query = self.partition(&shelf.pk).projection_expression("sk, writtenAt, #ttl");
         let items = self.query(query.expression_attribute_names("#ttl", "ttl"), None, usize::MAX).await?;
-        let now = self.clock.now();
         let abandoned = items.iter().filter(|item| {
             let written = Timestamp::from_millis(number_of(item, "writtenAt").unwrap_or(0));
             let in_use =

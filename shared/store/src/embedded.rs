@@ -19,18 +19,14 @@ use serde_json::json;
 
 use crate::{DUE_INDEX, Store, StoreError};
 
-const TABLE: &str = "coracle";
-
-/// Sees each request's operation and body before it runs.
-type Observer = Arc<dyn Fn(&str, &[u8]) + Send + Sync>;
-
 #[derive(Clone)]
 pub struct Embedded {
     database: Database,
-    observer: Option<Observer>,
 }
 
 impl Embedded {
+    pub const TABLE: &str = "coracle";
+
     pub fn open(file: &Path) -> Result<Self, StoreError> {
         Self::with_table(Database::new(&file.to_string_lossy()))
     }
@@ -39,25 +35,23 @@ impl Embedded {
         Self::with_table(Database::memory())
     }
 
-    /// The same table, through a handle whose requests are shown to `observer`.
-    pub fn observed(&self, observer: impl Fn(&str, &[u8]) + Send + Sync + 'static) -> Self {
-        Self { database: self.database.clone(), observer: Some(Arc::new(observer)) }
-    }
-
     pub fn store(&self, clock: Arc<dyn Clock>, ids: Arc<dyn Ids>) -> Store {
-        Store::new(self.client(), TABLE.into(), clock, ids)
+        Store::new(self.client(), Self::TABLE.into(), clock, ids)
     }
 
     pub fn client(&self) -> aws_sdk_dynamodb::Client {
-        let connector = SharedHttpConnector::new(self.clone());
-        let config = aws_sdk_dynamodb::Config::builder()
+        aws_sdk_dynamodb::Client::from_conf(Self::config(SharedHttpConnector::new(self.clone())).build())
+    }
+
+    /// For a client whose requests go to `connector`, which may stand in front of an [`Embedded`].
+    pub fn config(connector: SharedHttpConnector) -> aws_sdk_dynamodb::config::Builder {
+        aws_sdk_dynamodb::Config::builder()
             .behavior_version(BehaviorVersion::latest())
             .region(Region::from_static("embedded"))
             .endpoint_url("http://embedded.invalid")
             .credentials_provider(Credentials::new("embedded", "embedded", None, None, "embedded"))
             .stalled_stream_protection(StalledStreamProtectionConfig::disabled())
-            .http_client(http_client_fn(move |_, _| connector.clone()));
-        aws_sdk_dynamodb::Client::from_conf(config.build())
+            .http_client(http_client_fn(move |_, _| connector.clone()))
     }
 
     /// Deletes what is past its TTL, as DynamoDB does by itself.
@@ -67,11 +61,11 @@ impl Embedded {
 
     fn with_table(database: Result<Database, DynoxideError>) -> Result<Self, StoreError> {
         let failed = |error: DynoxideError| StoreError::failed("open the embedded table", &error);
-        let embedded = Self { database: database.map_err(failed)?, observer: None };
+        let embedded = Self { database: database.map_err(failed)? };
         let keys = |hash, range| json!([{"AttributeName": hash, "KeyType": "HASH"}, {"AttributeName": range, "KeyType": "RANGE"}]);
         let attributes = [("pk", "S"), ("sk", "S"), ("dueShard", "S"), ("dueAt", "N")];
         let table = json!({
-            "TableName": TABLE,
+            "TableName": Self::TABLE,
             "BillingMode": "PAY_PER_REQUEST",
             "AttributeDefinitions": attributes.map(|(name, kind)| json!({"AttributeName": name, "AttributeType": kind})),
             "KeySchema": keys("pk", "sk"),
@@ -82,11 +76,12 @@ impl Embedded {
             }],
         });
         let run = |operation, body: serde_json::Value| embedded.run(operation, body.to_string().as_bytes());
-        if run("DescribeTable", json!({"TableName": TABLE})).is_err() {
+        if run("DescribeTable", json!({"TableName": Self::TABLE})).is_err() {
             run("CreateTable", table).map_err(failed)?;
         }
-        if !run("DescribeTimeToLive", json!({"TableName": TABLE})).map_err(failed)?.contains("ENABLED") {
-            let ttl = json!({"TableName": TABLE, "TimeToLiveSpecification": {"AttributeName": "ttl", "Enabled": true}});
+        if !run("DescribeTimeToLive", json!({"TableName": Self::TABLE})).map_err(failed)?.contains("ENABLED") {
+            let ttl =
+                json!({"TableName": Self::TABLE, "TimeToLiveSpecification": {"AttributeName": "ttl", "Enabled": true}});
             run("UpdateTimeToLive", ttl).map_err(failed)?;
         }
         Ok(embedded)
@@ -125,9 +120,6 @@ impl HttpConnector for Embedded {
         let target = request.headers().get("x-amz-target").unwrap_or_default();
         let (operation, body) =
             (target.rsplit('.').next().unwrap_or_default(), request.body().bytes().unwrap_or_default());
-        if let Some(observer) = &self.observer {
-            observer(operation, body);
-        }
         let (status, reply) =
             self.run(operation, body).map_or_else(|error| (error.status_code(), error.to_json()), |reply| (200, reply));
         let status = StatusCode::try_from(status).map_err(|error| ConnectorError::other(error.into(), None));

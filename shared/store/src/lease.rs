@@ -1,19 +1,23 @@
 //! Leases, which say who may write a subject's state.
 //!
 //! A lease's item is due when it lapses, so the sweep finds any step that was abandoned. Its TTL only collects garbage:
-//! every condition compares the expiry itself.
+//! every condition compares the expiry itself. The item outlasts a step that did not end well, to tell the next one so.
 
 use std::{
     sync::atomic::{AtomicI64, Ordering},
     time::Duration,
 };
 
-use aws_sdk_dynamodb::types::{AttributeValue, ConditionCheck, ReturnValue, TransactWriteItem};
+use aws_sdk_dynamodb::{
+    operation::update_item::builders::UpdateItemFluentBuilder,
+    types::{AttributeValue, ConditionCheck, ReturnValue, TransactWriteItem},
+};
+use coracle_core::records::Mishaps;
 use coracle_protocol::{Subject, Timestamp};
 
 use crate::{
     FORMAT, Store, StoreError,
-    codec::{Item, item, number, text},
+    codec::{Item, binary, body_of, item, number, pack, text, text_of, unpack},
     slots,
     write::{Miss, despite_contention, due_attributes},
 };
@@ -28,6 +32,8 @@ pub struct Lease {
     holder: String,
     span: Duration,
     expires: AtomicI64,
+    /// What the last holder left behind, unless its step ended well. A release leaves this for the next.
+    pub mishaps: Option<Mishaps>,
 }
 
 impl Lease {
@@ -44,36 +50,51 @@ impl Lease {
 impl Store {
     /// `None` if another worker holds the lease. That one has then been told to look again, so the wake-up is not lost.
     pub async fn claim(&self, subject: &Subject, span: Duration) -> Result<Option<Lease>, StoreError> {
-        let lease = Lease { subject: subject.clone(), holder: self.ids.next(), span, expires: AtomicI64::new(0) };
+        let (holder, expires) = (self.ids.next(), AtomicI64::new(0));
+        let lease = Lease { subject: subject.clone(), holder, span, expires, mishaps: None };
         let won = despite_contention(|| async {
             match self.take(&lease).await {
-                Err(Miss::Final(StoreError::LeaseLost)) => self.ask_to_look_again(subject).await.map(|()| false),
-                other => other.map(|()| true),
+                Err(Miss::Final(StoreError::LeaseLost)) => self.ask_to_look_again(subject).await.map(|()| None),
+                other => other.map(Some),
             }
         });
-        Ok(won.await?.then_some(lease))
+        Ok(won.await?.map(|item| {
+            let inherited = text_of(&item, "firstHolder") != lease.holder;
+            Lease { mishaps: inherited.then(|| unpack("a lease", body_of(&item)).unwrap_or_default()), ..lease }
+        }))
     }
 
-    async fn take(&self, lease: &Lease) -> Result<(), Miss> {
+    fn update(&self, subject: &Subject) -> UpdateItemFluentBuilder {
+        self.client.update_item().table_name(&self.table).set_key(Some(slots::lease(subject).key()))
+    }
+
+    /// Gives the item. The SDK repeats a claim whose reply was lost, so a second one must come out as the first did.
+    async fn take(&self, lease: &Lease) -> Result<Item, Miss> {
         let now = self.clock.now();
         let expires = now + lease.span;
-        let ttl = number((expires + KEPT_AFTER_LAPSING).seconds());
-        let mut whole = item([("format", number(FORMAT)), ("holder", text(&lease.holder)), ("ttl", ttl)]);
-        whole.extend(slots::lease(&lease.subject).key().into_iter().chain(due_attributes(&lease.subject, expires)));
-        // Our own token is there when the SDK repeats a claim whose reply was lost.
-        let request = self.client.put_item().table_name(&self.table).set_item(Some(whole));
-        let request = request
-            .condition_expression("attribute_not_exists(pk) OR dueAt <= :now OR holder = :holder")
-            .set_expression_attribute_values(Some(lease.held(now)));
-        request.send().await.map_err(|error| Miss::of(&error, "claim a lease", StoreError::LeaseLost))?;
+        let mut values = lease.held(now);
+        values.extend(item([(":format", number(FORMAT)), (":ttl", number((expires + KEPT_AFTER_LAPSING).seconds()))]));
+        values.extend(due_attributes(&lease.subject, expires).into_iter().map(|(name, to)| (format!(":{name}"), to)));
+        let request = self
+            .update(&lease.subject)
+            .update_expression(
+                "SET holder = :holder, firstHolder = if_not_exists(firstHolder, :holder), dueShard = :dueShard, \
+                 dueAt = :dueAt, subject = :subject, #format = :format, #ttl = :ttl REMOVE lookAgain",
+            )
+            .condition_expression("attribute_not_exists(dueAt) OR dueAt <= :now OR holder = :holder")
+            .expression_attribute_names("#format", "format")
+            .expression_attribute_names("#ttl", "ttl")
+            .set_expression_attribute_values(Some(values))
+            .return_values(ReturnValue::AllNew);
+        let reply = request.send().await.map_err(|error| Miss::of(&error, "claim a lease", StoreError::LeaseLost))?;
         lease.expires.store(expires.millis(), Ordering::Relaxed);
-        Ok(())
+        Ok(reply.attributes.unwrap_or_default())
     }
 
     async fn ask_to_look_again(&self, subject: &Subject) -> Result<(), Miss> {
         let values = item([(":now", number(self.clock.now().millis())), (":yes", AttributeValue::Bool(true))]);
-        let request = self.client.update_item().table_name(&self.table).set_key(Some(slots::lease(subject).key()));
-        let request = request
+        let request = self
+            .update(subject)
             .update_expression("SET lookAgain = :yes")
             .condition_expression("dueAt > :now")
             .set_expression_attribute_values(Some(values));
@@ -91,9 +112,8 @@ impl Store {
             let expires = now + lease.span;
             let mut values = lease.held(now);
             values.insert(":expires".into(), number(expires.millis()));
-            let key = slots::lease(&lease.subject).key();
-            let request = self.client.update_item().table_name(&self.table).set_key(Some(key));
-            let request = request
+            let request = self
+                .update(&lease.subject)
                 .update_expression("SET dueAt = :expires")
                 .condition_expression(HELD)
                 .set_expression_attribute_values(Some(values));
@@ -104,19 +124,38 @@ impl Store {
         .await
     }
 
+    /// Leaves `mishaps` for the next holder to find, should this one die.
+    pub async fn note(&self, lease: &Lease, mishaps: &Mishaps) -> Result<(), StoreError> {
+        self.leave(lease, mishaps, "SET body = :body").await.map(drop)
+    }
+
+    async fn leave(&self, lease: &Lease, mishaps: &Mishaps, expression: &str) -> Result<Option<Item>, StoreError> {
+        let values = item([(":holder", text(&lease.holder)), (":body", binary(pack(mishaps)?))]);
+        let request = self.update(&lease.subject).update_expression(expression).return_values(ReturnValue::AllOld);
+        let request = request.condition_expression("holder = :holder").set_expression_attribute_values(Some(values));
+        let missed = |error| Miss::of(&error, "write to a lease", StoreError::LeaseLost);
+        Ok(despite_contention(|| async { request.clone().send().await.map_err(missed) }).await?.attributes)
+    }
+
+    async fn remove(&self, lease: &Lease) -> Result<Option<Item>, StoreError> {
+        let key = slots::lease(&lease.subject).key();
+        let request = self.client.delete_item().table_name(&self.table).set_key(Some(key));
+        let request = request
+            .condition_expression("holder = :holder")
+            .expression_attribute_values(":holder", text(&lease.holder))
+            .return_values(ReturnValue::AllOld);
+        let missed = |error| Miss::of(&error, "release a lease", StoreError::LeaseLost);
+        Ok(despite_contention(|| async { request.clone().send().await.map_err(missed) }).await?.attributes)
+    }
+
     /// Says whether the subject must be looked at again, because a wake-up came meanwhile or may have.
     pub async fn release(&self, lease: Lease) -> Result<bool, StoreError> {
-        let released = despite_contention(|| async {
-            let key = slots::lease(&lease.subject).key();
-            let request = self.client.delete_item().table_name(&self.table).set_key(Some(key));
-            let request = request
-                .condition_expression("holder = :holder")
-                .expression_attribute_values(":holder", text(&lease.holder))
-                .return_values(ReturnValue::AllOld);
-            request.send().await.map_err(|error| Miss::of(&error, "release a lease", StoreError::LeaseLost))
-        });
-        match released.await {
-            Ok(reply) => Ok(reply.attributes.is_some_and(|old| old.contains_key("lookAgain"))),
+        let released = match &lease.mishaps {
+            Some(mishaps) => self.leave(&lease, mishaps, "SET body = :body REMOVE holder, dueShard, dueAt").await,
+            None => self.remove(&lease).await,
+        };
+        match released {
+            Ok(old) => Ok(old.is_some_and(|old| old.contains_key("lookAgain"))),
             Err(StoreError::LeaseLost) => Ok(true),
             Err(error) => Err(error),
         }

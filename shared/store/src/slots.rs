@@ -3,7 +3,7 @@
 use std::{fmt::Display, marker::PhantomData};
 
 use coracle_core::records::{
-    Answer, AppDefinition, AppState, Batch, ClusterDefinition, ClusterState, ConfigData, Delivery, Pause,
+    Answer, AppDefinition, AppState, Batch, ClusterDefinition, ClusterState, ConfigData, Delivery, Outage, Pause,
     RepositoryDefinition, RepositoryState, Request, Resident, Resolution, SelfCheck,
 };
 use coracle_protocol::{AppName, ClusterKey, HistoryEntry, RepoKey, RepoUrl, ScriptLibrary, Subject};
@@ -106,6 +106,11 @@ pub fn residents(cluster: &ClusterKey) -> Shelf<AppName, Resident> {
 
 pub fn deliveries() -> Shelf<RepoKey, Delivery> {
     shelf("delivery")
+}
+
+/// `host` is a repository's address or a cluster's.
+pub fn outage(host: &str) -> Slot<Outage> {
+    alone(format!("outage#{host}"))
 }
 
 /// In the order of arrival.

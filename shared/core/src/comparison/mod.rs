@@ -6,4 +6,4 @@ mod summary;
 
 pub use refusal::Refusal;
 pub use resource::{Live, Present, Resource, Verdict};
-pub use summary::{Summary, anything_exists, bounded, seen};
+pub use summary::{Summary, anything_exists, seen};

@@ -119,6 +119,11 @@ impl Resource {
         self.present().filter(|present| present.verdict == Verdict::Same && self.wanted.as_ref() == Some(wanted))
     }
 
+    /// Makes the next comparison dry-run the object, whatever it remembers.
+    pub fn distrust(&mut self) {
+        self.wanted = self.wanted.as_ref().map(|_| Digest::default());
+    }
+
     pub fn sync_status(&self) -> SyncStatus {
         match (&self.live, &self.wanted) {
             (Live::Unknown(_), _) => SyncStatus::Unknown,

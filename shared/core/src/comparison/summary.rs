@@ -1,6 +1,6 @@
 //! A comparison as a whole, in a size that does not grow with the app.
 
-use coracle_protocol::{Condition, ConditionType, Health, HealthStatus, SyncStatus, api::ObjectDiff};
+use coracle_protocol::{Condition, ConditionType, Health, HealthStatus, SyncStatus};
 use serde::{Deserialize, Serialize};
 
 use super::{Live, Resource, Verdict};
@@ -11,9 +11,6 @@ use crate::{
     sync::{SyncOptions, is_held},
     text::some_of,
 };
-
-/// Keeps the reply to `app diff` within what Lambda can send.
-const MAX_DIFF_BYTES: usize = 3 * 1024 * 1024;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Summary {
@@ -105,30 +102,16 @@ fn app_health(resources: &[Resource]) -> Health {
     }
 }
 
-/// What the cluster's round holds against its lists. An app with unknown objects retries by itself.
+/// What the cluster's round holds against its lists, and what other apps must not prune.
 pub fn seen(resources: &[Resource], capabilities: Option<Digest>, settings: &str) -> Seen {
-    let objects = resources.iter().filter(|one| !matches!(one.live, Live::Unknown(_))).map(|one| SeenObject {
+    let objects = resources.iter().map(|one| SeenObject {
         key: one.key.clone(),
         api_version: one.api_version.clone(),
         wanted: one.wanted.is_some(),
+        unknown: matches!(one.live, Live::Unknown(_)),
         resource_version: one.present().map(|live| live.resource_version.clone()),
     });
     Seen { objects: objects.collect(), capabilities, settings: settings.to_owned() }
-}
-
-/// Names every object that differs, and shows as many as fit.
-pub fn bounded(mut diffs: Vec<ObjectDiff>) -> Vec<ObjectDiff> {
-    let mut room = MAX_DIFF_BYTES;
-    for diff in &mut diffs {
-        let size = diff.live.iter().chain(&diff.target).map(|side| side.to_string().len()).sum::<usize>();
-        match room.checked_sub(size + diff.note.len()) {
-            Some(left) => room = left,
-            None => {
-                (diff.live, diff.target, diff.note) = (None, None, "it differs; the diff is too long to show".into());
-            }
-        }
-    }
-    diffs
 }
 
 #[cfg(test)]

@@ -1,6 +1,8 @@
 //! An app's state. Only the holder of its lease writes it.
 
-use coracle_protocol::{ClusterKey, Commit, Discovery, Fault, Render, Source, Timestamp, api::ObjectDiff};
+use coracle_protocol::{
+    ClusterKey, Commit, Discovery, Fault, ObjectKey, Reason, Render, Source, Timestamp, api::ObjectDiff,
+};
 use serde::{Deserialize, Serialize};
 
 use super::{Blob, HoldsBlobs, Inventory, Place, Resolution, Sealed, Seen};
@@ -21,7 +23,9 @@ pub struct AppState {
     pub attempt: Option<Attempt>,
     /// The latest that succeeded.
     pub comparison: Option<Comparison>,
+    pub survey: Option<Survey>,
     pub inventory: Option<Blob<Inventory>>,
+    pub deployed: Option<Deployed>,
     pub operation: Option<Operation>,
     pub leftovers: Option<Blob<Vec<Leftover>>>,
     /// Why they are still there.
@@ -131,7 +135,46 @@ pub struct Comparison {
     pub seen: Blob<Seen>,
 }
 
+/// A comparison that did not fit in one step.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Survey {
+    pub cluster: ClusterKey,
+    /// Whether it takes nothing from earlier comparisons.
+    pub thorough: bool,
+    /// The latest that is known of each object.
+    pub known: Blob<Vec<Resource>>,
+    /// `None` once a write may have made it untrue.
+    pub pass: Option<Pass>,
+}
+
+/// The part of a survey that need not be read again.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Pass {
+    pub began_at: Timestamp,
+    pub read: Blob<Vec<ObjectKey>>,
+    pub diffs: Blob<Vec<ObjectDiff>>,
+}
+
+/// What the cluster was last brought to, kept for as long as a late write may land on it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Deployed {
+    pub snapshot: Blob<Sealed<Snapshot>>,
+    pub revision: Option<Commit>,
+    pub prune: bool,
+    pub restored_at: Timestamp,
+}
+
 impl AppState {
+    pub fn pass(&self) -> Option<&Pass> {
+        self.survey.as_ref()?.pass.as_ref()
+    }
+
+    pub fn drop_pass(&mut self) {
+        self.survey.iter_mut().for_each(|survey| survey.pass = None);
+    }
+
     pub fn running(&self) -> Option<&Operation> {
         self.operation.as_ref().filter(|operation| operation.outcome().is_none())
     }
@@ -149,6 +192,12 @@ impl AppState {
         let (at, outcome) = operation.timed_out(now).map_or((now, outcome), |late| (operation.deadline, late));
         leftovers.extend(operation.leftovers(tasks, &outcome));
         self.automation.ended(operation, tasks, &outcome, at);
+        let synced = outcome.reason.is_none() && operation.purpose.applies() && operation.scope.is_whole();
+        if let Some(snapshot) = operation.snapshot.clone().filter(|_| synced) {
+            let (revision, prune) = (operation.revision.clone(), operation.purpose.prunes());
+            self.deployed = Some(Deployed { snapshot, revision, prune, restored_at: Timestamp::default() });
+        }
+        self.deployed.take_if(|_| outcome.reason == Some(Reason::Terminated));
         (operation.stage, operation.snapshot) = (Stage::Ended { at, outcome }, None);
         Some(operation)
     }
@@ -168,6 +217,9 @@ impl HoldsBlobs for AppState {
         if let Some(Comparison { resources, diffs, seen, .. }) = &self.comparison {
             places.extend([&resources.place, &diffs.place, &seen.place]);
         }
+        places.extend(self.deployed.iter().map(|deployed| &deployed.snapshot.place));
+        places.extend(self.survey.iter().map(|survey| &survey.known.place));
+        places.extend(self.pass().into_iter().flat_map(|pass| [&pass.read.place, &pass.diffs.place]));
         if let Some(Operation { snapshot, tasks, .. }) = &self.operation {
             places.extend(snapshot.iter().map(|blob| &blob.place).chain(tasks.iter().map(|blob| &blob.place)));
         }

@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// How long a write that was begun, and never seen to land, may still land.
-const LATE_WRITE: Duration = Duration::from_hours(1);
+pub const LATE_WRITE: Duration = Duration::from_hours(1);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "Vec<(ClusterKey, ObjectKey, Entry)>", into = "Vec<(ClusterKey, ObjectKey, Entry)>")]
@@ -30,11 +30,20 @@ pub struct Entry {
     pub hook: bool,
     /// For a Job, the manifest that it was made from, so that one that its TTL has removed is not run again.
     pub ran: Option<Digest>,
+    pub late: Option<Late>,
+}
+
+/// A write to the object may be in the air.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Late {
+    until: Timestamp,
+    /// A later write has spoilt its preconditions. Only a create can still land, once the object is gone.
+    overwritten: bool,
 }
 
 impl Entry {
     pub fn new(api_version: &str, uid: Option<String>, recorded_at: Timestamp) -> Self {
-        Self { api_version: api_version.to_owned(), uid, recorded_at, hook: false, ran: None }
+        Self { api_version: api_version.to_owned(), uid, recorded_at, hook: false, ran: None, late: None }
     }
 
     /// For an object that is found to be ours.
@@ -69,7 +78,37 @@ impl Inventory {
     }
 
     pub fn record(&mut self, cluster: &ClusterKey, key: &ObjectKey, entry: Entry) {
-        self.0.insert((cluster.clone(), key.clone()), entry);
+        let late = self.get(cluster, key).and_then(|earlier| earlier.late);
+        self.0.insert((cluster.clone(), key.clone()), Entry { late, ..entry });
+    }
+
+    /// Notes that a write to the object was begun, or may have been, and was not seen to end.
+    pub fn doubt(&mut self, cluster: &ClusterKey, key: &ObjectKey, now: Timestamp) {
+        if let Some(entry) = self.0.get_mut(&(cluster.clone(), key.clone())).filter(|entry| !entry.hook) {
+            entry.late = Some(Late { until: now + LATE_WRITE, overwritten: false });
+        }
+    }
+
+    pub fn written(&mut self, cluster: &ClusterKey, resource: &Resource, now: Timestamp) {
+        let late = self.get(cluster, &resource.key).and_then(|entry| entry.late);
+        let late = late.map(|late| Late { overwritten: true, ..late });
+        self.0.insert((cluster.clone(), resource.key.clone()), Entry { late, ..Entry::of(resource, now) });
+    }
+
+    pub fn has_doubts(&self) -> bool {
+        self.0.values().any(|entry| entry.late.is_some())
+    }
+
+    pub fn outlive_doubts(&mut self, now: Timestamp) {
+        for entry in self.0.values_mut() {
+            entry.late.take_if(|late| late.until <= now);
+        }
+    }
+
+    /// Whether a late write could be why the object is not as it should be.
+    pub fn suspects(&self, cluster: &ClusterKey, resource: &Resource) -> bool {
+        let late = self.get(cluster, &resource.key).and_then(|entry| entry.late);
+        late.is_some_and(|late| !late.overwritten || resource.wanted.is_none())
     }
 
     pub fn forget(&mut self, cluster: &ClusterKey, key: &ObjectKey) {
@@ -93,9 +132,14 @@ impl Inventory {
                 _ if wanted.is_some() => true,
                 (_, None) => false,
                 (Live::Unknown(_), Some(_)) => true,
+                // A late create gives the object a uid that was never seen.
+                (Live::Present(live), Some(entry)) if entry.late.is_some() && live.owner.as_ref() == Some(app) => {
+                    self.record(cluster, key, Entry { uid: Some(live.uid.clone()), ..entry.clone() });
+                    !live.controlled
+                }
                 (Live::Present(live), Some(entry)) => entry.covers(key, live, app),
                 (Live::Absent | Live::Expired(_), Some(entry)) => {
-                    entry.uid.is_none() && now.since(entry.recorded_at) < LATE_WRITE
+                    entry.late.is_some() || (entry.uid.is_none() && now.since(entry.recorded_at) < LATE_WRITE)
                 }
             };
             if !keep {

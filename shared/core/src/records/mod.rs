@@ -6,6 +6,7 @@ mod definitions;
 mod inventory;
 mod request;
 mod rounds;
+mod trouble;
 
 pub use app::*;
 pub use blob::*;
@@ -13,3 +14,4 @@ pub use definitions::*;
 pub use inventory::*;
 pub use request::*;
 pub use rounds::*;
+pub use trouble::*;

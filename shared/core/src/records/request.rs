@@ -22,7 +22,7 @@ pub struct Command {
     /// Past this it has failed and is never started, so a forgotten command cannot deploy days later.
     pub deadline: Timestamp,
     pub verb: Verb,
-    /// Whether a step has seen it, and left it to wait for the running operation.
+    /// Whether a step has seen it, and left it to wait for the running operation or comparison.
     pub queued: bool,
 }
 
@@ -58,4 +58,6 @@ pub enum Answer {
     Operation(Box<Operation>),
 }
 
-pub const NEVER_STARTED: &str = "no worker took the request before its deadline";
+/// However short an app's own time-out, a command outlasts a lost wake-up and a dead worker's lease.
+pub const COMMAND_PATIENCE: std::time::Duration = std::time::Duration::from_mins(3);
+pub const NEVER_STARTED: &str = "no worker could take the request before its deadline";

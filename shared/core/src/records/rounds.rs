@@ -82,6 +82,8 @@ pub struct SeenObject {
     pub key: ObjectKey,
     pub api_version: String,
     pub wanted: bool,
+    /// It could not be read. Rounds pass it over, since its app retries by itself.
+    pub unknown: bool,
     /// `None` if it was absent.
     pub resource_version: Option<String>,
 }

@@ -266,7 +266,7 @@ impl Automation {
         current: Option<(&ClusterKey, &Digest)>,
     ) -> Option<Outcome> {
         let superseded = |message| Some(Outcome::failure(Reason::Superseded, message));
-        let by_policy = operation.initiator.automated && operation.purpose.applies();
+        let by_policy = operation.initiator.automated && operation.purpose.applies() && !operation.scope.late;
         match current {
             _ if deleting && !operation.purpose.deletes_app() => superseded("the app is being deleted"),
             _ if !deleting && operation.purpose.deletes_app() => superseded("the app was defined again"),

@@ -12,7 +12,8 @@ use super::{Action, Progress, Task};
 use crate::object::hook::{Phase, mark};
 use crate::{
     Digest,
-    records::{Blob, Sealed, Snapshot},
+    records::{Blob, LATE_WRITE, Sealed, Snapshot},
+    reply::bound_results,
 };
 
 /// Bounds the record, and the transaction that answers them all.
@@ -38,6 +39,8 @@ pub struct Operation {
     /// Whether its plan saw every object.
     pub complete: bool,
     pub has_hooks: bool,
+    /// Until then, a write that it was never seen to finish may still land.
+    pub unsure_until: Option<Timestamp>,
     pub retry_count: u32,
     pub started_at: Timestamp,
     pub deadline: Timestamp,
@@ -67,6 +70,7 @@ pub enum Purpose {
 /// How a sync that a person asked for departs from the usual.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
+#[expect(clippy::struct_excessive_bools, reason = "independent facts")]
 pub struct Scope {
     pub force: bool,
     pub dry_run: bool,
@@ -74,6 +78,8 @@ pub struct Scope {
     pub only: Vec<Selector>,
     /// It applies another revision than the one that the app follows.
     pub detour: bool,
+    /// It only undoes writes that landed late.
+    pub late: bool,
 }
 
 impl Scope {
@@ -83,7 +89,7 @@ impl Scope {
 
     /// Whether its success means that the app is deployed.
     pub fn is_whole(&self) -> bool {
-        !self.dry_run && self.only.is_empty()
+        !self.dry_run && self.only.is_empty() && !self.late
     }
 }
 
@@ -99,6 +105,8 @@ pub struct Leftover {
     /// Set by `terminate-op` alone: delete it even if it is really running.
     #[serde(default)]
     pub kill: bool,
+    /// It is looked for until then, since a late write may yet create it.
+    pub until: Option<Timestamp>,
 }
 
 impl Purpose {
@@ -180,6 +188,17 @@ impl Operation {
         self.stage = Stage::Waiting { on: shorten(on), retrying, since };
     }
 
+    /// Whether a worker could still be at it. `terminate-op` ends it behind the worker's back.
+    pub fn may_be_writing(&self, now: Timestamp) -> bool {
+        !self.scope.dry_run
+            && match &self.stage {
+                Stage::Ended { at, outcome } => {
+                    matches!(outcome.reason, Some(Reason::Terminated | Reason::TimedOut)) && now.since(*at) < LATE_WRITE
+                }
+                Stage::Working | Stage::Waiting { .. } => true,
+            }
+    }
+
     /// Whether automation began it, be that only to retry what a person asked for.
     pub fn is_automatic(&self) -> bool {
         self.initiator.automated || (self.retry_count > 0 && !self.purpose.deletes_app())
@@ -204,6 +223,7 @@ impl Operation {
                 mark: mark(&self.id, task.phase),
                 delete: if succeeded { policy.on_success } else { policy.on_failure },
                 kill: false,
+                until: self.unsure_until,
             })
         };
         tasks.iter().filter_map(leftover).collect()
@@ -242,6 +262,8 @@ impl Operation {
                 (phase, if self.scope.dry_run { format!("dry run: {message}") } else { message }, reason, Some(at))
             }
         };
+        let mut resources = tasks.iter().filter_map(Task::result).collect();
+        let omitted = Some(bound_results(&mut resources)).filter(|omitted| *omitted > 0);
         OperationState {
             id: self.id.clone(),
             phase,
@@ -252,10 +274,7 @@ impl Operation {
             deadline: self.deadline,
             finished_at,
             retry_count: self.retry_count,
-            sync_result: SyncResult {
-                revision: self.revision.clone(),
-                resources: tasks.iter().filter_map(Task::result).collect(),
-            },
+            sync_result: SyncResult { revision: self.revision.clone(), resources, omitted },
         }
     }
 }

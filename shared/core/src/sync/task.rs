@@ -31,6 +31,8 @@ pub struct Task {
     pub progress: Progress,
     /// When its object was first seen to have no status.
     pub silent_since: Option<Timestamp>,
+    /// It had its turn in a step that ran out of time, so the next step begins with the others.
+    pub visited: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -185,6 +187,7 @@ impl Task {
             action,
             progress: Progress::Pending,
             silent_since: None,
+            visited: false,
         }
     }
 

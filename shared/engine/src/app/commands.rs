@@ -1,7 +1,7 @@
 //! Deciding which operation runs: what users asked for, then what the policy says.
 
 use coracle_core::{
-    records::{Answer, Command, NEVER_STARTED, Request, Verb},
+    records::{Answer, COMMAND_PATIENCE, Command, NEVER_STARTED, Request, Verb},
     sync::{Automation, Meeting, Next, Outcome, Purpose, Scope},
 };
 use coracle_protocol::{Reason, api::SyncRequest};
@@ -21,7 +21,7 @@ impl AppStep<'_> {
     /// Ends the running operation if it is past its deadline, or has been overtaken.
     pub(super) async fn interrupt(&mut self) -> Result<(), StepError> {
         let Some(operation) = self.record.state.running() else { return Ok(()) };
-        let current = self.found.as_ref().map(|found| (&found.cluster, &found.render));
+        let current = self.current();
         match (
             operation.timed_out(self.step.now()),
             Automation::interruption(operation, self.app, self.deleting(), current),
@@ -38,7 +38,7 @@ impl AppStep<'_> {
             .record
             .state
             .running()
-            .filter(|operation| operation.cluster.as_ref() == self.found.as_ref().map(|found| &found.cluster));
+            .filter(|operation| operation.cluster.as_ref() == self.current().map(|(cluster, _)| cluster));
         if same_cluster.is_none() {
             return self.cut_short(outcome).await;
         }
@@ -57,22 +57,33 @@ impl AppStep<'_> {
         Ok(self.tidy().await?)
     }
 
-    /// Says whether a command was left in the inbox, to wait for the running operation.
-    pub(super) async fn take_requests(&mut self, inbox: &[Stored<Request>]) -> Result<bool, StepError> {
+    /// Says whether a command was left in the inbox, to wait for the running operation or for the comparison.
+    /// Unless that was `begun_here`, a new command waits for the next.
+    pub(super) async fn take_requests(
+        &mut self,
+        inbox: &[Stored<Request>],
+        begun_here: bool,
+    ) -> Result<bool, StepError> {
         let (step, mut queued) = (self.step, false);
         for request in inbox {
             let Request::Command(command) = &request.value else {
                 self.record.pending.push(step.consume(request));
                 continue;
             };
-            let decision = self.decide(command).await?;
+            let seen = begun_here || command.queued || step.now() >= command.deadline;
+            let decision = if seen { self.decide(command).await? } else { Decision::Queue };
             if let Decision::Queue = decision {
                 queued = true;
-                // It is due only at its deadline, since the operation's end wakes the app.
-                let (slot, waiting) =
-                    (slots::inbox(step.subject).slot(&request.key), Command { queued: true, ..command.clone() });
-                let write = Write::put(&slot, &Request::Command(waiting))?.due(step.subject, command.deadline);
-                self.record.pending.extend((!command.queued).then_some(write));
+                // A comparison that is getting on is worth waiting for.
+                let gained = self.unfinished.as_ref().is_some_and(|unfinished| unfinished.gained);
+                let deadline = command.deadline.max(if gained { step.now() + COMMAND_PATIENCE } else { step.now() });
+                if (seen, deadline) != (command.queued, command.deadline) {
+                    let waiting = Request::Command(Command { queued: seen, deadline, ..command.clone() });
+                    // Once seen, it is due only at its deadline, since the end of what it waits for wakes the app.
+                    let (slot, due) =
+                        (slots::inbox(step.subject).slot(&request.key), if seen { deadline } else { step.now() });
+                    self.record.pending.push(Write::put(&slot, &waiting)?.due(step.subject, due));
+                }
                 continue;
             }
             // Taken out in the same save that starts or answers it, so that it happens exactly once.
@@ -90,8 +101,12 @@ impl AppStep<'_> {
         let refuse = |why: &str| Ok(Decision::Answer(Answer::Refused(why.to_owned())));
         let held = self.record.state.compared().and_then(|comparison| comparison.summary.held.as_ref());
         let (purpose, request) = match &command.verb {
-            Verb::Refresh { .. } => return Ok(Decision::Answer(Answer::Done)),
+            Verb::Refresh { .. } if self.unfinished.is_none() => return Ok(Decision::Answer(Answer::Done)),
             _ if self.step.now() >= command.deadline => return refuse(NEVER_STARTED),
+            Verb::Refresh { .. } => return Ok(Decision::Queue),
+            Verb::ConfirmDeletion { .. } | Verb::Diff { .. } if self.unfinished.is_some() => {
+                return Ok(Decision::Queue);
+            }
             Verb::ConfirmDeletion { held: shown } if held != Some(shown) => {
                 return refuse(
                     "the objects that wait for confirmation have changed: look at the app, and confirm again",
@@ -106,9 +121,10 @@ impl AppStep<'_> {
             Verb::Sync(request) => (Purpose::Sync { prune: request.prune }, Some(request)),
         };
         let scope = request.map(scope_of).unwrap_or_default();
+        let render = self.current().map(|(_, render)| render.clone());
         let running = self.record.state.operation.as_mut().filter(|operation| operation.outcome().is_none());
         if let Some(operation) = running.filter(|_| self.overtaken.is_none()) {
-            match operation.meet(purpose, &scope, self.found.as_ref().map(|found| &found.render), self.paused) {
+            match operation.meet(purpose, &scope, render.as_ref(), self.paused) {
                 Meeting::Join => {
                     operation.commands.push(command.id.clone());
                     return Ok(Decision::Joined);
@@ -121,7 +137,7 @@ impl AppStep<'_> {
                 Meeting::Queue => {}
             }
         }
-        if self.record.state.running().is_some() {
+        if self.record.state.running().is_some() || self.unfinished.is_some() {
             return Ok(Decision::Queue);
         }
         let detour = match request.filter(|_| scope.detour) {
@@ -172,5 +188,5 @@ impl AppStep<'_> {
 
 fn scope_of(request: &SyncRequest) -> Scope {
     let detour = request.revision.is_some() || request.rollback.is_some();
-    Scope { force: request.force, dry_run: request.dry_run, only: request.resources.clone(), detour }
+    Scope { force: request.force, dry_run: request.dry_run, only: request.resources.clone(), detour, late: false }
 }

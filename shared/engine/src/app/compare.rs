@@ -1,19 +1,24 @@
 //! Comparing an app with its cluster, and keeping the result.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
 use coracle_core::{
     Digest,
-    comparison::{Resource, Summary, bounded, seen},
+    comparison::{Summary, seen},
     object::Desired,
     records::{AppState, Command, Comparison, Failure, Inventory, Request, Snapshot, Verb},
+    reply::bounded,
     schedule::THOROUGH_INTERVAL,
     sync::{Automation, Purpose},
 };
 use coracle_protocol::{ClusterKey, Commit, Fault, ObjectKey, Timestamp, api::ObjectDiff};
 use coracle_store::Stored;
 
-use super::{AppStep, Found, observe::Memory, render::Rendered};
+use super::{
+    AppStep, Found,
+    render::Rendered,
+    survey::{Memory, Unfinished},
+};
 use crate::access::table_fault;
 
 /// How little a comparison takes on trust.
@@ -30,12 +35,16 @@ pub(super) enum Depth {
 
 impl Depth {
     pub(super) fn new(inbox: &[Stored<Request>], state: &AppState, now: Timestamp) -> Self {
+        if state.pass().is_some() {
+            return Self::Usual;
+        }
         let asked = inbox.iter().map(|request| match &request.value {
             Request::Look | Request::Command(Command { queued: true, .. }) => Self::Usual,
             Request::Command(Command { verb: Verb::Refresh { hard: true }, .. }) => Self::Hard,
             Request::Command(_) => Self::Asked,
         });
-        let daily = state.comparison.as_ref().is_some_and(|found| now.since(found.thorough_at) >= THOROUGH_INTERVAL);
+        let daily = state.comparison.as_ref().is_some_and(|found| now.since(found.thorough_at) >= THOROUGH_INTERVAL)
+            && state.survey.as_ref().is_none_or(|survey| !survey.thorough);
         asked.fold(if daily { Self::Daily } else { Self::Usual }, Self::max)
     }
 
@@ -43,28 +52,48 @@ impl Depth {
         self >= Self::Asked
     }
 
-    fn is_thorough(self) -> bool {
+    pub(super) fn is_thorough(self) -> bool {
         matches!(self, Self::Daily | Self::Hard)
     }
 }
 
+/// A snapshot, held against the cluster.
+struct Reading {
+    found: Found,
+    diffs: Vec<ObjectDiff>,
+    /// There was no time for these, so `found` has them as unknown.
+    unread: BTreeSet<ObjectKey>,
+}
+
 impl AppStep<'_> {
-    /// Loads what the last comparison found. Without it the next is only slower.
-    pub(super) async fn recall(&mut self, depth: Depth) {
-        let Some(comparison) = &self.record.state.comparison else { return };
-        let resources = self.step.store.blob(self.step.subject, &comparison.resources).await.unwrap_or_default();
-        self.memory = Memory { resources: by_key(resources), distrusted: depth.is_thorough() };
+    /// After an operation's writes. With no time left, what they taught is kept for the next step.
+    pub(super) async fn compare_again(&mut self) {
+        let spent = self.current().filter(|_| self.step.time_left().is_zero());
+        let Some((cluster, render)) = spent else { return self.compare(Depth::Usual).await };
+        let unfinished = Unfinished { cluster: cluster.clone(), render: render.clone(), gained: true };
+        let fault = self.keep_survey(unfinished, None).await.err();
+        let fault = fault.unwrap_or_else(|| Fault::passing("the comparison is under way, after a sync's writes"));
+        self.conclude(self.step.now(), Err(fault.into()));
     }
 
     /// Whatever goes wrong outside is kept as the app's status.
     pub(super) async fn compare(&mut self, depth: Depth) {
-        let at = self.step.now();
-        let (found, failure) = match self.try_compare(depth, at).await {
-            Ok(found) => (Some(found), None),
-            Err(failure) => (None, Some(failure)),
-        };
-        self.found = found;
-        self.record.attempted(&self.definition.value, at, failure);
+        let at = self.record.state.pass().map_or_else(|| self.step.now(), |pass| pass.began_at);
+        self.unfinished = None;
+        let result = self.try_compare(depth, at).await;
+        self.conclude(at, result);
+    }
+
+    fn conclude(&mut self, at: Timestamp, result: Result<Found, Failure>) {
+        self.record.attempted(&self.definition.value, at, result.as_ref().err().cloned());
+        self.found = result.ok();
+        let state = &mut self.record.state;
+        match (&self.unfinished, &mut state.attempt) {
+            (Some(Unfinished { gained: true, .. }), Some(attempt)) => attempt.setbacks = 0,
+            (Some(_), _) => {}
+            // It may be long before it can go on.
+            (None, _) => state.drop_pass(),
+        }
         // With pruning off, what only waits to be pruned is as deployed as it will get.
         let purpose = Purpose::Sync { prune: self.app.automated().is_none_or(|policy| policy.prune) };
         let matches = !self.deleting() && self.is_done_with(purpose);
@@ -76,24 +105,38 @@ impl AppStep<'_> {
                 automation.rendered(snapshot);
             }
         }
+        if matches {
+            self.note_deployed();
+        }
     }
 
     /// Signs in to the app's cluster.
     pub(super) async fn dial(&mut self) -> Result<ClusterKey, Failure> {
         let cluster = self.step.cluster_key(&self.app.spec.destination).await?;
         self.session(&cluster).await?;
-        if self.record.state.comparison.take_if(|previous| previous.cluster != cluster).is_some() {
+        let AppState { comparison, survey, .. } = &mut self.record.state;
+        let left = comparison.take_if(|previous| previous.cluster != cluster).is_some();
+        if survey.take_if(|survey| survey.cluster != cluster).is_some() || left {
             self.memory = Memory::default();
         }
         Ok(cluster)
     }
 
-    /// Holds a snapshot against the cluster that was dialled, and changes nothing but `inventory`.
-    pub(super) async fn examine(
-        &self,
-        snapshot: Option<&Snapshot>,
-        inventory: &mut Inventory,
-    ) -> Result<(Found, Vec<ObjectDiff>), Fault> {
+    /// Holds another snapshot against the cluster that was dialled, and changes nothing.
+    pub(super) async fn examine(&self, snapshot: &Snapshot) -> Result<(Found, Vec<ObjectDiff>), Fault> {
+        let reading = self.read(Some(snapshot), self.step.stop).await?;
+        Ok(self.settle(reading, &mut self.record.inventory.clone()))
+    }
+
+    fn settle(&self, reading: Reading, inventory: &mut Inventory) -> (Found, Vec<ObjectDiff>) {
+        let Reading { mut found, mut diffs, .. } = reading;
+        inventory.settle(&found.cluster, &self.app.name, &mut found.resources, self.step.now());
+        diffs.retain(|diff| found.resources.binary_search_by_key(&&diff.key, |resource| &resource.key).is_ok());
+        (found, diffs)
+    }
+
+    async fn read(&self, snapshot: Option<&Snapshot>, stop: Timestamp) -> Result<Reading, Fault> {
+        let inventory = &self.record.inventory;
         let (judge, deletion) = (self.judge()?, self.definition.value.deletion.as_ref());
         let cluster = judge.session.key.clone();
         let (desired, render) = match snapshot {
@@ -109,26 +152,36 @@ impl AppStep<'_> {
                 (desired.without(|key| self.customs.config.excludes(&cluster, key))?, snapshot.digest(self.hasher))
             }
         };
-        let (mut resources, mut diffs) = judge.observe(&desired, inventory, &self.memory, self.deleting()).await?;
-        inventory.settle(&cluster, &self.app.name, &mut resources, self.step.now());
-        diffs.retain(|diff| resources.binary_search_by_key(&&diff.key, |resource| &resource.key).is_ok());
+        self.step.keep_lease().await;
+        let (resources, diffs, unread) =
+            judge.observe(&desired, inventory, &self.memory, self.deleting(), stop).await?;
+        self.step.keep_lease().await;
         let intent = Automation::intent(self.app, &render, deletion);
-        Ok((Found { cluster, desired, resources, render, intent, revision: None, snapshot: None }, diffs))
+        let found = Found { cluster, desired, resources, render, intent, revision: None, snapshot: None };
+        Ok(Reading { found, diffs, unread })
     }
 
     async fn try_compare(&mut self, depth: Depth, at: Timestamp) -> Result<Found, Failure> {
         let revision = self.prepare(depth).await?;
-        let (snapshot, mut inventory) =
-            (self.rendered.as_ref().map(|rendered| &rendered.snapshot), self.record.inventory.clone());
-        let (found, diffs) = self.examine(snapshot, &mut inventory).await.map_err(|fault| match &revision {
+        self.step.keep_lease().await;
+        // A running operation gets most of the step, or a large app's could never go on.
+        let share = if self.record.state.running().is_some() { 4 } else { 1 };
+        let (snapshot, stop) =
+            (self.rendered.as_ref().map(|one| &one.snapshot), self.step.now() + self.step.time_left() / share);
+        let reading = self.read(snapshot, stop).await.map_err(|fault| match &revision {
             Some(commit) => fault.context(format!("commit {}", commit.short())),
             None => fault,
         })?;
+        if !reading.unread.is_empty() {
+            return Err(self.suspend(reading.found, reading.diffs, &reading.unread, at).await?);
+        }
+        let mut inventory = self.record.inventory.clone();
+        let (found, diffs) = self.settle(reading, &mut inventory);
         let mut summary = Summary::new(&found.resources, &found.desired, &self.app.options, self.deleting());
         summary.conditions.extend(inventory.left_behind(&found.cluster));
         summary.note_skipped(snapshot.map_or(&[], |snapshot| &snapshot.render.skipped));
         self.record.inventory = inventory;
-        self.memory = Memory { resources: by_key(found.resources.clone()), distrusted: false };
+        let thorough = std::mem::replace(&mut self.memory, Memory::of(found.resources.clone())).thorough;
 
         let (store, owner, state) = (self.step.store, self.step.subject, &self.record.state);
         let previous = state.comparison.as_ref();
@@ -141,11 +194,12 @@ impl AppStep<'_> {
             store.put_blob(owner, &seen, previous.map(|previous| &previous.seen)),
         )
         .map_err(table_fault)?;
-        let thorough_at = previous.filter(|_| !depth.is_thorough()).map_or(at, |previous| previous.thorough_at);
+        let thorough_at = previous.filter(|_| !thorough).map_or(at, |previous| previous.thorough_at);
         let held_since = previous
             .filter(|previous| previous.summary.held == summary.held)
             .map_or(at, |previous| previous.held_since);
         let snapshot = state.snapshot.as_ref().map(|snapshot| snapshot.blob.clone());
+        self.record.state.survey = None;
         self.record.state.comparison = Some(Comparison {
             cluster: found.cluster.clone(),
             thorough_at,
@@ -176,8 +230,4 @@ impl AppStep<'_> {
         }
         Ok(None)
     }
-}
-
-fn by_key(resources: Vec<Resource>) -> BTreeMap<ObjectKey, Resource> {
-    resources.into_iter().map(|resource| (resource.key.clone(), resource)).collect()
 }

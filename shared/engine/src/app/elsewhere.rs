@@ -1,9 +1,10 @@
 //! Looking at another revision than the one that the app follows: to diff it, to show it, or to go back to it.
 
 use coracle_core::{
-    comparison::{Summary, bounded},
+    comparison::Summary,
     object::masked,
     records::{Answer, Blob, Failure, Resolution, Sealed, Snapshot},
+    reply::{MAX_ANSWER, bounded, weight},
 };
 use coracle_protocol::{
     Commit, Fault, Render, Source,
@@ -13,15 +14,12 @@ use coracle_store::{StoreError, slots};
 use serde_json::{Value, json};
 
 use super::{AppStep, Found};
-use crate::access::table_fault;
-
-/// Keeps an answer within what Lambda can send.
-const MAX_ANSWER_BYTES: usize = 5 * 1024 * 1024;
+use crate::{access::table_fault, outage::Dial};
 
 impl AppStep<'_> {
     async fn commit_of(&self, revision: &str) -> Result<Commit, Fault> {
         let url = &self.app.spec.source.repo_url;
-        Resolution::new(url, revision, self.step.refs(url, &[revision]).await.as_ref()).commit
+        Resolution::new(url, revision, self.step.refs(url, &[revision], Dial::Always).await.as_ref()).commit
     }
 
     async fn snapshot_at(&mut self, source: &Source, commit: &Commit) -> Result<Snapshot, Failure> {
@@ -41,7 +39,7 @@ impl AppStep<'_> {
             (self.app.spec.source.clone(), self.commit_of(request.revision.as_deref().unwrap_or_default()).await?)
         };
         let snapshot = self.snapshot_at(&source, &commit).await?;
-        let (found, _) = self.examine(Some(&snapshot), &mut self.record.inventory.clone()).await?;
+        let (found, _) = self.examine(&snapshot).await?;
         let key = step.keys.map_err(Fault::clone)?.public();
         let blob = step.store.put_sealed(step.subject, &snapshot, key).await.map_err(table_fault)?;
         Ok(Found { revision: Some(commit), snapshot: Some(blob), ..found })
@@ -74,7 +72,7 @@ impl AppStep<'_> {
                 let commit = self.commit_of(revision.unwrap_or(&source.target_revision)).await?;
                 (Some(commit.clone()), self.snapshot_at(source, &commit).await?)
             };
-            let (found, diffs) = self.examine(Some(&snapshot), &mut self.record.inventory.clone()).await?;
+            let (found, diffs) = self.examine(&snapshot).await?;
             let status = Summary::new(&found.resources, &found.desired, &self.app.options, false).sync;
             Ok(json!(DiffReply { revision, status, items: bounded(diffs) }))
         };
@@ -104,7 +102,7 @@ impl AppStep<'_> {
         let (store, owner) = (self.step.store, self.step.subject);
         match reply {
             Err(failure) => Ok(Answer::Refused(failure.fault().message.clone())),
-            Ok(data) if data.to_string().len() > MAX_ANSWER_BYTES => {
+            Ok(data) if weight(&data) > MAX_ANSWER => {
                 Ok(Answer::Refused("the answer is over 5 MiB: use `coracle render` on a checkout".into()))
             }
             Ok(data) => {

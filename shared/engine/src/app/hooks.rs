@@ -17,7 +17,7 @@ use super::{
     record::Record,
     write::{Stop, Writer},
 };
-use crate::{session::Session, step::Step};
+use crate::{outage::Dial, session::Session, step::Step};
 
 async fn run_of(session: &Session, key: &ObjectKey, live: &Value, health: Option<Health>) -> Result<Run, Refusal> {
     let pods = match hook::pod_selector(live, key) {
@@ -108,7 +108,7 @@ impl Record {
         let session = if let Some(session) = open.filter(|session| session.key == cluster) {
             Ok(session)
         } else {
-            dialled = step.connect(&cluster).await;
+            dialled = step.connect(&cluster, Dial::UnlessDown).await;
             dialled.as_ref()
         };
         let mut cleared = session.map(|_| None).map_err(Fault::clone);
@@ -130,8 +130,9 @@ impl Record {
             Err(fault) => Some(format!("hooks could not be cleared up: {fault}")),
         };
         if warning.is_none() {
-            self.leftovers.clear();
+            self.leftovers.retain(|leftover| leftover.until > Some(step.now()));
         }
+        self.tidied = warning.is_none();
         self.state.leftover_warning = warning.as_deref().map(shorten);
         Ok(())
     }

@@ -5,12 +5,14 @@ mod compare;
 mod elsewhere;
 mod hooks;
 mod judge;
+mod late;
 mod neighbours;
 mod observe;
 mod operate;
 mod record;
 mod render;
 mod start;
+mod survey;
 mod write;
 
 use std::time::Duration;
@@ -20,15 +22,22 @@ use coracle_core::{
     comparison::Resource,
     definition::App,
     object::Desired,
-    records::{AppDefinition, Blob, Failure, Request, Sealed, Snapshot},
+    records::{AppDefinition, Blob, Failure, Lookup, Request, Resolution, Sealed, Snapshot},
     schedule::app_due,
     sync::{Next, Outcome, Purpose, Scope},
 };
-use coracle_protocol::{AppName, ClusterKey, Commit, Fault};
+use coracle_protocol::{AppName, AppSpec, ClusterKey, Commit, Fault, Timestamp};
 use coracle_store::{StoreError, Stored, slots};
 
-use self::{compare::Depth, judge::Judge, observe::Memory, record::Record, render::Rendered, start::Order};
-use crate::{StepError, customs::Customs, session::Session, step::Step};
+use self::{
+    compare::Depth,
+    judge::Judge,
+    record::Record,
+    render::Rendered,
+    start::Order,
+    survey::{Memory, Unfinished},
+};
+use crate::{StepError, customs::Customs, outage::Dial, session::Session, step::Step};
 
 /// Between one operation and the next that automation starts, so that nothing can make it spin.
 const PAUSE_BETWEEN_OPERATIONS: Duration = Duration::from_secs(1);
@@ -40,6 +49,7 @@ struct AppStep<'a> {
     app: &'a App,
     customs: &'a Customs,
     paused: bool,
+    dial: Dial,
     record: &'a mut Record,
     /// A cluster is dialled once in a step, whether or not it answers.
     session: Option<(ClusterKey, Result<Session, Fault>)>,
@@ -48,6 +58,8 @@ struct AppStep<'a> {
     rendered: Option<Rendered>,
     /// This step's comparison, if it succeeded.
     found: Option<Found>,
+    /// In its place, if it ran out of time.
+    unfinished: Option<Unfinished>,
     /// How the running operation ends, once its running hook has.
     overtaken: Option<Outcome>,
 }
@@ -71,6 +83,7 @@ pub(crate) async fn run(step: &Step<'_>, name: &AppName) -> Result<(), StepError
     let Some(definition) = definition else { return record.purge(step, None, &inbox).await };
     // An app that never made anything needs no cluster to be deleted.
     let untouched = record.inventory.is_empty()
+        && record.damage.is_none()
         && record.state.operation.as_ref().is_none_or(|last| !last.has_hooks && !last.purpose.deletes_app());
     if definition.value.deletion.as_ref().is_some_and(|deletion| !deletion.cascade || untouched) {
         return record.purge(step, Some(&definition), &inbox).await;
@@ -78,6 +91,17 @@ pub(crate) async fn run(step: &Step<'_>, name: &AppName) -> Result<(), StepError
 
     let app = App::read(&definition.value.manifest, &step.engine.settings, &mut Vec::new());
     let app = app.map_err(|errors| Failure::InvalidSpec(Fault::lasting(errors.join("; "))));
+    if let Some(fault) = step.rest.as_ref().map(|rest| &rest.fault).or(record.damage.as_ref()).cloned() {
+        // Following its repository lets a push that mends it end the rest.
+        if let Ok(App { spec: AppSpec { source, .. }, .. }) = &app {
+            let (url, target) = (&source.repo_url, &source.target_revision);
+            if !record.state.lookup.as_ref().is_some_and(|own| own.resolution.is_for(url, target)) {
+                let resolution = Resolution::new(url, target, Err(&fault));
+                record.state.lookup = Some(Lookup { at: Timestamp::default(), resolution });
+            }
+        }
+        return stall(step, &definition.value, record, &inbox, fault.into()).await;
+    }
     let customs = Customs::load(step.store).await;
     let (app, keys, customs) = match app.and_then(|app| Ok((app, step.keys.map_err(Fault::clone)?, customs?))) {
         Ok(ready) => ready,
@@ -90,11 +114,13 @@ pub(crate) async fn run(step: &Step<'_>, name: &AppName) -> Result<(), StepError
         app: &app,
         customs: &customs,
         paused: pause.is_some(),
+        dial: Dial::UnlessDown,
         record: &mut record,
         session: None,
         memory: Memory::default(),
         rendered: None,
         found: None,
+        unfinished: None,
         overtaken: None,
     };
     Box::pin(app_step.run(&inbox)).await
@@ -112,9 +138,18 @@ async fn stall(
     if let Some(outcome) = record.state.running().and_then(|operation| operation.timed_out(step.now())) {
         record.end_operation(step, outcome).await?;
     }
-    record.attempted(definition, step.now(), Some(failure));
-    let due = app_due(&record.state, None, &step.engine.settings, step.now());
-    record.finish(step, due.max(step.now() + PAUSE_BETWEEN_OPERATIONS)).await
+    let now = step.now();
+    let running = record.state.operation.as_mut().filter(|operation| operation.outcome().is_none());
+    let deadline = running.map(|operation| {
+        operation.wait(&failure.fault().message, true, now);
+        operation.deadline
+    });
+    record.attempted(definition, now, Some(failure));
+    let due = match &step.rest {
+        Some(rest) => deadline.into_iter().fold(rest.until, Timestamp::min),
+        None => app_due(&record.state, None, &step.engine.settings, now),
+    };
+    record.finish(step, due.max(now + PAUSE_BETWEEN_OPERATIONS)).await
 }
 
 impl AppStep<'_> {
@@ -125,11 +160,14 @@ impl AppStep<'_> {
     async fn run(mut self, inbox: &[Stored<Request>]) -> Result<(), StepError> {
         let step = self.step;
         let depth = Depth::new(inbox, &self.record.state, step.now());
+        // A comparison that an earlier step began is no answer to a command that came since.
+        let begun_here = self.record.state.pass().is_none();
+        self.dial = if depth.is_asked_for() { Dial::Always } else { Dial::UnlessDown };
         self.recall(depth).await;
         self.compare(depth).await;
         self.tidy().await?;
         self.interrupt().await?;
-        let queued = self.take_requests(inbox).await?;
+        let queued = self.take_requests(inbox, begun_here).await?;
         if let Next::Start { purpose, retry_count } = self.automation() {
             self.start(Order {
                 purpose,
@@ -141,9 +179,10 @@ impl AppStep<'_> {
             })
             .await?;
         }
+        let restore = self.restore().await?;
         if self.advance().await? {
             // Saved together with the operation's end, so that whoever sees that also sees its effect.
-            self.compare(Depth::Usual).await;
+            self.compare_again().await;
         }
         if self.deleting()
             && self.record.state.running().is_none()
@@ -154,11 +193,12 @@ impl AppStep<'_> {
 
         let now = step.now();
         let next = match self.automation() {
-            _ if queued && self.record.state.running().is_none() => Some(now),
+            _ if queued && self.record.state.running().is_none() && self.unfinished.is_none() => Some(now),
             Next::Start { .. } => Some(now + PAUSE_BETWEEN_OPERATIONS),
             Next::At(due) => Some(due),
             Next::Nothing => None,
         };
+        let next = next.into_iter().chain(restore).min();
         self.record.finish(step, app_due(&self.record.state, next, &step.engine.settings, now)).await?;
         if depth == Depth::Daily {
             self.record.collect_garbage(step).await?;
@@ -170,9 +210,15 @@ impl AppStep<'_> {
         let kept = self.session.take().filter(|(key, _)| key == cluster);
         let session = match kept {
             Some(kept) => kept,
-            None => (cluster.clone(), self.step.connect(cluster).await),
+            None => (cluster.clone(), self.step.connect(cluster, self.dial).await),
         };
         self.session.insert(session).1.as_mut().map_err(|fault| fault.clone())
+    }
+
+    /// The cluster and the render that the app is now for, if that could be worked out.
+    fn current(&self) -> Option<(&ClusterKey, &Digest)> {
+        let unfinished = self.unfinished.as_ref().map(|one| (&one.cluster, &one.render));
+        self.found.as_ref().map(|found| (&found.cluster, &found.render)).or(unfinished)
     }
 
     async fn tidy(&mut self) -> Result<(), StoreError> {

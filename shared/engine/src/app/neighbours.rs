@@ -27,7 +27,7 @@ impl AppStep<'_> {
         let followers = step.store.list(&slots::followers(&own.url.key())).await?;
         let behind = followers.into_iter().find(|other| other.value.is_behind(std::slice::from_ref(own)));
         if behind.is_some() {
-            step.engine.wake(Lane::Urgent, [Subject::Repository(own.url.key())]).await?;
+            step.engine.wake(Lane::Urgent, [Subject::Repository(own.url.key())]).await;
         }
         Ok(behind.map(|other| other.key))
     }

@@ -10,12 +10,13 @@ use coracle_core::{
     object::{Desired, Manifest, differs, shown},
     records::Inventory,
 };
-use coracle_protocol::{ApiResource, AppName, Fault, ObjectKey, Subject, api::ObjectDiff, shorten};
+use coracle_protocol::{ApiResource, AppName, Fault, ObjectKey, Subject, Timestamp, api::ObjectDiff, shorten};
 use coracle_store::{StoreError, slots};
 use futures_util::{FutureExt, StreamExt, stream};
 use serde_json::Value;
+use tokio::time::{sleep, timeout};
 
-use super::judge::Judge;
+use super::{judge::Judge, survey::Memory};
 use crate::{access::table_fault, step::FAN_OUT};
 
 /// Fewer objects of one kind in one namespace are cheaper to read one by one.
@@ -23,45 +24,54 @@ const WORTH_A_LIST: usize = 3;
 /// How often an object is read again because it moved between its read and its dry run.
 const READS: usize = 3;
 
-/// What is known of each object from an earlier comparison, and whether to dry-run it all the same.
-#[derive(Default)]
-pub(super) struct Memory {
-    pub(super) resources: BTreeMap<ObjectKey, Resource>,
-    pub(super) distrusted: bool,
-}
-
 struct Item<'a> {
     key: &'a ObjectKey,
     api_version: &'a str,
     /// With its digest. `None` once it has left Git.
     manifest: Option<(&'a Manifest, Digest)>,
     remembered: Option<&'a Present>,
+    /// What an earlier step of this comparison found.
+    carried: Option<Finding>,
     /// What its absence would mean.
     if_absent: Live,
 }
 
-type Lists<'a> = BTreeMap<(&'a ApiResource, &'a str), Versions>;
+type Lists<'a> = BTreeMap<(&'a ApiResource, &'a str), Result<Versions, Fault>>;
 type Finding = (Live, Option<ObjectDiff>);
 
 impl Judge<'_> {
     /// Every object that is wanted or is in the inventory, in the order of their keys. Hooks count only when `deleting`.
+    /// Then their diffs, and those of them that were not reached by `stop`.
     pub(super) async fn observe(
         &self,
         desired: &Desired,
         inventory: &Inventory,
         memory: &Memory,
         deleting: bool,
-    ) -> Result<(Vec<Resource>, Vec<ObjectDiff>), Fault> {
+        stop: Timestamp,
+    ) -> Result<(Vec<Resource>, Vec<ObjectDiff>, BTreeSet<ObjectKey>), Fault> {
         let cluster = &self.session.key;
+        let carried = |key, wanted: Option<&Digest>| {
+            let before = memory.resources.get(key).filter(|before| before.wanted.as_ref() == wanted)?;
+            Some((before.live.clone(), memory.read.get(key)?.clone()))
+        };
         let wanted = desired.manifests.iter().map(|(key, manifest)| {
             let (digest, before) = (self.digest(manifest), memory.resources.get(key));
-            let remembered = before.and_then(|resource| resource.remembered(&digest)).filter(|_| !memory.distrusted);
+            let remembered = before.and_then(|resource| resource.remembered(&digest));
+            let carried = carried(key, Some(&digest));
             let (job, entry) = (self.job(manifest), inventory.get(cluster, key));
             let if_absent =
                 manifest.ttl().zip(entry.filter(|entry| entry.ran == job)).map_or(Live::Absent, |(ttl, entry)| {
                     Live::of_missing_job(before, ttl, self.step.now().since(entry.recorded_at))
                 });
-            Item { key, api_version: manifest.api_version(), manifest: Some((manifest, digest)), remembered, if_absent }
+            Item {
+                key,
+                api_version: manifest.api_version(),
+                manifest: Some((manifest, digest)),
+                remembered,
+                carried,
+                if_absent,
+            }
         });
         let surplus = inventory.within(cluster).filter(|(key, entry)| {
             let spared = desired.manifests.contains_key(key) || (!deleting && (entry.hook || desired.spares(key)));
@@ -72,17 +82,25 @@ impl Judge<'_> {
             api_version: &entry.api_version,
             manifest: None,
             remembered: None,
+            carried: carried(key, None),
             if_absent: Live::Absent,
         });
         let mut items: Vec<_> = wanted.chain(surplus).collect();
         items.sort_by_key(|item| item.key);
 
-        let lists = self.list(&items).await;
-        let looks: Vec<_> = items.iter().map(|item| self.look(item, &lists).boxed()).collect();
-        let findings: Vec<Finding> = stream::iter(looks).buffered(FAN_OUT).collect().await;
-        let (mut resources, mut diffs) = (Vec::new(), Vec::new());
+        let lists = self.list(&items, stop).await;
+        let looks = items.iter().enumerate();
+        let looks: Vec<_> =
+            looks.map(|(at, item)| self.look(item, &lists, stop).map(move |one| (at, one)).boxed()).collect();
+        // In any order, so that one slow object does not hold back those behind it.
+        let findings: BTreeMap<_, _> = stream::iter(looks).buffer_unordered(FAN_OUT).collect().await;
+        let (mut resources, mut diffs, mut unread) = (Vec::new(), Vec::new(), BTreeSet::new());
         let mut wants = BTreeMap::new();
-        for (item, (mut live, mut diff)) in items.iter().zip(findings) {
+        for (item, finding) in items.iter().zip(findings.into_values()) {
+            let (mut live, mut diff) = finding.unwrap_or_else(|| {
+                unread.insert(item.key.clone());
+                (Live::Unknown(Fault::passing("it was not reached within the time that one step has")), None)
+            });
             if let (Live::Present(present), Some(_)) = (&mut live, &item.manifest)
                 && let Some(owner) = present.owner.clone().filter(|owner| *owner != self.app.name)
             {
@@ -99,10 +117,10 @@ impl Judge<'_> {
                 Resource { key: item.key.clone(), api_version: item.api_version.to_owned(), wanted, job, live };
             let (note, synced) = (resource.note(), matches!(resource.live, Live::Expired(_)));
             let diff = diff.or_else(|| (!note.is_empty() && !synced).then(|| shown(item.key, None, None)));
-            diffs.extend(diff.map(|diff| ObjectDiff { note, ..diff }));
+            diffs.extend(diff.map(|diff| if note.is_empty() { diff } else { ObjectDiff { note, ..diff } }));
             resources.push(resource);
         }
-        Ok((resources, diffs))
+        Ok((resources, diffs, unread))
     }
 
     /// What another app wanted in this cluster at its last comparison. It has let go of everything else.
@@ -118,33 +136,48 @@ impl Judge<'_> {
         discovery::readable(&self.session.discovery, item.key, item.api_version).ok().flatten()
     }
 
-    /// A list that fails is left out: its objects are then read one by one, which may be allowed or will say why not.
-    async fn list<'a>(&'a self, items: &'a [Item<'a>]) -> Lists<'a> {
-        let mut counts = BTreeMap::<_, usize>::new();
-        for (resource, item) in items.iter().filter_map(|item| Some((self.kind(item)?, item))) {
-            *counts.entry((resource, item.key.namespace.as_str())).or_default() += 1;
+    /// The lists get half of the time, so that some objects are read however many lists there are.
+    async fn list<'a>(&'a self, items: &'a [Item<'a>], stop: Timestamp) -> Lists<'a> {
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        let open = items.iter().filter(|item| item.carried.is_none());
+        for (resource, item) in open.filter_map(|item| Some((self.kind(item)?, item))) {
+            groups.entry((resource, item.key.namespace.as_str())).or_default().push(item);
         }
-        let groups = counts.into_iter().filter(|(_, count)| *count >= WORTH_A_LIST);
-        let lists: Vec<_> = groups
-            .map(|(group, _)| {
-                self.session.cluster.versions(group.0, group.1).map(move |list| Some((group, list.ok()?))).boxed()
-            })
-            .collect();
-        let lists = stream::iter(lists).buffer_unordered(FAN_OUT).take_until(tokio::time::sleep(self.step.time_left()));
+        let lists = groups.into_iter().filter(|(_, items)| items.len() >= WORTH_A_LIST).map(|(group, items)| {
+            async move {
+                if let Ok(versions) = self.session.cluster.versions(group.0, group.1).await {
+                    return Some((group, Ok(versions)));
+                }
+                // Reading them one by one may be allowed. But if the kind is out of order, one answer speaks for all.
+                let scout = items.first()?;
+                match self.session.get(scout.key, scout.api_version).await {
+                    Err(Refusal::Unavailable(cause)) => Some((group, Err(Fault::passing(cause)))),
+                    _ => None,
+                }
+            }
+            .boxed()
+        });
+        let (lists, late) = (lists.collect::<Vec<_>>(), sleep(stop.since(self.step.now()) / 2));
+        let lists = stream::iter(lists).buffer_unordered(FAN_OUT).take_until(late);
         lists.collect::<Vec<_>>().await.into_iter().flatten().collect()
     }
 
-    async fn look(&self, item: &Item<'_>, lists: &Lists<'_>) -> Finding {
+    /// `None` if there was no time to read it.
+    async fn look(&self, item: &Item<'_>, lists: &Lists<'_>, stop: Timestamp) -> Option<Finding> {
         let key = item.key;
         let list = self.kind(item).and_then(|resource| lists.get(&(resource, key.namespace.as_str())));
-        match (list.map(|list| list.get(&(key.namespace.clone(), key.name.clone()))), item.remembered) {
-            (Some(None), _) => absent(item),
-            (Some(Some(version)), Some(known)) if known.resource_version == *version => {
-                (Live::Present(known.clone()), None)
+        let listed = list.map(|list| list.as_ref().map(|list| list.get(&(key.namespace.clone(), key.name.clone()))));
+        match (listed, item.remembered) {
+            _ if item.carried.is_some() => item.carried.clone(),
+            (Some(Err(fault)), _) => Some((Live::Unknown(fault.clone()), None)),
+            (Some(Ok(None)), _) => Some(absent(item)),
+            (Some(Ok(Some(version))), Some(known)) if known.resource_version == *version => {
+                Some((Live::Present(known.clone()), None))
             }
+            _ if self.step.now() >= stop => None,
             _ => {
-                let read = self.read(item).map(|found| found.map_err(Refusal::into_fault));
-                self.step.in_time("the comparison", read).await.unwrap_or_else(|fault| (Live::Unknown(fault), None))
+                let read = timeout(stop.since(self.step.now()), self.read(item)).await.ok()?;
+                Some(read.unwrap_or_else(|refusal| (Live::Unknown(refusal.into_fault()), None)))
             }
         }
     }

@@ -7,7 +7,7 @@ use std::{
 
 use coracle_core::{
     object::{Desired, Manifest, Placement, is_crd},
-    records::{Entry, Snapshot},
+    records::{LATE_WRITE, Snapshot},
     sync::{
         Action, Move, Operation, Outcome, Progress, Purpose, Stage, Task, failure_so_far, last_move, next_move,
         postpone_prunes,
@@ -71,15 +71,24 @@ impl AppStep<'_> {
                 return Ok(self.record.end_operation(self.step, outcome).await.map(|()| false)?);
             }
         };
+        self.step.keep_lease().await;
+        let marked = run.tasks.iter_mut().map(|task| std::mem::take(&mut task.visited)).enumerate();
+        let mut visited = marked.filter(|(_, mark)| *mark && self.overtaken.is_none()).map(|(at, _)| at).collect();
         let before = run.tasks.clone();
-        let outcome = Box::pin(self.drive(&mut run)).await?;
+        let outcome = Box::pin(self.drive(&mut run, &mut visited)).await?;
+        let wrote = run.tasks != before && !run.operation.scope.dry_run;
+        if wrote {
+            self.record.state.drop_pass();
+            self.memory.read.clear();
+        }
+        run.tasks.iter_mut().enumerate().for_each(|(at, task)| task.visited = visited.contains(&at));
         self.keep(&mut run).await?;
         if let Some(outcome) = outcome {
             self.record.end_operation(self.step, outcome).await?;
             self.add_history(run.snapshot.map(|snapshot| snapshot.source))?;
             self.tidy().await?;
         }
-        Ok(run.tasks != before && !run.operation.scope.dry_run)
+        Ok(wrote)
     }
 
     async fn open(&mut self, operation: Operation) -> Result<Run, Fault> {
@@ -141,31 +150,32 @@ impl AppStep<'_> {
         Ok(next)
     }
 
-    async fn drive(&mut self, run: &mut Run) -> Result<Option<Outcome>, StepError> {
+    /// `visited` holds the tasks that have had their turn since the last wait.
+    async fn drive(&mut self, run: &mut Run, visited: &mut BTreeSet<usize>) -> Result<Option<Outcome>, StepError> {
         let step = self.step;
-        let (mut visited, mut saved_at) = (BTreeSet::new(), step.now());
+        let mut saved_at = step.now();
         let mut patience = if run.operation.stage == Stage::Working { PATIENCE_MILLIS.iter() } else { [].iter() };
         loop {
-            let batch = match self.next(run, &visited).await? {
+            let batch = match self.next(run, visited).await? {
                 _ if step.now() >= run.operation.deadline => return Ok(run.operation.timed_out(step.now())),
                 Move::End(outcome) => return Ok(Some(outcome)),
                 Move::Wait { on, retrying } => {
                     run.operation.wait(&on, retrying, step.now());
+                    visited.clear();
                     let Some(millis) = patience.next().filter(|_| !step.time_left().is_zero()) else { return Ok(None) };
                     tokio::time::sleep(Duration::from_millis(*millis)).await;
                     if retrying {
                         self.rediscover(&run.placement.cluster).await;
                     }
-                    visited.clear();
                     continue;
                 }
                 Move::Write(_) | Move::Check(_) if step.time_left().is_zero() => return Ok(None),
                 Move::Write(_) if self.redefined().await? => return Ok(None),
                 Move::Write(batch) | Move::Check(batch) => batch.into_iter().take(BATCH).collect::<Vec<_>>(),
             };
-            let moved = self.work(run, &batch).await?;
+            let (tried, moved) = self.work(run, &batch).await?;
             // A task that has got further may get further still.
-            visited.extend(batch.iter().filter(|index| !moved.contains(index) || is_retrying(run, **index)));
+            visited.extend(tried.iter().filter(|index| !moved.contains(index) || is_retrying(run, **index)));
             if !moved.is_empty() {
                 (run.operation.stage, patience) = (Stage::Working, PATIENCE_MILLIS.iter());
             }
@@ -193,9 +203,9 @@ impl AppStep<'_> {
             || pause.is_some() != self.paused)
     }
 
-    /// Writes or checks each task of a batch, and gives those that got further.
-    async fn work(&mut self, run: &mut Run, batch: &[usize]) -> Result<BTreeSet<usize>, StepError> {
-        let Ok(judge) = self.judge() else { return Ok(BTreeSet::new()) };
+    /// Writes or checks each task of a batch, and gives those that there was time for and those that got further.
+    async fn work(&mut self, run: &mut Run, batch: &[usize]) -> Result<(Vec<usize>, BTreeSet<usize>), StepError> {
+        let Ok(judge) = self.judge() else { return Ok((batch.to_vec(), BTreeSet::new())) };
         let writer = Writer {
             judge,
             inventory: &self.record.inventory,
@@ -213,13 +223,19 @@ impl AppStep<'_> {
         let jobs: Vec<_> = tasks
             .map(|(index, task)| writer.work(task).map(move |done| done.map(|done| (index, done))).boxed())
             .collect();
-        let effects: Vec<_> = stream::iter(jobs).buffer_unordered(FAN_OUT).try_collect().await?;
+        let jobs = stream::iter(jobs).take_until(tokio::time::sleep(judge.step.time_left())).boxed();
+        let effects: Vec<_> = jobs.buffer_unordered(FAN_OUT).try_collect().await?;
+        let tried = effects.iter().map(|(index, _)| *index).collect();
 
         let (cluster, mut moved, mut new_kinds) = (&run.placement.cluster, BTreeSet::new(), false);
-        for (index, Effect { task, written }) in effects {
+        for (index, Effect { task, written, unsure }) in effects {
+            if unsure {
+                self.record.inventory.doubt(cluster, &task.key, self.step.now());
+                run.operation.unsure_until = Some(self.step.now() + LATE_WRITE);
+            }
             if let Some(resource) = written {
                 if run.desired.manifests.get(&resource.key).is_some_and(Manifest::is_tracked) {
-                    self.record.inventory.record(cluster, &resource.key, Entry::of(&resource, self.step.now()));
+                    self.record.inventory.written(cluster, &resource, self.step.now());
                 }
                 self.memory.resources.insert(resource.key.clone(), resource);
             }
@@ -236,7 +252,7 @@ impl AppStep<'_> {
         if new_kinds {
             self.rediscover(&cluster.clone()).await;
         }
-        Ok(moved)
+        Ok((tried, moved))
     }
 
     /// If this fails, a task that needs a new kind says that it is not served, and is tried again.

@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use coracle_core::{
-    records::{Answer, AppDefinition, AppState, Attempt, Failure, HoldsBlobs, Inventory, Request, Resident},
+    records::{
+        Answer, AppDefinition, AppState, Attempt, Failure, HoldsBlobs, Inventory, LATE_WRITE, Request, Resident,
+    },
     sync::{Leftover, Outcome},
 };
-use coracle_protocol::{AppName, Lane, Reason, Subject, SyncStatus, Timestamp};
+use coracle_protocol::{AppName, Fault, Lane, Reason, Subject, SyncStatus, Timestamp};
 use coracle_store::{StoreError, Stored, Write, slots};
 
 use crate::{StepError, step::Step};
@@ -19,12 +21,17 @@ const CLOCK_SKEW: Duration = Duration::from_millis(500);
 
 pub(super) struct Record {
     name: AppName,
+    opened_at: Timestamp,
     saved: Option<Stored<AppState>>,
     /// When the wake-up that an earlier step asked for will come.
     booked: Option<Timestamp>,
     pub(super) state: AppState,
     pub(super) inventory: Inventory,
     pub(super) leftovers: Vec<Leftover>,
+    /// Whether the leftovers are only those that a late write may yet create.
+    pub(super) tidied: bool,
+    /// Why the inventory could not be read. Nothing may be synced without it, and it is not overwritten.
+    pub(super) damage: Option<Fault>,
     /// These go into the next save, and so happen exactly if it does.
     pub(super) pending: Vec<Write>,
 }
@@ -33,10 +40,43 @@ impl Record {
     pub(super) async fn open(step: &Step<'_>, name: &AppName) -> Result<Self, StoreError> {
         let saved = step.store.get(&slots::app_states().slot(name)).await?;
         let state = saved.as_ref().map(|saved| saved.value.clone()).unwrap_or_default();
-        let inventory = step.store.blob_or_default(step.subject, state.inventory.as_ref()).await?;
-        let leftovers = step.store.blob_or_default(step.subject, state.leftovers.as_ref()).await?;
+        let blobs = futures_util::try_join!(
+            step.store.blob_or_default(step.subject, state.inventory.as_ref()),
+            step.store.blob_or_default(step.subject, state.leftovers.as_ref()),
+        );
+        let ((inventory, leftovers), damage) = match blobs {
+            Err(error @ StoreError::Unreadable { .. }) => {
+                let remedy = "delete the app with `--cascade=false`, and apply it again";
+                (Default::default(), Some(Fault::lasting(format!("{error}; {remedy}"))))
+            }
+            blobs => (blobs?, None),
+        };
         let booked = saved.as_ref().and_then(|saved| saved.due).filter(|due| due.since(step.now()) <= LONGEST_DELAY);
-        Ok(Self { name: name.clone(), saved, booked, state, inventory, leftovers, pending: Vec::new() })
+        let (name, opened_at, pending) = (name.clone(), step.now(), Vec::new());
+        let mut record =
+            Self { name, opened_at, saved, booked, state, inventory, leftovers, tidied: false, damage, pending };
+        record.inventory.outlive_doubts(step.now());
+        if step.lease.mishaps.is_some() && record.damage.is_none() {
+            record.doubt_last_step(step).await?;
+        }
+        Ok(record)
+    }
+
+    /// The last worker may only be frozen, with any of the writes in the air that its operation had left to make.
+    async fn doubt_last_step(&mut self, step: &Step<'_>) -> Result<(), StoreError> {
+        let now = step.now();
+        self.state.drop_pass();
+        let Some(operation) = self.state.operation.as_mut().filter(|operation| operation.may_be_writing(now)) else {
+            return Ok(());
+        };
+        operation.unsure_until = Some(now + LATE_WRITE);
+        self.leftovers.iter_mut().for_each(|leftover| leftover.until = operation.unsure_until);
+        let tasks = step.store.blob_or_default(step.subject, operation.tasks.as_ref()).await?;
+        let open = tasks.iter().filter(|task| task.writes() && !task.is_done() && !task.is_under_way());
+        for (cluster, task) in operation.cluster.iter().cycle().zip(open) {
+            self.inventory.doubt(cluster, &task.key, now);
+        }
+        Ok(())
     }
 
     pub(super) fn attempted(&mut self, definition: &AppDefinition, at: Timestamp, failure: Option<Failure>) {
@@ -73,6 +113,7 @@ impl Record {
         let Some(operation) = self.state.end_operation(&tasks, outcome, &mut self.leftovers, step.now()) else {
             return Ok(());
         };
+        self.tidied = false;
         let ended = operation.state(&[], step.now());
         tracing::info!(app = %self.name, operation = ended.id, phase = %ended.phase, detail = ended.message, "an operation ended");
         self.pending.extend(step.store.answers(&self.name, operation)?);
@@ -94,28 +135,29 @@ impl Record {
     pub(super) async fn finish(&mut self, step: &Step<'_>, due: Timestamp) -> Result<(), StepError> {
         // If each stray wake-up asked for another, their chains would add up for as long as the app is busy.
         let now = step.now();
-        let due = if self.leftovers.is_empty() { due } else { due.min(now + LEFTOVERS_AGAIN) };
+        let again =
+            if self.tidied || step.rest.is_some() { step.engine.settings.drift_interval } else { LEFTOVERS_AGAIN };
+        let due = if self.leftovers.is_empty() { due } else { due.min(now + again) };
+        // Apps that fail, however many, must not crowd out pushes and commands.
+        let failing = self.state.attempt.as_ref().is_some_and(|attempt| attempt.setbacks > 1);
+        let lane = if failing { Lane::Scheduled } else { Lane::Urgent };
         let booked =
             self.booked.filter(|booked| (now + CLOCK_SKEW..=due).contains(booked) && due.since(now) <= LONGEST_DELAY);
         self.save(step, Some(booked.unwrap_or(due))).await?;
-        match due.since(step.now()) {
-            delay if booked.is_none() && delay <= LONGEST_DELAY => {
-                step.engine.wake_after(delay, Lane::Urgent, vec![step.subject.clone()]).await
-            }
-            _ => Ok(()),
+        let delay = due.since(step.now());
+        if booked.is_none() && delay <= LONGEST_DELAY {
+            step.engine.wake_after(delay, lane, vec![step.subject.clone()]).await;
         }
+        Ok(())
     }
 
     /// With no `due`, deletes the state.
     async fn save(&mut self, step: &Step<'_>, due: Option<Timestamp>) -> Result<(), StepError> {
         let slot = slots::app_states().slot(&self.name);
         let write = if let Some(due) = due {
-            let inventory = step.store.put_blob(step.subject, &self.inventory, self.state.inventory.as_ref()).await?;
-            self.state.inventory = Some(inventory);
-            self.state.leftovers = match self.leftovers.as_slice() {
-                [] => None,
-                _ => Some(step.store.put_blob(step.subject, &self.leftovers, self.state.leftovers.as_ref()).await?),
-            };
+            if self.damage.is_none() {
+                self.put_blobs(step).await?;
+            }
             Write::put(&slot, &self.state)?.due(step.subject, due)
         } else {
             self.state = AppState::default();
@@ -127,7 +169,19 @@ impl Record {
         self.reside(step, &mut writes)?;
         let version = step.save(self.saved.as_ref().map(|saved| &saved.value), Some(&self.state), writes).await?;
         self.saved = due.map(|_| Stored { key: self.name.to_string(), value: self.state.clone(), version, due });
-        step.engine.wake(Lane::Scheduled, repository).await
+        step.engine.wake(Lane::Scheduled, repository).await;
+        Ok(())
+    }
+
+    async fn put_blobs(&mut self, step: &Step<'_>) -> Result<(), StoreError> {
+        let (store, state) = (step.store, &mut self.state);
+        state.inventory = Some(store.put_blob(step.subject, &self.inventory, state.inventory.as_ref()).await?);
+        state.leftovers = match self.leftovers.as_slice() {
+            [] => None,
+            _ => Some(store.put_blob(step.subject, &self.leftovers, state.leftovers.as_ref()).await?),
+        };
+        state.deployed.take_if(|_| !self.inventory.has_doubts());
+        Ok(())
     }
 
     /// Tells the repository what the app has seen. It must look again if it is given a new thing to follow, since
@@ -196,6 +250,6 @@ impl Record {
     }
 
     pub(super) async fn collect_garbage(&self, step: &Step<'_>) -> Result<(), StepError> {
-        Ok(step.store.collect_garbage(step.subject, &self.state.places()).await?)
+        Ok(step.store.collect_garbage(step.subject, &self.state.places(), self.opened_at).await?)
     }
 }

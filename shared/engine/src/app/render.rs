@@ -4,6 +4,7 @@ use coracle_core::{
     discovery,
     object::Placement,
     records::{Blob, Lookup, Resolution, Sealed, Snapshot, SnapshotRef},
+    revision,
     schedule::usable_lookup,
 };
 use coracle_protocol::{ClusterKey, Commit, Fault, Source};
@@ -36,7 +37,7 @@ impl AppStep<'_> {
             known
         } else {
             let at = step.now();
-            let refs = step.refs(repo_url, &[target_revision]).await;
+            let refs = step.refs(repo_url, &[target_revision], self.dial).await;
             Lookup { at, resolution: Resolution::new(repo_url, target_revision, refs.as_ref()) }
         };
         self.record.state.lookup.insert(lookup).resolution.commit.clone()
@@ -66,7 +67,9 @@ impl AppStep<'_> {
             readable = false;
         }
 
+        self.probe_before_fetching().await?;
         let mut snapshot = self.render_anew(&app.spec.source, commit, placement).await?;
+        step.keep_lease().await;
         let basis = snapshot.basis(commit, self.hasher);
         // A commit that touches nothing of the app must disturb nothing, even if its chart makes up new values each time.
         let unmoved =
@@ -86,6 +89,16 @@ impl AppStep<'_> {
         self.rendered = Some(Rendered { checksum: blob.checksum.clone(), snapshot });
         self.record.state.snapshot = Some(SnapshotRef { inputs, capabilities, basis, content, render, blob });
         Ok(())
+    }
+
+    /// An app that names a commit reads no refs, so after a failure it would wait for a dead host again and again.
+    async fn probe_before_fetching(&self) -> Result<(), Fault> {
+        let Source { repo_url, target_revision, .. } = &self.app.spec.source;
+        let failure = self.record.state.attempt.as_ref().and_then(|attempt| attempt.failure.as_ref());
+        if revision::pinned(target_revision).is_none() || failure.is_none_or(|failure| !failure.fault().passing) {
+            return Ok(());
+        }
+        self.step.refs(repo_url, &["HEAD"], self.dial).await.err().filter(|fault| fault.passing).map_or(Ok(()), Err)
     }
 
     pub(super) fn placement(&self, cluster: &ClusterKey) -> Placement {

@@ -69,6 +69,7 @@ impl AppStep<'_> {
             intent: found.map(|found| found.intent.clone()).unwrap_or_default(),
             complete: plan.as_ref().is_some_and(|plan| plan.complete),
             has_hooks: !scope.dry_run && plan.as_ref().is_some_and(|plan| plan.tasks.iter().any(Task::is_hook)),
+            unsure_until: None,
             scope,
             retry_count,
             started_at: now,
@@ -102,6 +103,7 @@ impl AppStep<'_> {
             }
         }
         operation.tasks = Some(step.store.put_blob(step.subject, &plan.tasks, None).await?);
+        self.record.state.deployed.take_if(|_| !operation.scope.dry_run && !operation.scope.late);
         let basis = self.record.state.snapshot.as_ref().map(|last| last.basis.clone()).unwrap_or_default();
         let automation = &mut self.record.state.automation;
         automation.started(&operation, anything_exists(&found.resources));

@@ -34,6 +34,8 @@ pub(super) struct Effect {
     pub(super) task: Task,
     /// The object as an apply left it.
     pub(super) written: Option<Resource>,
+    /// Whether a write got no clear answer, and so may yet land.
+    pub(super) unsure: bool,
 }
 
 pub(super) enum Stop {
@@ -55,7 +57,7 @@ impl From<StoreError> for Stop {
 
 impl Writer<'_> {
     pub(super) async fn work(&self, task: &Task) -> Result<Effect, StoreError> {
-        let mut effect = Effect { task: task.clone(), written: None };
+        let mut effect = Effect { task: task.clone(), written: None, unsure: false };
         for tried in (0..TRIES).take_while(|_| !self.judge.step.time_left().is_zero()) {
             let done = match (&task.progress, &task.action) {
                 (Progress::Unchecked(cures), _) => self.vet(&mut effect.task, *cures).await,
@@ -69,6 +71,7 @@ impl Writer<'_> {
                 }
                 (_, Action::Prune { .. }) => self.prune(&mut effect.task).await,
             };
+            effect.unsure |= !task.is_under_way() && matches!(done, Err(Stop::Refused(Refusal::Unavailable(_))));
             match done {
                 Ok(()) => break,
                 Err(Stop::Store(error)) => return Err(error),

@@ -1,0 +1,63 @@
+//! Undoing the writes of a worker that thawed after its lease had lapsed, whatever the app's policy says.
+
+use std::time::Duration;
+
+use coracle_core::{
+    comparison::Live,
+    records::{Deployed, Failure},
+    sync::{Purpose, Scope},
+};
+use coracle_protocol::Timestamp;
+
+use super::{AppStep, Found, start::Order};
+use crate::StepError;
+
+const BETWEEN_TRIES: Duration = Duration::from_secs(30);
+
+impl AppStep<'_> {
+    /// A cluster that matches Git is as good as one that was just synced.
+    pub(super) fn note_deployed(&mut self) {
+        let state = &mut self.record.state;
+        let Some(Found { snapshot: Some(snapshot), revision, .. }) = &self.found else { return };
+        if state.running().is_none() && state.automation.pin.is_none() {
+            let (pruned, restored_at) =
+                state.deployed.as_ref().map(|last| (last.prune, last.restored_at)).unwrap_or_default();
+            let prune = self.app.automated().map_or(pruned, |policy| policy.prune);
+            state.deployed =
+                Some(Deployed { snapshot: snapshot.clone(), revision: revision.clone(), prune, restored_at });
+        }
+    }
+
+    /// Starts an operation if a late write has landed on what was deployed since. Gives when to look again.
+    pub(super) async fn restore(&mut self) -> Result<Option<Timestamp>, StepError> {
+        let (state, now) = (&self.record.state, self.step.now());
+        let idle = state.running().is_none() && self.unfinished.is_none() && !self.paused && !self.deleting();
+        let Some(deployed) = state.deployed.clone().filter(|_| idle && self.record.inventory.has_doubts()) else {
+            return Ok(None);
+        };
+        let order = match self.harm(&deployed).await {
+            Ok(Some(order)) if now.since(deployed.restored_at) >= BETWEEN_TRIES => order,
+            Ok(None) => return Ok(None),
+            Ok(Some(_)) | Err(_) => return Ok(Some(now + BETWEEN_TRIES)),
+        };
+        self.record.state.deployed = Some(Deployed { restored_at: now, ..deployed });
+        self.start(order).await?;
+        Ok(Some(now + BETWEEN_TRIES))
+    }
+
+    async fn harm(&mut self, deployed: &Deployed) -> Result<Option<Order<'static>>, Failure> {
+        let (cluster, snapshot) = (self.dial().await?, self.open_snapshot(&deployed.snapshot).await?);
+        if snapshot.placement != self.placement(&cluster) {
+            return Ok(None);
+        }
+        let (mut found, _) = self.examine(&snapshot).await?;
+        let complete = !found.resources.iter().any(|resource| matches!(resource.live, Live::Unknown(_)));
+        found.resources.retain(|resource| self.record.inventory.suspects(&cluster, resource));
+        let prune = complete && deployed.prune && self.app.automated().is_none_or(|policy| policy.prune);
+        let (purpose, scope) = (Purpose::Heal { prune }, Scope { detour: true, late: true, ..Scope::default() });
+        let needed = self.plan(&found, purpose, &scope, "", 0).is_some_and(|plan| plan.needed);
+        let detour =
+            Some(Found { revision: deployed.revision.clone(), snapshot: Some(deployed.snapshot.clone()), ..found });
+        Ok(needed.then_some(Order { purpose, scope, retry_count: 0, command: None, detour, pins: false }))
+    }
+}

@@ -1,0 +1,102 @@
+//! What is remembered of an app's objects, and carrying a comparison on from one step to the next.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use coracle_core::{
+    Digest,
+    comparison::Resource,
+    records::{Failure, Pass, Survey},
+    reply::bounded,
+};
+use coracle_protocol::{ClusterKey, Fault, ObjectKey, Timestamp, api::ObjectDiff};
+use coracle_store::StoreError;
+
+use super::{AppStep, Found, compare::Depth};
+use crate::access::table_fault;
+
+#[derive(Default)]
+pub(super) struct Memory {
+    pub(super) resources: BTreeMap<ObjectKey, Resource>,
+    /// Those that earlier steps read for the comparison under way, and how they differ.
+    pub(super) read: BTreeMap<ObjectKey, Option<ObjectDiff>>,
+    /// Whether nothing from before the comparison under way is trusted.
+    pub(super) thorough: bool,
+}
+
+impl Memory {
+    pub(super) fn of(resources: Vec<Resource>) -> Self {
+        let resources = resources.into_iter().map(|resource| (resource.key.clone(), resource)).collect();
+        Self { resources, ..Self::default() }
+    }
+}
+
+/// A comparison that has rendered the app, and has yet to read all of its objects.
+pub(super) struct Unfinished {
+    pub(super) cluster: ClusterKey,
+    pub(super) render: Digest,
+    /// Whether this step got any further.
+    pub(super) gained: bool,
+}
+
+impl AppStep<'_> {
+    /// Loads what earlier steps found. Without it this one is only slower.
+    pub(super) async fn recall(&mut self, depth: Depth) {
+        self.memory = self.load().await.unwrap_or_else(|_| Memory {
+            thorough: self.record.state.survey.as_ref().is_some_and(|survey| survey.thorough),
+            ..Memory::default()
+        });
+        if depth.is_thorough() {
+            self.memory.thorough = true;
+            self.memory.resources.values_mut().for_each(Resource::distrust);
+        }
+    }
+
+    async fn load(&self) -> Result<Memory, StoreError> {
+        let (store, owner, state) = (self.step.store, self.step.subject, &self.record.state);
+        let compared = state.comparison.as_ref().map(|comparison| &comparison.resources);
+        let known = state.survey.as_ref().map(|survey| &survey.known).or(compared);
+        let mut memory = Memory::of(store.blob_or_default(owner, known).await?);
+        memory.thorough = state.survey.as_ref().is_some_and(|survey| survey.thorough);
+        if let Some(Pass { read, diffs, .. }) = state.pass() {
+            memory.read.extend(store.blob(owner, read).await?.into_iter().map(|key| (key, None)));
+            memory.read.extend(store.blob(owner, diffs).await?.into_iter().map(|diff| (diff.key.clone(), Some(diff))));
+        }
+        Ok(memory)
+    }
+
+    /// Keeps what was read for the next step, and gives what the status says meanwhile.
+    pub(super) async fn suspend(
+        &mut self,
+        found: Found,
+        mut diffs: Vec<ObjectDiff>,
+        unread: &BTreeSet<ObjectKey>,
+        began_at: Timestamp,
+    ) -> Result<Failure, Fault> {
+        let (store, owner, total) = (self.step.store, self.step.subject, found.resources.len());
+        let (mut read, mut gained) = (Vec::new(), false);
+        for resource in found.resources.into_iter().filter(|resource| !unread.contains(&resource.key)) {
+            let key = resource.key.clone();
+            gained |= !self.memory.read.contains_key(&key) || self.memory.resources.get(&key) != Some(&resource);
+            self.memory.resources.insert(key.clone(), resource);
+            read.push(key);
+        }
+        diffs.retain(|diff| !unread.contains(&diff.key));
+        let (message, diffs) =
+            (format!("the comparison is under way: {} of {total} objects have been read", read.len()), bounded(diffs));
+        let blobs = futures_util::try_join!(store.put_blob(owner, &read, None), store.put_blob(owner, &diffs, None));
+        let (read, diffs) = blobs.map_err(table_fault)?;
+        let unfinished = Unfinished { cluster: found.cluster, render: found.render, gained };
+        self.keep_survey(unfinished, Some(Pass { began_at, read, diffs })).await?;
+        Ok(Fault::passing(message).into())
+    }
+
+    pub(super) async fn keep_survey(&mut self, unfinished: Unfinished, pass: Option<Pass>) -> Result<(), Fault> {
+        let known = self.memory.resources.values().cloned().collect();
+        let previous = self.record.state.survey.as_ref().map(|survey| &survey.known);
+        let known = self.step.store.put_blob(self.step.subject, &known, previous).await.map_err(table_fault)?;
+        let (cluster, thorough) = (unfinished.cluster.clone(), self.memory.thorough);
+        self.record.state.survey = Some(Survey { cluster, thorough, known, pass });
+        self.unfinished = Some(unfinished);
+        Ok(())
+    }
+}

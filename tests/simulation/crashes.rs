@@ -1,0 +1,94 @@
+//! One sync, killed before and after each of its writes in turn.
+
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use coracle_protocol::{OperationPhase, SyncStatus};
+use serde_json::json;
+
+use crate::{
+    fate::Blow,
+    git::{Folder, hook, object},
+    promises::{Reader, divergence},
+    world::{A_WHILE, URL, application, simulate},
+};
+
+/// Gives the write that the worker died at, or `None` if the sync makes no more than `survived`.
+fn sync_dying(survived: usize, blow: Blow) -> Option<String> {
+    simulate(1, async |world| {
+        let migration = hook("migrate", "PreSync", "fine", "BeforeHookCreation");
+        let first = [object("ConfigMap", "kept", "1", 0), object("ConfigMap", "dropped", "1", 1), migration.clone()];
+        world.push("shop", Folder::Objects(first.into()));
+        // Self-heal would hide a write that was left out.
+        let mut app = application("shop", URL);
+        app["spec"]["syncPolicy"]["automated"]["selfHeal"] = false.into();
+        world.define(&[app]).await;
+        world.run_for(A_WHILE).await;
+
+        let (struck, mut writes) = (Arc::new(Mutex::new(None)), 0);
+        let last_words = struck.clone();
+        world.fate.direct(move |call, _| {
+            writes += usize::from(call.writes);
+            let due = call.writes && writes == survived + 1;
+            due.then(|| *last_words.lock().unwrap() = Some(call.what.clone())).map(|()| blow)
+        });
+        let second = [
+            migration,
+            object("ConfigMap", "kept", "2", 0),
+            object("Deployment", "web", "2", 1),
+            object("Secret", "new", "2", 2),
+            hook("announce", "PostSync", "fine", "HookSucceeded"),
+        ];
+        world.push("shop", Folder::Objects(second.into()));
+        world.run_for(A_WHILE).await;
+        world.fate.relent();
+        let struck = struck.lock().unwrap().clone()?;
+
+        // If the push itself was lost, the next round finds it.
+        world.run_for(Duration::from_mins(5)).await;
+        let (status, case) =
+            (Reader::default().check(world, "shop").await, format!("{blow:?} write {survived}, {struck}"));
+        assert_eq!(divergence(world, &[("shop", URL)]), None, "{case}");
+        let operation = status.operation_state.unwrap();
+        assert_eq!(
+            (status.sync.status, operation.phase, status.history.len()),
+            (SyncStatus::Synced, OperationPhase::Succeeded, 2),
+            "{case}"
+        );
+        let (runs, left) = {
+            let cluster = world.outside.cluster.lock().unwrap();
+            (
+                cluster.hook_runs.iter().map(|(name, _)| name.clone()).collect::<Vec<_>>(),
+                cluster.live.keys().cloned().collect::<Vec<_>>(),
+            )
+        };
+        assert_eq!(runs, ["migrate", "migrate", "announce"], "{case}");
+        assert_eq!(left, ["kept", "migrate", "new", "web"], "{case}");
+
+        // A selective sync leaves the hooks out, and this one selects all else.
+        world.command("shop", "sync", json!({"prune": true, "dryRun": true, "resources": ["*:*:*"]})).await;
+        world.run_for(Duration::from_secs(2)).await;
+        assert_eq!(world.status("shop").await.operation_state.unwrap().message, "dry run: nothing to change", "{case}");
+        Some(struck)
+    })
+}
+
+fn at_every_write(blow: Blow) {
+    let struck: Vec<_> = (0..).map_while(|survived| sync_dying(survived, blow)).collect();
+    for write in ["table TransactWriteItems", "send", "apply migrate", "apply new", "delete dropped", "delete announce"]
+    {
+        assert!(struck.iter().any(|call| call.contains(write)), "never died at {write}: {struck:?}");
+    }
+}
+
+#[test]
+fn a_sync_killed_before_any_write_ends_the_same() {
+    at_every_write(Blow::DieBefore);
+}
+
+#[test]
+fn a_sync_killed_after_any_write_ends_the_same() {
+    at_every_write(Blow::DieAfter);
+}

@@ -1,0 +1,201 @@
+//! One of Lambda's execution environments: its clock, and the gate that all of its calls pass.
+
+use std::{
+    future::pending,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use aws_sdk_dynamodb::config::retry::{RetryConfig, RetryPartition, TokenBucket};
+use aws_smithy_runtime_api::client::{
+    http::{HttpConnector, HttpConnectorFuture, SharedHttpConnector},
+    orchestrator::{HttpRequest, HttpResponse},
+    result::ConnectorError,
+};
+use coracle_protocol::{Clock, Fault, Lane, Message, Timestamp};
+use coracle_queue::Queue;
+use coracle_store::{Embedded, Store};
+use futures_util::FutureExt;
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, sleep_until},
+};
+
+use crate::{
+    fate::{Blow, Call, Port},
+    world::Outside,
+};
+
+/// The adapters' own limit on a read.
+const PATIENCE: Duration = Duration::from_secs(10);
+const THROTTLED: &str = r#"{"__type": "com.amazonaws.dynamodb.v20120810#ThrottlingException", "message": "slow down"}"#;
+
+#[derive(Clone)]
+pub(crate) struct Environment {
+    pub(crate) id: usize,
+    pub(crate) outside: Arc<Outside>,
+    skew_millis: i64,
+    pub(crate) nature: Nature,
+    frozen_until: Arc<Mutex<Instant>>,
+    pub(crate) dead: watch::Sender<bool>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Nature {
+    Worker,
+    /// Its calls may fail, but it neither dies nor freezes.
+    Steady,
+    /// The test's own eyes: its calls take no time, never fail, and leave no trace.
+    Witness,
+}
+
+/// How a call failed.
+#[derive(Debug)]
+pub(crate) enum Miss {
+    Refused,
+    NoAnswer,
+}
+
+impl Environment {
+    pub(crate) fn new(id: usize, outside: &Arc<Outside>, nature: Nature, skew_millis: i64) -> Self {
+        let (outside, frozen_until) = (outside.clone(), Arc::new(Instant::now().into()));
+        Self { id, outside, skew_millis, nature, frozen_until, dead: watch::Sender::new(false) }
+    }
+
+    pub(crate) fn store(&self) -> Store {
+        // The SDK's default bucket of retries is shared by the whole process, and so by every seed.
+        let config = Embedded::config(SharedHttpConnector::new(Table(self.clone())))
+            .retry_partition(RetryPartition::custom("own").token_bucket(TokenBucket::unlimited()).build())
+            .retry_config(
+                RetryConfig::standard().with_max_attempts(4).with_initial_backoff(Duration::from_millis(100)),
+            );
+        let client = aws_sdk_dynamodb::Client::from_conf(config.build());
+        Store::new(client, Embedded::TABLE.into(), Arc::new(self.clone()), self.outside.fate.clone())
+    }
+
+    /// `effect` is what the other end does. It is told whether the call arrives long after it was sent.
+    pub(crate) async fn call<T: Send + 'static>(
+        &self,
+        call: Call,
+        effect: impl FnOnce(bool) -> T + Send + 'static,
+    ) -> Result<T, Miss> {
+        if self.nature == Nature::Witness {
+            return Ok(effect(false));
+        }
+        self.awake().await;
+        let fate = &self.outside.fate;
+        let survivable = |blow: &Blow| matches!(blow, Blow::Refuse | Blow::LoseReply);
+        let blow = fate.judge(&call).filter(|blow| self.nature == Nature::Worker || survivable(blow));
+        fate.note(format_args!(
+            "[{}] {} {}",
+            self.id,
+            call.what,
+            blow.map(|blow| format!("{blow:?}")).unwrap_or_default()
+        ));
+        let latency = Duration::from_millis(fate.random().u64(if call.port == Port::Table { 1..6 } else { 5..40 }));
+        match blow {
+            Some(Blow::DieBefore) => self.die().await,
+            Some(Blow::Panic) => std::panic::resume_unwind(Box::new("as planned")),
+            Some(Blow::Freeze(span)) => *self.frozen_until.lock().unwrap() = Instant::now() + span,
+            Some(Blow::Slow(span)) => sleep(span).await,
+            Some(Blow::Refuse) => return sleep(latency).map(|()| Err(Miss::Refused)).await,
+            Some(Blow::Hang) => return sleep(PATIENCE).map(|()| Err(Miss::NoAnswer)).await,
+            Some(Blow::Linger(span)) => {
+                tokio::spawn(sleep(span).map(|()| drop(effect(true))));
+                return sleep(PATIENCE).map(|()| Err(Miss::NoAnswer)).await;
+            }
+            Some(Blow::LoseReply | Blow::DieAfter) | None => {}
+        }
+        sleep(latency).await;
+        let result = effect(self.awake().await);
+        match blow {
+            Some(Blow::DieAfter) => self.die().await,
+            Some(Blow::LoseReply) => return Err(Miss::NoAnswer),
+            _ => {}
+        }
+        Ok(result)
+    }
+
+    /// Says whether it had to wait for a thaw.
+    async fn awake(&self) -> bool {
+        let until = *self.frozen_until.lock().unwrap();
+        let frozen = until > Instant::now();
+        if frozen {
+            sleep_until(until).await;
+        }
+        if *self.dead.borrow() {
+            pending::<()>().await;
+        }
+        frozen
+    }
+
+    async fn die(&self) {
+        self.dead.send_replace(true);
+        pending::<()>().await;
+    }
+}
+
+impl Clock for Environment {
+    fn now(&self) -> Timestamp {
+        Timestamp::from_millis(self.outside.fate.now().millis() + self.skew_millis)
+    }
+}
+
+#[async_trait]
+impl Queue for Environment {
+    /// SQS tells no sender what became of a message. Here a refused one is dropped, and one with a lost reply repeated.
+    async fn send(&self, lane: Lane, messages: &[Message], delay: Duration) -> Result<(), Fault> {
+        for message in messages {
+            let what = format!("send {} after {delay:?}", serde_json::to_string(message).unwrap());
+            let (outside, message) = (self.outside.clone(), [message.clone()]);
+            let send = move |delay| outside.queue.send(lane, &message, delay).now_or_never();
+            let again = send.clone();
+            match self.call(Call { port: Port::Queue, writes: true, what }, move |_| send(delay)).await {
+                Err(Miss::NoAnswer) => drop(again(delay + Duration::from_secs(1))),
+                Err(Miss::Refused) if self.outside.fate.random().bool() => return Err(Fault::passing("throttled")),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+struct Table(Environment);
+
+impl std::fmt::Debug for Table {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Table")
+    }
+}
+
+/// The partition keys in a request. Its bodies are left out, since sealing is random by design.
+fn partitions(body: &str) -> Vec<&str> {
+    body.split(r#"pk":{"S":""#).skip(1).filter_map(|rest| rest.split('"').next()).collect()
+}
+
+impl HttpConnector for Table {
+    fn call(&self, request: HttpRequest) -> HttpConnectorFuture {
+        let environment = self.0.clone();
+        HttpConnectorFuture::new(async move {
+            let operation = request.headers().get("x-amz-target").unwrap().rsplit('.').next().unwrap().to_owned();
+            let body = String::from_utf8_lossy(request.body().bytes().unwrap()).into_owned();
+            let (writes, what) =
+                (!["GetItem", "Query"].contains(&&*operation), format!("table {operation} {:?}", partitions(&body)));
+            let (outside, id) = (environment.outside.clone(), environment.id);
+            let worker = (environment.nature == Nature::Worker).then_some(id);
+            let effect = move |_| {
+                let reply = outside.table.call(request).now_or_never().unwrap();
+                if writes && reply.as_ref().is_ok_and(|reply| reply.status().is_success()) {
+                    outside.ledger.lock().unwrap().committed(&outside.fate, worker, &body);
+                }
+                reply
+            };
+            match environment.call(Call { port: Port::Table, writes, what }, effect).await {
+                Ok(reply) => reply,
+                Err(Miss::Refused) => Ok(HttpResponse::new(400.try_into().unwrap(), THROTTLED.into())),
+                Err(Miss::NoAnswer) => Err(ConnectorError::io("the connection was reset".into())),
+            }
+        })
+    }
+}

@@ -1,0 +1,115 @@
+//! Time, chance, and the record of everything that happened.
+
+use std::{
+    fmt::Display,
+    sync::{Mutex, MutexGuard},
+    time::Duration,
+};
+
+use coracle_protocol::{Clock, Ids, Timestamp};
+use fastrand::Rng;
+use tokio::time::Instant;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Port {
+    Table,
+    Queue,
+    Git,
+    Cluster,
+}
+
+/// Something that a function asks of the world outside.
+pub(crate) struct Call {
+    pub(crate) port: Port,
+    pub(crate) writes: bool,
+    pub(crate) what: String,
+}
+
+/// What befalls a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Blow {
+    Refuse,
+    /// It is carried out, and its caller is not told.
+    LoseReply,
+    /// It gets no answer, and its caller gives up.
+    Hang,
+    /// As if it hung, but it is carried out after this long.
+    Linger(Duration),
+    /// It takes this much longer.
+    Slow(Duration),
+    /// The whole process stands still for this long, with the call in the air.
+    Freeze(Duration),
+    Panic,
+    DieBefore,
+    DieAfter,
+}
+
+type Director = Box<dyn FnMut(&Call, &mut Rng) -> Option<Blow> + Send>;
+
+pub(crate) struct Fate {
+    start: Instant,
+    random: Mutex<Rng>,
+    director: Mutex<Option<Director>>,
+    trace: Mutex<Vec<String>>,
+    /// A step's panic is caught by its host, so what is found wrong inside one is kept here.
+    breaches: Mutex<Vec<String>>,
+}
+
+impl Fate {
+    pub(crate) fn new(seed: u64) -> Self {
+        let (start, random) = (Instant::now(), Rng::with_seed(seed).into());
+        Self { start, random, director: None.into(), trace: Mutex::default(), breaches: Mutex::default() }
+    }
+
+    pub(crate) fn random(&self) -> MutexGuard<'_, Rng> {
+        self.random.lock().unwrap()
+    }
+
+    pub(crate) fn direct(&self, director: impl FnMut(&Call, &mut Rng) -> Option<Blow> + Send + 'static) {
+        *self.director.lock().unwrap() = Some(Box::new(director));
+    }
+
+    /// Strikes the next call whose description has `text`, and no other.
+    pub(crate) fn strike(&self, text: &str, blow: Blow) {
+        let (text, mut blow) = (text.to_owned(), Some(blow));
+        self.direct(move |call, _| blow.take_if(|_| call.what.contains(&text)));
+    }
+
+    pub(crate) fn relent(&self) {
+        *self.director.lock().unwrap() = None;
+    }
+
+    pub(crate) fn judge(&self, call: &Call) -> Option<Blow> {
+        self.director.lock().unwrap().as_mut()?(call, &mut self.random())
+    }
+
+    pub(crate) fn note(&self, event: impl Display) {
+        self.trace.lock().unwrap().push(format!("{:>8} {event}", self.start.elapsed().as_millis()));
+    }
+
+    pub(crate) fn trace(&self) -> MutexGuard<'_, Vec<String>> {
+        self.trace.lock().unwrap()
+    }
+
+    pub(crate) fn breach(&self, what: String) {
+        self.note(format!("BREACH {what}"));
+        self.breaches.lock().unwrap().push(what);
+    }
+
+    pub(crate) fn assert_no_breach(&self) {
+        let breaches = self.breaches.lock().unwrap().clone();
+        assert!(breaches.is_empty(), "{}", breaches.join("; "));
+    }
+}
+
+impl Clock for Fate {
+    fn now(&self) -> Timestamp {
+        Timestamp::from_millis(1_800_000_000_000) + self.start.elapsed()
+    }
+}
+
+impl Ids for Fate {
+    fn next(&self) -> String {
+        format!("{:032x}", self.random().u128(..))
+    }
+}

@@ -1,0 +1,54 @@
+//! Watches every write to the table: who holds each lease, and what each worker may believe it is to do.
+
+use std::collections::BTreeMap;
+
+use base64::{Engine as _, prelude::BASE64_STANDARD};
+use coracle_core::{records::AppState, sync::Operation};
+use serde_json::Value;
+
+use crate::fate::Fate;
+
+#[derive(Default)]
+pub(crate) struct Ledger {
+    holders: BTreeMap<String, usize>,
+    states: BTreeMap<String, AppState>,
+    /// The operation that was saved as running when a worker took an app's lease, or that it has saved since.
+    mandates: BTreeMap<(usize, String), Option<Operation>>,
+}
+
+impl Ledger {
+    pub(crate) fn committed(&mut self, fate: &Fate, worker: Option<usize>, request: &str) {
+        let claim = request.contains("firstHolder") && request.contains("lease#app#");
+        if !claim && !request.contains("state#app") {
+            return;
+        }
+        let request: Value = serde_json::from_str(request).unwrap();
+        if let Some(worker) = worker.filter(|_| claim) {
+            let app = request["Key"]["pk"]["S"].as_str().unwrap().trim_start_matches("lease#app#");
+            self.holders.insert(app.to_owned(), worker);
+            self.mandate(worker, app);
+        }
+        let puts = request["TransactItems"].as_array().into_iter().flatten().map(|action| &action["Put"]);
+        for item in puts.chain([&request]).map(|put| &put["Item"]).filter(|item| item["pk"]["S"] == "state#app") {
+            let app = item["sk"]["S"].as_str().unwrap();
+            let packed = BASE64_STANDARD.decode(item["body"]["B"].as_str().unwrap()).unwrap();
+            let state: AppState = serde_json::from_slice(&zstd::decode_all(&*packed).unwrap()).unwrap();
+            let operation = state.operation.as_ref().map(|one| (&one.id, one.purpose, &one.revision, &one.stage));
+            fate.note(format_args!("    {app}: {operation:?} {:?}", state.attempt.as_ref().map(|one| &one.failure)));
+            self.states.insert(app.to_owned(), state);
+            match worker {
+                Some(worker) if self.holders.get(app) == Some(&worker) => self.mandate(worker, app),
+                Some(worker) => fate.breach(format!("worker {worker} saved `{app}` while another held its lease")),
+                None => {}
+            }
+        }
+    }
+
+    fn mandate(&mut self, worker: usize, app: &str) {
+        self.mandates.insert((worker, app.to_owned()), self.states.get(app).and_then(AppState::running).cloned());
+    }
+
+    pub(crate) fn operation(&self, worker: usize, app: &str) -> Option<Operation> {
+        self.mandates.get(&(worker, app.to_owned()))?.clone()
+    }
+}

@@ -1,0 +1,116 @@
+//! The promises, as checks: some at each write to the cluster, and the others on what any reader can see.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use coracle_core::sync::Operation;
+use coracle_protocol::{AppStatus, Clock, OperationPhase, SyncStatus};
+use serde_json::Value;
+
+use crate::{
+    environment::Environment,
+    git::{is_hook, name_of, value_of},
+    world::{SYNC_TIMEOUT, World, settings},
+};
+
+/// The most that any worker's clock is wrong by.
+pub(crate) const SKEW: Duration = Duration::from_secs(2);
+
+fn owner(object: &Value) -> Option<&str> {
+    object["metadata"]["annotations"]["argocd.argoproj.io/tracking-id"].as_str()?.split(':').next()
+}
+
+/// What the operation that a worker has saved for the object's owner is to deploy.
+fn mandate(worker: &Environment, object: &Value) -> Option<(Operation, Vec<Value>)> {
+    let app = owner(object)?;
+    let operation = worker.outside.ledger.lock().unwrap().operation(worker.id, app)?;
+    let objects = worker.outside.git.lock().unwrap().objects(operation.revision.as_ref()?, app)?;
+    Some((operation, objects))
+}
+
+/// Only a saved operation writes, only what its commit has, and only until its deadline.
+pub(crate) fn may_apply(worker: &Environment, body: &Value) {
+    let same = |wanted: &Value| name_of(wanted) == name_of(body) && value_of(wanted) == value_of(body);
+    if !mandate(worker, body).is_some_and(|(operation, all)| worker.now() < operation.deadline && all.iter().any(same))
+    {
+        worker.outside.fate.breach(format!(
+            "worker {} applied `{}` with no operation for it",
+            worker.id,
+            name_of(body)
+        ));
+    }
+}
+
+/// Only the very object that was seen, and only if a whole render of a pruning operation lacks it.
+pub(crate) fn may_delete(worker: &Environment, name: &str, preconditions: &Value) {
+    let live = worker.outside.cluster.lock().unwrap().live.get(name).cloned();
+    let spared = |live: &Value| {
+        ["uid", "resourceVersion"]
+            .iter()
+            .any(|field| preconditions[field].is_string() && preconditions[field] != live["metadata"][field])
+    };
+    let Some(live) = live.filter(|live| !is_hook(live) && !spared(live)) else { return };
+    let lacks = |all: &[Value]| all.iter().all(|wanted| name_of(wanted) != name);
+    let justified = mandate(worker, &live).is_some_and(|(operation, all)| operation.purpose.prunes() && lacks(&all));
+    if !justified || name == "foreign" || preconditions["uid"].is_null() {
+        worker.outside.fate.breach(format!("worker {} deleted `{name}` on weak evidence", worker.id));
+    }
+}
+
+/// Remembers what readers have been told.
+#[derive(Default)]
+pub(crate) struct Reader {
+    ended: BTreeSet<String>,
+}
+
+impl Reader {
+    pub(crate) async fn check(&mut self, world: &World, app: &str) -> AppStatus {
+        let (status, now) = (world.status(app).await, world.fate.now());
+        world.fate.assert_no_breach();
+        if let Some(operation) = &status.operation_state {
+            if operation.phase == OperationPhase::Running {
+                assert!(now.since(operation.started_at) <= SYNC_TIMEOUT, "`{app}` is running past its deadline");
+                assert!(!self.ended.contains(&operation.id), "an operation of `{app}` that had ended is running");
+            } else {
+                self.ended.insert(operation.id.clone());
+            }
+        }
+        match status.sync.status {
+            SyncStatus::Synced => is_true(world, app, &status),
+            SyncStatus::Unknown => assert!(!status.health.message.is_empty(), "`{app}` is Unknown, with no cause"),
+            SyncStatus::OutOfSync => {}
+        }
+        let runs = world.outside.cluster.lock().unwrap().hook_runs.clone();
+        assert_eq!(runs.len(), runs.iter().collect::<BTreeSet<_>>().len(), "a hook ran twice: {runs:?}");
+        status
+    }
+}
+
+/// The revision was lately the branch's head and renders, and each of its objects has been just so since `reconciledAt`.
+fn is_true(world: &World, app: &str, status: &AppStatus) {
+    let (revision, since) = (status.sync.revision.as_ref().unwrap(), status.reconciled_at.unwrap());
+    let (git, cluster) = (world.outside.git.lock().unwrap(), world.outside.cluster.lock().unwrap());
+    for at in git.replaced_at.get(revision).into_iter().chain([&since]) {
+        assert!(world.fate.now().since(*at) <= settings().drift_interval * 3 + SKEW, "`{app}` is Synced on old news");
+    }
+    let objects =
+        git.objects(revision, app).unwrap_or_else(|| panic!("`{app}` is Synced at a commit that does not render"));
+    for wanted in objects.iter().filter(|object| !is_hook(object)) {
+        let past = cluster.past.get(name_of(wanted)).map_or(&[][..], Vec::as_slice);
+        let from = past.iter().rposition(|(at, _)| *at + SKEW < since).unwrap_or(0);
+        let held = past[from..].iter().any(|(_, value)| value.as_deref() == Some(value_of(wanted)));
+        assert!(held, "`{app}` is Synced at {revision} as of {since}, but `{}` was {past:?}", name_of(wanted));
+    }
+}
+
+/// Why the cluster is not just what these apps' branches have, with nothing left over.
+pub(crate) fn divergence(world: &World, apps: &[(&str, &str)]) -> Option<String> {
+    let (git, cluster) = (world.outside.git.lock().unwrap(), world.outside.cluster.lock().unwrap());
+    let objects = apps.iter().flat_map(|(app, url)| git.objects(&git.head(url).unwrap(), app).unwrap());
+    let wanted: BTreeSet<_> =
+        objects.filter(|one| !is_hook(one)).map(|one| format!("{}={}", name_of(&one), value_of(&one))).collect();
+    let live: BTreeSet<_> = cluster.contents().into_iter().filter(|one| !one.starts_with("foreign=")).collect();
+    let held = cluster.live.values().find(|live| !live["metadata"]["finalizers"][0].is_null());
+    (live != wanted)
+        .then(|| format!("{live:?} is not {wanted:?}"))
+        .or(held.map(|held| format!("a finalizer is left on {held}")))
+}

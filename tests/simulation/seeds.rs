@@ -1,0 +1,346 @@
+//! Random histories. `SEEDS=N` or `SEEDS=FROM..TO` says which, and `TRACE=1` prints all that a failing one did.
+
+use std::{
+    cell::RefCell,
+    collections::BTreeSet,
+    ops::Range,
+    panic,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use coracle_protocol::{AppStatus, Clock, ConditionType, HealthStatus, OperationPhase, Reason, SyncStatus};
+use fastrand::Rng;
+use serde_json::json;
+
+use crate::{
+    fate::{Blow, Call, Port},
+    git::{Folder, hook, maps, object, value_of},
+    promises::{Reader, SKEW, divergence},
+    world::{A_WHILE, MAIN, URL, World, application, settings, simulate},
+};
+
+/// About a minute's worth, unoptimised, on two cores.
+const USUAL_SEEDS: u64 = 60;
+const OTHER_URL: &str = "https://git.example.test/other";
+const APPS: [(&str, &str); 3] = [("one", URL), ("two", URL), ("apart", OTHER_URL)];
+const LONGEST_LINGER: u64 = 200;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Policy {
+    Heals,
+    Syncs,
+    Manual,
+}
+
+/// How many calls in a thousand meet each fault. Each seed has only some of them, which finds more than all at once would.
+#[derive(Clone, Debug, Default)]
+struct Weather {
+    table: u32,
+    queue: u32,
+    git: u32,
+    cluster: u32,
+    deaths: u32,
+    freezes: u32,
+    /// Whether a deadly render takes its whole process along.
+    out_of_memory: bool,
+    /// Whatever is described with one of these never answers.
+    down: BTreeSet<&'static str>,
+}
+
+impl Weather {
+    fn random(random: &mut Rng) -> Self {
+        let mut some = |most| if random.bool() { random.u32(1..=most) } else { 0 };
+        let [table, queue, git, cluster, deaths, freezes] = [250, 400, 200, 150, 15, 15].map(&mut some);
+        Self { table, queue, git, cluster, deaths, freezes, out_of_memory: random.bool(), down: BTreeSet::new() }
+    }
+
+    fn blow(&self, call: &Call, random: &mut Rng) -> Option<Blow> {
+        // Few calls write to the cluster, and they are the ones that can do harm.
+        let (risky, dice) = (call.port == Port::Cluster && call.writes, random.u32(0..1000));
+        let [deaths, freezes] = [self.deaths, self.freezes].map(|rate| if risky { rate * 10 } else { rate });
+        let faults = [self.table, self.queue, self.git, self.cluster][call.port as usize];
+        let blows: &[Blow] = match dice {
+            _ if self.down.iter().any(|text| call.what.contains(text)) => &[Blow::Hang],
+            _ if call.what.contains("deadly") => {
+                if self.out_of_memory {
+                    &[Blow::DieBefore]
+                } else {
+                    &[Blow::Panic]
+                }
+            }
+            _ if dice < deaths => &[Blow::DieBefore, Blow::DieAfter],
+            _ if dice < deaths + freezes => &[Blow::Freeze(Duration::from_secs(random.u64(5..110)))],
+            _ if dice >= deaths + freezes + faults => &[],
+            _ if risky => {
+                &[Blow::Refuse, Blow::LoseReply, Blow::Linger(Duration::from_secs(random.u64(1..LONGEST_LINGER)))]
+            }
+            _ => &[Blow::Refuse, Blow::LoseReply],
+        };
+        random.choice(blows).copied()
+    }
+}
+
+/// With `sound`, one that can be deployed.
+fn folder(random: &mut Rng, sound: bool) -> Folder {
+    let mut objects = vec![object("ConfigMap", "APP-base", "0", 0)];
+    for (kind, name) in
+        [("ConfigMap", "APP-a"), ("ConfigMap", "APP-b"), ("Secret", "APP-key"), ("Deployment", "APP-web")]
+    {
+        let stuck = kind == "Deployment" && !sound && random.u8(0..4) == 0;
+        let value = if stuck { "never-start".into() } else { random.u8(0..3).to_string() };
+        objects.extend((random.u8(0..3) > 0).then(|| object(kind, name, &value, random.usize(0..3))));
+    }
+    for (name, phase) in [("APP-pre", "PreSync"), ("APP-post", "PostSync")] {
+        let image = if sound { "fine" } else { random.choice(["fine", "fine", "fail", "never-start"]).unwrap() };
+        let policy = random.choice(["BeforeHookCreation", "HookSucceeded"]).unwrap();
+        objects.extend((random.u8(0..4) == 0).then(|| hook(name, phase, image, policy)));
+    }
+    match random.u8(0..16) {
+        _ if sound => {}
+        0 => return Folder::Malformed,
+        1 => return Folder::Deadly,
+        2 => objects.clear(),
+        3..6 => objects.push(object("ConfigMap", "shared", "APP", 1)),
+        _ => {}
+    }
+    Folder::Objects(objects)
+}
+
+struct History<'a> {
+    world: &'a World,
+    random: Rng,
+    reader: Reader,
+    weather: Arc<Mutex<Weather>>,
+    /// Whether every fault is of the first repository or of its apps' own making.
+    local: bool,
+    policies: [Policy; 3],
+    /// The last folder of each app that could be deployed, to revert to.
+    sound: [Folder; 3],
+}
+
+impl History<'_> {
+    async fn begin(world: &World, seed: u64) -> History<'_> {
+        let mut random = Rng::with_seed(!seed);
+        let local = random.u8(0..5) == 0;
+        let mut policy = || random.choice([Policy::Heals, Policy::Syncs, Policy::Syncs, Policy::Manual]).unwrap();
+        let (policies, sound) = ([policy(), policy(), Policy::Heals], [(); 3].map(|()| folder(&mut random, true)));
+        let weather = if local { Weather::default() } else { Weather::random(&mut random) };
+        world.fate.note(format_args!("{policies:?} {weather:?}"));
+        world.skew_clocks(if random.bool() { SKEW } else { Duration::ZERO });
+
+        // It bears an app's stamp, as a copy made by hand would, and is in no commit.
+        let mut foreign = object("ConfigMap", "foreign", "0", 0);
+        foreign["metadata"]["annotations"]["argocd.argoproj.io/tracking-id"] = "one:/ConfigMap:prod/foreign".into();
+        world.outside.cluster.lock().unwrap().set(foreign);
+        let mut manifests = APPS.map(|(app, url)| application(app, url));
+        for (index, (app, url)) in APPS.into_iter().enumerate() {
+            world.push_quietly(url, MAIN, app, sound[index].clone());
+            let sync_policy = &mut manifests[index]["spec"]["syncPolicy"];
+            match policies[index] {
+                Policy::Heals => {}
+                Policy::Syncs => sync_policy["automated"]["selfHeal"] = false.into(),
+                Policy::Manual => *sync_policy = json!({}),
+            }
+        }
+        let weather = Arc::new(Mutex::new(weather));
+        let own = weather.clone();
+        world.fate.direct(move |call, random| own.lock().unwrap().blow(call, random));
+        world.define(&manifests).await;
+        History { world, random, reader: Reader::default(), weather, local, policies, sound }
+    }
+
+    async fn check(&mut self) -> Vec<AppStatus> {
+        let mut statuses = Vec::new();
+        for (app, _) in APPS {
+            statuses.push(self.reader.check(self.world, app).await);
+        }
+        statuses
+    }
+
+    async fn push(&mut self, index: usize, folder: Folder) {
+        let (app, url) = APPS[index];
+        let message = self.world.push_quietly(url, MAIN, app, folder);
+        for _ in 0..self.random.choice([0, 1, 1, 1, 1, 3]).unwrap() {
+            self.world.announce(message.clone());
+        }
+        if self.policies[index] == Policy::Manual {
+            self.world.command(app, "sync", json!({"prune": true})).await;
+        }
+    }
+
+    async fn event(&mut self) {
+        let (world, index) = (self.world, self.random.usize(0..2));
+        let app = APPS[index].0;
+        match self.random.u8(0..20) {
+            0..5 => {
+                let folder = folder(&mut self.random, false);
+                self.push(index, folder).await;
+            }
+            5..7 => {
+                self.sound[index] = folder(&mut self.random, true);
+                self.push(index, self.sound[index].clone()).await;
+            }
+            7..9 => self.push(index, self.sound[index].clone()).await,
+            9..11 => {
+                let before = self.reader.check(world, app).await.operation_state.map(|operation| operation.id);
+                let ended = world.command(app, "terminate-op", json!({})).await.0 == 200;
+                let after = self.reader.check(world, app).await.operation_state;
+                let runs_on =
+                    after.is_some_and(|after| Some(after.id) == before && after.phase == OperationPhase::Running);
+                assert!(!(ended && runs_on), "`{app}` runs on after terminate-op");
+            }
+            11 => drop(world.command(app, "sync", json!({"prune": true})).await),
+            12 => drop(world.command(app, "sync", json!({"prune": true, "rollback": self.random.u8(0..2)})).await),
+            13 => drop(world.command(app, "refresh", json!({"hard": self.random.bool()})).await),
+            14 => drop(world.command(app, self.random.choice(["pause", "resume"]).unwrap(), json!({})).await),
+            15 if self.policies[index] == Policy::Heals => {
+                let mut cluster = world.outside.cluster.lock().unwrap();
+                if let Some(mut live) = cluster.live.get(&format!("{app}-base")).cloned() {
+                    live["data"]["value"] = "edited".into();
+                    cluster.at(world.fate.now()).set(live);
+                }
+            }
+            16 => {
+                let host = if self.local || self.random.bool() { URL } else { "cluster " };
+                let down = &mut self.weather.lock().unwrap().down;
+                _ = down.remove(host) || down.insert(host);
+            }
+            17 if !self.local => {
+                world.stop_workers(true);
+                world.run_for(Duration::from_secs(self.random.u64(1..700))).await;
+                self.check().await;
+                world.stop_workers(false);
+            }
+            _ if self.local => self.deploy_apart().await,
+            _ => {}
+        }
+        let longest = self.random.choice([100, 400, 400, 3000, 3000, 15_000, 45_000, 120_000]).unwrap();
+        world.run_for(Duration::from_millis(self.random.u64(0..longest))).await;
+        self.check().await;
+    }
+
+    /// Whatever ails the other apps, this one deploys within seconds.
+    async fn deploy_apart(&mut self) {
+        let value = self.random.u32(..).to_string();
+        self.sound[2] = maps("z", &value);
+        self.world.announce(self.world.push_quietly(OTHER_URL, MAIN, "apart", self.sound[2].clone()));
+        self.world.run_for(A_WHILE).await;
+        assert!(self.world.contents().contains(&format!("apart-z={value}")), "an app was held up by another's fault");
+    }
+
+    /// The last pushes meet the faults too. Then these stop, and all must come right.
+    async fn converge(&mut self) {
+        let world = self.world;
+        for index in 0..2 {
+            self.push(index, self.sound[index].clone()).await;
+        }
+        world.run_for(Duration::from_millis(self.random.u64(0..20_000))).await;
+        world.fate.relent();
+        world.fate.note("the faults stop");
+        for (app, _) in &APPS[..2] {
+            world.command(app, "resume", json!({})).await;
+        }
+        world.run_for(Duration::from_secs(LONGEST_LINGER)).await;
+        let (mut asked, mut why) = (BTreeSet::new(), String::new());
+        for _ in 0..20 {
+            let statuses = self.check().await;
+            let ailing = statuses.iter().position(|status| !is_well(status));
+            let ailing = ailing.map(|index| format!("{}: {:?}", APPS[index].0, statuses[index]));
+            let Some(cause) = ailing.or_else(|| divergence(world, &APPS)) else { return };
+            why = cause;
+            for (index, status) in statuses.iter().enumerate().filter(|(_, status)| !is_well(status)) {
+                if waits_for_a_person(status, self.policies[index]) && asked.insert(index) {
+                    world.command(APPS[index].0, "sync", json!({"prune": true})).await;
+                }
+            }
+            world.run_for(Duration::from_mins(1)).await;
+        }
+        panic!("it did not converge: {why}");
+    }
+
+    async fn idle(&mut self) {
+        let trace = self.world.run_for(settings().drift_interval + Duration::from_mins(1)).await;
+        let work = ["git render", "cluster apply", "cluster delete", "cluster patch"];
+        let busy = trace.iter().find(|line| work.iter().any(|text| line.contains(text)));
+        assert_eq!(busy, None, "it worked with nothing to do");
+        assert!(self.check().await.iter().all(is_well), "an idle app turned bad");
+        assert_eq!(value_of(&self.world.outside.cluster.lock().unwrap().live["foreign"]), "0");
+        for (app, _) in APPS {
+            assert_eq!(self.world.get(&format!("applications/{app}/diff")).await["items"], json!([]));
+        }
+    }
+}
+
+fn is_running(status: &AppStatus) -> bool {
+    status.operation_state.as_ref().is_some_and(|operation| operation.phase == OperationPhase::Running)
+}
+
+fn is_well(status: &AppStatus) -> bool {
+    (status.sync.status, status.health.status, is_running(status)) == (SyncStatus::Synced, HealthStatus::Healthy, false)
+}
+
+/// What automation leaves alone on purpose, and says so.
+fn waits_for_a_person(status: &AppStatus, policy: Policy) -> bool {
+    let has = |kind| status.conditions.iter().any(|condition| condition.kind == kind);
+    let reason = status.operation_state.as_ref().and_then(|operation| operation.reason);
+    let given_up = has(ConditionType::SyncError) && matches!(reason, Some(Reason::Terminated | Reason::TimedOut));
+    let idle = status.sync.status == SyncStatus::OutOfSync && !is_running(status);
+    idle && (policy == Policy::Manual || given_up || has(ConditionType::PinnedNotice))
+}
+
+thread_local! {
+    /// A step's panic is caught by its host, and would pass unseen.
+    static PANICS: RefCell<Vec<String>> = RefCell::default();
+}
+
+fn run(seed: u64) -> Vec<String> {
+    simulate(seed, async |world| {
+        let mut history = History::begin(world, seed).await;
+        world.run_for(Duration::from_millis(history.random.u64(0..15_000))).await;
+        for _ in 0..history.random.usize(3..10) {
+            history.event().await;
+        }
+        history.converge().await;
+        history.idle().await;
+        world.fate.trace().clone()
+    })
+}
+
+fn chosen() -> Range<u64> {
+    let text = std::env::var("SEEDS").unwrap_or_else(|_| USUAL_SEEDS.to_string());
+    let (from, to) = text.split_once("..").unwrap_or(("0", &text));
+    from.parse().expect("SEEDS is N or FROM..TO")..to.parse().expect("SEEDS is N or FROM..TO")
+}
+
+#[test]
+fn the_promises_hold_under_every_seed() {
+    let usual = panic::take_hook();
+    panic::set_hook(Box::new(move |panic| match std::thread::current().name() {
+        Some("seeds") => PANICS.with_borrow_mut(|panics| panics.push(panic.to_string())),
+        _ => usual(panic),
+    }));
+    let (seeds, failed) = (Mutex::new(chosen()), Mutex::new(Vec::new()));
+    let work = || {
+        let next = || seeds.lock().unwrap().next().filter(|_| failed.lock().unwrap().len() < 20);
+        while let Some(seed) = next() {
+            drop(panic::catch_unwind(|| run(seed)));
+            let cause = PANICS.take().into_iter().next();
+            failed.lock().unwrap().extend(cause.map(|cause| format!("SEEDS={seed}..{}: {cause}", seed + 1)));
+        }
+    };
+    std::thread::scope(|scope| {
+        for _ in 0..std::thread::available_parallelism().unwrap().get() {
+            std::thread::Builder::new().name("seeds".into()).stack_size(16 << 20).spawn_scoped(scope, work).unwrap();
+        }
+    });
+    let failed = failed.into_inner().unwrap();
+    assert!(failed.is_empty(), "replay these with TRACE=1:\n{}", failed.join("\n"));
+}
+
+#[test]
+fn a_seed_replays_call_for_call() {
+    let first = run(3);
+    assert!(["Refuse", "LoseReply", "Die", "Freeze"].iter().any(|blow| first.iter().any(|line| line.contains(blow))));
+    assert!(first == run(3) && first != run(4));
+}

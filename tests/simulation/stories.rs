@@ -1,0 +1,239 @@
+//! Faults that need minutes or hours to play out.
+
+use std::time::Duration;
+
+use coracle_core::records::Place;
+use coracle_protocol::{AppStatus, ConditionType, OperationPhase, Subject, SyncStatus};
+use coracle_store::slots;
+use serde_json::{Value, json};
+
+use crate::{
+    fate::{Blow, Port},
+    git::{Folder, hook, maps, object},
+    promises::{Reader, divergence},
+    world::{A_WHILE, MAIN, URL, World, application, simulate},
+};
+
+const MINUTE: Duration = Duration::from_mins(1);
+
+fn count(trace: &[String], text: &str) -> usize {
+    trace.iter().filter(|line| line.contains(text)).count()
+}
+
+fn cause(status: &AppStatus) -> &str {
+    let error = status.conditions.iter().find(|condition| condition.kind == ConditionType::ComparisonError);
+    error.filter(|_| status.sync.status == SyncStatus::Unknown).map_or("", |condition| &condition.message)
+}
+
+fn with_policy(policy: &Value) -> Value {
+    let mut app = application("shop", URL);
+    app["spec"]["syncPolicy"] = policy.clone();
+    app
+}
+
+async fn deploy(world: &World, folder: Folder) {
+    world.push("shop", folder);
+    world.command("shop", "sync", json!({"prune": true})).await;
+    world.run_for(Duration::from_secs(2)).await;
+}
+
+#[test]
+fn a_write_that_lands_after_a_revert_or_a_rollback_is_undone_whatever_the_policy() {
+    let writes =
+        [("apply shop-c", maps("abc", "1")), ("apply shop-a", maps("ab", "2")), ("delete shop-b", maps("a", "1"))];
+    let policies = [json!({}), json!({"automated": {"prune": true}})];
+    for ((write, bad), policy) in writes.iter().flat_map(|write| policies.iter().map(move |policy| (write, policy))) {
+        for (blow, rollback) in
+            [(Blow::Freeze(MINUTE * 7 / 4), false), (Blow::Linger(MINUTE * 5), false), (Blow::Linger(MINUTE * 5), true)]
+        {
+            simulate(1, async |world| {
+                world.push("shop", maps("ab", "1"));
+                world.define(&[with_policy(policy)]).await;
+                deploy(world, maps("ab", "1")).await;
+                world.fate.strike(write, blow);
+                deploy(world, bad.clone()).await;
+                world.command("shop", "terminate-op", json!({})).await;
+                if rollback {
+                    world.command("shop", "sync", json!({"prune": true, "rollback": 0})).await;
+                } else {
+                    deploy(world, maps("ab", "1")).await;
+                }
+                world.run_for(MINUTE * 3 / 2).await;
+                let (case, before) = (format!("{write}, {policy}, {blow:?}, {rollback}"), world.contents());
+                assert_eq!(before, ["shop-a=1", "shop-b=1"], "{case}");
+                let mut landed = false;
+                for _ in 0..600 {
+                    world.run_for(Duration::from_secs(1)).await;
+                    landed |= world.contents() != before;
+                }
+                let undone = world.status("shop").await.operation_state.unwrap().operation.initiated_by.automated;
+                assert!(landed || undone, "{case}: the write never landed");
+                assert_eq!(world.contents(), before, "{case}");
+            });
+        }
+    }
+}
+
+#[test]
+fn a_crash_is_no_leave_to_undo_hand_edits_and_a_hook_that_lands_late_is_let_go() {
+    simulate(1, async |world| {
+        world.push("shop", maps("ab", "1"));
+        world.fate.strike("apply shop-a", Blow::DieBefore);
+        world.define(&[with_policy(&json!({"automated": {"prune": true}}))]).await;
+        world.run_for(MINUTE * 2).await;
+        let mut edited = world.outside.cluster.lock().unwrap().live["shop-a"].clone();
+        edited["data"]["value"] = "edited".into();
+        world.outside.cluster.lock().unwrap().set(edited);
+        world.run_for(MINUTE * 5).await;
+        assert_eq!(world.contents(), ["shop-a=edited", "shop-b=1"]);
+
+        world.fate.strike("apply late", Blow::Linger(MINUTE * 3));
+        let objects = [object("ConfigMap", "shop-a", "2", 0), hook("late", "PreSync", "never-start", "HookSucceeded")];
+        deploy(world, Folder::Objects(objects.into())).await;
+        world.command("shop", "terminate-op", json!({})).await;
+        world.run_for(MINUTE * 8).await;
+        let cluster = world.outside.cluster.lock().unwrap();
+        assert!(cluster.past.contains_key("late") && !cluster.live.contains_key("late"));
+    });
+}
+
+#[test]
+fn a_step_that_always_dies_is_reported_and_rested_while_its_batch_goes_on() {
+    for blow in [Blow::Panic, Blow::DieBefore] {
+        simulate(1, async |world| {
+            world.fate.direct(move |call, _| call.what.contains("deadly").then_some(blow));
+            world.push("*", maps("a", "1"));
+            world.push("bad", Folder::Deadly);
+            world.define(&["also", "bad", "good"].map(|app| application(app, URL))).await;
+            world.run_for(MINUTE * 4 + A_WHILE).await;
+            assert!(cause(&world.status("bad").await).contains("its steps keep dying"), "{blow:?}");
+            assert_eq!(world.contents(), ["also-a=1", "good-a=1"], "{blow:?}");
+
+            world.run_for(MINUTE * 30).await;
+            let hour = world.run_for(MINUTE * 60).await;
+            assert!((3..=4).contains(&count(&hour, "render deadly")), "{blow:?}: {}", count(&hour, "render deadly"));
+            assert_eq!(world.status("good").await.sync.status, SyncStatus::Synced);
+
+            // A try that has just died holds its lease until the sweep after.
+            world.push("bad", maps("a", "2"));
+            world.run_for(MINUTE * 2).await;
+            assert!(world.contents().contains(&"bad-a=2".into()), "{blow:?}");
+        });
+    }
+}
+
+#[test]
+fn a_round_that_always_dies_is_named_in_its_apps() {
+    simulate(1, async |world| {
+        world.push("shop", maps("a", "1"));
+        world.define(&[application("shop", URL)]).await;
+        world.run_for(A_WHILE).await;
+        world.fate.direct(|call, _| call.what.contains("cluster list").then_some(Blow::Panic));
+        world.run_for(MINUTE * 6).await;
+        assert!(
+            cause(&world.status("shop").await)
+                .contains("cluster `https://kubernetes.default.svc`: its steps keep dying")
+        );
+    });
+}
+
+#[test]
+fn a_host_that_never_answers_is_probed_by_one_of_its_apps_at_a_time() {
+    for (port, revision, call) in
+        [(Port::Git, "main", "git "), (Port::Git, "", "git "), (Port::Cluster, "main", "cluster ")]
+    {
+        simulate(1, async |world| {
+            world.push("*", maps("a", "1"));
+            let head = world.outside.git.lock().unwrap().head(URL).unwrap().to_string();
+            let mut apps: Vec<_> = (0..20).map(|number| application(&format!("app{number}"), URL)).collect();
+            for app in &mut apps {
+                app["spec"]["source"]["targetRevision"] = if revision.is_empty() { &head } else { revision }.into();
+            }
+            world.fate.direct(move |call, _| (call.port == port).then_some(Blow::Hang));
+            world.define(&apps).await;
+            world.run_for(MINUTE).await;
+            let dialled = count(&world.run_for(MINUTE * 5).await, call);
+            assert!((1..=12).contains(&dialled), "{call} was dialled {dialled} times");
+            assert!(cause(&world.status("app7").await).to_lowercase().contains("answer"));
+            world.fate.relent();
+            world.run_for(MINUTE * 7).await;
+            assert_eq!(world.contents().len(), 20);
+        });
+    }
+}
+
+#[test]
+fn an_app_too_large_for_one_step_is_compared_and_applied_over_several() {
+    const OBJECTS: usize = 300;
+    let folder =
+        |value| Folder::Objects((0..OBJECTS).map(|at| object("ConfigMap", &format!("m{at}-"), value, 0)).collect());
+    simulate(1, async |world| {
+        let mut app = with_policy(&json!({}));
+        app["metadata"]["annotations"] = json!({"coracle/sync-timeout": "1h"});
+        world.push("shop", folder("1"));
+        world.define(&[app]).await;
+        world.command("shop", "sync", json!({})).await;
+        world.run_for(A_WHILE).await;
+
+        // A step can now read some seventy objects.
+        world.fate.direct(|call, _| call.what.contains(" m").then_some(Blow::Slow(Duration::from_secs(8))));
+        world.push_quietly(URL, MAIN, "shop", folder("2"));
+        let id = world.command("shop", "refresh", json!({})).await.1["id"].take();
+        let request = format!("applications/shop/requests/{}", id.as_str().unwrap());
+        let mut trace = world.run_for(MINUTE * 4).await;
+        assert!(cause(&world.status("shop").await).contains("of 300 objects have been read"));
+        assert_eq!(world.get(&request).await["done"], false);
+        trace.extend(world.run_for(MINUTE * 3).await);
+        assert_eq!(world.get(&request).await, json!({"done": true}));
+        assert_eq!(world.get("applications/shop/diff").await["items"].as_array().unwrap().len(), OBJECTS);
+        assert!(count(&trace, "dry-run m") < OBJECTS * 5 / 4);
+
+        world.command("shop", "sync", json!({})).await;
+        let trace = world.run_for(MINUTE * 25).await;
+        let status = world.status("shop").await;
+        assert_eq!(
+            (status.sync.status, status.operation_state.unwrap().phase),
+            (SyncStatus::Synced, OperationPhase::Succeeded)
+        );
+        assert_eq!((count(&trace, "apply m"), divergence(world, &[("shop", URL)])), (OBJECTS, None));
+    });
+}
+
+#[test]
+fn writes_that_keep_failing_do_not_use_up_every_step_before_the_rest_are_tried() {
+    simulate(1, async |world| {
+        let named = |prefix: &str, at| object("ConfigMap", &format!("{prefix}{at:03}"), "1", 0);
+        world.push("shop", Folder::Objects((0..200).map(|at| named("bad", at)).chain([named("good", 0)]).collect()));
+        world.fate.direct(|call, _| call.what.contains("apply bad").then_some(Blow::Hang));
+        world.define(&[application("shop", URL)]).await;
+        world.run_for(MINUTE * 4).await;
+        assert_eq!(world.contents(), ["good000=1"]);
+    });
+}
+
+#[test]
+fn an_app_whose_inventory_is_lost_says_so_and_fails_no_other() {
+    simulate(1, async |world| {
+        world.push(
+            "*",
+            Folder::Objects((0..400).map(|at| object("ConfigMap", &format!("APP-{}", at * 7919), "1", 0)).collect()),
+        );
+        world.push("small", maps("a", "1"));
+        world.define(&["large", "small"].map(|app| application(app, URL))).await;
+        world.run_for(A_WHILE).await;
+        let name = "large".parse().unwrap();
+        let state = world.store.value(&slots::app_states().slot(&name)).await.unwrap().unwrap();
+        let lost = [state.inventory.unwrap().place, state.comparison.unwrap().resources.place];
+        assert!(lost.iter().all(|place| matches!(place, Place::Chunks { .. })));
+        world.store.retire(&Subject::App(name), &lost.each_ref(), &[]).await.unwrap();
+        world.run_for(MINUTE * 121).await;
+
+        world.push("*", maps("a", "2"));
+        world.run_for(A_WHILE).await;
+        let list = world.get("applications").await;
+        assert_eq!([0, 1].map(|at| &list["items"][at]["status"]["sync"]["status"]), ["Unknown", "Synced"]);
+        let brief = world.get("applications?brief=true").await;
+        assert!(brief["items"][0]["status"]["conditions"].to_string().contains("--cascade=false"));
+        assert_eq!((world.contents().len(), Reader::default().check(world, "small").await.conditions), (401, vec![]));
+    });
+}

@@ -1,0 +1,102 @@
+//! Who is woken, and who is left alone.
+
+use std::time::Duration;
+
+use coracle_protocol::Message;
+
+use crate::{
+    git::maps,
+    world::{A_WHILE, MAIN, URL, World, application, simulate},
+};
+
+impl World {
+    async fn follow(&self, app: &str, url: &str, target: &str) {
+        let mut app = application(app, url);
+        app["spec"]["source"]["targetRevision"] = target.into();
+        self.define(&[app]).await;
+    }
+
+    /// The apps that a push to these refs wakes.
+    async fn woken_by(&self, refs: &[&str]) -> Vec<String> {
+        self.announce(self.push_quietly(URL, refs, "*", maps("a", &refs.concat())));
+        let trace = self.run_for(A_WHILE).await;
+        trace
+            .iter()
+            .filter_map(|line| Some(line.split_once(r#"send {"wake":{"app":""#)?.1.split_once('"')?.0.to_owned()))
+            .collect()
+    }
+}
+
+#[test]
+fn an_idle_hour_renders_nothing_and_writes_nothing_of_any_app() {
+    simulate(1, async |world| {
+        world.push_quietly(URL, MAIN, "*", maps("abc", "1"));
+        world.follow("one", URL, "main").await;
+        world.follow("two", URL, "main").await;
+        world.run_for(Duration::from_mins(5)).await;
+        let hour = world.run_for(Duration::from_hours(1)).await;
+        let count = |text: &str| hour.iter().filter(|line| line.contains(text)).count();
+        assert_eq!(["app#", "state#app", "git render", "cluster get", "table Scan"].map(count), [0; 5]);
+        assert!((15..=20).contains(&count("git refs")) && (15..=20).contains(&count("cluster list")));
+    });
+}
+
+#[test]
+fn a_push_wakes_its_repository_under_every_spelling_and_no_other() {
+    simulate(1, async |world| {
+        let urls = [
+            "https://git.example.test/org/repo",
+            "https://git.example.test/Org/Repo.git",
+            "https://git.example.test/Org/Repo/",
+            "git@git.example.test:Org/Repo.git",
+            "git@git.example.test/Org/Repo.git",
+            "ssh://deploy@git.example.test:2222/Org/Repo.git",
+            "git@alias.example.test:Org/Repo.git",
+            "https://git.example.test/Org/Repo-two",
+        ];
+        for (number, url) in urls.iter().enumerate() {
+            world.push_quietly(url, MAIN, "*", maps("a", "old"));
+            world.follow(&format!("app{number}"), url, "main").await;
+        }
+        world.run_for(A_WHILE).await;
+        world.push_quietly(urls[7], MAIN, "*", maps("a", "unannounced"));
+        // The webhook adds the configured aliases to the payload's own names.
+        let names = [URL, urls[6]].map(|url| {
+            world.push_quietly(url, MAIN, "*", maps("a", "new"));
+            url.parse::<coracle_protocol::RepoUrl>().unwrap().key()
+        });
+        world.announce(Message::Pushed(names.into()));
+        world.run_for(A_WHILE).await;
+        let expected: Vec<_> =
+            (0..8).map(|number| format!("app{number}-a={}", if number < 7 { "new" } else { "old" })).collect();
+        assert_eq!(world.contents(), expected);
+    });
+}
+
+#[test]
+fn a_push_wakes_exactly_the_apps_that_follow_what_moved() {
+    simulate(1, async |world| {
+        world.push_quietly(
+            URL,
+            &["HEAD", "refs/heads/main", "refs/heads/env/prod", "refs/tags/v1"],
+            "*",
+            maps("a", "0"),
+        );
+        for (app, target) in
+            [("short", "main"), ("full", "refs/heads/main"), ("head", "HEAD"), ("prod", "env/prod"), ("tag", "v1")]
+        {
+            world.follow(app, URL, target).await;
+        }
+        world.run_for(A_WHILE).await;
+        assert_eq!(world.woken_by(MAIN).await, ["full", "head", "short"]);
+        assert_eq!(world.woken_by(&["refs/heads/env/prod"]).await, ["prod"]);
+        assert_eq!(world.woken_by(&["refs/tags/v1"]).await, ["tag"]);
+        assert_eq!(world.woken_by(&["refs/heads/feature"]).await, [""; 0]);
+
+        let key = URL.parse::<coracle_protocol::RepoUrl>().unwrap().key();
+        assert_eq!(world.woken_by(&["refs/heads/v1"]).await, [""; 0]);
+        let round = world.store.repository_round(&key).await.unwrap();
+        let ambiguous = round.into_iter().find(|lookup| lookup.resolution.target == "v1").unwrap();
+        assert!(ambiguous.resolution.commit.unwrap_err().message.contains("ambiguous"));
+    });
+}

@@ -1,0 +1,263 @@
+//! What AWS does for the functions, and what a user can do to them.
+
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use axum::{Router, body::Body, http::Request};
+use coracle_api::{Api, Guard};
+use coracle_engine::Engine;
+use coracle_host::SecretSource;
+use coracle_protocol::{AppStatus, Application, Clock, Lane, Message, Secret, Settings};
+use coracle_queue::{LocalQueue, Queue};
+use coracle_reconcile::Reconciler;
+use coracle_store::{Embedded, Store};
+use futures_util::FutureExt;
+use serde_json::{Value, json};
+use tokio::{sync::watch, time::sleep};
+use tower::ServiceExt;
+
+use crate::{
+    cluster::Objects,
+    environment::{Environment, Nature},
+    fate::Fate,
+    git::{CANARY, ENCODED_CANARY, Folder, Git},
+    ledger::Ledger,
+};
+
+pub(crate) const URL: &str = "https://git.example.test/Org/Repo";
+pub(crate) const MAIN: &[&str] = &["HEAD", "refs/heads/main"];
+/// Long enough for any plain sync here, and too short for a sweep.
+pub(crate) const A_WHILE: Duration = Duration::from_secs(20);
+pub(crate) const SYNC_TIMEOUT: Duration = Duration::from_mins(5);
+/// These three are as in the template.
+const FUNCTION_TIMEOUT: Duration = Duration::from_mins(2);
+const VISIBILITY: Duration = Duration::from_mins(12);
+const BATCH: usize = 10;
+
+pub(crate) fn settings() -> Settings {
+    Settings { sync_timeout: SYNC_TIMEOUT, ..Settings::default() }
+}
+
+/// All that outlives an execution environment.
+pub(crate) struct Outside {
+    pub(crate) fate: Arc<Fate>,
+    pub(crate) table: Embedded,
+    pub(crate) queue: LocalQueue,
+    pub(crate) git: Mutex<Git>,
+    pub(crate) cluster: Mutex<Objects>,
+    pub(crate) ledger: Mutex<Ledger>,
+}
+
+struct Lambda {
+    outside: Arc<Outside>,
+    idle: Mutex<Vec<(Environment, Reconciler)>>,
+    /// How many environments there have been.
+    started: Mutex<usize>,
+    skew_millis: Mutex<i64>,
+    /// While it is set, every worker dies and none starts.
+    stopped: watch::Sender<bool>,
+}
+
+pub(crate) struct World {
+    pub(crate) outside: Arc<Outside>,
+    pub(crate) fate: Arc<Fate>,
+    pub(crate) store: Store,
+    lambda: Arc<Lambda>,
+    api: Router,
+    witness: Router,
+}
+
+pub(crate) fn simulate<T>(seed: u64, story: impl AsyncFnOnce(&World) -> T) -> T {
+    // The SDK takes the jitter of its retries from here.
+    fastrand::seed(seed);
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+    runtime.block_on(async {
+        let world = World::new(seed);
+        let told = story(&world).await;
+        world.fate.assert_no_breach();
+        told
+    })
+}
+
+impl Drop for World {
+    fn drop(&mut self) {
+        if std::thread::panicking() && std::env::var_os("TRACE").is_some() {
+            eprintln!("{}", self.fate.trace().join("\n"));
+        }
+        // Environments point back at what is outside.
+        self.lambda.idle.lock().unwrap().clear();
+    }
+}
+
+impl Lambda {
+    fn environment(&self) -> (Environment, Reconciler) {
+        let (mut started, most) = (self.started.lock().unwrap(), *self.skew_millis.lock().unwrap());
+        *started += 1;
+        let skew = self.outside.fate.random().i64(-most..=most);
+        let environment = Environment::new(*started, &self.outside, Nature::Worker, skew);
+        let own = Arc::new(environment.clone());
+        let engine = Engine {
+            store: environment.store(),
+            sources: own.clone(),
+            clusters: own.clone(),
+            // No app here has a script, so it starts no process.
+            scripts: Arc::new(coracle_script::Sandbox::new()),
+            queue: own.clone(),
+            clock: own,
+            ids: self.outside.fate.clone(),
+            settings: settings(),
+        };
+        (environment, Reconciler { engine, sealing_key: SecretSource::fixed(Secret::new("k".repeat(64))) })
+    }
+
+    async fn poll(self: Arc<Self>, lane: Lane) {
+        loop {
+            let first = self.outside.queue.receive(lane).await;
+            let more = std::iter::from_fn(|| self.outside.queue.try_receive(lane)).take(BATCH - 1);
+            tokio::spawn(self.clone().invoke(lane, more.chain([first]).collect()));
+        }
+    }
+
+    async fn invoke(self: Arc<Self>, lane: Lane, batch: BTreeSet<Message>) {
+        let warm = self.idle.lock().unwrap().pop();
+        let (environment, reconciler) = warm.unwrap_or_else(|| self.environment());
+        let (mut dead, mut stopped) = (environment.dead.subscribe(), self.stopped.subscribe());
+        let failed = tokio::select! {
+            biased;
+            () = dead.wait_for(|dead| *dead).map(drop) => None,
+            () = stopped.wait_for(|stopped| *stopped).map(drop) => None,
+            () = sleep(FUNCTION_TIMEOUT) => None,
+            failed = reconciler.run(batch.clone(), environment.now() + FUNCTION_TIMEOUT) => Some(failed),
+        };
+        if failed.is_some() {
+            self.idle.lock().unwrap().push((environment, reconciler));
+        }
+        let again: Vec<_> = failed.unwrap_or(batch).into_iter().collect();
+        self.outside.queue.send(lane, &again, VISIBILITY).await.unwrap();
+    }
+}
+
+fn router(environment: &Environment) -> Router {
+    let (own, ids) = (Arc::new(environment.clone()), environment.outside.fate.clone());
+    let api = Api { store: environment.store(), queue: own.clone(), clock: own, ids, settings: settings() };
+    coracle_api::router(api, Guard::Token(Secret::new("token")))
+}
+
+/// Follows `main`, and syncs, prunes and heals by itself.
+pub(crate) fn application(name: &str, url: &str) -> Value {
+    json!({"apiVersion": "argoproj.io/v1alpha1", "kind": "Application", "metadata": {"name": name}, "spec": {
+        "project": "default",
+        "source": {"repoURL": url, "targetRevision": "main", "path": name},
+        "destination": {"server": "https://kubernetes.default.svc", "namespace": "prod"},
+        "syncPolicy": {"automated": {"prune": true, "selfHeal": true}},
+    }})
+}
+
+impl World {
+    fn new(seed: u64) -> Self {
+        let fate = Arc::new(Fate::new(seed));
+        let outside = Arc::new(Outside {
+            fate: fate.clone(),
+            table: Embedded::in_memory().unwrap(),
+            queue: LocalQueue::new(),
+            git: Mutex::default(),
+            cluster: Mutex::default(),
+            ledger: Mutex::default(),
+        });
+        let lambda = Arc::new(Lambda {
+            outside: outside.clone(),
+            idle: Mutex::default(),
+            started: 0.into(),
+            skew_millis: 0.into(),
+            stopped: watch::Sender::new(false),
+        });
+        let [steady, witness] =
+            [Nature::Steady, Nature::Witness].map(|nature| Environment::new(0, &outside, nature, 0));
+        let world =
+            Self { fate, store: witness.store(), api: router(&steady), witness: router(&witness), lambda, outside };
+        for lane in [Lane::Urgent, Lane::Scheduled] {
+            tokio::spawn(world.lambda.clone().poll(lane));
+        }
+        tokio::spawn(async move {
+            let store = steady.store();
+            loop {
+                sleep(Duration::from_mins(1)).await;
+                // One that fails is made up for by the next.
+                coracle_sweep::sweep(&store, &steady).await.ok();
+            }
+        });
+        world
+    }
+
+    /// Each new worker's clock is wrong by up to this much.
+    pub(crate) fn skew_clocks(&self, most: Duration) {
+        *self.lambda.skew_millis.lock().unwrap() = most.as_millis().try_into().unwrap();
+    }
+
+    pub(crate) fn stop_workers(&self, stopped: bool) {
+        self.fate.note(format_args!("workers stopped: {stopped}"));
+        self.lambda.stopped.send_replace(stopped);
+    }
+
+    /// Gives what happened meanwhile.
+    pub(crate) async fn run_for(&self, span: Duration) -> Vec<String> {
+        let from = self.fate.trace().len();
+        sleep(span).await;
+        self.fate.trace()[from..].to_vec()
+    }
+
+    async fn request(&self, router: &Router, method: &str, path: &str, body: &Value) -> (u16, Value) {
+        let request =
+            Request::builder().method(method).uri(format!("/api/v1/{path}")).header("authorization", "Bearer token");
+        let reply = router.clone().oneshot(request.body(Body::from(body.to_string())).unwrap()).await.unwrap();
+        let (status, bytes) =
+            (reply.status().as_u16(), axum::body::to_bytes(reply.into_body(), usize::MAX).await.unwrap());
+        let text = String::from_utf8_lossy(&bytes);
+        assert!(!text.contains(CANARY) && !text.contains(ENCODED_CANARY), "a secret value is in {path}: {text}");
+        (status, serde_json::from_str(&text).unwrap_or_default())
+    }
+
+    /// A user's command. It meets whatever faults the table and the queue have.
+    pub(crate) async fn command(&self, app: &str, verb: &str, body: Value) -> (u16, Value) {
+        self.fate.note(format_args!("USER {verb} {app} {body}"));
+        self.request(&self.api, "POST", &format!("applications/{app}/{verb}"), &body).await
+    }
+
+    pub(crate) async fn get(&self, path: &str) -> Value {
+        self.request(&self.witness, "GET", path, &json!({})).await.1
+    }
+
+    pub(crate) async fn status(&self, app: &str) -> AppStatus {
+        serde_json::from_value::<Application>(self.get(&format!("applications/{app}")).await).unwrap().status
+    }
+
+    pub(crate) async fn define(&self, manifests: &[Value]) {
+        let documents: Vec<_> = manifests.iter().map(|object| json!({"object": object})).collect();
+        let (status, reply) =
+            self.request(&self.witness, "POST", "definitions", &json!({"documents": documents})).await;
+        assert_eq!(status, 200, "{reply}");
+    }
+
+    /// Gives the message that its webhook would send. `app` may be `*`.
+    pub(crate) fn push_quietly(&self, url: &str, refs: &[&str], app: &str, folder: Folder) -> Message {
+        let git = &mut self.outside.git.lock().unwrap();
+        let key = git.push(url, refs, app, folder, self.fate.now());
+        self.fate.note(format_args!("USER push {app} {:?}", git.head(url)));
+        Message::Pushed(vec![key])
+    }
+
+    pub(crate) fn announce(&self, message: Message) {
+        self.outside.queue.send(Lane::Urgent, &[message], Duration::ZERO).now_or_never().unwrap().unwrap();
+    }
+
+    pub(crate) fn push(&self, app: &str, folder: Folder) {
+        self.announce(self.push_quietly(URL, MAIN, app, folder));
+    }
+
+    pub(crate) fn contents(&self) -> Vec<String> {
+        self.outside.cluster.lock().unwrap().contents()
+    }
+}
