@@ -6,7 +6,7 @@ export SAM_CLI_TELEMETRY := 0
 
 SHELL_SCRIPTS := .ci/run tests/src/watchdog.sh
 
-.PHONY: build tools lint test demo
+.PHONY: build tools lint test soak demo
 .NOTPARALLEL:
 
 # Every cargo command takes the whole workspace, so that all share one build of each dependency.
@@ -28,6 +28,10 @@ lint: tools
 # The end-to-end tests run the binaries, which `cargo test` alone does not build.
 test: tools lint build
 	cargo test --workspace --locked
+
+SEEDS ?= 20000
+soak:
+	SEEDS=$(SEEDS) cargo test --workspace --locked --profile soak --test simulation -- every_seed
 
 demo: tools build
 	"$${CARGO_TARGET_DIR:-target}/debug/coracle-demo" $(if $(filter 1,$(KEEP)),--keep)

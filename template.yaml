@@ -266,6 +266,7 @@ Resources:
       Environment:
         Variables:
           CORACLE_SEALING_SECRET_ID: !Ref SealingSecret
+          CORACLE_WEBHOOK_SECRET_ID: !Ref WebhookSecret
           CORACLE_CLUSTER_NAME: !Ref ClusterName
       Events:
         Urgent:
@@ -312,7 +313,7 @@ Resources:
                 Resource: [!GetAtt UrgentQueue.Arn, !GetAtt ScheduledQueue.Arn]
               - Effect: Allow
                 Action: secretsmanager:GetSecretValue
-                Resource: !Ref SealingSecret
+                Resource: [!Ref SealingSecret, !Ref WebhookSecret]
               - Effect: Allow
                 Action: eks:DescribeCluster
                 Resource: !Sub arn:${AWS::Partition}:eks:*:${AWS::AccountId}:cluster/*

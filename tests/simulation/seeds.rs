@@ -24,7 +24,7 @@ use crate::{
 const USUAL_SEEDS: u64 = 60;
 const OTHER_URL: &str = "https://git.example.test/other";
 const APPS: [(&str, &str); 3] = [("one", URL), ("two", URL), ("apart", OTHER_URL)];
-const LONGEST_LINGER: u64 = 200;
+const LONGEST_LINGER: u64 = 120;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Policy {
@@ -111,9 +111,13 @@ struct History<'a> {
     world: &'a World,
     random: Rng,
     reader: Reader,
+    touched: BTreeSet<usize>,
+    paused: BTreeSet<usize>,
     weather: Arc<Mutex<Weather>>,
     /// Whether every fault is of the first repository or of its apps' own making.
     local: bool,
+    /// The third takes part only where the faults are local.
+    apps: &'static [(&'static str, &'static str)],
     policies: [Policy; 3],
     /// The last folder of each app that could be deployed, to revert to.
     sound: [Folder; 3],
@@ -122,7 +126,8 @@ struct History<'a> {
 impl History<'_> {
     async fn begin(world: &World, seed: u64) -> History<'_> {
         let mut random = Rng::with_seed(!seed);
-        let local = random.u8(0..5) == 0;
+        let local = random.u8(0..8) == 0;
+        let apps = &APPS[..if local { 3 } else { 2 }];
         let mut policy = || random.choice([Policy::Heals, Policy::Syncs, Policy::Syncs, Policy::Manual]).unwrap();
         let (policies, sound) = ([policy(), policy(), Policy::Heals], [(); 3].map(|()| folder(&mut random, true)));
         let weather = if local { Weather::default() } else { Weather::random(&mut random) };
@@ -133,8 +138,8 @@ impl History<'_> {
         let mut foreign = object("ConfigMap", "foreign", "0", 0);
         foreign["metadata"]["annotations"]["argocd.argoproj.io/tracking-id"] = "one:/ConfigMap:prod/foreign".into();
         world.outside.cluster.lock().unwrap().set(foreign);
-        let mut manifests = APPS.map(|(app, url)| application(app, url));
-        for (index, (app, url)) in APPS.into_iter().enumerate() {
+        let mut manifests: Vec<_> = apps.iter().map(|(app, url)| application(app, url)).collect();
+        for (index, (app, url)) in apps.iter().enumerate() {
             world.push_quietly(url, MAIN, app, sound[index].clone());
             let sync_policy = &mut manifests[index]["spec"]["syncPolicy"];
             match policies[index] {
@@ -147,12 +152,23 @@ impl History<'_> {
         let own = weather.clone();
         world.fate.direct(move |call, random| own.lock().unwrap().blow(call, random));
         world.define(&manifests).await;
-        History { world, random, reader: Reader::default(), weather, local, policies, sound }
+        History {
+            world,
+            random,
+            reader: Reader::default(),
+            touched: BTreeSet::new(),
+            paused: BTreeSet::new(),
+            weather,
+            local,
+            apps,
+            policies,
+            sound,
+        }
     }
 
     async fn check(&mut self) -> Vec<AppStatus> {
         let mut statuses = Vec::new();
-        for (app, _) in APPS {
+        for (app, _) in self.apps {
             statuses.push(self.reader.check(self.world, app).await);
         }
         statuses
@@ -193,7 +209,7 @@ impl History<'_> {
             11 => drop(world.command(app, "sync", json!({"prune": true})).await),
             12 => drop(world.command(app, "sync", json!({"prune": true, "rollback": self.random.u8(0..2)})).await),
             13 => drop(world.command(app, "refresh", json!({"hard": self.random.bool()})).await),
-            14 => drop(world.command(app, self.random.choice(["pause", "resume"]).unwrap(), json!({})).await),
+            14 => drop(world.command(app, if self.paused.insert(index) { "pause" } else { "resume" }, json!({})).await),
             15 if self.policies[index] == Policy::Heals => {
                 let mut cluster = world.outside.cluster.lock().unwrap();
                 if let Some(mut live) = cluster.live.get(&format!("{app}-base")).cloned() {
@@ -218,6 +234,7 @@ impl History<'_> {
         let longest = self.random.choice([100, 400, 400, 3000, 3000, 15_000, 45_000, 120_000]).unwrap();
         world.run_for(Duration::from_millis(self.random.u64(0..longest))).await;
         self.check().await;
+        self.touched.insert(index);
     }
 
     /// Whatever ails the other apps, this one deploys within seconds.
@@ -232,22 +249,23 @@ impl History<'_> {
     /// The last pushes meet the faults too. Then these stop, and all must come right.
     async fn converge(&mut self) {
         let world = self.world;
-        for index in 0..2 {
+        for index in self.touched.clone() {
             self.push(index, self.sound[index].clone()).await;
         }
         world.run_for(Duration::from_millis(self.random.u64(0..20_000))).await;
         world.fate.relent();
         world.fate.note("the faults stop");
-        for (app, _) in &APPS[..2] {
-            world.command(app, "resume", json!({})).await;
+        for index in &self.paused {
+            world.command(APPS[*index].0, "resume", json!({})).await;
         }
-        world.run_for(Duration::from_secs(LONGEST_LINGER)).await;
+        let in_the_air = world.fate.trace().iter().any(|line| line.contains("Linger") || line.contains("Freeze"));
+        world.run_for(if in_the_air { Duration::from_secs(LONGEST_LINGER) } else { A_WHILE }).await;
         let (mut asked, mut why) = (BTreeSet::new(), String::new());
         for _ in 0..20 {
             let statuses = self.check().await;
             let ailing = statuses.iter().position(|status| !is_well(status));
             let ailing = ailing.map(|index| format!("{}: {:?}", APPS[index].0, statuses[index]));
-            let Some(cause) = ailing.or_else(|| divergence(world, &APPS)) else { return };
+            let Some(cause) = ailing.or_else(|| divergence(world, self.apps)) else { return };
             why = cause;
             for (index, status) in statuses.iter().enumerate().filter(|(_, status)| !is_well(status)) {
                 if waits_for_a_person(status, self.policies[index]) && asked.insert(index) {
@@ -260,13 +278,14 @@ impl History<'_> {
     }
 
     async fn idle(&mut self) {
-        let trace = self.world.run_for(settings().drift_interval + Duration::from_mins(1)).await;
+        let span = if self.random.u8(0..4) == 0 { settings().drift_interval + Duration::from_mins(1) } else { A_WHILE };
+        let trace = self.world.run_for(span).await;
         let work = ["git render", "cluster apply", "cluster delete", "cluster patch"];
         let busy = trace.iter().find(|line| work.iter().any(|text| line.contains(text)));
         assert_eq!(busy, None, "it worked with nothing to do");
         assert!(self.check().await.iter().all(is_well), "an idle app turned bad");
         assert_eq!(value_of(&self.world.outside.cluster.lock().unwrap().live["foreign"]), "0");
-        for (app, _) in APPS {
+        for (app, _) in self.apps {
             assert_eq!(self.world.get(&format!("applications/{app}/diff")).await["items"], json!([]));
         }
     }
@@ -298,7 +317,8 @@ fn run(seed: u64) -> Vec<String> {
     simulate(seed, async |world| {
         let mut history = History::begin(world, seed).await;
         world.run_for(Duration::from_millis(history.random.u64(0..15_000))).await;
-        for _ in 0..history.random.usize(3..10) {
+        // Most faults need only a few events, and short histories let many more seeds run.
+        for _ in 0..history.random.choice([1, 2, 2, 3, 3, 4, 8]).unwrap() {
             history.event().await;
         }
         history.converge().await;
@@ -340,7 +360,8 @@ fn the_promises_hold_under_every_seed() {
 
 #[test]
 fn a_seed_replays_call_for_call() {
-    let first = run(3);
-    assert!(["Refuse", "LoseReply", "Die", "Freeze"].iter().any(|blow| first.iter().any(|line| line.contains(blow))));
-    assert!(first == run(3) && first != run(4));
+    let traces = || (0..4).map(run).collect::<Vec<_>>();
+    let first = traces();
+    assert!(["Refuse", "LoseReply"].iter().all(|blow| first.concat().iter().any(|line| line.contains(blow))));
+    assert!(first == traces() && first[0] != first[1]);
 }

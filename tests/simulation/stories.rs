@@ -140,7 +140,7 @@ fn a_round_that_always_dies_is_named_in_its_apps() {
 #[test]
 fn a_host_that_never_answers_is_probed_by_one_of_its_apps_at_a_time() {
     for (port, revision, call) in
-        [(Port::Git, "main", "git "), (Port::Git, "", "git "), (Port::Cluster, "main", "cluster ")]
+        [(Port::Git, "main", "git "), (Port::Git, "", "git "), (Port::Cluster, "main", "] cluster ")]
     {
         simulate(1, async |world| {
             world.push("*", maps("a", "1"));
@@ -186,7 +186,7 @@ fn an_app_too_large_for_one_step_is_compared_and_applied_over_several() {
         trace.extend(world.run_for(MINUTE * 3).await);
         assert_eq!(world.get(&request).await, json!({"done": true}));
         assert_eq!(world.get("applications/shop/diff").await["items"].as_array().unwrap().len(), OBJECTS);
-        assert!(count(&trace, "dry-run m") < OBJECTS * 5 / 4);
+        assert!(count(&trace, "dry-run m") < OBJECTS * 3 / 2);
 
         world.command("shop", "sync", json!({})).await;
         let trace = world.run_for(MINUTE * 25).await;

@@ -100,3 +100,20 @@ fn a_push_wakes_exactly_the_apps_that_follow_what_moved() {
         assert!(ambiguous.resolution.commit.unwrap_err().message.contains("ambiguous"));
     });
 }
+
+#[test]
+fn fifty_pushes_in_fifteen_seconds_end_at_the_head_in_few_syncs() {
+    simulate(1, async |world| {
+        world.push("shop", maps("a", "0"));
+        world.follow("shop", URL, "main").await;
+        world.run_for(A_WHILE).await;
+        for number in 1..=50 {
+            world.push("shop", maps("a", &number.to_string()));
+            world.run_for(Duration::from_millis(300)).await;
+        }
+        world.run_for(Duration::from_secs(6)).await;
+        assert_eq!(world.contents(), ["shop-a=50"]);
+        let last = world.status("shop").await.history.pop().unwrap();
+        assert!(last.id <= 8, "{} syncs", last.id);
+    });
+}

@@ -110,7 +110,8 @@ impl Lambda {
             ids: self.outside.fate.clone(),
             settings: settings(),
         };
-        (environment, Reconciler { engine, sealing_key: SecretSource::fixed(Secret::new("k".repeat(64))) })
+        let secret = SecretSource::fixed(Secret::new("k".repeat(64)));
+        (environment, Reconciler { engine, sealing_key: secret.clone(), webhook_secret: secret })
     }
 
     async fn poll(self: Arc<Self>, lane: Lane) {

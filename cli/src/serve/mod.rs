@@ -47,7 +47,7 @@ impl Serve {
         check_kubeconfig(&self.kubeconfig, self.context.as_deref()).await?;
         let data = DataDir::open(&self.data_dir)?;
         let token = data.secret("token", Some("CORACLE_TOKEN"))?;
-        let secret = SecretSource::fixed(data.secret("webhook-secret", Some("CORACLE_WEBHOOK_SECRET"))?);
+        let webhook_secret = SecretSource::fixed(data.secret("webhook-secret", Some("CORACLE_WEBHOOK_SECRET"))?);
         let sealing_key = SecretSource::fixed(data.secret("sealing-key", None)?);
         let listener =
             TcpListener::bind(self.listen).await.with_context(|| format!("could not listen on {}", self.listen))?;
@@ -69,7 +69,7 @@ impl Serve {
             ids: ids.clone(),
             settings: settings.clone(),
         };
-        let webhook = Webhook { secret, queue: queue.clone(), clock: clock.clone(), aliases };
+        let webhook = Webhook { secret: webhook_secret.clone(), queue: queue.clone(), clock: clock.clone(), aliases };
         let api = Api { store, queue: queue.clone(), clock, ids, settings };
         let routes = coracle_api::router(api, Guard::Token(token)).merge(coracle_webhook::router(webhook));
 
@@ -78,7 +78,7 @@ impl Serve {
         // Stopping needs no care: any step may die at any point, and its lease then lapses.
         tokio::select! {
             served = axum::serve(listener, routes) => served.context("the server stopped"),
-            () = workers::run(Reconciler { engine, sealing_key }, queue, table) => Ok(()),
+            () = workers::run(Reconciler { engine, sealing_key, webhook_secret }, queue, table) => Ok(()),
             _ = interrupt.recv() => Ok(()),
             _ = terminate.recv() => Ok(()),
         }

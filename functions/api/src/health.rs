@@ -16,9 +16,7 @@ const KEY_POLL_INTERVAL: Duration = Duration::from_millis(250);
 pub(crate) async fn healthz(State(api): State<Arc<Api>>) -> StatusCode {
     let interval = self_check_interval(&api.settings);
     match api.store.value(&slots::self_check()).await {
-        Ok(Some(check)) if check.public_key.is_ok() && is_fresh(check.checked_at, interval, api.clock.now()) => {
-            StatusCode::OK
-        }
+        Ok(Some(check)) if check.passed() && is_fresh(check.checked_at, interval, api.clock.now()) => StatusCode::OK,
         _ => StatusCode::SERVICE_UNAVAILABLE,
     }
 }

@@ -8,20 +8,29 @@ use std::{
 use aws_lambda_events::sqs::{SqsBatchResponse, SqsEvent};
 use coracle_engine::{Engine, Turn};
 use coracle_host::SecretSource;
-use coracle_protocol::{Message, Timestamp, error_chain};
+use coracle_protocol::{Message, Subject, Timestamp, error_chain};
 use coracle_store::Keys;
 use tokio::task::JoinSet;
 
 pub struct Reconciler {
     pub engine: Engine,
     pub sealing_key: SecretSource,
+    /// It is read only to tell `/healthz` that it can be.
+    pub webhook_secret: SecretSource,
 }
 
 impl Reconciler {
     /// Runs the steps side by side, each in a task of its own so that a panic fails it alone. Gives those that failed.
     pub async fn run(&self, messages: BTreeSet<Message>, deadline: Timestamp) -> BTreeSet<Message> {
         let keys = self.sealing_key.read().await.and_then(|secret| Keys::derive(&secret));
-        let (turn, mut steps, mut names) = (Arc::new(Turn::new(deadline, keys)), JoinSet::new(), HashMap::new());
+        let keys = keys.map_err(|fault| fault.context("the sealing key"));
+        let checks_itself = messages.contains(&Message::Wake(Subject::SelfCheck));
+        let webhook_fault = if checks_itself { self.webhook_secret.read().await.err() } else { None };
+        for fault in keys.as_ref().err().into_iter().chain(&webhook_fault) {
+            tracing::error!(%fault, "a secret cannot be read");
+        }
+        let (turn, mut steps, mut names) =
+            (Arc::new(Turn::new(deadline, keys, webhook_fault)), JoinSet::new(), HashMap::new());
         for message in messages {
             let (engine, turn, own) = (self.engine.clone(), Arc::clone(&turn), message.clone());
             names.insert(steps.spawn(async move { engine.handle(&own, &turn).await }).id(), message);

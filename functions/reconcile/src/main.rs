@@ -35,7 +35,8 @@ async fn serve() -> Result<(), lambda_runtime::Error> {
         settings: coracle_host::settings()?,
     };
     let sealing_key = SecretSource::secrets_manager(&aws, required("CORACLE_SEALING_SECRET_ID")?);
-    let reconciler = &Reconciler { engine, sealing_key };
+    let webhook_secret = SecretSource::secrets_manager(&aws, required("CORACLE_WEBHOOK_SECRET_ID")?);
+    let reconciler = &Reconciler { engine, sealing_key, webhook_secret };
     lambda_runtime::run(service_fn(|event: LambdaEvent<SqsEvent>| async move {
         let deadline = Timestamp::from_millis(i64::try_from(event.context.deadline).unwrap_or(i64::MAX));
         Ok::<_, Infallible>(reconciler.handle(event.payload, deadline).await)

@@ -39,14 +39,16 @@ pub struct Engine {
 pub struct Turn {
     deadline: Timestamp,
     keys: Result<Keys, Fault>,
+    /// For the self-check.
+    webhook_fault: Option<Fault>,
     /// Steps share the process. One that may bring it down has it to itself.
     room: RwLock<()>,
 }
 
 impl Turn {
     /// The host stops the work at `deadline`. Without `keys`, a step can still say in the status what is missing.
-    pub fn new(deadline: Timestamp, keys: Result<Keys, Fault>) -> Self {
-        Self { deadline, keys, room: RwLock::default() }
+    pub fn new(deadline: Timestamp, keys: Result<Keys, Fault>, webhook_fault: Option<Fault>) -> Self {
+        Self { deadline, keys, webhook_fault, room: RwLock::default() }
     }
 }
 

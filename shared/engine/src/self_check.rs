@@ -1,4 +1,4 @@
-//! `reconcile` checks that it can read its key and write its table, and publishes the key's public half.
+//! `reconcile` checks that it can read the secrets and write its table, and publishes the sealing key's public half.
 
 use coracle_core::{records::SelfCheck, schedule::self_check_interval};
 use coracle_protocol::{Fault, Subject};
@@ -9,8 +9,9 @@ use crate::{Engine, StepError, Turn};
 pub(crate) async fn run(engine: &Engine, turn: &Turn) -> Result<(), StepError> {
     let now = engine.clock.now();
     let public_key = turn.keys.as_ref().map(|keys| keys.public().encode()).map_err(Fault::clone);
+    let check = SelfCheck { checked_at: now, public_key, webhook_fault: turn.webhook_fault.clone() };
     // A failed check is repeated at the next sweep.
-    let due = if public_key.is_ok() { now + self_check_interval(&engine.settings) } else { now };
-    let write = Write::put(&slots::self_check(), &SelfCheck { checked_at: now, public_key })?;
+    let due = if check.passed() { now + self_check_interval(&engine.settings) } else { now };
+    let write = Write::put(&slots::self_check(), &check)?;
     Ok(engine.store.write(vec![write.due(&Subject::SelfCheck, due)]).await?)
 }

@@ -5,10 +5,10 @@ use std::time::Duration;
 use coracle_cluster::{Cluster, ClusterError, Target};
 use coracle_core::{
     comparison::Refusal,
-    discovery,
+    discovery, health,
     object::{Manifest, Outgoing, scrub},
 };
-use coracle_protocol::{ApiResource, ClusterKey, Discovery, Fault, ObjectKey};
+use coracle_protocol::{ApiResource, ClusterKey, Discovery, Fault, ObjectKey, split_api_version};
 use serde_json::Value;
 
 pub(crate) struct Session {
@@ -114,12 +114,29 @@ impl Session {
 
     pub(crate) async fn get(&self, key: &ObjectKey, api_version: &str) -> Result<Option<Value>, Refusal> {
         let resource = discovery::readable(&self.discovery, key, api_version);
-        match resource.map_err(|fault| Refusal::Unavailable(fault.message))? {
+        let resource = match resource {
+            Ok(resource) => resource,
+            Err(fault) => return Err(Refusal::Unavailable(self.explain(fault, key, api_version).await)),
+        };
+        match resource {
             // A key of the wrong scope was recorded before its kind existed, and nothing was ever made under it.
             Some(resource) if resource.namespaced != key.namespace.is_empty() => {
                 self.cluster.get(target(resource, key)).await.map_err(|error| refusal(error, None))
             }
             _ => Ok(None),
         }
+    }
+
+    /// Discovery says only that a group is stale. Its `APIService` says why, if we may read it.
+    async fn explain(&self, stale: Fault, key: &ObjectKey, api_version: &str) -> String {
+        let name = format!("{}.{}", split_api_version(api_version).1, key.group);
+        let service = ObjectKey::new("apiregistration.k8s.io", "APIService", "", &name);
+        if let Ok(Some(resource)) = discovery::readable(&self.discovery, &service, "")
+            && let Ok(Some(live)) = self.cluster.get(target(resource, &service)).await
+            && let Some(health) = health::assess(&live).filter(|health| !health.message.is_empty())
+        {
+            return format!("{stale}: {}", health.message);
+        }
+        stale.message
     }
 }

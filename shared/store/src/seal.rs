@@ -55,7 +55,7 @@ impl Keys {
     /// The secret is random and long, so one labelled hash makes a sound key of it.
     pub fn derive(secret: &Secret) -> Result<Self, Fault> {
         if secret.expose().len() < KEY_BYTES {
-            return Err(Fault::lasting(format!("the sealing key must have at least {KEY_BYTES} characters")));
+            return Err(Fault::lasting(format!("it must have at least {KEY_BYTES} characters")));
         }
         let derive = |label: &str| -> [u8; 64] {
             Sha512::new().chain_update(label).chain_update(secret.expose()).finalize().into()

@@ -118,4 +118,12 @@ pub struct SelfCheck {
     pub checked_at: Timestamp,
     /// With this, in base64, `api` can seal a credential that it cannot open.
     pub public_key: Result<String, Fault>,
+    /// Why the webhook secret cannot be read. `webhook` itself may not touch the table.
+    pub webhook_fault: Option<Fault>,
+}
+
+impl SelfCheck {
+    pub fn passed(&self) -> bool {
+        self.public_key.is_ok() && self.webhook_fault.is_none()
+    }
 }

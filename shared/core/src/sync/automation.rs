@@ -18,6 +18,8 @@ use crate::{
 const CLOCK_SKEW: Duration = Duration::from_mins(1);
 const FIRST_HEAL_DELAY: Duration = Duration::from_secs(2);
 const LONGEST_HEAL_DELAY: Duration = Duration::from_mins(5);
+const FIRST_BURST_DELAY: Duration = Duration::from_secs(1);
+const LONGEST_BURST_DELAY: Duration = Duration::from_secs(5);
 
 /// What automation remembers of earlier operations.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -31,6 +33,9 @@ pub struct Automation {
     /// Heals in quick succession, which mean that something else is fighting over an object.
     heals: u32,
     last_heal: Timestamp,
+    /// Syncs in quick succession. From the third on they are spaced out, so that each takes in more of the pushes.
+    burst: u32,
+    last_sync: Timestamp,
     pub pin: Option<Pin>,
     /// Whether the app's first sync has begun and none has yet succeeded; `None` before that.
     installing: Option<bool>,
@@ -119,6 +124,7 @@ impl Automation {
                 (*at + delay.max(Duration::from_secs(1)), retries.saturating_add(1))
             }
             None if matches!(purpose, Purpose::Heal { .. }) => (self.last_heal + self.heal_delay(), 0),
+            None if purpose.applies() && self.burst > 0 => (self.last_sync + self.burst_delay(), 0),
             None => (now, 0),
         };
         if due <= now { Next::Start { purpose, retry_count } } else { Next::At(due) }
@@ -158,6 +164,12 @@ impl Automation {
         };
         let due = phases.into_iter().filter(|phase| !self.deletion_hooks.contains(phase));
         due.flat_map(|phase| [(phase, None), (phase, Some(release))]).collect()
+    }
+
+    fn burst_delay(&self) -> Duration {
+        self.burst
+            .checked_sub(1)
+            .map_or(Duration::ZERO, |times| backoff(FIRST_BURST_DELAY, 2, times, LONGEST_BURST_DELAY))
     }
 
     fn heal_delay(&self) -> Duration {
@@ -200,6 +212,9 @@ impl Automation {
             Purpose::Confirm => {}
             Purpose::Sync { .. } | Purpose::Delete { .. } => {
                 (self.settled, self.heals, self.pin, self.interrupted) = (None, 0, None, false);
+                let quiet = operation.started_at.since(self.last_sync) > self.burst_delay() + FIRST_BURST_DELAY * 2;
+                self.burst = if quiet { 0 } else { self.burst.saturating_add(1) };
+                self.last_sync = operation.started_at;
                 self.installing.get_or_insert(!anything_exists);
             }
         }

@@ -39,6 +39,8 @@ impl Inputs {
 pub(super) struct Scratch {
     /// Without links, as programs print it.
     path: PathBuf,
+    /// Each file and link in it, with its length.
+    written: Vec<(PathBuf, usize)>,
     _folder: TempDir,
     _in_use: File,
 }
@@ -47,20 +49,21 @@ impl Scratch {
     pub(super) fn new(inputs: &Inputs, files: &Files<'_>) -> Result<Self, Fault> {
         static SWEPT: Once = Once::new();
         SWEPT.call_once(|| sweep(&std::env::temp_dir()));
-        let scratch = Self::empty(&std::env::temp_dir()).map_err(|error| unwritable(&error))?;
+        let mut scratch = Self::empty(&std::env::temp_dir()).map_err(|error| unwritable(&error))?;
         let mut made = BTreeSet::new();
-        let mut place = |path: &str| {
+        let mut place = |path: &str, length| {
             let path = scratch.repository().join(path);
+            scratch.written.push((path.clone(), length));
             let folder = path.parent().filter(|folder| made.insert(folder.to_path_buf()));
             folder.map_or(Ok(()), fs::create_dir_all).map(|()| path)
         };
         for (path, bytes) in inputs.iter() {
             files.caller().check()?;
-            place(path).and_then(|path| fs::write(path, bytes)).map_err(|error| unwritable(&error))?;
+            place(path, bytes.len()).and_then(|path| fs::write(path, bytes)).map_err(|error| unwritable(&error))?;
         }
         // Links come last, so that nothing is written through one.
         for (path, target) in files.links() {
-            place(path).and_then(|path| symlink(target, path)).map_err(|error| unwritable(&error))?;
+            place(path, target.len()).and_then(|path| symlink(target, path)).map_err(|error| unwritable(&error))?;
         }
         Ok(scratch)
     }
@@ -71,7 +74,7 @@ impl Scratch {
         let in_use = File::open(&folder)?;
         in_use.lock()?;
         fs::create_dir(folder.path().join(REPOSITORY))?;
-        Ok(Self { path: folder.path().canonicalize()?, _folder: folder, _in_use: in_use })
+        Ok(Self { path: folder.path().canonicalize()?, written: Vec::new(), _folder: folder, _in_use: in_use })
     }
 
     /// The program's home.
@@ -84,14 +87,27 @@ impl Scratch {
     }
 
     /// Adds a file beside the repository, and gives its path from there.
-    pub(super) fn write(&self, name: &str, bytes: &[u8]) -> Result<String, Fault> {
+    pub(super) fn write(&mut self, name: &str, bytes: &[u8]) -> Result<String, Fault> {
         fs::write(self.path.join(name), bytes).map_err(|error| unwritable(&error))?;
+        self.written.push((self.path.join(name), bytes.len()));
         Ok(format!("../{name}"))
+    }
+
+    /// Gives what a program made of the folder, unless something cleaned it meanwhile. The render would be a smaller one.
+    pub(super) fn if_whole<T>(&self, outcome: Result<T, Fault>) -> Result<T, Fault> {
+        let whole = |(path, length): &(PathBuf, usize)| {
+            fs::symlink_metadata(path).is_ok_and(|found| found.len() == *length as u64)
+        };
+        if self.written.iter().all(whole) {
+            outcome
+        } else {
+            Err(Fault::passing("the renderer's temporary files were deleted or cut short while it ran"))
+        }
     }
 }
 
 fn unwritable(error: &io::Error) -> Fault {
-    Fault::lasting(format!("could not write the renderer's temporary files: {error}"))
+    Fault::passing(format!("could not write the renderer's temporary files: {error}"))
 }
 
 /// Removes what killed processes left, since Lambda's `/tmp` outlives them. A folder is locked before it is filled.

@@ -38,14 +38,14 @@ pub(super) fn template(files: &mut Files<'_>, folder: &str, settings: &Helm, job
     }
     let values = values::gather(files, folder, settings, &job.variables)?;
 
-    let scratch = Scratch::new(&inputs, files)?;
+    let mut scratch = Scratch::new(&inputs, files)?;
     let mut arguments = flags(settings, job);
     for (index, file) in values.iter().enumerate() {
         // Copied, since helm would split a path at its commas.
         arguments.push(format!("--values={}", scratch.write(&format!("values-{index}.yaml"), &file.bytes)?));
     }
     arguments.extend(["--".to_owned(), or(&settings.release_name, &job.release).to_owned(), format!("./{folder}")]);
-    match Program::find("helm")?.run(&arguments, &scratch, files.caller())? {
+    match scratch.if_whole(Program::find("helm")?.run(&arguments, &scratch, files.caller()))? {
         Exit::Success(output) => Ok(output),
         Exit::Failure { unredacted } => {
             let redactor = learn(&inputs, &values, settings, job)?;

@@ -37,7 +37,7 @@ pub(super) fn build(files: &mut Files<'_>, folder: &str) -> Result<Vec<u8>, Faul
     let Walk { inputs, manifests, .. } = walk;
     let scratch = Scratch::new(&inputs, files)?;
     let arguments = ["build".to_owned(), format!("./{folder}")];
-    match Program::find("kustomize")?.run(&arguments, &scratch, files.caller())? {
+    match scratch.if_whole(Program::find("kustomize")?.run(&arguments, &scratch, files.caller()))? {
         Exit::Success(output) => Ok(output),
         Exit::Failure { unredacted } => {
             let mut redactor = Redactor::for_paths(&inputs);
