@@ -28,6 +28,7 @@ pub(crate) struct Objects {
     pub(crate) past: BTreeMap<String, Vec<(Timestamp, Option<String>)>>,
     /// The name and mark of each hook that was created in time.
     pub(crate) hook_runs: Vec<(String, String)>,
+    pub(crate) late_hook_runs: Vec<(String, String)>,
     settles_at: BTreeMap<String, Timestamp>,
     revision: u64,
     now: Timestamp,
@@ -81,7 +82,7 @@ impl Objects {
         let live = self.live.get(name);
         check(&body["metadata"], live)?;
         result["metadata"]["uid"] = format!("uid-{}", self.revision).into();
-        for field in ["uid", "resourceVersion", "deletionTimestamp"] {
+        for field in ["uid", "resourceVersion", "deletionTimestamp", "managedFields"] {
             if let Some(value) = live.and_then(|live| live["metadata"].get(field)) {
                 result["metadata"][field] = value.clone();
             }
@@ -93,11 +94,13 @@ impl Objects {
         if !for_real || live == Some(&result) {
             return Ok(result);
         }
+        result["metadata"]["managedFields"] =
+            json!([{"manager": "coracle", "operation": "Apply", "time": self.now, "fieldsV1": {}}]);
         if rolls_out {
             self.settles_at.insert(name.to_owned(), self.now + A_MOMENT);
         }
-        if let Some(mark) = body["metadata"]["annotations"]["coracle/operation"].as_str().filter(|_| !late) {
-            self.hook_runs.push((name.to_owned(), mark.to_owned()));
+        if let Some(mark) = body["metadata"]["annotations"]["coracle/operation"].as_str() {
+            if late { &mut self.late_hook_runs } else { &mut self.hook_runs }.push((name.to_owned(), mark.to_owned()));
         }
         Ok(self.set(result))
     }
@@ -195,8 +198,8 @@ impl Cluster for Environment {
         self.dry_run(target, body, validate).await
     }
 
-    async fn apply(&self, target: Target<'_>, body: &Value, _: bool, _: Duration) -> Result<Value, ClusterError> {
-        promises::may_apply(self, body);
+    async fn apply(&self, target: Target<'_>, body: &Value, _: bool, limit: Duration) -> Result<Value, ClusterError> {
+        promises::may_apply(self, body, limit);
         let own = body.clone();
         self.ask(("apply", target.name, body), move |objects, late| objects.apply(&own, true, late)).await
     }
@@ -214,8 +217,8 @@ impl Cluster for Environment {
         .await
     }
 
-    async fn delete(&self, target: Target<'_>, options: &Value, _: Duration) -> Result<(), ClusterError> {
-        promises::may_delete(self, target.name, &options["preconditions"]);
+    async fn delete(&self, target: Target<'_>, options: &Value, limit: Duration) -> Result<(), ClusterError> {
+        promises::may_delete(self, target.name, &options["preconditions"], limit);
         let (name, preconditions) = (target.name.to_owned(), options["preconditions"].clone());
         self.ask(("delete", target.name, options), move |objects, _| {
             match objects.change(&name, &preconditions, "deletionTimestamp", objects.now.to_string().into()) {

@@ -57,6 +57,10 @@ fn sync_dying(survived: usize, blow: Blow) -> Option<String> {
             (SyncStatus::Synced, OperationPhase::Succeeded, 2),
             "{case}"
         );
+        // A hook whose create may still be in the air keeps its name taken for an hour.
+        if world.outside.cluster.lock().unwrap().live.contains_key("announce") {
+            world.run_for(Duration::from_mins(65)).await;
+        }
         let (runs, left) = {
             let cluster = world.outside.cluster.lock().unwrap();
             (

@@ -1,16 +1,24 @@
 //! Watches every write to the table: who holds each lease, and what each worker may believe it is to do.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use base64::{Engine as _, prelude::BASE64_STANDARD};
 use coracle_core::{records::AppState, sync::Operation};
+use coracle_protocol::Timestamp;
 use serde_json::Value;
 
-use crate::fate::Fate;
+use crate::{
+    fate::Fate,
+    git::{CANARY, ENCODED_CANARY},
+};
 
 #[derive(Default)]
 pub(crate) struct Ledger {
     holders: BTreeMap<String, usize>,
+    /// The latest expiry that a worker has been granted on an app's lease.
+    pub(crate) expiries: BTreeMap<(usize, String), Timestamp>,
+    /// The apps that someone has tried `terminate-op` on.
+    pub(crate) terminated: BTreeSet<String>,
     states: BTreeMap<String, AppState>,
     /// The operation that was saved as running when a worker took an app's lease, or that it has saved since.
     mandates: BTreeMap<(usize, String), Option<Operation>>,
@@ -19,20 +27,30 @@ pub(crate) struct Ledger {
 impl Ledger {
     pub(crate) fn committed(&mut self, fate: &Fate, worker: Option<usize>, request: &str) {
         let claim = request.contains("firstHolder") && request.contains("lease#app#");
-        if !claim && !request.contains("state#app") {
+        let renewal = request.contains(":expires") && request.contains("lease#app#");
+        if !claim && !renewal && !request.contains("state#app") {
             return;
         }
         let request: Value = serde_json::from_str(request).unwrap();
-        if let Some(worker) = worker.filter(|_| claim) {
+        if let Some(worker) = worker.filter(|_| claim || renewal) {
             let app = request["Key"]["pk"]["S"].as_str().unwrap().trim_start_matches("lease#app#");
-            self.holders.insert(app.to_owned(), worker);
-            self.mandate(worker, app);
+            let expiry = request["ExpressionAttributeValues"][if claim { ":dueAt" } else { ":expires" }]["N"].as_str();
+            let latest = self.expiries.entry((worker, app.to_owned())).or_default();
+            *latest = Timestamp::from_millis(expiry.unwrap().parse().unwrap()).max(*latest);
+            if claim {
+                self.holders.insert(app.to_owned(), worker);
+                self.mandate(worker, app);
+            }
         }
         let puts = request["TransactItems"].as_array().into_iter().flatten().map(|action| &action["Put"]);
         for item in puts.chain([&request]).map(|put| &put["Item"]).filter(|item| item["pk"]["S"] == "state#app") {
             let app = item["sk"]["S"].as_str().unwrap();
             let packed = BASE64_STANDARD.decode(item["body"]["B"].as_str().unwrap()).unwrap();
-            let state: AppState = serde_json::from_slice(&zstd::decode_all(&*packed).unwrap()).unwrap();
+            let text = String::from_utf8(zstd::decode_all(&*packed).unwrap()).unwrap();
+            if text.contains(CANARY) || text.contains(ENCODED_CANARY) {
+                fate.breach(format!("a secret value is in the state of `{app}`"));
+            }
+            let state: AppState = serde_json::from_str(&text).unwrap();
             let operation = state.operation.as_ref().map(|one| (&one.id, one.purpose, &one.revision, &one.stage));
             fate.note(format_args!("    {app}: {operation:?} {:?}", state.attempt.as_ref().map(|one| &one.failure)));
             self.states.insert(app.to_owned(), state);

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use coracle_core::sync::Operation;
-use coracle_protocol::{AppStatus, Clock, OperationPhase, SyncStatus};
+use coracle_protocol::{AppStatus, Clock, HealthStatus, OperationPhase, SyncStatus};
 use serde_json::Value;
 
 use crate::{
@@ -27,8 +27,16 @@ fn mandate(worker: &Environment, object: &Value) -> Option<(Operation, Vec<Value
     Some((operation, objects))
 }
 
+fn within_lease(worker: &Environment, object: &Value, limit: Duration) {
+    let holder = (worker.id, owner(object).unwrap_or_default().to_owned());
+    if worker.outside.ledger.lock().unwrap().expiries.get(&holder) < Some(&(worker.now() + limit)) {
+        worker.outside.fate.breach(format!("worker {} gave a write longer than its lease had left", worker.id));
+    }
+}
+
 /// Only a saved operation writes, only what its commit has, and only until its deadline.
-pub(crate) fn may_apply(worker: &Environment, body: &Value) {
+pub(crate) fn may_apply(worker: &Environment, body: &Value, limit: Duration) {
+    within_lease(worker, body, limit);
     let same = |wanted: &Value| name_of(wanted) == name_of(body) && value_of(wanted) == value_of(body);
     if !mandate(worker, body).is_some_and(|(operation, all)| worker.now() < operation.deadline && all.iter().any(same))
     {
@@ -41,14 +49,22 @@ pub(crate) fn may_apply(worker: &Environment, body: &Value) {
 }
 
 /// Only the very object that was seen, and only if a whole render of a pruning operation lacks it.
-pub(crate) fn may_delete(worker: &Environment, name: &str, preconditions: &Value) {
+pub(crate) fn may_delete(worker: &Environment, name: &str, preconditions: &Value, limit: Duration) {
     let live = worker.outside.cluster.lock().unwrap().live.get(name).cloned();
     let spared = |live: &Value| {
         ["uid", "resourceVersion"]
             .iter()
             .any(|field| preconditions[field].is_string() && preconditions[field] != live["metadata"][field])
     };
-    let Some(live) = live.filter(|live| !is_hook(live) && !spared(live)) else { return };
+    let Some(live) = live.filter(|live| !spared(live)) else { return };
+    within_lease(worker, &live, limit);
+    if is_hook(&live) {
+        let running = live["status"].is_null() && value_of(&live) != "never-start";
+        if running && !worker.outside.ledger.lock().unwrap().terminated.contains(owner(&live).unwrap()) {
+            worker.outside.fate.breach(format!("worker {} killed the running hook `{name}`", worker.id));
+        }
+        return;
+    }
     let lacks = |all: &[Value]| all.iter().all(|wanted| name_of(wanted) != name);
     let justified = mandate(worker, &live).is_some_and(|(operation, all)| operation.purpose.prunes() && lacks(&all));
     if !justified || name == "foreign" || preconditions["uid"].is_null() {
@@ -95,6 +111,11 @@ fn is_true(world: &World, app: &str, status: &AppStatus) {
     let objects =
         git.objects(revision, app).unwrap_or_else(|| panic!("`{app}` is Synced at a commit that does not render"));
     for wanted in objects.iter().filter(|object| !is_hook(object)) {
+        let healthy = status.health.status == HealthStatus::Healthy;
+        assert!(
+            !(healthy && value_of(wanted) == "never-start"),
+            "`{app}` is Healthy with a workload that never starts"
+        );
         let past = cluster.past.get(name_of(wanted)).map_or(&[][..], Vec::as_slice);
         let from = past.iter().rposition(|(at, _)| *at + SKEW < since).unwrap_or(0);
         let held = past[from..].iter().any(|(_, value)| value.as_deref() == Some(value_of(wanted)));

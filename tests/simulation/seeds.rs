@@ -75,6 +75,7 @@ impl Weather {
             _ if risky => {
                 &[Blow::Refuse, Blow::LoseReply, Blow::Linger(Duration::from_secs(random.u64(1..LONGEST_LINGER)))]
             }
+            _ if call.port == Port::Cluster => &[Blow::Refuse, Blow::LoseReply, Blow::Slow(Duration::from_secs(9))],
             _ => &[Blow::Refuse, Blow::LoseReply],
         };
         random.choice(blows).copied()
@@ -188,7 +189,7 @@ impl History<'_> {
     async fn event(&mut self) {
         let (world, index) = (self.world, self.random.usize(0..2));
         let app = APPS[index].0;
-        match self.random.u8(0..20) {
+        match self.random.u8(0..19) {
             0..5 => {
                 let folder = folder(&mut self.random, false);
                 self.push(index, folder).await;
@@ -228,8 +229,18 @@ impl History<'_> {
                 self.check().await;
                 world.stop_workers(false);
             }
-            _ if self.local => self.deploy_apart().await,
+            18 if self.policies[index] != Policy::Manual => {
+                world.command(app, "sync-policy", json!({"automated": false})).await;
+                world.run_for(Duration::from_millis(self.random.u64(0..5000))).await;
+                self.check().await;
+                let policy =
+                    json!({"automated": true, "prune": true, "selfHeal": self.policies[index] == Policy::Heals});
+                while world.command(app, "sync-policy", policy.clone()).await.0 != 202 {}
+            }
             _ => {}
+        }
+        if self.local && self.random.bool() {
+            self.deploy_apart().await;
         }
         let longest = self.random.choice([100, 400, 400, 3000, 3000, 15_000, 45_000, 120_000]).unwrap();
         world.run_for(Duration::from_millis(self.random.u64(0..longest))).await;
@@ -265,7 +276,8 @@ impl History<'_> {
             let statuses = self.check().await;
             let ailing = statuses.iter().position(|status| !is_well(status));
             let ailing = ailing.map(|index| format!("{}: {:?}", APPS[index].0, statuses[index]));
-            let Some(cause) = ailing.or_else(|| divergence(world, self.apps)) else { return };
+            let unanswered = (!world.all_commands_are_answered().await).then(|| "a command has no answer".into());
+            let Some(cause) = ailing.or_else(|| divergence(world, self.apps)).or(unanswered) else { return };
             why = cause;
             for (index, status) in statuses.iter().enumerate().filter(|(_, status)| !is_well(status)) {
                 if waits_for_a_person(status, self.policies[index]) && asked.insert(index) {
@@ -283,6 +295,9 @@ impl History<'_> {
         let work = ["git render", "cluster apply", "cluster delete", "cluster patch"];
         let busy = trace.iter().find(|line| work.iter().any(|text| line.contains(text)));
         assert_eq!(busy, None, "it worked with nothing to do");
+        // A few wake-ups are stale messages, or looks for what may yet land.
+        let steps = trace.iter().filter(|line| line.contains(r#"DeleteItem ["lease#app#one"]"#)).count();
+        assert!(steps <= 8, "an app took {steps} steps with nothing to do");
         assert!(self.check().await.iter().all(is_well), "an idle app turned bad");
         assert_eq!(value_of(&self.world.outside.cluster.lock().unwrap().live["foreign"]), "0");
         for (app, _) in self.apps {
@@ -305,7 +320,9 @@ fn waits_for_a_person(status: &AppStatus, policy: Policy) -> bool {
     let reason = status.operation_state.as_ref().and_then(|operation| operation.reason);
     let given_up = has(ConditionType::SyncError) && matches!(reason, Some(Reason::Terminated | Reason::TimedOut));
     let idle = status.sync.status == SyncStatus::OutOfSync && !is_running(status);
-    idle && (policy == Policy::Manual || given_up || has(ConditionType::PinnedNotice))
+    let last = status.operation_state.as_ref().filter(|last| last.reason.is_none() && !last.message.contains("kept"));
+    let synced = last.is_some_and(|last| last.sync_result.revision == status.sync.revision);
+    idle && ((policy == Policy::Manual && !synced) || given_up || has(ConditionType::PinnedNotice))
 }
 
 thread_local! {

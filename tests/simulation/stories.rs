@@ -237,3 +237,41 @@ fn an_app_whose_inventory_is_lost_says_so_and_fails_no_other() {
         assert_eq!((world.contents().len(), Reader::default().check(world, "small").await.conditions), (401, vec![]));
     });
 }
+
+#[test]
+fn a_hook_whose_first_create_lands_after_its_second_has_run_does_not_run_again() {
+    simulate(1, async |world| {
+        let objects = [object("ConfigMap", "a", "1", 0), hook("migrate", "PreSync", "fine", "HookSucceeded")];
+        world.push("shop", Folder::Objects(objects.into()));
+        world.fate.strike("apply migrate", Blow::Linger(MINUTE * 5));
+        world.define(&[application("shop", URL)]).await;
+        world.run_for(MINUTE * 70).await;
+        let cluster = world.outside.cluster.lock().unwrap();
+        assert_eq!((cluster.hook_runs.len(), cluster.late_hook_runs.len(), cluster.live.len()), (1, 0, 1));
+    });
+}
+
+#[test]
+fn what_a_person_does_after_a_terminated_sync_is_not_taken_for_a_late_write() {
+    simulate(1, async |world| {
+        world.push("shop", maps("abc", "1"));
+        world.define(&[with_policy(&json!({}))]).await;
+        deploy(world, maps("abc", "1")).await;
+        world.run_for(MINUTE).await;
+        world.fate.direct(|call, _| (call.port == Port::Cluster && call.writes).then_some(Blow::DieBefore));
+        deploy(world, maps("abc", "2")).await;
+        world.command("shop", "terminate-op", json!({})).await;
+        world.fate.relent();
+        world.push("shop", maps("abc", "1"));
+        world.run_for(MINUTE * 2).await;
+        {
+            let mut cluster = world.outside.cluster.lock().unwrap();
+            let mut edited = cluster.live["shop-a"].clone();
+            edited["data"]["value"] = "edited".into();
+            cluster.set(edited);
+            cluster.live.remove("shop-b");
+        }
+        world.run_for(MINUTE * 8).await;
+        assert_eq!(world.contents(), ["shop-a=edited", "shop-c=1"]);
+    });
+}

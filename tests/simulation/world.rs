@@ -68,6 +68,8 @@ pub(crate) struct World {
     lambda: Arc<Lambda>,
     api: Router,
     witness: Router,
+    /// Where to ask about each command that has not been seen to end.
+    accepted: Mutex<Vec<String>>,
 }
 
 pub(crate) fn simulate<T>(seed: u64, story: impl AsyncFnOnce(&World) -> T) -> T {
@@ -177,8 +179,15 @@ impl World {
         });
         let [steady, witness] =
             [Nature::Steady, Nature::Witness].map(|nature| Environment::new(0, &outside, nature, 0));
-        let world =
-            Self { fate, store: witness.store(), api: router(&steady), witness: router(&witness), lambda, outside };
+        let world = Self {
+            fate,
+            store: witness.store(),
+            api: router(&steady),
+            witness: router(&witness),
+            accepted: Mutex::default(),
+            lambda,
+            outside,
+        };
         for lane in [Lane::Urgent, Lane::Scheduled] {
             tokio::spawn(world.lambda.clone().poll(lane));
         }
@@ -224,7 +233,21 @@ impl World {
     /// A user's command. It meets whatever faults the table and the queue have.
     pub(crate) async fn command(&self, app: &str, verb: &str, body: Value) -> (u16, Value) {
         self.fate.note(format_args!("USER {verb} {app} {body}"));
-        self.request(&self.api, "POST", &format!("applications/{app}/{verb}"), &body).await
+        self.outside.ledger.lock().unwrap().terminated.extend((verb == "terminate-op").then(|| app.to_owned()));
+        let (status, reply) = self.request(&self.api, "POST", &format!("applications/{app}/{verb}"), &body).await;
+        let accepted = reply["id"].as_str().map(|id| format!("applications/{app}/requests/{id}"));
+        self.accepted.lock().unwrap().extend(accepted);
+        (status, reply)
+    }
+
+    pub(crate) async fn all_commands_are_answered(&self) -> bool {
+        let accepted = std::mem::take(&mut *self.accepted.lock().unwrap());
+        for request in accepted {
+            let reply = self.get(&request).await;
+            assert!(reply["done"].is_boolean(), "{request} was lost: {reply}");
+            self.accepted.lock().unwrap().extend((reply["done"] == false).then_some(request));
+        }
+        self.accepted.lock().unwrap().is_empty()
     }
 
     pub(crate) async fn get(&self, path: &str) -> Value {

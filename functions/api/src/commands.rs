@@ -54,7 +54,7 @@ impl Api {
     }
 
     async fn operation_status(&self, name: &AppName, operation: &Operation) -> Result<RequestStatus, ApiError> {
-        let tasks = self.store.blob_or_default(&Subject::App(name.clone()), operation.tasks.as_ref()).await?;
+        let tasks = self.store.tasks(&Subject::App(name.clone()), operation).await?;
         let state = operation.state(&tasks, self.clock.now());
         Ok(RequestStatus {
             done: state.phase != OperationPhase::Running,

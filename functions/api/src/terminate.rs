@@ -42,7 +42,10 @@ async fn end(api: &Api, name: &AppName, by: &str) -> Result<bool, StoreError> {
         store.get(&slot).await?.filter(|stored| stored.value.running().is_some() || stored.value.leftovers.is_some());
     let Some(stored) = stored else { return Ok(false) };
     let mut state = stored.value.clone();
-    let tasks = store.blob_or_default(&subject, state.running().and_then(|operation| operation.tasks.as_ref())).await?;
+    let tasks = match state.running() {
+        Some(operation) => store.tasks(&subject, operation).await?,
+        None => Vec::new(),
+    };
     let mut leftovers = store.blob_or_default(&subject, state.leftovers.as_ref()).await?;
     let outcome = Outcome::failure(Reason::Terminated, &format!("terminated by {by}"));
     let ended = state.end_operation(&tasks, outcome, &mut leftovers, now);

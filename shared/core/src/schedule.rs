@@ -48,7 +48,7 @@ pub fn app_due(state: &AppState, automation: Option<Timestamp>, settings: &Setti
         let first = if lasting { LONGEST_LOOK } else { FIRST_LOOK };
         Some(now + backoff(first, 2, attempt.setbacks.checked_sub(1)?, settings.drift_interval))
     });
-    let survey = state.attempt.as_ref().filter(|attempt| state.survey.is_some() && attempt.setbacks == 0).map(|_| now);
+    let survey = state.survey.as_ref().filter(|survey| survey.gained).map(|_| now);
     let daily = state.compared().map_or(now, |comparison| comparison.thorough_at) + THOROUGH_INTERVAL;
     [operation, retry, survey, automation].into_iter().flatten().fold(daily, Timestamp::min)
 }

@@ -1,5 +1,6 @@
 //! Finding and opening the credentials for a repository or a cluster.
 
+use coracle_cluster::ClusterError;
 use coracle_core::{records::Failure, revision};
 use coracle_protocol::{
     ClusterAccess, ClusterKey, DEFAULT_CLUSTER_NAME, DEFAULT_CLUSTER_SERVER, Destination, Fault, Refs, RepoCredential,
@@ -7,7 +8,11 @@ use coracle_protocol::{
 };
 use coracle_store::{StoreError, slots};
 
-use crate::{outage::Dial, session::Session, step::Step};
+use crate::{
+    outage::Dial,
+    session::{Session, read_fault},
+    step::Step,
+};
 
 /// For a failure of the table in the middle of something whose failure is shown in a status.
 #[expect(clippy::needless_pass_by_value, reason = "made for `map_err`")]
@@ -53,12 +58,18 @@ impl Step<'_> {
     }
 
     pub(crate) async fn connect(&self, key: &ClusterKey, dial: Dial) -> Result<Session, Fault> {
-        let open =
-            async { Session::open(key.clone(), self.engine.clusters.connect(&self.access(key).await?).await?).await };
+        let open = async {
+            let cluster = self.engine.clusters.connect(&self.access(key).await?).await?;
+            match cluster.discover().await {
+                Ok(discovery) => Ok(Ok(Session { key: key.clone(), cluster, discovery })),
+                // A cluster that is only busy is no outage.
+                Err(busy @ ClusterError::Refused { code: 429, .. }) => Ok(Err(read_fault(busy))),
+                Err(error) => Err(read_fault(error)),
+            }
+        };
         let host = key.to_string();
-        self.in_time("signing in", Box::pin(self.dial(&host, dial, Box::pin(open))))
-            .await
-            .map_err(|fault| fault.context(format!("cluster `{key}`")))
+        let session = self.in_time("signing in", Box::pin(self.dial(&host, dial, Box::pin(open)))).await;
+        session.flatten().map_err(|fault| fault.context(format!("cluster `{key}`")))
     }
 
     async fn access(&self, key: &ClusterKey) -> Result<ClusterAccess, Fault> {

@@ -34,11 +34,6 @@ pub(crate) fn read_fault(error: ClusterError) -> Fault {
 }
 
 impl Session {
-    pub(crate) async fn open(key: ClusterKey, cluster: Box<dyn Cluster>) -> Result<Self, Fault> {
-        let discovery = cluster.discover().await.map_err(read_fault)?;
-        Ok(Self { key, cluster, discovery })
-    }
-
     pub(crate) fn writable<'a>(&'a self, key: &'a ObjectKey, api_version: &str) -> Result<Target<'a>, Refusal> {
         let resource = discovery::writable(&self.discovery, key, api_version)
             .map_err(|fault| Refusal::NotServed(fault.message))?;

@@ -8,8 +8,9 @@ use coracle_store::{Keys, Lease, Store, StoreError, Stored, Write, slots};
 
 use crate::Engine;
 
-/// How many requests a step has under way at once.
-pub(crate) const FAN_OUT: usize = 16;
+/// How many requests a step has under way at once. It is under a worker's 16 for one cluster, so that a step whose
+/// requests hang leaves room for others.
+pub(crate) const FAN_OUT: usize = 14;
 /// With their answers, these fit in the transaction that saves the step.
 const REQUESTS_PER_STEP: usize = 25;
 const LONGEST_WRITE: Duration = Duration::from_secs(15);

@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use base64::{Engine as _, prelude::BASE64_STANDARD};
-use coracle_core::records::{Blob, Place, Sealed};
+use coracle_core::{
+    records::{Blob, Place, Sealed},
+    sync::{Operation, Task},
+};
 use coracle_protocol::{Subject, Timestamp};
 use futures_util::future::try_join_all;
 use serde::{Serialize, de::DeserializeOwned};
@@ -56,6 +59,14 @@ impl Store {
         match blob {
             Some(blob) => self.blob(owner, blob).await,
             None => Ok(T::default()),
+        }
+    }
+
+    /// None, if they are lost: an operation must be able to end all the same.
+    pub async fn tasks(&self, owner: &Subject, operation: &Operation) -> Result<Vec<Task>, StoreError> {
+        match self.blob_or_default(owner, operation.tasks.as_ref()).await {
+            Err(StoreError::Unreadable { .. }) => Ok(Vec::new()),
+            tasks => tasks,
         }
     }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use coracle_protocol::{
-    AppName, Fault, Health, HealthStatus, ObjectKey, ResourceStatus, SyncStatus, split_api_version,
+    AppName, Fault, Health, HealthStatus, ObjectKey, ResourceStatus, SyncStatus, Timestamp, split_api_version,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -11,7 +11,7 @@ use serde_json::Value;
 use crate::{
     Digest, Hasher, health,
     json::Json,
-    object::{Directives, fingerprint, is_built_in, tracking},
+    object::{Directives, applied_at, fingerprint, is_built_in, tracking},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,6 +43,8 @@ pub struct Present {
     pub uid: String,
     pub resource_version: String,
     pub fingerprint: Digest,
+    /// When Coracle last changed it, by the API server's clock.
+    pub applied_at: Option<Timestamp>,
     pub verdict: Verdict,
     pub health: Option<Health>,
     /// The app that its tracking annotation names.
@@ -93,6 +95,7 @@ impl Present {
             uid: live.text("/metadata/uid").to_owned(),
             resource_version: live.text("/metadata/resourceVersion").to_owned(),
             fingerprint: fingerprint(live, hasher),
+            applied_at: applied_at(live),
             verdict,
             health: health::assess(live),
             owner: tracking::owner(live, key),

@@ -1,5 +1,6 @@
 //! Reading `managedFields`: a dry run does not see fields that others added, and an apply does not remove them.
 
+use coracle_protocol::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -176,6 +177,12 @@ fn with_fields(entry: &Value, fields: Value) -> Value {
     let mut entry = entry.clone();
     entry.put(&["fieldsV1"], fields);
     entry
+}
+
+/// When a write of ours last changed the object.
+pub(crate) fn applied_at(live: &Value) -> Option<Timestamp> {
+    let ours = live.list("/metadata/managedFields").iter().filter(|entry| entry.text("/manager") == US);
+    ours.filter_map(|entry| Timestamp::parse(entry.text("/time"))).max()
 }
 
 #[cfg(test)]

@@ -17,6 +17,7 @@ pub use desired::{Desired, Placement};
 pub use difference::{differs, fingerprint, masked, shown};
 pub use directives::{Directives, Removal};
 pub use ignore::{Ignored, autoscales, replicas_differ};
+pub(crate) use managers::applied_at;
 pub use managers::{Reach, Takeover};
 pub use manifest::Manifest;
 pub(crate) use normalise::SERVER_OWNED;

@@ -141,6 +141,8 @@ pub struct Survey {
     pub cluster: ClusterKey,
     /// Whether it takes nothing from earlier comparisons.
     pub thorough: bool,
+    /// Whether its last step got any further.
+    pub gained: bool,
     /// The latest that is known of each object.
     pub known: Blob<Vec<Resource>>,
     /// `None` once a write may have made it untrue.
@@ -163,6 +165,8 @@ pub struct Deployed {
     pub snapshot: Blob<Sealed<Snapshot>>,
     pub revision: Option<Commit>,
     pub prune: bool,
+    /// It is another revision than the one that the app follows.
+    pub detour: bool,
     pub restored_at: Timestamp,
 }
 
@@ -172,7 +176,7 @@ impl AppState {
     }
 
     pub fn drop_pass(&mut self) {
-        self.survey.iter_mut().for_each(|survey| survey.pass = None);
+        self.survey.iter_mut().for_each(|survey| (survey.pass, survey.gained) = (None, false));
     }
 
     pub fn running(&self) -> Option<&Operation> {
@@ -195,7 +199,8 @@ impl AppState {
         let synced = outcome.reason.is_none() && operation.purpose.applies() && operation.scope.is_whole();
         if let Some(snapshot) = operation.snapshot.clone().filter(|_| synced) {
             let (revision, prune) = (operation.revision.clone(), operation.purpose.prunes());
-            self.deployed = Some(Deployed { snapshot, revision, prune, restored_at: Timestamp::default() });
+            let (detour, restored_at) = (operation.scope.detour, Timestamp::default());
+            self.deployed = Some(Deployed { snapshot, revision, prune, detour, restored_at });
         }
         self.deployed.take_if(|_| outcome.reason == Some(Reason::Terminated));
         (operation.stage, operation.snapshot) = (Stage::Ended { at, outcome }, None);

@@ -9,11 +9,14 @@ use crate::{
     Digest,
     comparison::{Live, Present, Resource, Verdict},
     object::tracking,
+    sync::{Action, Operation, Recreate, Task},
     text::some_of,
 };
 
 /// How long a write that was begun, and never seen to land, may still land.
 pub const LATE_WRITE: Duration = Duration::from_hours(1);
+/// How far behind ours the API server's clock may be.
+const CLOCK_SKEW: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "Vec<(ClusterKey, ObjectKey, Entry)>", into = "Vec<(ClusterKey, ObjectKey, Entry)>")]
@@ -36,7 +39,10 @@ pub struct Entry {
 /// A write to the object may be in the air.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Late {
+    /// When its operation began.
+    since: Timestamp,
     until: Timestamp,
+    deletes: bool,
     /// A later write has spoilt its preconditions. Only a create can still land, once the object is gone.
     overwritten: bool,
 }
@@ -82,16 +88,24 @@ impl Inventory {
         self.0.insert((cluster.clone(), key.clone()), Entry { late, ..entry });
     }
 
-    /// Notes that a write to the object was begun, or may have been, and was not seen to end.
-    pub fn doubt(&mut self, cluster: &ClusterKey, key: &ObjectKey, now: Timestamp) {
-        if let Some(entry) = self.0.get_mut(&(cluster.clone(), key.clone())).filter(|entry| !entry.hook) {
-            entry.late = Some(Late { until: now + LATE_WRITE, overwritten: false });
-        }
+    /// Notes that a task's write was begun, or may have been, and was not seen to end.
+    pub fn doubt(&mut self, operation: &Operation, task: &Task, now: Timestamp) {
+        let entry = operation.cluster.clone().and_then(|cluster| self.0.get_mut(&(cluster, task.key.clone())));
+        let Some(entry) = entry.filter(|entry| !entry.hook) else { return };
+        let earlier = entry.late.filter(|late| !late.overwritten);
+        let deletes = matches!(task.action, Action::Prune { .. } | Action::Apply { recreate: Recreate::Allowed, .. });
+        entry.late = Some(Late {
+            since: earlier.map_or(operation.started_at, |late| late.since),
+            until: now + LATE_WRITE,
+            deletes: deletes || earlier.is_some_and(|late| late.deletes),
+            overwritten: false,
+        });
     }
 
-    pub fn written(&mut self, cluster: &ClusterKey, resource: &Resource, now: Timestamp) {
+    /// An apply that `changed` nothing leaves the object's version, and so a late write's preconditions, as they were.
+    pub fn written(&mut self, cluster: &ClusterKey, resource: &Resource, changed: bool, now: Timestamp) {
         let late = self.get(cluster, &resource.key).and_then(|entry| entry.late);
-        let late = late.map(|late| Late { overwritten: true, ..late });
+        let late = late.map(|late| Late { overwritten: late.overwritten || changed, ..late });
         self.0.insert((cluster.clone(), resource.key.clone()), Entry { late, ..Entry::of(resource, now) });
     }
 
@@ -105,10 +119,15 @@ impl Inventory {
         }
     }
 
-    /// Whether a late write could be why the object is not as it should be.
+    /// Whether a late write could be why the object is not as it should be. What a person did to it is not undone.
     pub fn suspects(&self, cluster: &ClusterKey, resource: &Resource) -> bool {
-        let late = self.get(cluster, &resource.key).and_then(|entry| entry.late);
-        late.is_some_and(|late| !late.overwritten || resource.wanted.is_none())
+        let Some(late) = self.get(cluster, &resource.key).and_then(|entry| entry.late) else { return false };
+        match &resource.live {
+            _ if resource.wanted.is_none() => true,
+            _ if late.overwritten => false,
+            Live::Present(live) if !live.terminating => live.applied_at.is_none_or(|at| at + CLOCK_SKEW >= late.since),
+            _ => late.deletes,
+        }
     }
 
     pub fn forget(&mut self, cluster: &ClusterKey, key: &ObjectKey) {

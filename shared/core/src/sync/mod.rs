@@ -13,7 +13,7 @@ pub use automation::{Automation, Next, Pin, Ran};
 pub use operation::{Leftover, Meeting, Operation, Outcome, Purpose, Scope, Stage};
 pub use options::SyncOptions;
 pub use plan::{Plan, Planner};
-pub use progress::{Move, failure_so_far, last_move, next_move};
+pub use progress::{Move, failure_so_far, last_move, maybe_in_the_air, next_move};
 pub use prune::{is_held, last_look};
 pub use task::{Action, Progress, Recreate, Task, Tier};
 pub use vetting::{Cures, postpone_prunes};

@@ -1,6 +1,6 @@
 //! An operation: a small saved state machine over one frozen render.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use coracle_protocol::{
     ClusterKey, Commit, Initiator, ObjectKey, OperationOrigin, OperationPhase, OperationState, Reason, SyncResult,
@@ -39,8 +39,8 @@ pub struct Operation {
     /// Whether its plan saw every object.
     pub complete: bool,
     pub has_hooks: bool,
-    /// Until then, a write that it was never seen to finish may still land.
-    pub unsure_until: Option<Timestamp>,
+    /// Until then, a hook of these phases may still be created by a write that was never seen to end.
+    pub unsure: Option<(Timestamp, BTreeSet<Phase>)>,
     pub retry_count: u32,
     pub started_at: Timestamp,
     pub deadline: Timestamp,
@@ -105,7 +105,7 @@ pub struct Leftover {
     /// Set by `terminate-op` alone: delete it even if it is really running.
     #[serde(default)]
     pub kill: bool,
-    /// It is looked for until then, since a late write may yet create it.
+    /// A late write may create it until then. So it is looked for, and one that has run keeps its name taken.
     pub until: Option<Timestamp>,
 }
 
@@ -199,6 +199,14 @@ impl Operation {
             }
     }
 
+    pub fn doubt(&mut self, task: &Task, now: Timestamp) {
+        if task.is_hook() {
+            let mut phases = self.unsure.take().map(|(_, phases)| phases).unwrap_or_default();
+            phases.insert(task.phase);
+            self.unsure = Some((now + LATE_WRITE, phases));
+        }
+    }
+
     /// Whether automation began it, be that only to retry what a person asked for.
     pub fn is_automatic(&self) -> bool {
         self.initiator.automated || (self.retry_count > 0 && !self.purpose.deletes_app())
@@ -223,7 +231,7 @@ impl Operation {
                 mark: mark(&self.id, task.phase),
                 delete: if succeeded { policy.on_success } else { policy.on_failure },
                 kill: false,
-                until: self.unsure_until,
+                until: self.unsure.as_ref().filter(|(_, phases)| phases.contains(&task.phase)).map(|(until, _)| *until),
             })
         };
         tasks.iter().filter_map(leftover).collect()

@@ -113,6 +113,15 @@ fn watch(open: &Open<'_>, visited: &BTreeSet<usize>) -> Move {
     Move::Wait { on: some_of(waits, ", "), retrying }
 }
 
+/// The tasks that a worker may have been writing, if these are as it last saved them. It saves before it creates a hook.
+pub fn maybe_in_the_air(tasks: &[Task]) -> impl Iterator<Item = &Task> {
+    let failed = |task: &Task| matches!(task.progress, Progress::Failed(_));
+    let open = tasks.iter().filter(|task| task.writes() && !task.is_done());
+    let (stage, failing) = (open.clone().map(Task::stage).min(), tasks.iter().any(failed));
+    let reached = move |task: &Task| if task.phase == Phase::SyncFail { failing } else { Some(task.stage()) == stage };
+    open.filter(move |task| !task.is_under_way() && !failed(task) && (!task.is_hook() || reached(task)))
+}
+
 /// So that a paused operation whose hook has failed says so, and does not just time out.
 pub fn failure_so_far(tasks: &[Task]) -> Option<Outcome> {
     tasks.iter().any(|task| matches!(task.progress, Progress::Failed(_))).then(|| failure(tasks))

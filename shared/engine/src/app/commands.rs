@@ -70,8 +70,12 @@ impl AppStep<'_> {
                 self.record.pending.push(step.consume(request));
                 continue;
             };
-            let seen = begun_here || command.queued || step.now() >= command.deadline;
-            let decision = if seen { self.decide(command).await? } else { Decision::Queue };
+            let seen = begun_here || command.queued;
+            let decision = match seen {
+                true => self.decide(command).await?,
+                false if step.now() >= command.deadline => Decision::Answer(Answer::Refused(NEVER_STARTED.into())),
+                false => Decision::Queue,
+            };
             if let Decision::Queue = decision {
                 queued = true;
                 // A comparison that is getting on is worth waiting for.

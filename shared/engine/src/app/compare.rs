@@ -89,7 +89,9 @@ impl AppStep<'_> {
         self.found = result.ok();
         let state = &mut self.record.state;
         match (&self.unfinished, &mut state.attempt) {
-            (Some(Unfinished { gained: true, .. }), Some(attempt)) => attempt.setbacks = 0,
+            (Some(Unfinished { gained: true, .. }), Some(attempt)) => {
+                attempt.setbacks = attempt.setbacks.saturating_sub(1)
+            }
             (Some(_), _) => {}
             // It may be long before it can go on.
             (None, _) => state.drop_pass(),

@@ -111,6 +111,7 @@ impl Record {
             dialled = step.connect(&cluster, Dial::UnlessDown).await;
             dialled.as_ref()
         };
+        let now = step.now();
         let mut cleared = session.map(|_| None).map_err(Fault::clone);
         // A hook's controller is often still writing to it, so a conflict is worth another try.
         for session in session.iter().cycle().take(3) {
@@ -130,7 +131,7 @@ impl Record {
             Err(fault) => Some(format!("hooks could not be cleared up: {fault}")),
         };
         if warning.is_none() {
-            self.leftovers.retain(|leftover| leftover.until > Some(step.now()));
+            self.leftovers.retain(|leftover| leftover.until > Some(now));
         }
         self.tidied = warning.is_none();
         self.state.leftover_warning = warning.as_deref().map(shorten);
@@ -151,10 +152,11 @@ async fn clear(step: &Step<'_>, session: &Session, leftovers: &[Leftover]) -> Re
         .iter()
         .find(|(leftover, run, _)| matches!(run, Run::Running { .. }) && !leftover.kill)
         .map(|(leftover, ..)| leftover.key.clone());
-    for (Leftover { key, delete, kill, .. }, run, live) in found {
+    for (Leftover { key, delete, kill, until, .. }, run, live) in found {
         let unfinished =
             matches!((run, kill), (Run::NotStarted(_), _) | (Run::Running { .. }, true)) && hook::is_runnable(key);
-        let delete = (unfinished || (*delete && running.is_none())) && hook::may_delete(&live, key);
+        let holds_name = hook::is_runnable(key) && *until > Some(step.now());
+        let delete = (unfinished || (*delete && running.is_none() && !holds_name)) && hook::may_delete(&live, key);
         let_go(step, session, key, live, delete).await?;
     }
     Ok(running)

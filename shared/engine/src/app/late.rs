@@ -7,7 +7,7 @@ use coracle_core::{
     records::{Deployed, Failure},
     sync::{Purpose, Scope},
 };
-use coracle_protocol::Timestamp;
+use coracle_protocol::{Fault, Timestamp};
 
 use super::{AppStep, Found, start::Order};
 use crate::StepError;
@@ -19,12 +19,18 @@ impl AppStep<'_> {
     pub(super) fn note_deployed(&mut self) {
         let state = &mut self.record.state;
         let Some(Found { snapshot: Some(snapshot), revision, .. }) = &self.found else { return };
-        if state.running().is_none() && state.automation.pin.is_none() {
+        let elsewhere = state.automation.pin.is_some() || state.deployed.as_ref().is_some_and(|last| last.detour);
+        if state.running().is_none() && !elsewhere {
             let (pruned, restored_at) =
                 state.deployed.as_ref().map(|last| (last.prune, last.restored_at)).unwrap_or_default();
             let prune = self.app.automated().map_or(pruned, |policy| policy.prune);
-            state.deployed =
-                Some(Deployed { snapshot: snapshot.clone(), revision: revision.clone(), prune, restored_at });
+            state.deployed = Some(Deployed {
+                snapshot: snapshot.clone(),
+                revision: revision.clone(),
+                prune,
+                detour: false,
+                restored_at,
+            });
         }
     }
 
@@ -56,6 +62,9 @@ impl AppStep<'_> {
         let prune = complete && deployed.prune && self.app.automated().is_none_or(|policy| policy.prune);
         let (purpose, scope) = (Purpose::Heal { prune }, Scope { detour: true, late: true, ..Scope::default() });
         let needed = self.plan(&found, purpose, &scope, "", 0).is_some_and(|plan| plan.needed);
+        if !needed && !complete {
+            return Err(Fault::passing("not all of the app could be read").into());
+        }
         let detour =
             Some(Found { revision: deployed.revision.clone(), snapshot: Some(deployed.snapshot.clone()), ..found });
         Ok(needed.then_some(Order { purpose, scope, retry_count: 0, command: None, detour, pins: false }))

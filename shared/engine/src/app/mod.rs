@@ -138,6 +138,10 @@ async fn stall(
     if let Some(outcome) = record.state.running().and_then(|operation| operation.timed_out(step.now())) {
         record.end_operation(step, outcome).await?;
     }
+    if step.rest.is_none() && record.damage.is_none() {
+        record.tidy(step, None).await?;
+    }
+    record.state.drop_pass();
     let now = step.now();
     let running = record.state.operation.as_mut().filter(|operation| operation.outcome().is_none());
     let deadline = running.map(|operation| {
@@ -179,7 +183,7 @@ impl AppStep<'_> {
             })
             .await?;
         }
-        let restore = self.restore().await?;
+        let (restore, was_running) = (self.restore().await?, self.record.state.running().is_some());
         if self.advance().await? {
             // Saved together with the operation's end, so that whoever sees that also sees its effect.
             self.compare_again().await;
@@ -198,7 +202,10 @@ impl AppStep<'_> {
             Next::At(due) => Some(due),
             Next::Nothing => None,
         };
-        let next = next.into_iter().chain(restore).min();
+        // A late write may have landed while the operation ran, on an object that it had no task for.
+        let ended = was_running && self.record.state.running().is_none();
+        let exposed = ended && self.record.state.deployed.is_some() && self.record.inventory.has_doubts();
+        let next = next.into_iter().chain(restore).chain(exposed.then_some(now + PAUSE_BETWEEN_OPERATIONS)).min();
         self.record.finish(step, app_due(&self.record.state, next, &step.engine.settings, now)).await?;
         if depth == Depth::Daily {
             self.record.collect_garbage(step).await?;

@@ -7,7 +7,7 @@ use std::{
 
 use coracle_core::{
     object::{Desired, Manifest, Placement, is_crd},
-    records::{LATE_WRITE, Snapshot},
+    records::Snapshot,
     sync::{
         Action, Move, Operation, Outcome, Progress, Purpose, Stage, Task, failure_so_far, last_move, next_move,
         postpone_prunes,
@@ -145,7 +145,15 @@ impl AppStep<'_> {
                     retrying: true,
                 });
             }
-            run.rivals = self.rivals(&run.placement.cluster, &doomed).await?;
+            run.rivals = match self.rivals(&run.placement.cluster, &doomed).await {
+                Err(error @ StoreError::Unreadable { .. }) => {
+                    return Ok(Move::Wait {
+                        on: format!("what another app wants to be known ({error})"),
+                        retrying: true,
+                    });
+                }
+                rivals => rivals?,
+            };
         }
         Ok(next)
     }
@@ -153,7 +161,7 @@ impl AppStep<'_> {
     /// `visited` holds the tasks that have had their turn since the last wait.
     async fn drive(&mut self, run: &mut Run, visited: &mut BTreeSet<usize>) -> Result<Option<Outcome>, StepError> {
         let step = self.step;
-        let mut saved_at = step.now();
+        let (mut saved_at, mut unsaved) = (step.now(), false);
         let mut patience = if run.operation.stage == Stage::Working { PATIENCE_MILLIS.iter() } else { [].iter() };
         loop {
             let batch = match self.next(run, visited).await? {
@@ -173,6 +181,11 @@ impl AppStep<'_> {
                 Move::Write(_) if self.redefined().await? => return Ok(None),
                 Move::Write(batch) | Move::Check(batch) => batch.into_iter().take(BATCH).collect::<Vec<_>>(),
             };
+            // Whoever takes over must be able to tell which hooks may be in the air.
+            if unsaved && batch.iter().filter_map(|index| run.tasks.get(*index)).any(Task::is_hook) {
+                self.keep(run).await?;
+                self.record.checkpoint(step).await?;
+            }
             let (tried, moved) = self.work(run, &batch).await?;
             // A task that has got further may get further still.
             visited.extend(tried.iter().filter(|index| !moved.contains(index) || is_retrying(run, **index)));
@@ -182,10 +195,11 @@ impl AppStep<'_> {
             run.operation.make_room_for(&run.tasks);
             // A hook's start and its result are saved at once, before anything can delete it.
             let hook_moved = moved.iter().filter_map(|index| run.tasks.get(*index)).any(Task::is_hook);
+            unsaved |= !moved.is_empty();
             if hook_moved || step.now().since(saved_at) >= SAVE_EVERY {
                 self.keep(run).await?;
                 self.record.checkpoint(step).await?;
-                saved_at = step.now();
+                (saved_at, unsaved) = (step.now(), false);
             }
         }
     }
@@ -230,12 +244,12 @@ impl AppStep<'_> {
         let (cluster, mut moved, mut new_kinds) = (&run.placement.cluster, BTreeSet::new(), false);
         for (index, Effect { task, written, unsure }) in effects {
             if unsure {
-                self.record.inventory.doubt(cluster, &task.key, self.step.now());
-                run.operation.unsure_until = Some(self.step.now() + LATE_WRITE);
+                self.record.inventory.doubt(&run.operation, &task, self.step.now());
+                run.operation.doubt(&task, self.step.now());
             }
-            if let Some(resource) = written {
+            if let Some((resource, changed)) = written {
                 if run.desired.manifests.get(&resource.key).is_some_and(Manifest::is_tracked) {
-                    self.record.inventory.written(cluster, &resource, self.step.now());
+                    self.record.inventory.written(cluster, &resource, changed, self.step.now());
                 }
                 self.memory.resources.insert(resource.key.clone(), resource);
             }

@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use coracle_core::{
+    object::hook::mark,
     records::{
         Answer, AppDefinition, AppState, Attempt, Failure, HoldsBlobs, Inventory, LATE_WRITE, Request, Resident,
     },
-    sync::{Leftover, Outcome},
+    sync::{Leftover, Outcome, maybe_in_the_air},
 };
 use coracle_protocol::{AppName, Fault, Lane, Reason, Subject, SyncStatus, Timestamp};
 use coracle_store::{StoreError, Stored, Write, slots};
@@ -69,12 +70,15 @@ impl Record {
         let Some(operation) = self.state.operation.as_mut().filter(|operation| operation.may_be_writing(now)) else {
             return Ok(());
         };
-        operation.unsure_until = Some(now + LATE_WRITE);
-        self.leftovers.iter_mut().for_each(|leftover| leftover.until = operation.unsure_until);
-        let tasks = step.store.blob_or_default(step.subject, operation.tasks.as_ref()).await?;
-        let open = tasks.iter().filter(|task| task.writes() && !task.is_done() && !task.is_under_way());
-        for (cluster, task) in operation.cluster.iter().cycle().zip(open) {
-            self.inventory.doubt(cluster, &task.key, now);
+        let tasks = step.store.tasks(step.subject, operation).await?;
+        for task in maybe_in_the_air(&tasks) {
+            self.inventory.doubt(operation, task, now);
+            operation.doubt(task, now);
+            let mark = mark(&operation.id, task.phase);
+            // `terminate-op` has listed them already.
+            for leftover in self.leftovers.iter_mut().filter(|leftover| task.is_hook() && leftover.mark == mark) {
+                leftover.until = Some(now + LATE_WRITE);
+            }
         }
         Ok(())
     }
@@ -107,9 +111,10 @@ impl Record {
     }
 
     pub(super) async fn end_operation(&mut self, step: &Step<'_>, outcome: Outcome) -> Result<(), StoreError> {
-        let tasks =
-            self.state.running().filter(|operation| operation.has_hooks).and_then(|operation| operation.tasks.as_ref());
-        let tasks = step.store.blob_or_default(step.subject, tasks).await?;
+        let tasks = match self.state.running().filter(|operation| operation.has_hooks) {
+            Some(operation) => step.store.tasks(step.subject, operation).await?,
+            None => Vec::new(),
+        };
         let Some(operation) = self.state.end_operation(&tasks, outcome, &mut self.leftovers, step.now()) else {
             return Ok(());
         };
@@ -211,7 +216,7 @@ impl Record {
             writes.push(Write::delete(&slots::residents(&before.cluster).slot(&self.name)));
         }
         let Some(after) = after else { return Ok(()) };
-        if same_cluster.is_none_or(|(before, _)| before.seen.checksum != after.seen.checksum) {
+        if same_cluster.is_none_or(|(before, _)| before.seen.place != after.seen.place) {
             let resident = Resident { app: self.name.clone(), seen: after.seen.clone() };
             writes.push(Write::put(&slots::residents(&after.cluster).slot(&self.name), &resident)?);
         }

@@ -69,7 +69,7 @@ impl AppStep<'_> {
             intent: found.map(|found| found.intent.clone()).unwrap_or_default(),
             complete: plan.as_ref().is_some_and(|plan| plan.complete),
             has_hooks: !scope.dry_run && plan.as_ref().is_some_and(|plan| plan.tasks.iter().any(Task::is_hook)),
-            unsure_until: None,
+            unsure: None,
             scope,
             retry_count,
             started_at: now,

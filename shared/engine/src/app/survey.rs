@@ -95,7 +95,7 @@ impl AppStep<'_> {
         let previous = self.record.state.survey.as_ref().map(|survey| &survey.known);
         let known = self.step.store.put_blob(self.step.subject, &known, previous).await.map_err(table_fault)?;
         let (cluster, thorough) = (unfinished.cluster.clone(), self.memory.thorough);
-        self.record.state.survey = Some(Survey { cluster, thorough, known, pass });
+        self.record.state.survey = Some(Survey { cluster, thorough, gained: unfinished.gained, known, pass });
         self.unfinished = Some(unfinished);
         Ok(())
     }

@@ -32,8 +32,8 @@ pub(super) struct Writer<'a> {
 
 pub(super) struct Effect {
     pub(super) task: Task,
-    /// The object as an apply left it.
-    pub(super) written: Option<Resource>,
+    /// The object as an apply left it, and whether that changed it.
+    pub(super) written: Option<(Resource, bool)>,
     /// Whether a write got no clear answer, and so may yet land.
     pub(super) unsure: bool,
 }
@@ -195,6 +195,7 @@ impl Writer<'_> {
         if let Some(live) = &live {
             self.check_owner(task, live).await?;
         }
+        let seen = live.as_ref().and_then(|live| live.pointer("/metadata/resourceVersion")).cloned();
         let (applied, overruled) = match self.send(manifest, live).await {
             Err(Stop::Refused(Refusal::Immutable(cause))) => {
                 return self.recreate(task, manifest, recreate, &cause).await;
@@ -203,7 +204,8 @@ impl Writer<'_> {
         };
         let present = Present { overruled, ..judge.present(&task.key, &applied).await? };
         task.update(Some(&present), false, judge.step.now());
-        effect.written = Some(judge.resource(manifest, Live::Present(present)));
+        let changed = seen.is_none_or(|seen| seen != present.resource_version);
+        effect.written = Some((judge.resource(manifest, Live::Present(present)), changed));
         Ok(())
     }
 
