@@ -3,6 +3,7 @@
 use base64::{Engine as _, prelude::BASE64_STANDARD};
 use serde_json::{Map, Value};
 
+use super::LAST_APPLIED;
 use crate::json::Json;
 
 const MASK: &str = "********";
@@ -21,9 +22,15 @@ const PUBLIC: [&str; 5] = ["apiVersion", "kind", "type", "immutable", "metadata"
 const PUBLIC_METADATA: [&str; 7] =
     ["name", "generateName", "namespace", "labels", "annotations", "finalizers", "ownerReferences"];
 
+/// Any other key may be a value that lost its place, as in `{token:hunter2}`.
+fn is_key(key: &str) -> bool {
+    key.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
+}
+
 fn hide(value: &mut Value, other: Option<&Value>, side: &str) {
     match value {
         Value::Object(map) => {
+            map.retain(|key, value| is_key(key) || !value.is_null());
             map.iter_mut().for_each(|(key, value)| hide(value, other.and_then(|other| other.get(key)), side));
         }
         _ if other.is_some_and(|other| other != value) => *value = format!("{MASK} ({side})").into(),
@@ -47,6 +54,9 @@ pub(crate) fn fold_secret(secret: &mut Value) -> Result<(), String> {
             Some(_) => return Err(format!("`{field}` must be a map")),
         };
         for (key, value) in entries {
+            if !is_key(&key) {
+                return Err(format!("a key of `{field}` may have only letters, digits and `-._`: is a `: ` missing?"));
+            }
             let encoded = match value {
                 Value::Null => String::new(),
                 Value::String(text) if field == "stringData" => BASE64_STANDARD.encode(text),
@@ -75,18 +85,33 @@ pub(super) fn decode(encoded: &str) -> Option<Vec<u8>> {
 /// Takes the values of any Secret among `objects` out of a message, in every form that a server may quote them.
 pub fn scrub<'a>(message: &str, objects: impl IntoIterator<Item = &'a Value>) -> String {
     let mut forms = Vec::new();
-    for (_, value) in objects.into_iter().filter(|object| is_secret(object)).flat_map(|secret| secret.entries("/data"))
-    {
-        let encoded = value.as_str().unwrap_or_default();
-        let plain = String::from_utf8_lossy(&decode(encoded).unwrap_or_default()).into_owned();
-        forms.push(encoded.to_owned());
-        for line in plain.lines().map(str::trim) {
-            forms.extend([line.to_owned(), line.replace('\\', "\\\\").replace('"', "\\\"")]);
+    for secret in objects.into_iter().filter(|object| is_secret(object)) {
+        // kubectl's copy can hold values that the Secret no longer has.
+        let applied = secret.annotation(LAST_APPLIED).and_then(|text| serde_json::from_str(text).ok());
+        for secret in applied.iter().chain([secret]) {
+            for (_, value) in secret.entries("/data") {
+                forms.push(value.text("").to_owned());
+                forms.extend(quotations(&String::from_utf8_lossy(&decode(value.text("")).unwrap_or_default())));
+            }
+            for (_, value) in secret.entries("/stringData") {
+                forms.push(BASE64_STANDARD.encode(value.text("")));
+                forms.extend(quotations(value.text("")));
+            }
         }
     }
     forms.retain(|form| form.len() >= SHORTEST_SCRUBBED);
     forms.sort_by_key(|form| std::cmp::Reverse(form.len()));
+    forms.dedup();
     forms.iter().fold(message.to_owned(), |message, form| message.replace(form, MASK))
+}
+
+/// Each line as it is, as Go quotes it, as Go writes it in JSON, and as Go quotes that JSON.
+fn quotations(text: &str) -> impl Iterator<Item = String> {
+    let quote = |text: &str| text.replace('\\', "\\\\").replace('"', "\\\"").replace('\t', "\\t");
+    text.lines().map(str::trim).flat_map(move |line| {
+        let json = quote(line).replace('<', "\\u003c").replace('>', "\\u003e").replace('&', "\\u0026");
+        [line.to_owned(), quote(line), quote(&json), json]
+    })
 }
 
 /// Hides the values on one side of a diff, and marks those that the other side lacks or has otherwise.
@@ -137,6 +162,24 @@ mod tests {
     #[test]
     fn values_indented_under_the_type_are_refused_before_a_server_can_quote_them() {
         assert!(folded(json!({"type": {"token": "CANARY"}})).is_err_and(|error| !error.contains("CANARY")));
+    }
+
+    #[test]
+    fn a_value_that_was_read_as_a_key_is_not_shown() {
+        let data = json!({"token:CANARY": null});
+        assert!(folded(json!({"stringData": data})).is_err_and(|error| !error.contains("CANARY")));
+        assert_eq!(mask(&json!({"stringdata": data}), None, ""), json!({"stringdata": {}}));
+    }
+
+    #[test]
+    fn a_message_loses_values_that_are_unfolded_escaped_or_only_in_kubectls_copy() {
+        let mut secret = json!({"kind": "SealedThing", "stringData": {"a": "CANARY&\t1"}});
+        let applied = json!({"stringData": {"a": "CANARY-old"}, "data": {"b": "Q0FOQVJZ"}});
+        secret.put(&["metadata", "annotations", LAST_APPLIED], applied.to_string().into());
+        for form in [r"CANARY&\t1", r"CANARY\u0026\t1", r"CANARY\\u0026\\t1", "Q0FOQVJZJgkx", "CANARY-old", "Q0FOQVJZ"]
+        {
+            assert_eq!(scrub(form, [&secret]), MASK);
+        }
     }
 
     #[test]
