@@ -39,7 +39,7 @@ fn serve() -> Result<(), Box<dyn Error>> {
     limit(Resource::Nofile, 0)?;
     // macOS refuses a limit below what it has already mapped.
     if cfg!(target_os = "linux") {
-        limit(Resource::Data, limits::CHILD_BYTES)?;
+        limit(Resource::Data, limits::CHILD_BYTES as u64)?;
     }
     let (requests, inbox) = mpsc::channel::<(String, Line)>();
     let (outbox, results) = mpsc::channel();

@@ -8,7 +8,7 @@ pub(crate) const CPU: Duration = Duration::from_secs(1);
 pub(crate) const WALL: Duration = Duration::from_secs(20);
 pub(crate) const LUA_BYTES: usize = 64 << 20;
 /// All of a child's data, its stacks included.
-pub(crate) const CHILD_BYTES: u64 = 256 << 20;
+pub(crate) const CHILD_BYTES: usize = 256 << 20;
 pub(crate) const CHILD_STACK_BYTES: usize = 32 << 20;
 pub(crate) const CHILDREN: usize = 4;
 /// jaq compiles by recursion, so this bounds the stack that checking needs.
@@ -19,4 +19,6 @@ pub(crate) fn out_of_time() -> String {
     format!("the script was stopped at its time limit of {} s", CPU.as_secs())
 }
 
-pub(crate) const OUT_OF_MEMORY: &str = "the script was stopped at its memory limit";
+pub(crate) fn out_of_memory(limit: usize) -> String {
+    format!("the script was stopped at its memory limit of {} MiB", limit >> 20)
+}

@@ -113,8 +113,8 @@ impl Child {
         let status = self.process.wait().await.map_err(Fault::passing)?;
         Err(match status.signal().and_then(Signal::from_named_raw) {
             Some(Signal::XCPU) => Fault::lasting(limits::out_of_time()),
-            // Rust aborts when an allocation fails or the stack overflows.
-            Some(Signal::ABORT | Signal::SEGV) => Fault::lasting(limits::OUT_OF_MEMORY),
+            // Rust aborts when an allocation fails or the stack, which is part of that memory, overflows.
+            Some(Signal::ABORT | Signal::SEGV) => Fault::lasting(limits::out_of_memory(limits::CHILD_BYTES)),
             _ => Fault::passing(format!("the script's process ended with {status}")),
         })
     }

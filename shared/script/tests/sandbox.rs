@@ -20,6 +20,7 @@ fn main() {
         a_script_leaves_nothing_for_the_next(&sandbox).await;
         jq_is_stopped_at_its_limits(&sandbox).await;
         an_abandoned_script_does_not_answer_for_the_next(&sandbox).await;
+        a_child_that_does_not_answer_is_given_up(&sandbox).await;
     });
 }
 
@@ -38,8 +39,8 @@ async fn a_script_leaves_nothing_for_the_next(sandbox: &Sandbox) {
 async fn jq_is_stopped_at_its_limits(sandbox: &Sandbox) {
     let object = json!({"a": [1]});
     for (expression, cause) in [
-        ("repeat(.)", "time limit"),
-        (r#"select("x" * 1000000000 == "")"#, "memory limit"),
+        ("repeat(.)", "time limit of 1 s"),
+        (r#"select("x" * 1000000000 == "")"#, "memory limit of 256 MiB"),
         ("def f: 1 + f; select(f)", "memory limit"),
         (".a[", "line 1: "),
     ] {
@@ -56,4 +57,11 @@ async fn an_abandoned_script_does_not_answer_for_the_next(sandbox: &Sandbox) {
         assert!(tokio::time::timeout(Duration::from_millis(20), sandbox.health(&endless, &object)).await.is_err());
     }
     assert_eq!(sandbox.health(&script("return nil"), &object).await, Ok(None));
+}
+
+async fn a_child_that_does_not_answer_is_given_up(sandbox: &Sandbox) {
+    // A paused clock jumps to the next timer, so the child seems to have had no processor.
+    tokio::time::pause();
+    let fault = sandbox.health(&script("while true do end"), &json!({})).await.unwrap_err();
+    assert!(fault.passing && fault.message.ends_with("did not answer in 20 s"), "{fault}");
 }

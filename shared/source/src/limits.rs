@@ -14,6 +14,10 @@ pub(crate) const MAX_REFS_BYTES: usize = 32 * MIB;
 /// One commit, compressed. Lambda's `/tmp` must hold the cache, a fetch and a scratch copy in 512 MB.
 pub(crate) const MAX_PACK_BYTES: usize = 192 * MIB;
 pub(crate) const MAX_GIT_OBJECT_BYTES: usize = 128 * MIB;
+/// Each takes memory while its pack is indexed, however small it is.
+pub(crate) const MAX_GIT_OBJECTS: usize = 1_000_000;
+/// The Git trees that one render opens.
+pub(crate) const MAX_LISTING_BYTES: usize = 32 * MIB;
 pub(crate) const MAX_CACHE_BYTES: usize = 192 * MIB;
 pub(crate) const MAX_CACHED_COMMITS: usize = 256;
 /// After this many fetches on top of one another, a whole one lets go of what they no longer use.
@@ -31,10 +35,14 @@ pub(crate) const MAX_UNPACKED_BYTES: usize = 100 * MIB;
 pub(crate) const MAX_ARCHIVE_NESTING: usize = 8;
 /// What a renderer prints.
 pub(crate) const MAX_OUTPUT_BYTES: usize = 32 * MIB;
+/// What a renderer holds in memory. Lambda would kill the whole function, and every other app's step with it.
+pub(crate) const MAX_RENDERER_BYTES: usize = 1024 * MIB;
 
 /// Below the 128 of `serde_json`, so that an object can be read back from inside a stored record.
 pub(crate) const MAX_DEPTH: usize = 100;
 /// What anchors and aliases may copy in one file, as estimated memory.
 pub(crate) const MAX_ALIAS_BYTES: usize = 32 * MIB;
 /// The objects of one file, and of one render, as estimated memory.
-pub(crate) const MAX_OBJECTS_BYTES: usize = 256 * MIB;
+pub(crate) const MAX_OBJECTS_BYTES: usize = 512 * MIB;
+/// The objects of one render, hooks included.
+pub(crate) const MAX_OBJECTS: usize = 10_000;

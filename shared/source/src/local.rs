@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::{
     blocking,
-    files::{Disk, Files},
+    files::{Disk, Files, read_bounded},
     limits::RENDER_TIME,
     read_documents,
     render::{self, Job, KUSTOMIZATION_NAMES, Variables},
@@ -73,7 +73,7 @@ pub fn read_path(path: &Path, recurse: bool) -> Result<Vec<(String, Vec<Value>)>
     let files = if path.is_dir() { manifests_in(path, recurse)? } else { vec![path.to_owned()] };
     let read = |file: &PathBuf| {
         let name = file.display().to_string();
-        let documents = read_documents(&name, &fs::read(file).map_err(|error| unreadable(file, &error))?)?;
+        let documents = read_documents(&name, &read_bounded(file).map_err(|error| unreadable(file, &error))?)?;
         Ok((name, documents))
     };
     files.iter().map(read).collect()

@@ -1,6 +1,6 @@
 //! A work tree on disk, for tests to fill and render.
 
-use std::{fs, os::unix::fs::symlink, path::PathBuf};
+use std::{fs, os::unix::fs::symlink, path::PathBuf, time::Duration};
 
 use coracle_protocol::{Fault, Render, Tool};
 use serde_json::Value;
@@ -21,6 +21,13 @@ pub(crate) fn names(render: &Render) -> Vec<&str> {
 
 pub(crate) fn reads(render: &Render) -> Vec<&str> {
     render.reads.paths.iter().map(String::as_str).collect()
+}
+
+/// Moves the clock to just past a time limit.
+pub(crate) async fn pass(limit: Duration) {
+    tokio::time::pause();
+    tokio::time::advance(limit + Duration::from_secs(1)).await;
+    tokio::time::resume();
 }
 
 pub(crate) struct WorkTree(TempDir);

@@ -131,7 +131,7 @@ fn type_of(value: &mlua::Value) -> &'static str {
 
 fn explain(error: &Error, line: &Line) -> String {
     let message = match error {
-        Error::MemoryError(_) => return line.before(limits::OUT_OF_MEMORY),
+        Error::MemoryError(_) => return line.before(&limits::out_of_memory(limits::LUA_BYTES)),
         Error::SyntaxError { message, .. } | Error::RuntimeError(message) => message,
         other => &other.to_string(),
     };

@@ -79,6 +79,10 @@ fn an_error_gives_its_line() {
 fn the_memory_limit_cannot_be_caught() {
     for call in ["grow()", "pcall(grow)", "pcall(xpcall, grow, print)", "coroutine.resume(coroutine.create(grow))"] {
         let source = format!("\nfunction grow() local s = 'x' while true do s = s .. s end end\n{call}\nreturn {{}}");
-        assert_eq!(run(&source, true).unwrap_err(), format!("line 2: {}", limits::OUT_OF_MEMORY), "{call}");
+        assert_eq!(
+            run(&source, true).unwrap_err(),
+            "line 2: the script was stopped at its memory limit of 64 MiB",
+            "{call}"
+        );
     }
 }

@@ -3,7 +3,7 @@
 use std::{
     fs,
     io::{self, Read},
-    path::PathBuf,
+    path::{Path, PathBuf},
 };
 
 use coracle_protocol::Fault;
@@ -20,6 +20,13 @@ impl Disk {
         let path = self.root.join(path);
         read(&path).map_err(|error| Fault::lasting(format!("could not read `{}`: {error}", path.display())))
     }
+}
+
+/// Stops one byte past the limit on input, for the caller to refuse.
+pub(crate) fn read_bounded(file: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    fs::File::open(file)?.take(MAX_INPUT_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
 }
 
 fn kind(file_type: fs::FileType) -> Kind {
@@ -59,9 +66,7 @@ impl Tree for Disk {
             if !file.is_file() {
                 return Err(io::Error::other("it is not a regular file"));
             }
-            let mut bytes = Vec::new();
-            fs::File::open(file)?.take(MAX_INPUT_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-            Ok(bytes)
+            read_bounded(file)
         })
     }
 

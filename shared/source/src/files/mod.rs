@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use coracle_protocol::{Fault, Reads};
 use sha2::{Digest, Sha256};
 
-pub(crate) use self::disk::Disk;
+pub(crate) use self::disk::{Disk, read_bounded};
 use crate::{
     blocking::Caller,
     limits::{MAX_ENTRIES, MAX_INPUT_BYTES, MAX_LINKS_IN_PATH, MAX_PATH_BYTES, MIB},
@@ -102,7 +102,7 @@ impl<'a> Files<'a> {
             }
             let next = path::child(&at, &name);
             if next.len() > MAX_PATH_BYTES {
-                return Err(Fault::lasting(format!("a path is longer than {MAX_PATH_BYTES} bytes: `{next}`")));
+                return Err(too_long(&next));
             }
             let kind = self.tree.kind(&next)?;
             // A folder on the way is implied by what is read beneath it, unless the way turns back.
@@ -117,8 +117,12 @@ impl<'a> Files<'a> {
                 Some(Kind::Link) => {
                     links += 1;
                     let target = self.tree.target(&next)?;
-                    if links > MAX_LINKS_IN_PATH || target.len() > MAX_PATH_BYTES {
-                        return Err(Fault::lasting(format!("`{wanted}` has symbolic links that never end")));
+                    if target.len() > MAX_PATH_BYTES {
+                        return Err(Fault::lasting(format!(
+                            "`{next}` links to a path longer than {MAX_PATH_BYTES} bytes"
+                        )));
+                    } else if links > MAX_LINKS_IN_PATH {
+                        return Err(endless(wanted));
                     } else if target.starts_with('/') {
                         return Err(outside());
                     }
@@ -137,7 +141,7 @@ impl<'a> Files<'a> {
     /// `folder` is one that [`Self::find`] gave, or one listed in such a folder.
     pub(crate) fn list(&mut self, folder: &str) -> Result<Vec<(String, Kind)>, Fault> {
         if folder.len() > MAX_PATH_BYTES {
-            return Err(Fault::lasting(format!("folders are nested too deeply at `{folder}`")));
+            return Err(too_long(folder));
         }
         self.looked_at.insert(folder.to_owned());
         let entries = self.tree.list(folder)?;
@@ -170,7 +174,7 @@ impl<'a> Files<'a> {
                 let (relative, entry) = (path::child(&prefix, &name), path::child(&folder, &name));
                 let links = links + usize::from(kind == Kind::Link);
                 if links > MAX_LINKS_IN_PATH {
-                    return Err(Fault::lasting(format!("`{entry}` has symbolic links that never end")));
+                    return Err(endless(&entry));
                 }
                 match self.require(&entry)? {
                     Found::File(real) => found.push(Beneath { relative, real }),
@@ -185,10 +189,18 @@ impl<'a> Files<'a> {
     fn count(&mut self, entries: usize) -> Result<(), Fault> {
         self.entries += entries;
         if self.entries > MAX_ENTRIES {
-            return Err(Fault::lasting("the source has too many files and folders"));
+            return Err(Fault::lasting(format!("the render looks at more than {MAX_ENTRIES} files and folders")));
         }
         self.caller.check()
     }
+}
+
+fn too_long(path: &str) -> Fault {
+    Fault::lasting(format!("a path is longer than {MAX_PATH_BYTES} bytes: `{path}`"))
+}
+
+fn endless(path: &str) -> Fault {
+    Fault::lasting(format!("`{path}` has symbolic links that never end, or more than {MAX_LINKS_IN_PATH} of them"))
 }
 
 pub(crate) fn missing(path: &str) -> Fault {

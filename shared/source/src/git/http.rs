@@ -111,7 +111,7 @@ impl Session {
             let location = response.headers().get(header::LOCATION).and_then(|value| value.to_str().ok());
             self.0.current.replace(redirected(response.url(), location.unwrap_or_default())?);
         }
-        Err(Fault::lasting("the host redirects too many times"))
+        Err(Fault::lasting(format!("the host redirects more than {MAX_REDIRECTS} times")))
     }
 
     fn accept(&self, response: Response) -> Result<Response, Fault> {
@@ -229,7 +229,7 @@ impl Download {
             }
         }
         if self.received > *max_bytes {
-            return Err(Fault::lasting(format!("the host sent more than {} MiB", max_bytes / MIB)));
+            return Err(Fault::lasting(format!("the host sent more than the limit of {} MiB", max_bytes / MIB)));
         }
         Ok(())
     }

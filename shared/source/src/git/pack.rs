@@ -7,6 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use coracle_protocol::Fault;
 use gix::{
     hash::Kind::Sha1,
     objs::{Data, Find},
@@ -24,7 +25,13 @@ use gix::{
     zlib::{Compression, Inflate},
 };
 
-use crate::{blocking::Caller, limits::MAX_GIT_OBJECT_BYTES};
+use crate::{
+    blocking::Caller,
+    limits::{MAX_GIT_OBJECT_BYTES, MAX_GIT_OBJECTS},
+};
+
+/// Each holds whole objects in memory, so the number of processors must not decide.
+const INDEXING_THREADS: usize = 2;
 
 pub(super) struct Pack {
     data: data::File,
@@ -41,6 +48,10 @@ impl Pack {
     ) -> gix::Result<Self> {
         let file = nameless_file(folder).map_err(gix::Error::from_error)?;
         let entries = BytesToEntriesIter::new_from_header(stream, Mode::Verify, EntryDataMode::KeepAndCrc32, Sha1)?;
+        if entries.len() > MAX_GIT_OBJECTS {
+            let cause = format!("the commit has more than {MAX_GIT_OBJECTS} files and folders");
+            return Err(gix::Error::from_error(Fault::lasting(cause)));
+        }
         let version = entries.version();
         let entries = LookupRefDeltaObjectsIter::new(entries, earlier, Compression::BEST_SPEED);
         let mut index = Vec::new();
@@ -48,7 +59,7 @@ impl Pack {
             index::Version::default(),
             || Ok((entry_bytes, map(&file).map_err(io::Error::other)?)),
             &mut EntriesToBytesIter::new(entries, &file, version, Sha1),
-            None,
+            Some(INDEXING_THREADS),
             &mut Discard,
             &mut index,
             caller.gone(),

@@ -24,7 +24,7 @@ use super::{
 };
 use crate::{
     blocking::Caller,
-    limits::{MAX_PACK_BYTES, MAX_REFS_BYTES},
+    limits::{MAX_GIT_OBJECT_BYTES, MAX_PACK_BYTES, MAX_REFS_BYTES, MIB},
 };
 
 const REF_PREFIXES: [&str; 3] = ["HEAD", "refs/heads/", "refs/tags/"];
@@ -171,7 +171,11 @@ fn explain(session: &Session, error: &gix::Error) -> Fault {
     let cause = error.iter_errors().last().map(ToString::to_string).unwrap_or_default();
     let cut_short = |error: &io::Error| error.kind() == io::ErrorKind::UnexpectedEof;
     session.take_fault().unwrap_or_else(|| {
-        if cause.contains("not our ref") || cause.contains("not valid") {
+        if let Some(fault) = error.iter_errors().find_map(|error| error.downcast_ref::<Fault>()) {
+            fault.clone()
+        } else if error.is_resource_exhausted() {
+            Fault::lasting(format!("the commit has a file of more than {} MiB", MAX_GIT_OBJECT_BYTES / MIB))
+        } else if cause.contains("not our ref") || cause.contains("not valid") {
             Fault::lasting("commit not found")
         } else if error.iter_errors().filter_map(|error| error.downcast_ref()).any(cut_short) {
             Fault::passing("the host's answer was cut short")

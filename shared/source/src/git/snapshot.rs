@@ -18,7 +18,7 @@ use super::pack::Pack;
 use crate::{
     blocking::Caller,
     files::{Kind, Tree, missing, path},
-    limits::{MAX_PACK_BYTES, MAX_PACK_CHAIN},
+    limits::{MAX_LISTING_BYTES, MAX_PACK_BYTES, MAX_PACK_CHAIN, MIB},
 };
 
 /// A whole fetch, and those made on top of it.
@@ -46,17 +46,22 @@ impl Packs {
 
     /// Looks into the newest pack's trees only, as the earlier ones' were checked when they came.
     fn check_complete(&self, root: ObjectId, caller: &Caller) -> Result<(), Fault> {
-        let (mut seen, mut ahead) = (HashSet::new(), vec![(root, true)]);
-        while let Some((id, is_tree)) = ahead.pop() {
-            if !self.iter().any(|pack| pack.contains(&id)) {
+        let mut seen = HashSet::new();
+        // Only a tree not met before waits its turn, so that repeated entries take no memory.
+        let mut meet = |id: &oid, is_tree: bool| {
+            if !self.iter().any(|pack| pack.contains(id)) {
                 return Err(Fault::lasting(format!("the host did not send the object {id}")));
             }
-            if is_tree && self.last().is_some_and(|pack| pack.contains(&id)) && seen.insert(id) {
-                caller.check()?;
-                let bytes = self.object(&id, objs::Kind::Tree)?;
-                let entries = TreeRef::from_bytes(&bytes, Sha1).map_err(Fault::lasting)?.entries;
-                let stored = entries.iter().filter(|entry| !entry.mode.is_commit());
-                ahead.extend(stored.map(|entry| (entry.oid.to_owned(), entry.mode.is_tree())));
+            let is_new = is_tree && self.last().is_some_and(|pack| pack.contains(id)) && seen.insert(id.to_owned());
+            Ok(is_new.then(|| id.to_owned()))
+        };
+        let mut ahead = Vec::from_iter(meet(&root, true)?);
+        while let Some(id) = ahead.pop() {
+            caller.check()?;
+            let bytes = self.object(&id, objs::Kind::Tree)?;
+            let entries = TreeRef::from_bytes(&bytes, Sha1).map_err(Fault::lasting)?.entries;
+            for entry in entries.iter().filter(|entry| !entry.mode.is_commit()) {
+                ahead.extend(meet(entry.oid, entry.mode.is_tree())?);
             }
         }
         Ok(())
@@ -100,7 +105,7 @@ impl Snapshot {
     }
 
     pub(super) fn tree(&self) -> impl Tree {
-        Reader { snapshot: self, folders: HashMap::new() }
+        Reader { snapshot: self, folders: HashMap::new(), bytes: 0 }
     }
 }
 
@@ -109,6 +114,7 @@ type Entries = BTreeMap<String, (Kind, ObjectId)>;
 struct Reader<'a> {
     snapshot: &'a Snapshot,
     folders: HashMap<ObjectId, Entries>,
+    bytes: usize,
 }
 
 impl Reader<'_> {
@@ -124,7 +130,15 @@ impl Reader<'_> {
         use std::collections::hash_map::Entry;
         Ok(match self.folders.entry(id) {
             Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => entry.insert(decode(&self.snapshot.packs.object(&id, objs::Kind::Tree)?)?),
+            Entry::Vacant(entry) => {
+                let tree = self.snapshot.packs.object(&id, objs::Kind::Tree)?;
+                self.bytes += tree.len();
+                if self.bytes > MAX_LISTING_BYTES {
+                    let limit = MAX_LISTING_BYTES / MIB;
+                    return Err(Fault::lasting(format!("the listings of its folders come to more than {limit} MiB")));
+                }
+                entry.insert(decode(&tree)?)
+            }
         })
     }
 

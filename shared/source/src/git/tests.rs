@@ -1,7 +1,5 @@
 //! Hosts that misbehave. The end-to-end tests have a real one.
 
-use std::time::Duration;
-
 use coracle_protocol::Secret;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -9,6 +7,7 @@ use tokio::{
 };
 
 use super::*;
+use crate::testing::pass;
 
 const GIT_ANSWER: &str = "HTTP/1.1 200 OK\r\nContent-Type: application/x-git-upload-pack-advertisement\r\n\r\n";
 
@@ -33,9 +32,41 @@ impl Host {
         (request.to_lowercase(), stream)
     }
 
+    /// Takes a fetch as far as the end of its pack's header.
+    async fn begin_pack(&self, objects: u32) -> TcpStream {
+        drop(self.begin(&format!("{GIT_ANSWER}000eversion 2\n000afetch\n0000")).await);
+        let mut stream = self.begin(&format!("{GIT_ANSWER}000dpackfile\n")).await.1;
+        stream.write_all(&packet(&[b"PACK\0\0\0\x02", &objects.to_be_bytes()[..]].concat())).await.unwrap();
+        stream
+    }
+
     async fn answer(&self, head: &str) -> String {
         self.begin(&format!("HTTP/1.1 {head}\r\nConnection: close\r\nContent-Length: 0\r\n\r\n")).await.0
     }
+}
+
+/// A part of a pack.
+fn packet(data: &[u8]) -> Vec<u8> {
+    [format!("{:04x}\x01", data.len() + 5).as_bytes(), data].concat()
+}
+
+/// Returns once the client has hung up.
+async fn flood(mut stream: TcpStream, bytes: &[u8]) {
+    while stream.write_all(bytes).await.is_ok() {}
+}
+
+async fn fetch_fault(url: RepoUrl) -> String {
+    let request = RenderRequest {
+        source: &serde_json::from_value(serde_json::json!({"repoURL": url, "path": "app"})).unwrap(),
+        credential: None,
+        commit: &"1".repeat(40).try_into().unwrap(),
+        app: &"shop".parse().unwrap(),
+        project: "default",
+        namespace: "",
+        kube_version: "",
+        api_versions: &[],
+    };
+    GitSources::new(std::env::temp_dir()).render(&request).await.unwrap_err().message
 }
 
 fn credential() -> RepoCredential {
@@ -99,13 +130,50 @@ async fn a_host_that_stalls_is_hung_up_on_at_the_time_limit() {
         let url = host.url();
         let (result, mut stream) = tokio::join!(sources.refs(&url, None), async {
             let (_, stream) = host.begin(&answer).await;
-            tokio::time::pause();
-            tokio::time::advance(REFS_TIME + Duration::from_secs(1)).await;
-            tokio::time::resume();
+            pass(REFS_TIME).await;
             stream
         });
         let fault = result.unwrap_err();
         assert!(fault.message.ends_with("timed out after 10 s") && fault.passing, "{fault:?}");
         assert!(!matches!(stream.read(&mut [0]).await, Ok(1)));
     }
+}
+
+#[tokio::test]
+async fn redirects_and_refs_that_never_end_are_refused() {
+    let host = Host::new().await;
+    let (circle, ()) = tokio::join!(fault(host.url(), None), async {
+        for _ in 0..6 {
+            host.answer("301 Moved\r\nLocation: /a.git/info/refs?service=git-upload-pack").await;
+        }
+    });
+    assert!(circle.message.ends_with("redirects more than 5 times"), "{circle}");
+    let line = format!("1000{} refs/heads/{}\n", "1".repeat(40), "a".repeat(4039));
+    let (endless, ()) = tokio::join!(fault(host.url(), None), async {
+        drop(host.begin(&format!("{GIT_ANSWER}000eversion 2\n000cls-refs\n0000")).await);
+        flood(host.begin(GIT_ANSWER).await.1, line.as_bytes()).await;
+    });
+    assert!(endless.message.ends_with("more than the limit of 32 MiB"), "{endless}");
+}
+
+#[tokio::test]
+async fn a_pack_is_limited_in_objects_size_and_time() {
+    let host = Host::new().await;
+    let (many, _open) = tokio::join!(fetch_fault(host.url()), host.begin_pack(1_000_001));
+    assert!(many.ends_with("the commit has more than 1000000 files and folders"), "{many}");
+
+    let (endless, ()) = tokio::join!(fetch_fault(host.url()), async {
+        let mut stream = host.begin_pack(1).await;
+        // A file of 256 MiB, in zlib's uncompressed blocks of 32 KiB.
+        stream.write_all(&packet(b"\xB0\x80\x80\x80\x08\x78\x01")).await.unwrap();
+        flood(stream, &packet(&[&b"\0\0\x80\xFF\x7F"[..], &vec![0; 0x8000]].concat())).await;
+    });
+    assert!(endless.ends_with("more than the limit of 192 MiB"), "{endless}");
+
+    let (stalled, _open) = tokio::join!(fetch_fault(host.url()), async {
+        let stream = host.begin_pack(1).await;
+        pass(FETCH_TIME).await;
+        stream
+    });
+    assert!(stalled.ends_with("timed out after 60 s"), "{stalled}");
 }

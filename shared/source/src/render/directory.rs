@@ -73,7 +73,7 @@ pub(super) fn add_file(files: &mut Files<'_>, name: &str, objects: &mut Objects)
     };
     let bytes = files.read(&real)?;
     let text = yaml::decode(&bytes).map_err(|flaw| flaw.in_file(name))?;
-    match (!text.contains(SKIP_MARKER)).then(|| yaml::parse(&text)) {
+    match (!text.contains(SKIP_MARKER)).then(|| objects.parse(&text)) {
         Some(Ok(documents)) if documents.is_empty() || documents.iter().any(|it| resembles_manifest(&it.value)) => {
             documents.into_iter().try_for_each(|it| objects.add(it)).map_err(|flaw| flaw.in_file(name))?;
         }

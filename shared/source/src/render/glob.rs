@@ -15,7 +15,7 @@ pub(super) enum Star {
 pub(super) fn compile(pattern: &str, star: Star) -> Result<GlobSet, Fault> {
     let invalid = |reason: &dyn std::fmt::Display| Fault::lasting(format!("`{pattern}` is not a valid glob: {reason}"));
     if pattern.len() > MAX_GLOB_BYTES {
-        return Err(invalid(&"it is too long"));
+        return Err(invalid(&format!("it is longer than {MAX_GLOB_BYTES} bytes")));
     }
     let glob = GlobBuilder::new(pattern).literal_separator(star == Star::StaysInFolder).empty_alternates(true).build();
     // A set reports what a lone matcher would panic on.

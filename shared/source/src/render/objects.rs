@@ -4,8 +4,8 @@ use coracle_protocol::{Fault, Reads, Render};
 use serde_json::Value;
 
 use crate::{
-    limits::{MAX_OBJECTS_BYTES, MIB},
-    yaml::{self, Document, Flaw, Size},
+    limits::{MAX_OBJECTS, MAX_OBJECTS_BYTES},
+    yaml::{self, Document, Excess, Flaw, Size},
 };
 
 #[derive(Default)]
@@ -16,11 +16,18 @@ pub(super) struct Objects {
 }
 
 impl Objects {
+    /// Parses within the memory that the objects so far have left.
+    pub(super) fn parse(&self, text: &str) -> Result<Vec<Document>, Flaw> {
+        yaml::parse(text, MAX_OBJECTS_BYTES.saturating_sub(self.bytes))
+    }
+
     pub(super) fn add(&mut self, Document { line, value }: Document) -> Result<(), Flaw> {
         check(&value).map_err(|reason| Flaw::new(line, reason))?;
         self.bytes += Size::of(&value).bytes;
         if self.bytes > MAX_OBJECTS_BYTES {
-            return Err(Flaw::new(line, format!("the objects come to more than {} MiB", MAX_OBJECTS_BYTES / MIB)));
+            return Err(Flaw::new(line, Excess::Memory));
+        } else if self.gathered.len() == MAX_OBJECTS {
+            return Err(Flaw::new(line, format!("an app may have up to {MAX_OBJECTS} objects; split it")));
         }
         self.gathered.push(value);
         Ok(())
@@ -30,7 +37,7 @@ impl Objects {
     pub(super) fn add_output(&mut self, program: &str, output: &[u8]) -> Result<(), Fault> {
         let name = format!("{program}'s output");
         let text = yaml::decode(output).map_err(|flaw| flaw.in_file(&name))?;
-        let added = yaml::parse(&text).and_then(|documents| documents.into_iter().try_for_each(|it| self.add(it)));
+        let added = self.parse(&text).and_then(|documents| documents.into_iter().try_for_each(|it| self.add(it)));
         added.map_err(|flaw| {
             let lines: Vec<_> = text.lines().take(flaw.line).collect();
             let template =

@@ -1,9 +1,10 @@
 //! Runs `helm` or `kustomize` with nothing of this process's environment.
 
 use std::{
-    env,
+    env, fs,
     path::{self, PathBuf},
     process::Stdio,
+    time::Duration,
 };
 
 use coracle_protocol::Fault;
@@ -15,8 +16,10 @@ use tokio::{
 use super::scratch::Scratch;
 use crate::{
     blocking::Caller,
-    limits::{MAX_OUTPUT_BYTES, MIB},
+    limits::{MAX_OUTPUT_BYTES, MAX_RENDERER_BYTES, MIB},
 };
+
+const MEMORY_CHECK_INTERVAL: Duration = Duration::from_millis(10);
 
 pub(super) struct Program {
     name: &'static str,
@@ -50,11 +53,17 @@ impl Program {
         command.args(arguments).current_dir(scratch.repository()).env_clear().kill_on_drop(true);
         // Helm's and kustomize's own folders all default to somewhere in the home.
         command.env("HOME", scratch.path()).env("TMPDIR", scratch.path());
+        // Has Go collect its garbage before the limit, so that only what is in use counts.
+        command.env("GOMEMLIMIT", (MAX_RENDERER_BYTES / 4 * 3).to_string());
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let failed = |error| Fault::lasting(format!("could not run `{}`: {error}", self.path.display()));
         caller.wait(async {
             let mut child = command.spawn().map_err(failed)?;
-            let (stdout, stderr) = tokio::try_join!(self.drain(child.stdout.take()), self.drain(child.stderr.take()))?;
+            let (stdout, stderr) = (self.drain(child.stdout.take()), self.drain(child.stderr.take()));
+            let (stdout, stderr) = tokio::select! {
+                output = async { tokio::try_join!(stdout, stderr) } => output?,
+                fault = self.watch_memory(child.id().unwrap_or_default()) => return Err(fault),
+            };
             let status = child.wait().await.map_err(failed)?;
             let unredacted = String::from_utf8_lossy(&stderr).into_owned();
             if status.success() {
@@ -65,6 +74,14 @@ impl Program {
                 Ok(Exit::Failure { unredacted })
             }
         })
+    }
+
+    /// Returns only past the limit. An rlimit would not do: one large allocation of Go's can pass it.
+    async fn watch_memory(&self, process: u32) -> Fault {
+        while resident_bytes(process).is_none_or(|bytes| bytes <= MAX_RENDERER_BYTES) {
+            tokio::time::sleep(MEMORY_CHECK_INTERVAL).await;
+        }
+        Fault::lasting(format!("{} used more than {} MiB of memory", self.name, MAX_RENDERER_BYTES / MIB))
     }
 
     async fn drain(&self, pipe: Option<impl AsyncRead + Unpin>) -> Result<Vec<u8>, Fault> {
@@ -80,10 +97,14 @@ impl Program {
     }
 }
 
+/// Known on Linux only.
+fn resident_bytes(process: u32) -> Option<usize> {
+    let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+    status.split_once("VmRSS:")?.1.split_whitespace().next()?.parse::<usize>().ok()?.checked_mul(1024)
+}
+
 #[cfg(test)]
 mod tests {
-    use std::{fs, time::Duration};
-
     use super::*;
     use crate::{
         blocking,
@@ -105,15 +126,20 @@ mod tests {
         let Ok(Exit::Success(output)) = run("/usr/bin/env", &[]).await else { panic!("env failed") };
         let output = String::from_utf8(output).unwrap();
         let variables: Vec<_> = output.lines().map(|line| line.split_once('=').unwrap()).collect();
-        assert!(matches!(variables[..], [("HOME", home), ("TMPDIR", _)] if !PathBuf::from(home).exists()), "{output}");
+        assert!(
+            matches!(variables[..], [("GOMEMLIMIT", _), ("HOME", home), ("TMPDIR", _)] if !PathBuf::from(home).exists()),
+            "{output}"
+        );
     }
 
     #[tokio::test]
     async fn output_counts_for_nothing_after_a_failure_or_past_the_limit() {
         let failed = run("/bin/sh", &["-c", "echo 'kind: A'; exit 1"]).await.err().unwrap();
         assert_eq!(failed.message, "tool failed with exit status: 1");
-        let endless = run("/bin/cat", &["/dev/zero"]).await.err().unwrap();
-        assert_eq!(endless.message, "tool printed more than 32 MiB");
+        for script in ["exec /bin/cat /dev/zero", "exec /bin/cat /dev/zero >&2"] {
+            let endless = run("/bin/sh", &["-c", script]).await.err().unwrap();
+            assert_eq!(endless.message, "tool printed more than 32 MiB");
+        }
     }
 
     #[tokio::test]

@@ -121,3 +121,35 @@ fn a_path_is_read_file_by_file() {
     assert_eq!(counts("b.yml", false), ["b.yml 2"]);
     assert!(read_path(&tree.path("c.txt"), false).unwrap_err().message.contains("c.txt:1: "));
 }
+
+#[tokio::test]
+async fn what_is_read_is_limited_in_all_and_for_each_file() {
+    let tree = WorkTree::new(&[]);
+    for (name, bytes) in [("a.yaml", 33 << 20), ("b.yaml", 1 << 40)] {
+        tree.write(name, "");
+        // Sparse, so it takes no disk.
+        std::fs::File::create(tree.path(name)).unwrap().set_len(bytes).unwrap();
+    }
+    tree.refuses("b.yaml", json!({}), "with `b.yaml`, the source's files come to more than 64 MiB").await;
+    assert!(read_path(&tree.path("b.yaml"), false).unwrap_err().message.ends_with("b.yaml` is larger than 64 MiB"));
+    std::fs::copy(tree.path("a.yaml"), tree.path("b.yaml")).unwrap();
+    tree.write("kustomization.yaml", "resources: [a.yaml, b.yaml]");
+    tree.refuses("", json!({}), "with `b.yaml`, the source's files come to more than 64 MiB").await;
+}
+
+#[tokio::test]
+async fn paths_links_and_globs_are_limited() {
+    let tree = WorkTree::new(&[("0", &config_map("a"))]);
+    for number in 1..=40 {
+        tree.link(&number.to_string(), &(number - 1).to_string());
+    }
+    tree.link("app/a.yaml", "../39");
+    assert_eq!(names(&tree.render("app", json!({})).await.unwrap()), ["a"]);
+    tree.link("app/a.yaml", "../40");
+    tree.refuses("app", json!({}), "or more than 40 of them").await;
+    tree.link("app/a.yaml", &"a/".repeat(1025));
+    tree.refuses("app", json!({}), "`app/a.yaml` links to a path longer than 2048 bytes").await;
+    tree.write(&format!("deep/{}a.yaml", "folder/".repeat(300)), "");
+    tree.refuses("deep", json!({"directory": {"recurse": true}}), "a path is longer than 2048 bytes").await;
+    tree.refuses("app", json!({"directory": {"include": "a".repeat(1025)}}), "longer than 1024 bytes").await;
+}

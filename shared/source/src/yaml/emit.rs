@@ -3,7 +3,7 @@
 use coracle_protocol::Fault;
 use serde_json::Value;
 
-use super::{TOO_DEEP, scalar};
+use super::{Excess, scalar};
 use crate::limits::MAX_DEPTH;
 
 /// Parsers look only 1,024 characters ahead for a key's colon.
@@ -19,7 +19,7 @@ pub fn to_yaml(value: &Value) -> Result<String, Fault> {
 /// Starts where `out` ends, and indents further lines by `indent`.
 fn write_node(out: &mut String, value: &Value, indent: usize, depth: usize) -> Result<(), Fault> {
     if depth > MAX_DEPTH {
-        return Err(Fault::lasting(TOO_DEEP));
+        return Err(Fault::lasting(String::from(Excess::Depth)));
     }
     match value {
         Value::Object(map) if !map.is_empty() => {

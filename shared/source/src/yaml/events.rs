@@ -6,13 +6,13 @@ use std::{borrow::Cow, collections::HashMap};
 use serde_json::{Map, Value};
 use serde_saphyr::granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError, Tag};
 
-use super::{Document, Flaw, NODE_BYTES, Size, TOO_DEEP, TOO_LARGE, scalar};
-use crate::limits::{MAX_ALIAS_BYTES, MAX_DEPTH, MAX_OBJECTS_BYTES};
+use super::{Document, Excess, Flaw, Size, scalar, size::own_bytes};
+use crate::limits::{MAX_ALIAS_BYTES, MAX_DEPTH};
 
 const CORE_TAGS: &str = "tag:yaml.org,2002:";
 const NO_BREAK_SPACE: char = '\u{A0}';
 
-type Step = Result<(), &'static str>;
+type Step = Result<(), String>;
 
 enum Key {
     Named(String),
@@ -30,16 +30,16 @@ struct Builder {
     open: Vec<(Open, usize)>,
     anchors: HashMap<usize, Value>,
     copied_bytes: usize,
-    built_bytes: usize,
+    room: usize,
     first_line: usize,
     /// How often this document has had the keys `kind` and `metadata`.
     written: [usize; 2],
     documents: Vec<Document>,
 }
 
-pub(super) fn parse(text: &str) -> Result<Vec<Document>, Flaw> {
+pub(super) fn parse(text: &str, room: usize) -> Result<Vec<Document>, Flaw> {
     let text = without_inner_marks(text);
-    let mut builder = Builder::default();
+    let mut builder = Builder { room, ..Builder::default() };
     for event in Parser::new_from_str(&text) {
         let (event, span) = event.map_err(|error| describe(&error, &text))?;
         if builder.open.is_empty() {
@@ -77,6 +77,8 @@ fn slip(text: &str, noticed: usize) -> Option<(usize, &'static str)> {
 
 fn describe(error: &ScanError, text: &str) -> Flaw {
     let reason = match error.kind() {
+        // The scanner can run ahead of the builder, to a limit of its own.
+        ErrorKind::RecursionLimitExceeded => return Flaw::new(error.marker().line(), Excess::Depth),
         // The only message that would quote the text.
         ErrorKind::UnexpectedCharacter { .. } => "unexpected character".to_owned(),
         kind => kind.to_string(),
@@ -110,7 +112,7 @@ impl Builder {
 
     fn scalar(&mut self, text: &str, plain: bool, tag: Option<&Tag>, anchor: usize) -> Step {
         if plain && has_false_space(text) {
-            return Err("a no-break space stands where YAML needs a space; replace it, or quote the text");
+            return Err("a no-break space stands where YAML needs a space; replace it, or quote the text".into());
         }
         let value = match tag {
             Some(tag) => scalar::tagged(&tag.suffix_in_namespace(CORE_TAGS).unwrap_or_default(), text)?,
@@ -127,24 +129,21 @@ impl Builder {
 
     fn start(&mut self, collection: Open, anchor: usize) -> Step {
         self.open.push((collection, anchor));
-        if self.open.len() > MAX_DEPTH { Err(TOO_DEEP) } else { Ok(()) }
+        if self.open.len() > MAX_DEPTH { Err(Excess::Depth.into()) } else { Ok(()) }
     }
 
     fn charge_copy(&mut self, value: &Value) -> Step {
         let size = Size::of(value);
         self.copied_bytes += size.bytes;
         if self.copied_bytes > MAX_ALIAS_BYTES {
-            return Err("aliases expand too far");
+            return Err(Excess::Aliases.into());
         }
-        if self.open.len() + size.depth > MAX_DEPTH { Err(TOO_DEEP) } else { Ok(()) }
+        if self.open.len() + size.depth > MAX_DEPTH { Err(Excess::Depth.into()) } else { Ok(()) }
     }
 
     /// Hands a whole value to the collection that it is in.
     fn finish(&mut self, value: Value, anchor: usize) -> Step {
-        self.built_bytes += NODE_BYTES + value.as_str().map_or(0, str::len);
-        if self.built_bytes > MAX_OBJECTS_BYTES {
-            return Err(TOO_LARGE);
-        }
+        self.room = self.room.checked_sub(own_bytes(&value)).ok_or(Excess::Memory)?;
         if anchor != 0 {
             self.charge_copy(&value)?;
             self.anchors.insert(anchor, value.clone());
@@ -164,7 +163,7 @@ impl Builder {
                     }
                     // kubectl would keep the last object alone, and a sync would then prune the others.
                     if self.written.iter().all(|count| *count > 1) {
-                        return Err("`kind` and `metadata` appear twice; put `---` between manifests");
+                        return Err("`kind` and `metadata` appear twice; put `---` between manifests".into());
                     }
                     *pending = Some(Key::Named(key));
                 }
@@ -191,7 +190,7 @@ fn merge(map: &mut Map<String, Value>, value: Value) -> Step {
         source => vec![source],
     };
     for source in sources.into_iter().rev() {
-        let Value::Object(source) = source else { return Err("`<<` takes a map or a list of maps") };
+        let Value::Object(source) = source else { return Err("`<<` takes a map or a list of maps".into()) };
         map.extend(source);
     }
     Ok(())

@@ -3,6 +3,7 @@
 mod emit;
 mod events;
 mod scalar;
+mod size;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -11,13 +12,11 @@ use coracle_protocol::Fault;
 use serde_json::{Map, Value};
 
 pub use self::emit::to_yaml;
-pub(crate) use self::text::decode;
-use crate::limits::{MAX_DEPTH, MAX_OBJECTS_BYTES};
-
-/// Roughly what a value takes in memory, its text aside.
-const NODE_BYTES: usize = 64;
-const TOO_DEEP: &str = "the document is nested too deeply";
-const TOO_LARGE: &str = "the documents are too large";
+pub(crate) use self::{
+    size::{Excess, Size},
+    text::decode,
+};
+use crate::limits::{MAX_INPUT_BYTES, MAX_OBJECTS_BYTES, MIB};
 
 pub(crate) struct Document {
     pub(crate) line: usize,
@@ -48,18 +47,28 @@ impl Flaw {
 
 /// Reads a YAML or JSON stream, dropping empty documents and flattening Lists. `name` is for errors.
 pub fn read_documents(name: &str, bytes: &[u8]) -> Result<Vec<Value>, Fault> {
-    let documents = decode(bytes).and_then(|text| parse(&text)).map_err(|flaw| flaw.in_file(name))?;
+    if bytes.len() > MAX_INPUT_BYTES {
+        return Err(Fault::lasting(format!("`{name}` is larger than {} MiB", MAX_INPUT_BYTES / MIB)));
+    }
+    let documents =
+        decode(bytes).and_then(|text| parse(&text, MAX_OBJECTS_BYTES)).map_err(|flaw| flaw.in_file(name))?;
     Ok(documents.into_iter().map(|document| document.value).collect())
 }
 
 /// Like [`read_documents`], keeping each document's line. A List's items have the List's.
-pub(crate) fn parse(text: &str) -> Result<Vec<Document>, Flaw> {
+///
+/// `room` is what is left of [`MAX_OBJECTS_BYTES`].
+pub(crate) fn parse(text: &str, room: usize) -> Result<Vec<Document>, Flaw> {
     let documents = if text.trim_start().starts_with('{') {
+        let json = match size::json_excess(text, room) {
+            Some((line, Excess::Memory)) => return Err(Flaw::new(line, Excess::Memory)),
+            Some((line, excess)) => Err(Flaw::new(line, excess)),
+            None => parse_json(text, room),
+        };
         // It may be YAML's flow style. The reader that got further knows best what is wrong.
-        parse_json(text)
-            .or_else(|json| events::parse(text).map_err(|yaml| if yaml.line > json.line { yaml } else { json }))?
+        json.or_else(|json| events::parse(text, room).map_err(|yaml| if yaml.line > json.line { yaml } else { json }))?
     } else {
-        events::parse(text)?
+        events::parse(text, room)?
     };
     let mut flat = Vec::new();
     for document in documents {
@@ -68,7 +77,7 @@ pub(crate) fn parse(text: &str) -> Result<Vec<Document>, Flaw> {
     Ok(flat)
 }
 
-fn parse_json(text: &str) -> Result<Vec<Document>, Flaw> {
+fn parse_json(text: &str, room: usize) -> Result<Vec<Document>, Flaw> {
     let mut stream = serde_json::Deserializer::from_str(text).into_iter::<Value>();
     let (mut documents, mut line, mut offset, mut total) = (Vec::new(), 1, 0, 0);
     while let Some(value) = stream.next() {
@@ -76,10 +85,9 @@ fn parse_json(text: &str) -> Result<Vec<Document>, Flaw> {
         let span = text.get(offset..stream.byte_offset()).unwrap_or_default();
         let end = line + span.matches('\n').count();
         line = end - span.trim_start().matches('\n').count();
-        let size = Size::of(&value);
-        total += size.bytes;
-        if size.depth > MAX_DEPTH || total > MAX_OBJECTS_BYTES {
-            return Err(Flaw::new(line, if size.depth > MAX_DEPTH { TOO_DEEP } else { TOO_LARGE }));
+        total += Size::of(&value).bytes;
+        if total > room {
+            return Err(Flaw::new(line, Excess::Memory));
         }
         scalar::normalise_numbers(&mut value);
         documents.push(Document { line, value });
@@ -110,26 +118,5 @@ fn inherit_type(item: &mut Map<String, Value>, api_version: &Value, kind: &str) 
     if !kind.is_empty() && !item.contains_key("kind") && !item.contains_key("apiVersion") {
         item.insert("apiVersion".into(), api_version.clone());
         item.insert("kind".into(), kind.into());
-    }
-}
-
-#[derive(Clone, Copy)]
-pub(crate) struct Size {
-    pub(crate) bytes: usize,
-    depth: usize,
-}
-
-impl Size {
-    pub(crate) fn of(value: &Value) -> Self {
-        let leaf = Self { bytes: NODE_BYTES + value.as_str().map_or(0, str::len), depth: 0 };
-        let add = |size: Self, key: usize, child: &Value| {
-            let child = Self::of(child);
-            Self { bytes: size.bytes + key + child.bytes, depth: size.depth.max(child.depth + 1) }
-        };
-        match value {
-            Value::Array(items) => items.iter().fold(leaf, |size, item| add(size, 0, item)),
-            Value::Object(map) => map.iter().fold(leaf, |size, (key, item)| add(size, NODE_BYTES + key.len(), item)),
-            _ => leaf,
-        }
     }
 }

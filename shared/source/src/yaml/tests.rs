@@ -126,17 +126,39 @@ fn a_slip_in_pasting_is_named() {
 
 #[test]
 fn expansion_and_nesting_are_bounded() {
+    let too_deep = "the document is nested more than 100 levels deep";
     let (mut wide, mut deep) = ("a0: &a0 x\n".to_owned(), "a0: &a0 x\n".to_owned());
     for level in 1..200 {
         writeln!(wide, "a{level}: &a{level} [*a{0}, *a{0}, *a{0}]", level - 1).unwrap();
         writeln!(deep, "a{level}: &a{level} [*a{}]", level - 1).unwrap();
     }
-    assert!(error(wide).ends_with("aliases expand too far"));
-    assert!(error(deep).ends_with(TOO_DEEP));
+    assert!(error(wide).ends_with("aliases expand to more than 32 MiB"));
+    assert!(error(deep).ends_with(too_deep));
     assert!(error("&a [*a]").ends_with("inside its own anchor"));
     for opener in ["[", "- ", "{\"a\":", "? "] {
-        assert!(error(opener.repeat(100_000)).starts_with("a.yaml:1: "));
+        assert_eq!(error(opener.repeat(100_000)), format!("a.yaml:1: {too_deep}"));
     }
+    for (open, close) in [("[", "]"), ("{\"a\":", "}")] {
+        let nest = |depth| format!("{}\"\\\"{}\"{}", open.repeat(depth), "[".repeat(200), close.repeat(depth));
+        assert_eq!(read(&nest(100)).len(), 1);
+        assert!(error(nest(101)).ends_with(too_deep));
+    }
+}
+
+#[test]
+fn every_shape_of_text_stops_when_its_room_is_used() {
+    for (head, part) in [("", "- 0\n"), ("", "---\n"), ("{\"a\": [", "{\"a\": 0},"), ("{\"a\": [", "0,"), ("{}", " 0")]
+    {
+        let reason = parse(&(head.to_owned() + &part.repeat(2000)), 100_000).err().unwrap().reason;
+        assert!(reason.ends_with("MiB once parsed"), "{part}: {reason}");
+    }
+}
+
+#[test]
+fn twenty_megabytes_of_dense_manifests_would_fit() {
+    let variable = "        - name: SETTING\n          valueFrom:\n            configMapKeyRef:\n              key: a\n              name: settings\n";
+    let hundredth = format!("env:\n{}", variable.repeat(200_000 / variable.len()));
+    assert!(parse(&hundredth, MAX_OBJECTS_BYTES / 100).is_ok());
 }
 
 fn noise(random: &mut fastrand::Rng) -> String {

@@ -29,7 +29,9 @@ impl Walk<'_, '_> {
             return (self.visitor)(name, bytes);
         }
         if nesting == MAX_ARCHIVE_NESTING {
-            return Err(Fault::lasting(format!("archives are nested too deeply at `{name}`")));
+            return Err(Fault::lasting(format!(
+                "archives are nested more than {MAX_ARCHIVE_NESTING} deep at `{name}`"
+            )));
         }
         let damaged = |_: io::Error| Fault::lasting(format!("`{name}` is a damaged archive"));
         let (mut tar, room) = (Vec::new(), MAX_UNPACKED_BYTES - self.unpacked_bytes);

@@ -1,7 +1,10 @@
 use flate2::{Compression, write::GzEncoder};
 use serde_json::{Value, json};
 
-use crate::testing::{CANARY, WorkTree, config_map, names, reads};
+use crate::{
+    limits::RENDER_TIME,
+    testing::{CANARY, WorkTree, config_map, names, pass, reads},
+};
 
 const CHART: &str = "apiVersion: v2\nname: shop\nversion: 1.0.0\n";
 
@@ -186,4 +189,22 @@ async fn errors_say_where_and_why_but_show_no_value() {
     tree.refuses("shop", json!({"helm": {"valueFiles": ["bad.yaml"]}}), "shop/bad.yaml:2: invalid YAML").await;
     tree.write("shop/values.schema.json", r#"{"properties": {"token": {"pattern": "^a$"}}}"#);
     tree.refuses("shop", helm, "at '/token': '…' does not match pattern").await;
+}
+
+#[tokio::test]
+async fn archives_are_limited_in_nesting() {
+    let (tree, mut packed) = (chart("1"), archive(&[]));
+    for _ in 0..8 {
+        packed = archive(&[("a/charts/a.tgz", &packed)]);
+    }
+    tree.write("shop/charts/a.tgz", packed);
+    tree.refuses("shop", json!({}), "archives are nested more than 8 deep").await;
+}
+
+#[tokio::test]
+async fn a_template_that_never_ends_is_stopped_at_the_time_limit() {
+    let tree =
+        chart("{{ range until 99999 }}{{ range until 99999 }}{{ range until 99999 }}{{ end }}{{ end }}{{ end }}");
+    let (render, ()) = tokio::join!(biased; tree.render("shop", json!({})), pass(RENDER_TIME));
+    assert_eq!(render.unwrap_err().message, "timed out after 60 s");
 }

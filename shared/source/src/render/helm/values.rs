@@ -1,5 +1,7 @@
 //! The values files that helm is given, lowest precedence first.
 
+use std::collections::HashSet;
+
 use coracle_protocol::{Fault, Helm};
 
 use crate::{
@@ -60,14 +62,10 @@ fn names(files: &mut Files<'_>, chart: &str, settings: &Helm, variables: &Variab
         }
         candidates.extend(found.into_iter().map(|file| (file, is_glob)));
     }
-    let mut names = Vec::new();
-    for (file, is_glob) in &candidates {
-        let listed_elsewhere = *is_glob && candidates.iter().any(|(other, is_glob)| other == file && !is_glob);
-        if !listed_elsewhere && !names.contains(file) {
-            names.push(file.clone());
-        }
-    }
-    Ok(names)
+    let listed: HashSet<_> = candidates.iter().filter(|(_, is_glob)| !is_glob).map(|(file, _)| file).collect();
+    let mut used = HashSet::new();
+    let placed = candidates.iter().filter(|(file, is_glob)| !(*is_glob && listed.contains(file)) && used.insert(file));
+    Ok(placed.map(|(file, _)| file.clone()).collect())
 }
 
 fn locate(chart: &str, written: &str, variables: &Variables) -> Result<String, Fault> {

@@ -1,0 +1,80 @@
+//! What documents take in memory, which can be a hundred times their text.
+
+use serde_json::Value;
+
+use crate::limits::{MAX_ALIAS_BYTES, MAX_DEPTH, MAX_OBJECTS_BYTES, MIB};
+
+const SCALAR_BYTES: usize = 64;
+const LIST_BYTES: usize = 128;
+/// A map allocates room for eleven entries at once.
+const MAP_BYTES: usize = 640;
+
+/// The limit that a text is past.
+#[derive(Clone, Copy)]
+pub(crate) enum Excess {
+    Depth,
+    Aliases,
+    Memory,
+}
+
+impl From<Excess> for String {
+    fn from(excess: Excess) -> Self {
+        match excess {
+            Excess::Depth => format!("the document is nested more than {MAX_DEPTH} levels deep"),
+            Excess::Aliases => format!("aliases expand to more than {} MiB", MAX_ALIAS_BYTES / MIB),
+            Excess::Memory => format!("the objects take more than {} MiB once parsed", MAX_OBJECTS_BYTES / MIB),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Size {
+    pub(crate) bytes: usize,
+    pub(super) depth: usize,
+}
+
+impl Size {
+    pub(crate) fn of(value: &Value) -> Self {
+        let own = Self { bytes: own_bytes(value), depth: 0 };
+        let add = |size: Self, key: usize, child: &Value| {
+            let child = Self::of(child);
+            Self { bytes: size.bytes + key + child.bytes, depth: size.depth.max(child.depth + 1) }
+        };
+        match value {
+            Value::Array(items) => items.iter().fold(own, |size, item| add(size, 0, item)),
+            Value::Object(map) => map.iter().fold(own, |size, (key, item)| add(size, SCALAR_BYTES + key.len(), item)),
+            _ => own,
+        }
+    }
+}
+
+/// Without what a collection holds.
+pub(super) fn own_bytes(value: &Value) -> usize {
+    match value {
+        Value::Array(_) => LIST_BYTES,
+        Value::Object(_) => MAP_BYTES,
+        _ => SCALAR_BYTES + value.as_str().map_or(0, str::len),
+    }
+}
+
+/// The line at which JSON passes a limit. It goes by punctuation, since the parser only gives whole documents.
+pub(super) fn json_excess(text: &str, room: usize) -> Option<(usize, Excess)> {
+    let (mut line, mut depth, mut bytes, mut quoted, mut escaped) = (1, 0_usize, 0, false, false);
+    for byte in text.bytes() {
+        match byte {
+            _ if escaped => escaped = false,
+            b'\n' => line += 1,
+            b'"' => quoted = !quoted,
+            _ if quoted => (bytes, escaped) = (bytes + 1, byte == b'\\'),
+            b'{' => (bytes, depth) = (bytes + MAP_BYTES, depth + 1),
+            b'[' => (bytes, depth) = (bytes + LIST_BYTES, depth + 1),
+            b'}' | b']' => depth = depth.saturating_sub(1),
+            b',' | b':' => bytes += SCALAR_BYTES,
+            _ => {}
+        }
+        if depth > MAX_DEPTH || bytes > room {
+            return Some((line, if bytes > room { Excess::Memory } else { Excess::Depth }));
+        }
+    }
+    None
+}
