@@ -18,11 +18,11 @@ data:
   shop.conf: |
     listen 8080;
 ---
-# edit: /data/password "b3RoZXI="
+# edit: /data/password "Q0FOQVJZLTI="
 apiVersion: v1
 kind: Secret
 metadata: {name: login}
-stringData: {password: example}
+stringData: {password: CANARY-1}
 ---
 # edit: /automountServiceAccountToken true
 apiVersion: v1

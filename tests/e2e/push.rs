@@ -7,7 +7,7 @@ use crate::world::{
     NO_SCHEDULE, QUICK_SCHEDULE, World, annotated, bare, cluster_secret, condition, config_map, deployment,
 };
 
-const SIGNING_TOKEN: &str = "whsec_MDEyMzQ1Njc4OWFiY2RlZjAxMjM0NTY3ODlhYmNkZWY=";
+const SIGNING_TOKEN: &str = "whsec_Q0FOQVJZLXNpZ25pbmcta2V5LW9mLTMyLWJ5dGVzISE=";
 
 /// Makes the folder `shop` render one ConfigMap for each name, all with the same value.
 pub(crate) type Layout = fn(&Repo, &[&str], &str);

@@ -15,7 +15,6 @@ use aws_sdk_dynamodb::{
     config::{BehaviorVersion, Credentials, Region},
     types::AttributeValue,
 };
-use base64::Engine as _;
 use coracle_core::records::{AnyDefinition, AppDefinition, AppState, Delivery, Place, Request};
 use coracle_host::{RandomIds, SystemClock, random_hex};
 use coracle_protocol::{AppName, Clock, RepoUrl, Secret, Subject, Timestamp};
@@ -74,22 +73,7 @@ fn on_both_tables(test: impl AsyncFn(&Table) + Copy) {
 
 /// All that can be read in a `serve`'s table without the sealing key: every body, and every blob within one.
 pub(crate) fn readable(data_dir: &Path) -> String {
-    let client = Embedded::open(&data_dir.join("table.sqlite")).unwrap().client();
-    let scan = client.scan().table_name("coracle").into_paginator().items().send();
-    let unpacked = |bytes: &[u8]| {
-        String::from_utf8_lossy(&zstd::decode_all(bytes).unwrap_or_else(|_| bytes.to_vec())).into_owned()
-    };
-    let mut texts = Vec::new();
-    for item in Runtime::new().unwrap().block_on(scan.try_collect()).unwrap() {
-        let body = unpacked(item.get("body").map_or(&[], |body| body.as_b().unwrap().as_ref()));
-        texts.extend(
-            body.split('"')
-                .filter_map(|text| base64::prelude::BASE64_STANDARD.decode(text).ok())
-                .map(|bytes| unpacked(&bytes)),
-        );
-        texts.extend([body, format!("{item:?}")]);
-    }
-    let text = texts.concat();
+    let text: String = coracle_rig::Table::embedded(data_dir).records().map(|(_, text)| text).collect();
     assert!(text.contains("fingerprint"), "the blobs were not opened");
     text
 }

@@ -3,14 +3,17 @@
 use std::{
     net::SocketAddr,
     sync::{Mutex, PoisonError},
+    thread,
 };
 
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{PATIENCE, Port, Process, binary, command, http_client, paths::layer, tool};
+use crate::{PATIENCE, Port, Process, binary, canary, command, http_client, paths::layer, tool};
 
 /// One execution environment, which stops when dropped. The binary starts with the first invocation.
+///
+/// Its answers and its log are searched for the canary.
 pub struct Function {
     emulator: Process,
     invocations: Port,
@@ -56,6 +59,7 @@ impl Function {
         let url = format!("{}/2015-03-31/functions/function/invocations", self.invocations.url());
         let response = http_client().post(url).json(event).timeout(PATIENCE * 2).send().expect("no answer");
         let (status, text) = (response.status(), response.text().unwrap());
+        canary::search("a function's answer", &text);
         match serde_json::from_str::<Value>(&text) {
             Ok(answer) if status.is_success() && answer.get("errorType").is_none() => Ok(answer),
             _ => Err(format!("{status}: {text}")),
@@ -69,5 +73,14 @@ impl Function {
 
     pub fn listeners(&self) -> Vec<SocketAddr> {
         self.emulator.listeners()
+    }
+}
+
+impl Drop for Function {
+    fn drop(&mut self) {
+        self.emulator.kill();
+        if !thread::panicking() {
+            canary::search("a function's log", &self.log());
+        }
     }
 }

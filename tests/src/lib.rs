@@ -10,6 +10,7 @@
     reason = "a fault in the rig fails the test that met it"
 )]
 
+mod canary;
 mod function;
 mod gateway;
 mod git;
@@ -21,10 +22,12 @@ mod port;
 mod process;
 mod scratch;
 mod serve;
+mod table;
 mod tls;
 mod wait;
 mod webhook;
 
+pub use canary::{find_canary, run, run_render};
 pub use function::Function;
 pub use gateway::{api_event, http_event};
 pub use git::{Answer, GitHost, Push, Repo, Traffic};
@@ -33,9 +36,10 @@ pub use kube::{AuditEntry, Kube, POD_ANNOTATION, POD_MESSAGE_ANNOTATION, User};
 pub use moto::{Moto, Stack};
 pub use paths::{binary, project_root, tool};
 pub use port::Port;
-pub use process::{Output, Process, command, run};
+pub use process::{Output, Process, command};
 pub use scratch::{scratch_dir, unique};
 pub use serve::Serve;
+pub use table::Table;
 pub use tls::TlsFront;
 pub use wait::{Outcome, PATIENCE, wait_for, wait_within};
 pub use webhook::Webhook;

@@ -1,10 +1,14 @@
 //! moto, standing in for DynamoDB, SQS and Secrets Manager.
 
-use std::{fs, sync::LazyLock};
+use std::{
+    fs,
+    sync::{Arc, LazyLock},
+    thread,
+};
 
 use serde_json::{Value, json};
 
-use crate::{Port, Process, command, http_client, project_root, scratch::random_token, tool, unique};
+use crate::{Port, Process, Table, canary, command, http_client, project_root, scratch::random_token, tool, unique};
 
 pub(crate) const ACCOUNT: &str = "123456789012";
 const REGION: &str = "us-east-1";
@@ -23,6 +27,28 @@ pub struct Stack {
     pub scheduled_queue: String,
     /// The variables that lead a function to moto and to these resources.
     pub env: Vec<(String, String)>,
+    _search: Arc<Search>,
+}
+
+/// Searches a stack's table for the canary when dropped.
+#[derive(Debug)]
+struct Search {
+    url: String,
+    table: String,
+}
+
+impl Drop for Search {
+    fn drop(&mut self) {
+        let (mut table, mut input) = (Table::default(), json!({"TableName": self.table}));
+        while !thread::panicking() {
+            let mut page = call(&self.url, "dynamodb", "Scan", &input).expect("a stack must not outlive its moto");
+            page["Items"].as_array_mut().unwrap().drain(..).for_each(|item| table.add(item));
+            match page["LastEvaluatedKey"].take() {
+                Value::Null => return table.search(),
+                key => input["ExclusiveStartKey"] = key,
+            }
+        }
+    }
 }
 
 impl Moto {
@@ -62,24 +88,7 @@ impl Moto {
     /// An action that must succeed, of `dynamodb`, `sqs` or `secretsmanager`.
     #[track_caller]
     pub fn call(&self, service: &str, action: &str, input: &Value) -> Value {
-        let (target, version) = match service {
-            "dynamodb" => ("DynamoDB_20120810", "1.0"),
-            "sqs" => ("AmazonSQS", "1.0"),
-            "secretsmanager" => ("secretsmanager", "1.1"),
-            other => panic!("the rig cannot call `{other}`"),
-        };
-        // moto checks no signature, but reads the service and region from it.
-        let scope = format!("testing/20260101/{REGION}/{service}/aws4_request");
-        let response = (http_client().post(self.url()))
-            .header("authorization", format!("AWS4-HMAC-SHA256 Credential={scope}, SignedHeaders=host, Signature=0"))
-            .header("content-type", format!("application/x-amz-json-{version}"))
-            .header("x-amz-target", format!("{target}.{action}"))
-            .body(input.to_string())
-            .send()
-            .unwrap_or_else(|error| panic!("no answer to {action}: {error:?}\n{}", self.process.log_tail()));
-        let (status, text) = (response.status(), response.text().unwrap());
-        assert!(status.is_success(), "{action} answered {status}: {text}\n{}", self.process.log_tail());
-        if text.is_empty() { Value::Null } else { serde_json::from_str(&text).unwrap() }
+        call(&self.url(), service, action, input).unwrap_or_else(|error| panic!("{error}\n{}", self.process.log_tail()))
     }
 
     /// Creates a table as `template.yaml` defines it, and returns its name.
@@ -121,7 +130,8 @@ impl Moto {
             ("CORACLE_WEBHOOK_SECRET_ID", &self.create_secret(webhook_secret)),
             ("CORACLE_SEALING_SECRET_ID", &self.create_secret(&(random_token() + &random_token()))),
         ]));
-        Stack { table, urgent_queue, scheduled_queue, env }
+        let search = Arc::new(Search { url: self.url(), table: table.clone() });
+        Stack { table, urgent_queue, scheduled_queue, env, _search: search }
     }
 
     /// Takes up to ten messages off a queue for good, as the event that Lambda would make of them.
@@ -131,6 +141,7 @@ impl Moto {
         let messages = received["Messages"].as_array().filter(|messages| !messages.is_empty())?;
         let arn = format!("arn:aws:sqs:{REGION}:{ACCOUNT}:{}", queue_url.rsplit('/').next().unwrap());
         let records = messages.iter().map(|message| {
+            canary::search("a queue", &message["Body"].to_string());
             let receipt = &message["ReceiptHandle"];
             self.call("sqs", "DeleteMessage", &json!({"QueueUrl": queue_url, "ReceiptHandle": receipt}));
             json!({
@@ -141,6 +152,29 @@ impl Moto {
         });
         Some(json!({"Records": records.collect::<Vec<_>>()}))
     }
+}
+
+fn call(url: &str, service: &str, action: &str, input: &Value) -> Result<Value, String> {
+    let (target, version) = match service {
+        "dynamodb" => ("DynamoDB_20120810", "1.0"),
+        "sqs" => ("AmazonSQS", "1.0"),
+        "secretsmanager" => ("secretsmanager", "1.1"),
+        other => panic!("the rig cannot call `{other}`"),
+    };
+    // moto checks no signature, but reads the service and region from it.
+    let scope = format!("testing/20260101/{REGION}/{service}/aws4_request");
+    let response = (http_client().post(url))
+        .header("authorization", format!("AWS4-HMAC-SHA256 Credential={scope}, SignedHeaders=host, Signature=0"))
+        .header("content-type", format!("application/x-amz-json-{version}"))
+        .header("x-amz-target", format!("{target}.{action}"))
+        .body(input.to_string())
+        .send()
+        .map_err(|error| format!("no answer to {action}: {error:?}"))?;
+    let (status, text) = (response.status(), response.text().unwrap());
+    if !status.is_success() {
+        return Err(format!("{action} answered {status}: {text}"));
+    }
+    Ok(if text.is_empty() { Value::Null } else { serde_json::from_str(&text).unwrap() })
 }
 
 fn owned(pairs: &[(&str, &str)]) -> Vec<(String, String)> {

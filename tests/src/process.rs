@@ -169,7 +169,7 @@ impl fmt::Display for Output {
 
 /// Runs a command to its end, which must come within [`crate::PATIENCE`].
 #[track_caller]
-pub fn run(command: &mut Command, stdin: &str) -> Output {
+pub(crate) fn run(command: &mut Command, stdin: &str) -> Output {
     let (code, stdout, stderr) = run_raw(command, stdin.as_bytes());
     Output { code, stdout: String::from_utf8_lossy(&stdout).into_owned(), stderr }
 }

@@ -49,8 +49,9 @@ pub fn unique(prefix: &str) -> String {
     format!("{prefix}-{}", NEXT.fetch_add(1, Ordering::Relaxed))
 }
 
+/// It holds the canary, so that a leak of it fails the test.
 pub(crate) fn random_token() -> String {
     let mut bytes = [0; 16];
     aws_lc_rs::rand::fill(&mut bytes).unwrap();
-    hex::encode(bytes)
+    format!("CANARY-{}", hex::encode(bytes))
 }

@@ -1,17 +1,20 @@
 //! `coracle serve`, and the CLI pointed at it.
 
 use std::{
+    fs,
     path::{Path, PathBuf},
     process::Command,
+    thread,
 };
 
 use tempfile::TempDir;
 
 use crate::{
-    Output, Port, Process, binary, command, http_client, paths::layer, run, scratch::random_token, scratch_dir,
+    Output, Port, Process, Table, binary, canary, command, http_client, paths::layer, run, scratch::random_token,
+    scratch_dir,
 };
 
-/// It stops when dropped. Its address and data last through [`Self::restart`].
+/// When dropped it stops, and its log and table are searched for the canary. Its address and data last through [`Self::restart`].
 pub struct Serve {
     /// Every run so far, for their logs. Only the last can be alive.
     runs: Vec<Process>,
@@ -91,6 +94,22 @@ impl Serve {
         self.runs.iter().map(Process::log).collect()
     }
 
+    /// The most memory that the current run has held, in MiB. Its children's is not counted.
+    pub fn peak_mib(&self) -> usize {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.runs.last().unwrap().id())).unwrap();
+        status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse::<usize>().unwrap() >> 10
+    }
+
+    /// The status and body of a request to the API, with the token. `path` follows `/api/v1`.
+    #[track_caller]
+    pub fn request(&self, method: &str, path: &str, body: String) -> (u16, String) {
+        let request = http_client().request(method.parse().unwrap(), format!("{}/api/v1{path}", self.url()));
+        let response = request.bearer_auth(self.token()).body(body).send().expect("the API did not answer");
+        let (status, text) = (response.status().as_u16(), response.text().unwrap());
+        canary::search("the API's reply", &text);
+        (status, text)
+    }
+
     #[track_caller]
     pub fn cli(&self, args: &[&str]) -> Output {
         self.cli_with_stdin(args, "")
@@ -116,5 +135,15 @@ impl Serve {
 
     fn variable(&self, name: &str) -> &str {
         &self.env.iter().find(|(other, _)| other == name).unwrap().1
+    }
+}
+
+impl Drop for Serve {
+    fn drop(&mut self) {
+        self.kill();
+        if !thread::panicking() {
+            canary::search("the log", &self.log());
+            Table::embedded(self.data_dir()).search();
+        }
     }
 }

@@ -14,7 +14,7 @@ fn the_table_is_the_templates() {
 
 #[test]
 fn every_sender_reaches_the_queue_through_the_emulator() {
-    const SECRET: &str = "whsec_cmlnLXNpZ25pbmcta2V5LW9mLTMyLWJ5dGVzLWxvbmc=";
+    const SECRET: &str = "whsec_Q0FOQVJZLXNpZ25pbmcta2V5LW9mLTMyLWJ5dGVzISE=";
     let moto = Moto::shared();
     let stack = moto.create_stack(SECRET);
     let function = Function::start("coracle-webhook", &stack.env);

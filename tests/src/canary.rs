@@ -1,0 +1,43 @@
+//! The search for leaked secrets. Every secret value in a test holds `CANARY`, as the rig's own tokens do, and a test
+//! fails if that is in a reply, a log, a queue's message or a table's item.
+
+use std::{path::Path, process::Command};
+
+use crate::{Output, process};
+
+/// Plain, and what is certain of it in base64 after 0, 1 and 2 other bytes.
+const FORMS: [&str; 4] = ["CANARY", "Q0FOQVJZ", "NBTkFSW", "DQU5BUl"];
+const CONTEXT_BYTES: usize = 200;
+
+/// The canary with the text around it.
+pub fn find_canary(text: &str) -> Option<&str> {
+    let at = FORMS.iter().find(|form| text.contains(**form)).and_then(|form| text.find(form))?;
+    text.get(text.floor_char_boundary(at.saturating_sub(CONTEXT_BYTES))..text.ceil_char_boundary(at + CONTEXT_BYTES))
+}
+
+#[track_caller]
+pub(crate) fn search(place: &str, text: &str) {
+    if let Some(leak) = find_canary(text) {
+        panic!("a secret leaked into {place}: {leak}");
+    }
+}
+
+/// Runs a command to its end, which must come within [`crate::PATIENCE`]. What `coracle` prints is searched.
+#[track_caller]
+pub fn run(command: &mut Command, stdin: &str) -> Output {
+    let output = process::run(command, stdin);
+    if Path::new(command.get_program()).ends_with("coracle") {
+        search("the CLI's output", &output.stdout);
+        search("the CLI's errors", &output.stderr);
+    }
+    output
+}
+
+/// The one exception: offline `coracle render` prints Secrets by design. Its errors are still searched.
+#[track_caller]
+pub fn run_render(command: &mut Command) -> Output {
+    assert!(command.get_args().next().is_some_and(|verb| verb == "render"), "only `render` may print a secret");
+    let output = process::run(command, "");
+    search("the CLI's errors", &output.stderr);
+    output
+}
