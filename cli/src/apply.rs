@@ -36,7 +36,10 @@ impl Apply {
         for path in &self.files {
             let files = if path.as_os_str() == "-" {
                 let mut bytes = Vec::new();
-                std::io::stdin().read_to_end(&mut bytes).context("could not read stdin")?;
+                std::io::stdin()
+                    .take(coracle_source::MAX_INPUT_BYTES as u64 + 1)
+                    .read_to_end(&mut bytes)
+                    .context("could not read stdin")?;
                 vec![("stdin".to_owned(), coracle_source::read_documents("stdin", &bytes)?)]
             } else {
                 coracle_source::read_path(path, self.recursive)?

@@ -156,12 +156,12 @@ fn requests_and_definitions_past_their_size_are_refused() {
         (define(app), 422, "an Application may take up to 256 KiB"),
         (define(secret), 422, "a Secret's data may take up to 128 KiB"),
         (define(far), 422, "in up to 512 bytes"),
-        (define(glob), 422, "too long"),
+        (define(glob), 422, "up to 512 bytes"),
         (define(settings), 422, "it may take up to 1 MiB"),
         (("/definitions", json!({"scripts": {"a.test/A": "a".repeat(MIB + 1)}})), 422, "may take up to 1 MiB in all"),
         (("/applications/shop/sync", json!({"revision": "a".repeat(16 << 10)})), 400, "may take up to 16 KiB"),
         // Only just past, or the server could hang up while the rest is being sent.
-        (("/definitions", json!("a".repeat(6 * MIB))), 413, ""),
+        (("/definitions", json!("a".repeat(6 * MIB))), 413, "up to 6 MiB"),
     ] {
         let reply = world.serve.request("POST", path, body.to_string());
         assert!(reply.0 == status && reply.1.contains(cause), "{cause}: {reply:?}");

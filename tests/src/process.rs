@@ -133,6 +133,8 @@ impl Drop for Process {
         self.kill();
         if thread::panicking() {
             eprintln!("{}", self.log_tail());
+        } else {
+            crate::canary::search("a process's output", &self.log());
         }
     }
 }

@@ -16,5 +16,6 @@ mod yaml;
 
 pub use api::*;
 pub use git::GitSources;
+pub use limits::MAX_INPUT_BYTES;
 pub use local::{LocalOptions, read_path, render_local};
 pub use yaml::{read_documents, to_yaml};

@@ -24,7 +24,7 @@ pub(crate) const MAX_CACHED_COMMITS: usize = 256;
 pub(crate) const MAX_PACK_CHAIN: usize = 64;
 
 /// All that one render reads.
-pub(crate) const MAX_INPUT_BYTES: usize = 64 * MIB;
+pub const MAX_INPUT_BYTES: usize = 64 * MIB;
 /// Files and folders that one render looks at.
 pub(crate) const MAX_ENTRIES: usize = 200_000;
 pub(crate) const MAX_PATH_BYTES: usize = 2048;

@@ -24,7 +24,7 @@ pub(super) fn matches(pattern: &str, text: &str) -> bool {
 
 fn compile(pattern: &str) -> Result<GlobSet, String> {
     if pattern.len() > MAX_BYTES {
-        return Err("it is too long".into());
+        return Err(format!("it is too long: a glob may take up to {MAX_BYTES} bytes"));
     }
     let glob = GlobBuilder::new(pattern).empty_alternates(true).build();
     // A set reports what a lone matcher would panic on.
