@@ -54,9 +54,11 @@ impl Ledger {
             let operation = state.operation.as_ref().map(|one| (&one.id, one.purpose, &one.revision, &one.stage));
             fate.note(format_args!("    {app}: {operation:?} {:?}", state.attempt.as_ref().map(|one| &one.failure)));
             self.states.insert(app.to_owned(), state);
+            let sent_at = Timestamp::from_millis(item["writtenAt"]["N"].as_str().unwrap().parse().unwrap());
+            let holds = |worker| self.holders[app] == worker && sent_at < self.expiries[&(worker, app.to_owned())];
             match worker {
-                Some(worker) if self.holders.get(app) == Some(&worker) => self.mandate(worker, app),
-                Some(worker) => fate.breach(format!("worker {worker} saved `{app}` while another held its lease")),
+                Some(worker) if holds(worker) => self.mandate(worker, app),
+                Some(worker) => fate.breach(format!("worker {worker} saved `{app}` without its lease")),
                 None => {}
             }
         }

@@ -274,8 +274,10 @@ impl History<'_> {
         let (mut asked, mut why) = (BTreeSet::new(), String::new());
         for _ in 0..20 {
             let statuses = self.check().await;
-            let ailing = statuses.iter().position(|status| !is_well(status));
-            let ailing = ailing.map(|index| format!("{}: {:?}", APPS[index].0, statuses[index]));
+            let heads: Vec<_> = self.apps.iter().map(|(_, url)| world.outside.git.lock().unwrap().head(url)).collect();
+            let ailing =
+                statuses.iter().zip(heads).position(|(status, head)| !is_well(status) || status.sync.revision != head);
+            let ailing = ailing.map(|index| format!("{}: {}", APPS[index].0, json!(statuses[index])));
             let unanswered = (!world.all_commands_are_answered().await).then(|| "a command has no answer".into());
             let Some(cause) = ailing.or_else(|| divergence(world, self.apps)).or(unanswered) else { return };
             why = cause;

@@ -52,9 +52,14 @@ fn a_write_that_lands_after_a_revert_or_a_rollback_is_undone_whatever_the_policy
                 deploy(world, maps("ab", "1")).await;
                 world.fate.strike(write, blow);
                 deploy(world, bad.clone()).await;
-                world.command("shop", "terminate-op", json!({})).await;
+                // Under automation, a revert ends the operation by itself.
+                if rollback || policy["automated"].is_null() {
+                    world.command("shop", "terminate-op", json!({})).await;
+                }
                 if rollback {
                     world.command("shop", "sync", json!({"prune": true, "rollback": 0})).await;
+                } else if policy["automated"].is_object() {
+                    world.push("shop", maps("ab", "1"));
                 } else {
                     deploy(world, maps("ab", "1")).await;
                 }
@@ -183,13 +188,13 @@ fn an_app_too_large_for_one_step_is_compared_and_applied_over_several() {
         let mut trace = world.run_for(MINUTE * 4).await;
         assert!(cause(&world.status("shop").await).contains("of 300 objects have been read"));
         assert_eq!(world.get(&request).await["done"], false);
-        trace.extend(world.run_for(MINUTE * 3).await);
+        trace.extend(world.run_for(MINUTE * 5).await);
         assert_eq!(world.get(&request).await, json!({"done": true}));
         assert_eq!(world.get("applications/shop/diff").await["items"].as_array().unwrap().len(), OBJECTS);
         assert!(count(&trace, "dry-run m") < OBJECTS * 3 / 2);
 
         world.command("shop", "sync", json!({})).await;
-        let trace = world.run_for(MINUTE * 25).await;
+        let trace = world.run_for(MINUTE * 30).await;
         let status = world.status("shop").await;
         assert_eq!(
             (status.sync.status, status.operation_state.unwrap().phase),

@@ -6,7 +6,7 @@ use coracle_protocol::{AppName, ObjectKey};
 
 use super::{Action, Purpose, Recreate, SyncOptions, Task, Tier};
 use crate::{
-    comparison::{Present, Resource, Verdict},
+    comparison::{Live, Present, Resource, Verdict},
     object::{Desired, Directives, Removal, holds_data, is_built_in, is_crd, is_namespace},
     records::Entry,
 };
@@ -121,5 +121,11 @@ pub(super) fn prunes(
         }
         task
     });
-    tasks.collect()
+    let unread =
+        resources.iter().filter(|one| one.wanted.is_none() && matches!(one.live, Live::Unknown(_))).map(|one| {
+            let mut task = Task::new(&one.key, &one.api_version, after_all, Tier::Prune, Action::Keep);
+            task.keep("kept: it could not be read");
+            task
+        });
+    tasks.chain(unread).collect()
 }

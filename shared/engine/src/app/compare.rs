@@ -96,9 +96,7 @@ impl AppStep<'_> {
             // It may be long before it can go on.
             (None, _) => state.drop_pass(),
         }
-        // With pruning off, what only waits to be pruned is as deployed as it will get.
-        let purpose = Purpose::Sync { prune: self.app.automated().is_none_or(|policy| policy.prune) };
-        let matches = !self.deleting() && self.is_done_with(purpose);
+        let matches = self.matches();
         if let Some(found) = &self.found {
             let deleting = self.deleting();
             let AppState { automation, snapshot, .. } = &mut self.record.state;
@@ -107,9 +105,12 @@ impl AppStep<'_> {
                 automation.rendered(snapshot);
             }
         }
-        if matches {
-            self.note_deployed();
-        }
+    }
+
+    /// Whether the cluster is as Git has it. With pruning off, what only waits to be pruned is as deployed as it will get.
+    pub(super) fn matches(&self) -> bool {
+        let purpose = Purpose::Sync { prune: self.app.automated().is_none_or(|policy| policy.prune) };
+        !self.deleting() && self.is_done_with(purpose)
     }
 
     /// Signs in to the app's cluster.

@@ -16,31 +16,26 @@ const BETWEEN_TRIES: Duration = Duration::from_secs(30);
 
 impl AppStep<'_> {
     /// A cluster that matches Git is as good as one that was just synced.
-    pub(super) fn note_deployed(&mut self) {
-        let state = &mut self.record.state;
+    fn note_deployed(&mut self) {
+        let (state, last) = (&self.record.state, self.record.state.deployed.as_ref());
+        let elsewhere = state.automation.pin.is_some() || last.is_some_and(|last| last.detour);
         let Some(Found { snapshot: Some(snapshot), revision, .. }) = &self.found else { return };
-        let elsewhere = state.automation.pin.is_some() || state.deployed.as_ref().is_some_and(|last| last.detour);
-        if state.running().is_none() && !elsewhere {
-            let (pruned, restored_at) =
-                state.deployed.as_ref().map(|last| (last.prune, last.restored_at)).unwrap_or_default();
+        if !elsewhere && self.matches() {
+            let (pruned, restored_at) = last.map(|last| (last.prune, last.restored_at)).unwrap_or_default();
             let prune = self.app.automated().map_or(pruned, |policy| policy.prune);
-            state.deployed = Some(Deployed {
-                snapshot: snapshot.clone(),
-                revision: revision.clone(),
-                prune,
-                detour: false,
-                restored_at,
-            });
+            let (snapshot, revision) = (snapshot.clone(), revision.clone());
+            self.record.state.deployed = Some(Deployed { snapshot, revision, prune, detour: false, restored_at });
         }
     }
 
     /// Starts an operation if a late write has landed on what was deployed since. Gives when to look again.
     pub(super) async fn restore(&mut self) -> Result<Option<Timestamp>, StepError> {
-        let (state, now) = (&self.record.state, self.step.now());
-        let idle = state.running().is_none() && self.unfinished.is_none() && !self.paused && !self.deleting();
-        let Some(deployed) = state.deployed.clone().filter(|_| idle && self.record.inventory.has_doubts()) else {
+        if !self.record.inventory.has_doubts() || self.record.state.running().is_some() {
             return Ok(None);
-        };
+        }
+        self.note_deployed();
+        let (free, now) = (self.unfinished.is_none() && !self.paused && !self.deleting(), self.step.now());
+        let Some(deployed) = self.record.state.deployed.clone().filter(|_| free) else { return Ok(None) };
         let order = match self.harm(&deployed).await {
             Ok(Some(order)) if now.since(deployed.restored_at) >= BETWEEN_TRIES => order,
             Ok(None) => return Ok(None),

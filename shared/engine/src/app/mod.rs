@@ -204,7 +204,7 @@ impl AppStep<'_> {
         };
         // A late write may have landed while the operation ran, on an object that it had no task for.
         let ended = was_running && self.record.state.running().is_none();
-        let exposed = ended && self.record.state.deployed.is_some() && self.record.inventory.has_doubts();
+        let exposed = ended && self.record.inventory.has_doubts();
         let next = next.into_iter().chain(restore).chain(exposed.then_some(now + PAUSE_BETWEEN_OPERATIONS)).min();
         self.record.finish(step, app_due(&self.record.state, next, &step.engine.settings, now)).await?;
         if depth == Depth::Daily {
