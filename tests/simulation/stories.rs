@@ -192,6 +192,7 @@ fn an_app_too_large_for_one_step_is_compared_and_applied_over_several() {
         assert_eq!(world.get(&request).await, json!({"done": true}));
         assert_eq!(world.get("applications/shop/diff").await["items"].as_array().unwrap().len(), OBJECTS);
         assert!(count(&trace, "dry-run m") < OBJECTS * 3 / 2);
+        assert_eq!(count(&world.run_for(MINUTE * 10).await, "get m"), 0, "it started over");
 
         world.command("shop", "sync", json!({})).await;
         let trace = world.run_for(MINUTE * 30).await;

@@ -1,6 +1,6 @@
 //! Reading records. Reads are consistent, and an item past its TTL is not there.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use aws_sdk_dynamodb::operation::query::builders::QueryFluentBuilder;
 use coracle_core::records::{Lookup, RepositoryState};
@@ -12,6 +12,9 @@ use crate::{
     codec::{Item, body_of, number, number_of, text, text_of, unpack},
     slots::{self, Shelf, Slot},
 };
+
+/// How far ahead a lease that is held may expire, and still be noticed by [`Store::due`].
+const LEASE_HORIZON: Duration = Duration::from_mins(2);
 
 #[derive(Clone, Debug)]
 pub struct Stored<T> {
@@ -79,16 +82,25 @@ impl Store {
         Ok(latest.chain(self.blob(&owner, &round.superseded).await?).collect())
     }
 
-    /// The subjects that have work due, from the index alone.
+    /// The subjects that have work due and no worker at it, from the index alone. Waking one in the middle of a long
+    /// step would make it start over, and so on for ever.
     pub async fn due(&self) -> Result<BTreeSet<Subject>, StoreError> {
-        let query = self.client.query().table_name(&self.table).index_name(DUE_INDEX);
+        let (now, query) = (self.clock.now(), self.client.query().table_name(&self.table).index_name(DUE_INDEX));
         let query = query
-            .key_condition_expression("dueShard = :shard AND dueAt <= :now")
+            .key_condition_expression("dueShard = :shard AND dueAt <= :horizon")
             .expression_attribute_values(":shard", text(DUE_SHARD))
-            .expression_attribute_values(":now", number(self.clock.now().millis()));
-        let items = self.query(query, None, usize::MAX).await?;
-        // A subject that only a newer release knows must not hold up the rest.
-        Ok(items.iter().filter_map(|item| serde_json::from_str(text_of(item, "subject")).ok()).collect())
+            .expression_attribute_values(":horizon", number((now + LEASE_HORIZON).millis()));
+        let (mut due, mut held) = (BTreeSet::new(), BTreeSet::new());
+        for item in self.query(query, None, usize::MAX).await? {
+            // A subject that only a newer release knows must not hold up the rest.
+            let Ok(subject) = serde_json::from_str(text_of(&item, "subject")) else { continue };
+            if number_of(&item, "dueAt") <= Some(now.millis()) {
+                due.insert(subject);
+            } else if text_of(&item, "pk") == slots::lease(&subject).pk {
+                held.insert(subject);
+            }
+        }
+        Ok(&due - &held)
     }
 
     pub(crate) async fn get_item<T>(&self, slot: &Slot<T>) -> Result<Option<Item>, StoreError> {
