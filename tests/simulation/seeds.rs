@@ -271,7 +271,8 @@ impl History<'_> {
         }
         let in_the_air = world.fate.trace().iter().any(|line| line.contains("Linger") || line.contains("Freeze"));
         world.run_for(if in_the_air { Duration::from_secs(LONGEST_LINGER) } else { A_WHILE }).await;
-        let (mut asked, mut why) = (BTreeSet::new(), String::new());
+        // A first request may be turned away by the step that reports the last deaths.
+        let (mut asked, mut why) = ([0; 3], String::new());
         for _ in 0..20 {
             let statuses = self.check().await;
             let heads: Vec<_> = self.apps.iter().map(|(_, url)| world.outside.git.lock().unwrap().head(url)).collect();
@@ -279,10 +280,11 @@ impl History<'_> {
                 statuses.iter().zip(heads).position(|(status, head)| !is_well(status) || status.sync.revision != head);
             let ailing = ailing.map(|index| format!("{}: {}", APPS[index].0, json!(statuses[index])));
             let unanswered = (!world.all_commands_are_answered().await).then(|| "a command has no answer".into());
-            let Some(cause) = ailing.or_else(|| divergence(world, self.apps)).or(unanswered) else { return };
+            let Some(cause) = ailing.or_else(|| divergence(world, self.apps)).or(unanswered.clone()) else { return };
             why = cause;
             for (index, status) in statuses.iter().enumerate().filter(|(_, status)| !is_well(status)) {
-                if waits_for_a_person(status, self.policies[index]) && asked.insert(index) {
+                if waits_for_a_person(status, self.policies[index]) && unanswered.is_none() && asked[index] < 2 {
+                    asked[index] += 1;
                     world.command(APPS[index].0, "sync", json!({"prune": true})).await;
                 }
             }

@@ -281,3 +281,26 @@ fn what_a_person_does_after_a_terminated_sync_is_not_taken_for_a_late_write() {
         assert_eq!(world.contents(), ["shop-a=edited", "shop-c=1"]);
     });
 }
+
+#[test]
+fn a_waiting_sync_outlives_a_rollback_that_is_refused_and_a_later_sync_outlives_one_that_is_not() {
+    simulate(1, async |world| {
+        let slow =
+            |value| Folder::Objects(vec![object("Deployment", "web", value, 0), object("ConfigMap", "a", value, 1)]);
+        world.push("shop", slow("1"));
+        world.define(&[with_policy(&json!({}))]).await;
+        deploy(world, slow("1")).await;
+        world.command("shop", "sync", json!({"rollback": 7})).await;
+        world.run_for(A_WHILE).await;
+        assert_eq!(world.contents(), ["a=1", "web=1"]);
+
+        world.stop_workers(true);
+        world.push("shop", slow("2"));
+        for request in [json!({}), json!({"rollback": 0}), json!({})] {
+            world.command("shop", "sync", request).await;
+        }
+        world.stop_workers(false);
+        world.run_for(MINUTE * 2).await;
+        assert_eq!(world.contents(), ["a=2", "web=2"]);
+    });
+}

@@ -64,20 +64,23 @@ impl AppStep<'_> {
         inbox: &[Stored<Request>],
         begun_here: bool,
     ) -> Result<bool, StepError> {
-        let (step, mut queued) = (self.step, false);
+        let (step, mut queued, mut behind_detour) = (self.step, false, false);
         for request in inbox {
             let Request::Command(command) = &request.value else {
                 self.record.pending.push(step.consume(request));
                 continue;
             };
             let seen = begun_here || command.queued;
-            let decision = match seen {
+            let sync = if let Verb::Sync(request) = &command.verb { Some(scope_of(request)) } else { None };
+            // A sync that overtook a waiting rollback would be undone by it, though it was asked for later.
+            let decision = match seen && !(behind_detour && sync.is_some()) {
                 true => self.decide(command).await?,
                 false if step.now() >= command.deadline => Decision::Answer(Answer::Refused(NEVER_STARTED.into())),
                 false => Decision::Queue,
             };
             if let Decision::Queue = decision {
                 queued = true;
+                behind_detour |= sync.is_some_and(|scope| scope.detour && !scope.dry_run);
                 // A comparison that is getting on is worth waiting for.
                 let gained = self.unfinished.as_ref().is_some_and(|unfinished| unfinished.gained);
                 let deadline = command.deadline.max(if gained { step.now() + COMMAND_PATIENCE } else { step.now() });
@@ -125,24 +128,21 @@ impl AppStep<'_> {
             Verb::Sync(request) => (Purpose::Sync { prune: request.prune }, Some(request)),
         };
         let scope = request.map(scope_of).unwrap_or_default();
-        let render = self.current().map(|(_, render)| render.clone());
-        let running = self.record.state.operation.as_mut().filter(|operation| operation.outcome().is_none());
-        if let Some(operation) = running.filter(|_| self.overtaken.is_none()) {
-            match operation.meet(purpose, &scope, render.as_ref(), self.paused) {
-                Meeting::Join => {
-                    operation.commands.push(command.id.clone());
-                    return Ok(Decision::Joined);
-                }
-                Meeting::Refuse(why) => return refuse(why),
-                Meeting::Supersede => {
-                    self.overtake(Outcome::failure(Reason::Superseded, "a sync that was asked for took its place"))
-                        .await?;
-                }
-                Meeting::Queue => {}
+        let running = self.record.state.running().filter(|_| self.overtaken.is_none());
+        let render = self.current().map(|(_, render)| render);
+        match running.map(|operation| operation.meet(purpose, &scope, render, self.paused)) {
+            Some(Meeting::Join) => {
+                self.record
+                    .state
+                    .operation
+                    .iter_mut()
+                    .for_each(|operation| operation.commands.push(command.id.clone()));
+                return Ok(Decision::Joined);
             }
-        }
-        if self.record.state.running().is_some() || self.unfinished.is_some() {
-            return Ok(Decision::Queue);
+            Some(Meeting::Refuse(why)) => return refuse(why),
+            Some(Meeting::Supersede) => {}
+            _ if self.record.state.running().is_some() || self.unfinished.is_some() => return Ok(Decision::Queue),
+            _ => {}
         }
         let detour = match request.filter(|_| scope.detour) {
             Some(request) => match self.detour(request).await {
@@ -158,6 +158,13 @@ impl AppStep<'_> {
             .find(|selector| known.is_some_and(|all| !all.iter().any(|one| selector.matches(&one.key))))
         {
             return refuse(&format!("`{stray}` is none of the app's objects"));
+        }
+        // Only now, so that a command that is refused ends nothing.
+        if self.record.state.running().is_some() {
+            self.overtake(Outcome::failure(Reason::Superseded, "a sync that was asked for took its place")).await?;
+        }
+        if self.record.state.running().is_some() || self.unfinished.is_some() {
+            return Ok(Decision::Queue);
         }
         let pins = request.is_some_and(|request| request.rollback.is_some() || self.app.automated().is_some());
         Ok(Decision::Start(Box::new(Order { purpose, scope, retry_count: 0, command: Some(command), detour, pins })))
