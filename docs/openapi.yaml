@@ -9,7 +9,7 @@ security: [{token: []}, {iam: []}]
 paths:
   /healthz:
     get:
-      summary: Whether `reconcile` has lately checked itself, with success
+      summary: Whether `reconcile` has lately reached the table and read both secrets
       security: []
       responses:
         "200": {description: Healthy}
