@@ -107,6 +107,39 @@ fn a_burst_of_pushes_with_repeated_webhooks_ends_at_the_head_in_few_syncs() {
 }
 
 #[test]
+fn a_webhook_repeated_a_hundred_times_costs_one_fetch_and_one_sync() {
+    let world = World::new(NO_SCHEDULE);
+    world.repo.write("shop/a.yaml", config_map("a", "1"));
+    world.deploy(&world.app("shop"));
+    let (fetches, writes) = (world.repo.traffic().fetches, world.writes());
+    let push = world.repo.write("shop/a.yaml", config_map("a", "2")).push("second");
+    for _ in 0..100 {
+        assert_eq!(Webhook::github(&push, world.serve.webhook_secret()).send(&world.serve.url()), 202);
+    }
+    world.synced("shop", &push);
+    assert_eq!(world.refreshed("shop")["history"].as_array().unwrap().len(), 2);
+    assert_eq!((world.repo.traffic().fetches, world.writes()), (fetches + 1, writes + 1));
+    assert_eq!(world.value("a").as_deref(), Some("2"));
+}
+
+#[test]
+fn fifty_pushes_each_announced_at_once_end_at_the_head_in_far_fewer_syncs() {
+    let world = World::new(NO_SCHEDULE);
+    world.repo.write("shop/a.yaml", config_map("a", "0"));
+    world.deploy(&world.app("shop"));
+    let push = |number: u32| {
+        world.repo.write("shop/a.yaml", config_map("a", &number.to_string()));
+        world.push()
+    };
+    let pushes: Vec<_> = (1..=50).map(push).collect();
+    let status = world.synced("shop", &pushes[49]);
+    assert_eq!(world.value("a").as_deref(), Some("50"));
+    // An idle machine needs a handful. The rest is room for a busy one, on which the pushes are further apart.
+    let syncs = status["history"].as_array().unwrap().last().unwrap()["id"].as_u64().unwrap();
+    assert!(syncs <= 25, "{syncs} syncs");
+}
+
+#[test]
 fn of_two_apps_that_claim_one_new_object_at_once_one_owns_it_and_the_other_names_the_first() {
     let world = World::new(NO_SCHEDULE);
     world.repo.write("one/a.yaml", config_map("a", "one")).write("two/a.yaml", config_map("a", "two")).push("first");

@@ -1,14 +1,18 @@
 //! What most tests start from: a repository, a namespace and a `coracle serve` of their own.
 
+use std::ops::Deref;
+
 use coracle_rig::{GitHost, Kube, Push, Repo, Serve, User, Webhook, unique, wait_for};
 use serde_json::{Value, json};
 
 /// Only a webhook or a command can make anything happen within a test's time.
 pub(crate) const NO_SCHEDULE: &[(&str, &str)] = &[("CORACLE_DRIFT_INTERVAL", "1h")];
 pub(crate) const QUICK_SCHEDULE: &[(&str, &str)] = &[("CORACLE_DRIFT_INTERVAL", "2s")];
+const RBAC: &str = "rbac.authorization.k8s.io/v1";
 
-pub(crate) struct World {
-    pub(crate) kube: &'static Kube,
+/// `K` differs only for a cluster of the test's own.
+pub(crate) struct World<K = &'static Kube> {
+    pub(crate) kube: K,
     pub(crate) repo: Repo,
     pub(crate) serve: Serve,
     pub(crate) namespace: String,
@@ -81,9 +85,15 @@ pub(crate) fn is_synced_at(status: &Value, push: &Push) -> bool {
 
 impl World {
     pub(crate) fn new(env: &[(&str, &str)]) -> Self {
-        let kube = Kube::shared();
+        Self::on(Kube::shared(), User::Coracle, env)
+    }
+}
+
+impl<K: Deref<Target = Kube>> World<K> {
+    /// Coracle signs in to `kube` as `user`.
+    pub(crate) fn on(kube: K, user: User, env: &[(&str, &str)]) -> Self {
         let repo = GitHost::shared().repo(&unique("team/shop"));
-        Self { kube, repo, serve: Serve::start(kube.kubeconfig(User::Coracle), env), namespace: kube.namespace("shop") }
+        Self { repo, serve: Serve::start(kube.kubeconfig(user), env), namespace: kube.namespace("shop"), kube }
     }
 
     pub(crate) fn app(&self, name: &str) -> Value {
@@ -157,6 +167,21 @@ impl World {
 
     pub(crate) fn kubectl(&self, line: &str) -> String {
         self.kube.kubectl(&["-n", &self.namespace].into_iter().chain(line.split(' ')).collect::<Vec<_>>()).success()
+    }
+
+    /// Gives [`User::Limited`] these verbs on these resources in the namespace, in place of what it had for them.
+    pub(crate) fn grant(&self, resources: &str, verbs: &[&str]) {
+        let (mut role, mut binding) = ["Role", "RoleBinding"].map(|kind| bare(RBAC, kind, resources)).into();
+        role["rules"] = json!([{"apiGroups": ["*"], "resources": [resources], "verbs": verbs}]);
+        binding["roleRef"] = json!({"kind": "Role", "name": resources});
+        binding["subjects"] = json!([{"kind": "User", "name": User::Limited.name()}]);
+        let both = format!("{role}\n{binding}");
+        self.kube.kubectl_with_stdin(&["-n", &self.namespace, "apply", "-f", "-"], &both).success();
+    }
+
+    /// Nothing for a ConfigMap that is gone.
+    pub(crate) fn uid(&self, name: &str) -> Option<Value> {
+        self.get("configmaps", name).map(|mut live| live["metadata"]["uid"].take())
     }
 
     /// How many writes Coracle has made in the namespace.

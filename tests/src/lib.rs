@@ -32,7 +32,7 @@ pub use function::Function;
 pub use gateway::{api_event, http_event};
 pub use git::{Answer, GitHost, Push, Repo, Traffic};
 pub use http::http_client;
-pub use kube::{AuditEntry, Kube, POD_ANNOTATION, POD_MESSAGE_ANNOTATION, User};
+pub use kube::{AuditEntry, Kube, POD_ANNOTATION, POD_MESSAGE_ANNOTATION, Relay, User};
 pub use moto::{Moto, Stack};
 pub use paths::{binary, project_root, tool};
 pub use port::Port;

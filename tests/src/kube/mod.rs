@@ -4,6 +4,7 @@ mod api;
 mod audit;
 mod control_plane;
 mod pod;
+mod relay;
 mod stand_in;
 
 use std::{
@@ -20,6 +21,7 @@ pub use self::{
     audit::AuditEntry,
     control_plane::User,
     pod::{POD_ANNOTATION, POD_MESSAGE_ANNOTATION},
+    relay::Relay,
 };
 use crate::{Output, command, run, tool, unique, wait_for};
 

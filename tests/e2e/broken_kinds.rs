@@ -1,0 +1,171 @@
+//! A kind that cannot be read troubles only the objects of that kind, and nothing is pruned for it.
+
+use coracle_rig::{Kube, Port, User, wait_for};
+use serde_json::{Value, json};
+
+use crate::{
+    health::definition,
+    world::{NO_SCHEDULE, World, bare, condition, config_map},
+};
+
+const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+/// Enough for Coracle to try a list.
+const WIDGETS: [&str; 3] = ["one", "two", "surplus"];
+/// Rounds come often, yet a busy machine does not make a comparison too old to be believed.
+const SCHEDULE: &[(&str, &str)] = &[("CORACLE_DRIFT_INTERVAL", "5s")];
+
+fn group(world: &World<&Kube>) -> String {
+    format!("{}.example.test", world.namespace)
+}
+
+fn widget_path(world: &World<&Kube>, name: &str) -> String {
+    world.path(&format!("{}/v1/widgets", group(world)), name)
+}
+
+/// The manual app `widgets`, with those objects, `kept` and `old`; and `shop`, with one ConfigMap.
+fn deploy_both(world: &World<&Kube>) {
+    let group = group(world);
+    // Stored at another version than the one in use, so that every read needs a conversion.
+    let mut crd = definition(&group, "Widget", "widgets");
+    let mut versions = [(); 2].map(|()| crd["spec"]["versions"][0].clone());
+    (versions[0]["storage"], versions[1]["name"]) = (false.into(), "v2".into());
+    crd["spec"]["versions"] = json!(versions);
+    world.kube.create(DEFINITIONS, &crd);
+    wait_for("the kind to be served", || world.kube.get(&widget_path(world, "")));
+    for name in WIDGETS {
+        let mut widget = bare(&format!("{group}/v1"), "Widget", name);
+        widget["spec"] = json!({"count": 1});
+        world.repo.write(&format!("widgets/{name}.json"), widget.to_string());
+    }
+    for (app, name) in [("widgets", "kept"), ("widgets", "old"), ("shop", "a")] {
+        world.repo.write(&format!("{app}/{name}.yaml"), config_map(name, "1"));
+    }
+    world.deploy(&world.app("shop"));
+    world.apply(&world.manual_app("widgets"));
+    wait_for("the kind to be discovered", || world.cli("app sync widgets").code == 0);
+}
+
+fn resource<'a>(status: &'a Value, name: &str) -> &'a Value {
+    status["resources"].as_array().unwrap().iter().find(|resource| resource["name"] == name).unwrap()
+}
+
+/// The kind has just been broken, and the server explains that with `words`.
+fn only_its_objects_are_unknown(world: &World<&Kube>, words: &str, mend: impl FnOnce()) {
+    let notices = |status: &Value| {
+        let unknown = |one: &Value| one["status"] == "Unknown" && one["message"].as_str().unwrap_or("").contains(words);
+        WIDGETS.iter().all(|name| unknown(resource(status, name))) && resource(status, "kept")["status"] == "Synced"
+    };
+    world.wait("widgets", words, notices);
+
+    world.repo.remove("widgets/surplus.json").remove("widgets/old.yaml").write("shop/a.yaml", config_map("a", "2"));
+    let push = world.push();
+    let bystander = world.synced("shop", &push);
+    assert_eq!((&bystander["conditions"], &bystander["health"]["status"]), (&json!([]), &json!("Healthy")));
+    world.cli("app sync widgets --prune --async").success();
+    world.wait("widgets", "a sync that fails or waits", |status| {
+        status["operationState"]["message"].as_str().unwrap().contains(words)
+    });
+    assert!(world.value("old").is_some());
+    let status = world.wait("widgets", words, |status| notices(status) && status["sync"]["revision"] == push.commit);
+    assert_eq!(status["sync"]["status"], "Unknown");
+    assert!(condition(&status, "ComparisonError").contains(words), "{status:#}");
+
+    mend();
+    world.wait("widgets", "the kind to be read again", |status| {
+        status["sync"]["status"] == "OutOfSync" && status["operationState"]["phase"] != "Running"
+    });
+    // That sync was planned on an incomplete read, so it pruned nothing even if it got to its end.
+    assert!(world.kube.get(&widget_path(world, "surplus")).is_some() && world.value("old").is_some());
+    world.cli("app sync widgets --prune").success();
+    assert_eq!((world.kube.get(&widget_path(world, "surplus")), world.value("old")), (None, None));
+}
+
+#[test]
+fn a_broken_conversion_webhook() {
+    // It would hold up the shared cluster's garbage collector.
+    let (kube, closed) = (Kube::start(), Port::reserve());
+    let world = World::on(&kube, User::Coracle, SCHEDULE);
+    deploy_both(&world);
+    let convert = |conversion: Value| {
+        kube.patch(&format!("{DEFINITIONS}/widgets.{}", group(&world)), &json!({"spec": {"conversion": conversion}}));
+    };
+    let client = json!({"url": format!("https://{}", closed.address())});
+    convert(json!({"strategy": "Webhook", "webhook": {"clientConfig": client, "conversionReviewVersions": ["v1"]}}));
+    only_its_objects_are_unknown(&world, "conversion webhook for", || {
+        convert(json!({"strategy": "None", "webhook": null}));
+    });
+}
+
+#[test]
+fn a_dead_api_service() {
+    // It would disturb every other test's discovery.
+    let kube = Kube::start();
+    let world = World::on(&kube, User::Coracle, SCHEDULE);
+    deploy_both(&world);
+    // Without its label, the API server no longer keeps an APIService pointing at itself.
+    let paths = ["v2", "v1"].map(|at| format!("/apis/apiregistration.k8s.io/v1/apiservices/{at}.{}", group(&world)));
+    let spec = json!({"service": {"namespace": world.namespace, "name": "absent"}, "insecureSkipTLSVerify": true});
+    for path in &paths {
+        kube.patch(path, &json!({"metadata": {"labels": null}, "spec": spec}));
+    }
+    only_its_objects_are_unknown(&world, "service/absent in", || {
+        for path in &paths {
+            kube.delete(path);
+        }
+    });
+}
+
+fn restricted() -> World {
+    let world = World::on(Kube::shared(), User::Limited, SCHEDULE);
+    world.grant("configmaps", &["*"]);
+    world.grant("widgets", &["*"]);
+    deploy_both(&world);
+    world
+}
+
+#[test]
+fn a_kind_that_we_may_neither_list_nor_get() {
+    let world = restricted();
+    world.grant("widgets", &["create", "patch", "delete"]);
+    only_its_objects_are_unknown(&world, r#"User "limited" cannot get resource "widgets""#, || {
+        world.grant("widgets", &["*"]);
+    });
+}
+
+#[test]
+fn a_kind_that_we_may_get_but_not_list_is_read_one_by_one() {
+    let world = restricted();
+    world.grant("widgets", &["get", "create", "patch", "delete"]);
+    let uids = || WIDGETS.map(|name| world.kube.get(&widget_path(&world, name)).unwrap()["metadata"]["uid"].take());
+    let before = uids();
+    world.kube.patch(&widget_path(&world, "two"), &json!({"spec": {"count": 2}}));
+    let status = world.wait("widgets", "a round to find the drift", |status| status["sync"]["status"] == "OutOfSync");
+    assert_eq!(WIDGETS.map(|name| &resource(&status, name)["status"]), ["Synced", "OutOfSync", "Synced"]);
+
+    world.cli("app sync widgets --prune").success();
+    let push = world.push();
+    for app in ["widgets", "shop"] {
+        assert_eq!(world.synced(app, &push)["conditions"], json!([]));
+    }
+    assert_eq!(uids(), before);
+}
+
+#[test]
+fn five_hundred_definitions_cost_no_request_of_their_own() {
+    let kube = Kube::start();
+    let world = World::on(&kube, User::Coracle, NO_SCHEDULE);
+    for number in 0..500 {
+        kube.create(DEFINITIONS, &definition(&format!("unused-{number}.example.test"), "Thing", "things"));
+    }
+    wait_for("the last to be served", || kube.get("/apis/unused-499.example.test/v1/things"));
+    deploy_both(&world);
+    world.repo.remove("widgets/surplus.json").write("shop/a.yaml", config_map("a", "2"));
+    let push = world.push();
+    world.cli("app sync widgets --prune").success();
+    for app in ["widgets", "shop"] {
+        assert_eq!(world.synced(app, &push)["conditions"], json!([]));
+    }
+    assert_eq!(WIDGETS.map(|name| kube.get(&widget_path(&world, name)).is_some()), [true, true, false]);
+    let needless = |uri: &String| ["unused-", "customresourcedefinitions", "openapi"].iter().any(|it| uri.contains(it));
+    assert_eq!(kube.audit().into_iter().map(|entry| entry.uri).find(needless), None);
+}

@@ -1,0 +1,93 @@
+//! Whatever happens to the files that Coracle keeps for itself, the result is the same, if later.
+
+use std::{
+    fs,
+    os::unix::fs::PermissionsExt,
+    path::Path,
+    sync::mpsc::{self, RecvTimeoutError},
+    thread,
+    time::Duration,
+};
+
+use coracle_rig::{scratch_dir, tool};
+
+use crate::{
+    push::{Layout, chart, directory, kustomization},
+    world::{QUICK_SCHEDULE, World, config_map},
+};
+
+/// Empties whatever is in the Git cache and deletes its folder, over and over, while `work` runs.
+fn while_wrecking(cache: &Path, work: impl FnOnce()) {
+    thread::scope(|scope| {
+        let (_working, done) = mpsc::channel::<()>();
+        scope.spawn(move || {
+            while done.recv_timeout(Duration::from_millis(1)) == Err(RecvTimeoutError::Timeout) {
+                for entry in fs::read_dir(cache).into_iter().flatten().flatten() {
+                    fs::write(entry.path(), "").ok();
+                }
+                fs::remove_dir_all(cache).ok();
+            }
+        });
+        work();
+    });
+}
+
+/// Deploys one commit for each accident: a shell command that strikes once, in the scratch copy, as a renderer starts.
+fn deploys_despite(layout: Layout, accidents: &[String]) {
+    let dir = scratch_dir("accidents");
+    let [helm, kustomize, accident] = ["helm", "kustomize", "accident"].map(|name| dir.path().join(name));
+    for (name, path) in [("helm", &helm), ("kustomize", &kustomize)] {
+        let (accident, real) = (accident.display(), tool(name));
+        let script = format!("#!/bin/sh\n[ -e '{accident}' ] && . '{accident}' && rm '{accident}'\n");
+        fs::write(path, format!("{script}exec '{}' \"$@\"\n", real.display())).unwrap();
+        fs::set_permissions(path, fs::Permissions::from_mode(0o755)).unwrap();
+    }
+    let renderers = [("CORACLE_HELM", helm.to_str().unwrap()), ("CORACLE_KUSTOMIZE", kustomize.to_str().unwrap())];
+    let world = World::new(&[QUICK_SCHEDULE, &renderers].concat());
+    while_wrecking(&world.serve.data_dir().join("cache"), || {
+        layout(&world.repo, &["a", "b", "only-0"], "0");
+        world.deploy(&world.app("shop"));
+        let before = ["a", "b"].map(|name| world.uid(name));
+        for (round, command) in (1..).zip(accidents) {
+            let (gone, new) = (format!("only-{}", round - 1), format!("only-{round}"));
+            if !command.is_empty() {
+                fs::write(&accident, command).unwrap();
+            }
+            layout(&world.repo, &["a", "b", &new], &new);
+            world.synced("shop", &world.push());
+            assert!(!accident.exists(), "`{command}` did not strike");
+            let values = ["a", "b", &new, &gone].map(|name| world.value(name).unwrap_or_default());
+            assert_eq!(values, [&new, &new, &new, ""], "after `{command}`");
+            assert_eq!(["a", "b"].map(|name| world.uid(name)), before, "after `{command}`");
+        }
+    });
+}
+
+/// Where `file` is cut to `bytes`, what is left is valid, and lacks objects.
+fn accidents(file: &str, bytes: usize) -> [String; 4] {
+    ["rm -r \"$HOME\"".into(), format!("rm {file}"), format!(": > {file}"), format!("truncate -s {bytes} {file}")]
+}
+
+#[test]
+fn a_directory_whose_git_cache_is_deleted_again_and_again() {
+    // It is read straight from the cache, with no scratch copy.
+    deploys_despite(directory, &vec![String::new(); 8]);
+}
+
+#[test]
+fn a_chart_whose_scratch_copy_is_deleted_or_cut_short_too() {
+    let in_two_files: Layout = |repo, names, value| {
+        chart(repo, &names[2..], value);
+        let first: Vec<_> = names[..2].iter().map(|name| config_map(name, "{{ .Values.value }}")).collect();
+        repo.write("shop/templates/first.yaml", first.join("---\n"));
+    };
+    deploys_despite(
+        in_two_files,
+        &accidents("shop/templates/first.yaml", config_map("a", "{{ .Values.value }}").len()),
+    );
+}
+
+#[test]
+fn a_kustomization_whose_scratch_copy_is_deleted_or_cut_short_too() {
+    deploys_despite(kustomization, &accidents("base/maps.yaml", config_map("a", "unpatched").len()));
+}

@@ -1,0 +1,102 @@
+//! However large an app and its errors are, records and replies stay within what AWS allows.
+
+use std::time::Duration;
+
+use aws_sdk_dynamodb::types::AttributeValue;
+use coracle_rig::{Kube, User, wait_for, wait_within};
+use coracle_store::Embedded;
+use reqwest::Method;
+use serde_json::{Value, json};
+use tokio::runtime::Runtime;
+
+use crate::{
+    diffs::assert_names,
+    world::{NO_SCHEDULE, World, bare, condition, config_map},
+};
+
+const OBJECTS: usize = 5000;
+/// DynamoDB's limit is 400 KB.
+const MAX_ITEM_BYTES: usize = 300_000;
+/// Lambda's limit is 6 MB.
+const MAX_REPLY_BYTES: usize = 5_000_000;
+const REASON: &str = "the quota board says no";
+
+/// Lets dry runs pass, so that it is the applies that fail. Quotes grow the most when they are escaped twice.
+fn deny_every_config_map(world: &World<&Kube>) {
+    let api = "admissionregistration.k8s.io/v1";
+    let mut policy = bare(api, "ValidatingAdmissionPolicy", "deny");
+    policy["spec"] = json!({
+        "matchConstraints": {
+            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": world.namespace}},
+            "resourceRules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["CREATE"]}],
+        },
+        "validations": [{
+            "expression": "request.dryRun && object.metadata.name != 'probe'",
+            "message": format!("{REASON}:{}", r#" "no""#.repeat(800)),
+        }],
+    });
+    let mut binding = bare(api, "ValidatingAdmissionPolicyBinding", "deny");
+    binding["spec"] = json!({"policyName": "deny", "validationActions": ["Deny"]});
+    world.kube.create(&format!("/apis/{api}/validatingadmissionpolicies"), &policy);
+    world.kube.create(&format!("/apis/{api}/validatingadmissionpolicybindings"), &binding);
+    let (path, probe) = (world.path("configmaps", "?dryRun=All"), bare("v1", "ConfigMap", "probe"));
+    wait_for("the policy to hold", || world.kube.request(Method::POST, &path, Some(&probe)).0 == 422);
+}
+
+/// A reply under `/api/v1/applications`, measured as Lambda does: as a string within JSON.
+fn reply(world: &World<&Kube>, method: &str, path: &str) -> Value {
+    let (code, text) = world.serve.request(method, &format!("/applications{path}"), "{}".into());
+    assert!(code < 300, "{code}: {text}");
+    let bytes = json!(text).to_string().len();
+    assert!(bytes < MAX_REPLY_BYTES, "the reply to `{path}` takes {bytes} bytes");
+    text.parse().unwrap()
+}
+
+fn largest_item(world: &World<&Kube>) -> usize {
+    let client = Embedded::open(&world.serve.data_dir().join("table.sqlite")).unwrap().client();
+    let scan = client.scan().table_name("coracle").into_paginator().items().send();
+    let bytes = |(name, value): (String, AttributeValue)| match value {
+        AttributeValue::B(blob) => name.len() + blob.as_ref().len(),
+        other => name.len() + format!("{other:?}").len(),
+    };
+    let items = Runtime::new().unwrap().block_on(scan.try_collect()).unwrap();
+    items.into_iter().map(|item| item.into_iter().map(bytes).sum()).max().unwrap()
+}
+
+#[test]
+fn five_thousand_objects_that_all_fail_at_length_end_in_a_summary_and_bounded_records_and_replies() {
+    // Its requests would swell the shared audit log, which other tests read whole.
+    let kube = Kube::start();
+    let world = World::on(&kube, User::Coracle, NO_SCHEDULE);
+    deny_every_config_map(&world);
+    // Random, or compression would hide the size.
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut object =
+        |number| config_map(&format!("map-{number}"), &(0..4000).map(|_| random.alphanumeric()).collect::<String>());
+    world.repo.write("shop/maps.yaml", (0..OBJECTS).map(&mut object).collect::<Vec<_>>().join("---\n")).push("first");
+    world.apply(&world.manual_app("shop"));
+
+    let request = format!("/shop/requests/{}", reply(&world, "POST", "/shop/sync")["id"].as_str().unwrap());
+    let applies = || kube.audit().iter().filter(|entry| entry.is_write() && entry.status == 422).count();
+    // Each reply reads 5,000 results, so asking again and again would slow the sync down.
+    wait_within(Duration::from_mins(15), "the sync to end", || world.serve.log().contains("an operation ended"));
+    let ended = wait_for("its end to be saved", || {
+        Some(reply(&world, "GET", &request)).filter(|status| status["done"] == true)
+    });
+    let (operation, summary) = (&ended["operationState"], ended["operationState"]["message"].as_str().unwrap());
+    assert_eq!([&operation["phase"], &operation["reason"]], ["Failed", "ApplyFailed"], "{summary}");
+    assert_eq!(applies(), OBJECTS);
+    assert!(summary.len() < 4096, "{summary}");
+    // One object with its cause, and how many share its fate.
+    assert_names(summary, &["/map-0", REASON]);
+    let mut numbers = summary.split(' ').filter_map(|word| word.replace(',', "").parse::<usize>().ok());
+    assert!(numbers.any(|count| (OBJECTS - 20..=OBJECTS).contains(&count)), "{summary}");
+
+    let status = reply(&world, "GET", "/shop")["status"].take();
+    assert_eq!(status["sync"]["status"], "OutOfSync");
+    assert_names(condition(&status, "SyncError"), &[REASON]);
+    assert_eq!(reply(&world, "GET", "")["items"][0]["name"], "shop");
+    assert_eq!(reply(&world, "GET", "/shop/diff")["status"], "OutOfSync");
+    let largest = largest_item(&world);
+    assert!(largest < MAX_ITEM_BYTES, "an item takes {largest} bytes");
+}

@@ -1,0 +1,112 @@
+//! A Git host or a cluster that accepts connections and never answers holds up only its own apps.
+
+use std::ops::Range;
+
+use coracle_rig::{Answer, GitHost, Relay, Repo, User, unique, wait_for};
+use serde_json::{Value, json};
+
+use crate::world::{World, application, cluster_secret, condition, config_map};
+
+const APPS: usize = 50;
+
+/// Rounds come often, yet a busy machine does not make a comparison too old to be believed.
+fn world() -> World {
+    World::new(&[("CORACLE_DRIFT_INTERVAL", "15s")])
+}
+
+/// One at a time, since listing them all again and again would take a small machine's whole time.
+fn wait_for_each(world: &World, numbers: Range<usize>, what: &str, holds: impl Fn(&Value) -> bool) {
+    for number in numbers {
+        world.wait(&format!("app-{number}"), what, &holds);
+    }
+}
+
+struct Outage<'a> {
+    /// The cluster of the apps that suffer.
+    server: &'a str,
+    /// What their status must say.
+    cause: [&'a str; 2],
+    set_silent: &'a dyn Fn(bool),
+    connections: &'a dyn Fn() -> usize,
+}
+
+/// The apps that suffer follow `repo`.
+fn stays_small_and_passes(world: &World, repo: &Repo, outage: &Outage<'_>) {
+    let define = |numbers: Range<usize>, label: &str| {
+        let apps = numbers.map(|number| {
+            let mut app = application(&format!("app-{number}"), repo.url(), &world.namespace);
+            app["spec"]["destination"]["server"] = outage.server.into();
+            // A comparison needs the host as much as a sync does, and costs less.
+            if number % 10 != 0 {
+                app["spec"]["syncPolicy"] = json!({});
+            }
+            app["metadata"]["labels"] = json!({"defined": label});
+            format!("---\n{app}\n")
+        });
+        world.serve.cli_with_stdin(&["apply", "-f", "-"], &apps.collect::<String>()).success();
+    };
+    let compared = |status: &Value| status["sync"]["status"] != "Unknown" && status["conditions"] == json!([]);
+    let unknown = |status: &Value| {
+        let error = condition(status, "ComparisonError");
+        status["sync"]["status"] == "Unknown" && outage.cause.iter().all(|part| error.contains(part))
+    };
+    for name in (0..2 * APPS).map(|number| format!("app-{number}")) {
+        repo.write(&format!("{name}/a.yaml"), config_map(&name, "1"));
+    }
+    repo.push("first");
+    world.repo.write("shop/a.yaml", config_map("a", "1"));
+    world.deploy(&world.app("shop"));
+    define(0..APPS, "before");
+    wait_for_each(world, 0..APPS, "compared", compared);
+
+    // An edited app looks for itself, so all of them are in the way of this push. One after another, their time-outs
+    // would outlast the test's patience.
+    (outage.set_silent)(true);
+    let before = (outage.connections)();
+    define(0..APPS, "during");
+    wait_for("a connection to be held", || (outage.connections)() > before);
+    world.repo.write("shop/a.yaml", config_map("a", "2"));
+    world.synced("shop", &world.push());
+    wait_for_each(world, 0..APPS, "Unknown, with the cause", unknown);
+
+    let before = (outage.connections)();
+    define(APPS..2 * APPS, "during");
+    wait_for_each(world, APPS..2 * APPS, "Unknown, with the cause", unknown);
+    let dialled = (outage.connections)() - before;
+    assert!(dialled < APPS / 2, "{dialled} connections were opened after the time-out was known");
+
+    (outage.set_silent)(false);
+    wait_for_each(world, 0..2 * APPS, "compared", compared);
+    for number in (0..2 * APPS).step_by(10) {
+        wait_for("an automated app to deploy", || world.value(&format!("app-{number}")));
+    }
+}
+
+#[test]
+fn a_git_host_that_never_answers() {
+    let (world, host) = (world(), GitHost::start());
+    let repo = host.repo(&unique("team/silent"));
+    let outage = Outage {
+        server: "https://kubernetes.default.svc",
+        cause: [repo.url(), "timed out"],
+        set_silent: &|silent| repo.answer(if silent { Answer::Never } else { Answer::Normally }),
+        // A request that is held keeps its connection to itself.
+        connections: &|| repo.traffic().requests,
+    };
+    stays_small_and_passes(&world, &repo, &outage);
+}
+
+#[test]
+fn a_cluster_that_never_answers() {
+    let world = world();
+    let (relay, repo) = (Relay::start(world.kube), GitHost::shared().repo(&unique("team/far")));
+    let server = relay.server();
+    world.apply(&cluster_secret("far", &server, &world.kube.token(User::Coracle), world.kube.ca_pem()));
+    let outage = Outage {
+        server: &server,
+        cause: ["could not reach", &server],
+        set_silent: &|silent| relay.set_silent(silent),
+        connections: &|| relay.connections(),
+    };
+    stays_small_and_passes(&world, &repo, &outage);
+}

@@ -1,0 +1,80 @@
+//! A refresh ends, and is right, on input that is empty or that changes under it.
+
+use coracle_rig::{Answer, Process, wait_for};
+use serde_json::{Value, json};
+
+use crate::{
+    diffs::{assert_no_drift, assert_reads, install, ship, with_data},
+    world::{NO_SCHEDULE, World, bare, config_map},
+};
+
+#[test]
+fn a_secret_with_empty_data_or_null_values() {
+    let world = World::new(NO_SCHEDULE);
+    // Each differs from the one before. The values are `CANARY` and nothing, in base64.
+    let forms = [
+        ("data", json!({}), Value::Null),
+        ("data", json!({"user": "Q0FOQVJZ", "password": null}), json!({"user": "Q0FOQVJZ", "password": ""})),
+        ("data", json!({}), Value::Null),
+        ("stringData", json!({"user": "CANARY", "token": null}), json!({"user": "Q0FOQVJZ", "token": ""})),
+        ("data", Value::Null, Value::Null),
+    ];
+    world.apply(&world.manual_app("shop"));
+    for (field, written, stored) in forms {
+        let mut secret = bare("v1", "Secret", "login");
+        secret[field] = written;
+        world.repo.write("shop/login.json", secret.to_string()).push("another form");
+        assert_reads(&world, "OutOfSync");
+        assert_eq!(world.cli("app diff shop").code, 1);
+        world.cli("app sync shop").success();
+        assert_eq!(world.get("secrets", "login").unwrap()["data"], stored, "{secret}");
+        assert_no_drift(&world);
+    }
+
+    world.kubectl(r#"patch secret login -p {"stringData":{"added":"CANARY"}}"#);
+    assert_reads(&world, "OutOfSync");
+    ship(&world);
+    assert_eq!(world.get("secrets", "login").unwrap()["data"], Value::Null);
+}
+
+/// `ignore` stores a rule that ignores this pointer in any ConfigMap. Unless that `wakes` the app, a round would.
+fn the_last_rule_decides(wakes: bool, ignore: impl Fn(&World, &str)) {
+    let world = World::new(NO_SCHEDULE);
+    world.repo.write("shop/a.yaml", config_map("a", "1"));
+    install(&world);
+    world.wait_for_first_round();
+    world.kubectl(r#"patch configmap a -p {"data":{"value":"edited"}}"#);
+    assert_reads(&world, "OutOfSync");
+    for (pointer, verdict) in [("/data/value", "Synced"), ("/data/other", "OutOfSync")] {
+        // A refresh reads the rules, and then asks Git.
+        world.repo.answer(Answer::Never);
+        let asked = world.repo.traffic().requests;
+        let refresh = Process::start(world.serve.cli_command().args(["app", "get", "shop", "--refresh"]));
+        refresh.wait_for("the refresh to reach Git", || world.repo.traffic().requests > asked);
+        ignore(&world, pointer);
+        world.repo.answer(Answer::Normally);
+        assert!(wait_for("the refresh to end", || refresh.exit_status()).success(), "{}", refresh.log());
+        if wakes {
+            world.wait("shop", verdict, |status| status["sync"]["status"] == verdict);
+        }
+        // Nothing that was found under the old rule may be remembered as true of the new one.
+        assert_reads(&world, verdict);
+    }
+}
+
+#[test]
+fn an_apps_ignore_rule_changed_in_mid_refresh() {
+    the_last_rule_decides(true, |world, pointer| {
+        let mut app = world.manual_app("shop");
+        app["spec"]["ignoreDifferences"] = json!([{"kind": "ConfigMap", "jsonPointers": [pointer]}]);
+        world.apply(&app);
+    });
+}
+
+#[test]
+fn an_ignore_rule_of_argocd_cm_changed_in_mid_refresh() {
+    the_last_rule_decides(false, |world, pointer| {
+        let rule = json!({"jsonPointers": [pointer]}).to_string();
+        world.apply(&with_data("argocd-cm", json!({"resource.customizations.ignoreDifferences.ConfigMap": rule})));
+    });
+}

@@ -1,0 +1,129 @@
+//! A sync that waits says for what and until when, gives way to a fix or an edit, and ends at its deadline.
+
+use serde_json::{Value, json};
+
+use crate::{
+    diffs::assert_names,
+    hooks::{job, message, waits_for, write_marker},
+    world::{NO_SCHEDULE, World, annotated, bare, condition, config_map, deployment},
+};
+
+/// The ConfigMap `last`, in the wave after whatever is stuck.
+fn write_last(world: &World, value: &str) {
+    let mut last = bare("v1", "ConfigMap", "last");
+    last["data"] = json!({"value": value});
+    world.repo.write("shop/last.json", annotated(last, &[("sync-wave", "1")]));
+}
+
+/// `jam` makes the next commit wait for an object of this kind and the given name, and `mend` undoes that in Git.
+fn is_explained_superseded_and_ended(world: &World, kind: &str, cause: &str, jam: impl Fn(&str), mend: impl Fn(&str)) {
+    let mut app = world.app("shop");
+    let object = |name| format!("{kind} {}/{name}", world.namespace);
+    write_last(world, "first");
+    world.deploy(&app);
+
+    jam("stuck");
+    write_last(world, "jammed");
+    world.push();
+    let waiting = waits_for(world, cause);
+    let deadline = waiting["operationState"]["deadline"].as_str().unwrap().get(..19).unwrap();
+    assert_names(message(&waiting), &[&format!("until {deadline}"), &object("stuck")]);
+    assert_eq!(world.value("last").as_deref(), Some("first"));
+
+    // The deadline is further off than a test waits, so only the fix can end this.
+    mend("stuck");
+    write_last(world, "fixed");
+    let fix = world.push();
+    world.wait("shop", "the fix to be deployed", |status| {
+        let operation = &status["operationState"];
+        operation["phase"] == "Succeeded" && operation["syncResult"]["revision"] == fix.commit
+    });
+    assert_eq!(world.value("last").as_deref(), Some("fixed"));
+
+    app["metadata"]["annotations"] = json!({"coracle/sync-timeout": "15s"});
+    world.apply(&app);
+    jam("late");
+    write_last(world, "jammed again");
+    let push = world.push();
+    let status = world.wait("shop", "the deadline", |status| {
+        let operation = &status["operationState"];
+        operation["finishedAt"].is_string() && operation["syncResult"]["revision"] == push.commit
+    });
+    let operation = &status["operationState"];
+    assert_eq!([&operation["phase"], &operation["reason"]], ["Failed", "TimedOut"], "{status:#}");
+    assert_names(message(&status), &[&object("late"), cause]);
+    assert_names(condition(&status, "SyncError"), &[&object("late")]);
+    assert_eq!(world.value("last").as_deref(), Some("fixed"));
+}
+
+#[test]
+fn a_hook_that_never_starts() {
+    let world = World::new(NO_SCHEDULE);
+    let write = |name: &str, image| {
+        world.repo.write("shop/hook.json", annotated(job(name, image), &[("hook", "PreSync")]));
+    };
+    let (jam, mend) = (|name: &str| write(name, "never-start"), |name: &str| write(name, "mended"));
+    is_explained_superseded_and_ended(&world, "Job", "ImagePullBackOff", jam, mend);
+}
+
+#[test]
+fn an_early_wave_that_never_becomes_ready() {
+    let world = World::new(NO_SCHEDULE);
+    let write = |name: &str, image| {
+        world.repo.write(&format!("shop/{name}.json"), deployment(name, image).to_string());
+    };
+    let (jam, mend) = (|name: &str| write(name, "never-start"), |name: &str| write(name, "mended"));
+    is_explained_superseded_and_ended(&world, "Deployment", "available", jam, mend);
+}
+
+#[test]
+fn a_finalizer_that_is_never_removed() {
+    let world = World::new(NO_SCHEDULE);
+    write_marker(&world, "stuck", &[]);
+    write_marker(&world, "late", &[]);
+    let jam = |name: &str| {
+        world.kube.patch(&world.path("configmaps", name), &json!({"metadata": {"finalizers": ["example.test/hold"]}}));
+        world.repo.remove(&format!("shop/{name}.json"));
+    };
+    // No commit can mend it, so any later one must get past it.
+    is_explained_superseded_and_ended(&world, "ConfigMap", "example.test/hold", jam, |_| ());
+    assert!(world.value("stuck").is_some() && world.value("late").is_some());
+}
+
+#[test]
+fn an_edit_of_the_app_during_an_operation_takes_effect_and_the_objects_stay() {
+    let world = World::new(NO_SCHEDULE);
+    let mut app = world.app("shop");
+    write_marker(&world, "old", &[("sync-wave", "1")]);
+    world.repo.write("shop/a.yaml", config_map("a", "1"));
+    world.deploy(&app);
+    let before = ["a", "old"].map(|name| world.uid(name).unwrap());
+    write_last(&world, "main");
+    world.repo.remove("shop/old.json").write("shop/web.json", deployment("web", "never-start").to_string());
+    world.push();
+    let id = |status: &Value| status["operationState"]["id"].clone();
+    let first = id(&waits_for(&world, "/web"));
+
+    app["metadata"]["labels"] = json!({"team": "red"});
+    world.apply(&app);
+    let edited = world.cli("app get shop --refresh -o json").json();
+    assert_eq!(edited["metadata"]["labels"]["team"], "red");
+    assert_eq!(
+        (id(&edited["status"]), &edited["status"]["operationState"]["phase"]),
+        (first.clone(), &json!("Running"))
+    );
+
+    // The running operation was to prune `old` after `web`.
+    app["spec"]["syncPolicy"]["automated"]["prune"] = false.into();
+    world.apply(&app);
+    world.wait("shop", "another operation", |status| id(status) != first && message(status).contains("/web"));
+
+    write_last(&world, "next");
+    let next = world.repo.switch("next").write("shop/web.json", deployment("web", "mended").to_string()).push("mend");
+    app["spec"]["source"]["targetRevision"] = "next".into();
+    world.apply(&app);
+    let status = world.wait("shop", "a sync", |status| status["operationState"]["phase"] == "Succeeded");
+    assert_eq!(status["operationState"]["syncResult"]["revision"], next.commit);
+    assert_eq!(world.value("last").as_deref(), Some("next"));
+    assert_eq!(["a", "old"].map(|name| world.uid(name)), before.map(Some));
+}
