@@ -90,7 +90,7 @@ impl AppStep<'_> {
         let state = &mut self.record.state;
         match (&self.unfinished, &mut state.attempt) {
             (Some(Unfinished { gained: true, .. }), Some(attempt)) => {
-                attempt.setbacks = attempt.setbacks.saturating_sub(1)
+                attempt.setbacks = attempt.setbacks.saturating_sub(1);
             }
             (Some(_), _) => {}
             // It may be long before it can go on.
