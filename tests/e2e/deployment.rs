@@ -1,6 +1,6 @@
 //! The four real binaries under AWS's runtime emulator, with moto for DynamoDB, SQS and Secrets Manager.
 
-use coracle_rig::{Function, Moto, Stack, api_event, tool};
+use coracle_rig::{Function, Moto, Proxy, Stack, api_event, http_event};
 use serde_json::{Value, json};
 
 pub(crate) const SECRET: &str = "sample-webhook-secret";
@@ -11,27 +11,32 @@ pub(crate) struct Deployment {
     pub(crate) sweep: Function,
     pub(crate) reconcile: Function,
     pub(crate) api: Function,
-    _tmp: tempfile::TempDir,
+    /// Between the functions and moto.
+    pub(crate) services: Proxy,
 }
 
 impl Deployment {
-    pub(crate) fn new() -> Self {
-        let (stack, tmp) = (Moto::shared().create_stack(SECRET), coracle_rig::scratch_dir("lambda"));
-        let mut env = stack.env.clone();
+    /// `env` overrides the stack's variables, for every function.
+    pub(crate) fn new(env: &[(&str, &str)]) -> Self {
+        let (mut stack, services) = (Moto::shared().create_stack(SECRET), Proxy::to_moto(Moto::shared()));
         // No app here uses the default cluster, so its name is never looked up.
-        let more = [
+        let usual = [
             ("CORACLE_CLUSTER_NAME", "unused"),
             ("CORACLE_DRIFT_INTERVAL", "3s"),
-            ("TMPDIR", tmp.path().to_str().unwrap()),
+            ("AWS_ENDPOINT_URL", services.url()),
         ];
-        env.extend(more.map(|(name, value)| (name.to_owned(), value.to_owned())));
-        env.extend(
-            ["helm", "kustomize"]
-                .map(|name| (format!("CORACLE_{}", name.to_uppercase()), tool(name).to_str().unwrap().into())),
-        );
-        let [webhook, sweep, reconcile, api] =
-            ["webhook", "sweep", "reconcile", "api"].map(|name| Function::start(&format!("coracle-{name}"), &env));
-        Self { stack, webhook, sweep, reconcile, api, _tmp: tmp }
+        for &(name, value) in usual.iter().chain(env) {
+            stack.env.retain(|(other, _)| other != name);
+            stack.env.push((name.to_owned(), value.to_owned()));
+        }
+        let [webhook, sweep, reconcile, api] = ["webhook", "sweep", "reconcile", "api"]
+            .map(|name| Function::start(&format!("coracle-{name}"), &stack.env));
+        Self { stack, webhook, sweep, reconcile, api, services }
+    }
+
+    /// One more execution environment of `reconcile`.
+    pub(crate) fn environment(&self) -> Function {
+        Function::start("coracle-reconcile", &self.stack.env)
     }
 
     /// Plays Lambda's poller for one batch.
@@ -47,13 +52,40 @@ impl Deployment {
         self.deliver(&self.stack.urgent_queue);
     }
 
-    pub(crate) fn call(&self, method: &str, target: &str, body: Option<&Value>) -> Value {
-        let reply = self.api.invoke(&api_event(method, target, body));
-        assert_eq!(reply["statusCode"], 200, "{reply}");
-        serde_json::from_str(reply["body"].as_str().unwrap()).unwrap()
+    /// Runs the sweep, which may fail, and takes a batch from each queue that has one.
+    pub(crate) fn batches(&self) -> Vec<Value> {
+        let _ = self.sweep.try_invoke(&json!({}));
+        let queues = [&self.stack.urgent_queue, &self.stack.scheduled_queue];
+        queues.into_iter().filter_map(|queue| Moto::shared().take_batch(queue)).collect()
     }
 
-    pub(crate) fn status(&self) -> Value {
-        self.call("GET", "/api/v1/applications/shop", None)["status"].take()
+    /// The status and body of the answer.
+    pub(crate) fn try_call(&self, method: &str, target: &str, body: Option<&Value>) -> (u64, Value) {
+        let reply = self.api.invoke(&api_event(method, target, body));
+        let body = serde_json::from_str(reply["body"].as_str().unwrap_or_default());
+        (reply["statusCode"].as_u64().unwrap(), body.unwrap_or_default())
+    }
+
+    #[track_caller]
+    pub(crate) fn call(&self, method: &str, target: &str, body: Option<&Value>) -> Value {
+        let (status, body) = self.try_call(method, target, body);
+        assert_eq!(status, 200, "{body}");
+        body
+    }
+
+    pub(crate) fn status(&self, app: &str) -> Value {
+        self.call("GET", &format!("/api/v1/applications/{app}"), None)["status"].take()
+    }
+
+    pub(crate) fn healthz(&self) -> Value {
+        self.api.invoke(&http_event("GET", "/healthz", &[], ""))["statusCode"].take()
+    }
+
+    /// The table's items whose partition key begins with one of `prefixes`.
+    pub(crate) fn items(&self, prefixes: &[&str]) -> Vec<Value> {
+        let scan = Moto::shared().call("dynamodb", "Scan", &json!({"TableName": self.stack.table}));
+        let wanted =
+            |item: &&Value| prefixes.iter().any(|prefix| item["pk"]["S"].as_str().unwrap().starts_with(prefix));
+        scan["Items"].as_array().unwrap().iter().filter(wanted).cloned().collect()
     }
 }

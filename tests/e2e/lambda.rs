@@ -25,15 +25,14 @@ fn a_kustomization_through_the_four_functions() {
 }
 
 fn deploys_updates_prunes_and_heals(layout: Layout) {
-    let (kube, aws) = (Kube::shared(), Deployment::new());
+    let (kube, aws) = (Kube::shared(), Deployment::new(&[]));
     let (namespace, repo) = (kube.namespace("lambda"), GitHost::shared().repo(&unique("team/lambda")));
     let path = |name: &str| format!("/api/v1/namespaces/{namespace}/configmaps/{name}");
     let values =
         || ["a", "b"].map(|name| kube.get(&path(name)).map_or(Value::Null, |live| live["data"]["value"].clone()));
-    let healthz = || aws.api.invoke(&http_event("GET", "/healthz", &[], ""))["statusCode"].take();
-    assert_eq!(healthz(), 503);
+    assert_eq!(aws.healthz(), 503);
     aws.tick();
-    assert_eq!(healthz(), 200);
+    assert_eq!(aws.healthz(), 200);
     assert_eq!(aws.api.invoke(&http_event("GET", "/api/v1/applications", &[], ""))["statusCode"], 401);
 
     layout(&repo, &["a"], "1");
@@ -46,7 +45,7 @@ fn deploys_updates_prunes_and_heals(layout: Layout) {
     let deployed = |push| {
         wait_for("the sync", || {
             aws.deliver(&aws.stack.urgent_queue);
-            let status = aws.status();
+            let status = aws.status("shop");
             let last = status["history"].as_array().unwrap().last().map(|entry| &entry["revision"]);
             if last == Some(&json!(push)) { Ok(()) } else { Err(format!("{status:#}")) }
         });
@@ -74,13 +73,13 @@ fn deploys_updates_prunes_and_heals(layout: Layout) {
     kube.kubectl(&["-n", &namespace, "patch", "configmap", "a", "-p", r#"{"data":{"value":"edited"}}"#]).success();
     wait_for("the schedule to heal it", || {
         aws.tick();
-        values()[0] == "2" && is_synced_at(&aws.status(), &third)
+        values()[0] == "2" && is_synced_at(&aws.status("shop"), &third)
     });
 }
 
 #[test]
 fn every_sample_event_is_taken_by_its_function() {
-    let aws = Deployment::new();
+    let aws = Deployment::new(&[]);
     aws.tick();
     let mut samples: Vec<_> =
         std::fs::read_dir(project_root().join("events")).unwrap().map(|entry| entry.unwrap().path()).collect();

@@ -66,6 +66,11 @@ impl Function {
         }
     }
 
+    /// The id of the function's own process, once it has been invoked.
+    pub fn id(&self) -> u32 {
+        *self.emulator.children().first().expect("the function is not running")
+    }
+
     /// The function's output and the emulator's.
     pub fn log(&self) -> String {
         self.emulator.log()

@@ -76,6 +76,14 @@ impl Process {
         self.child.lock().unwrap().id()
     }
 
+    /// The ids of the processes that the program has started.
+    pub fn children(&self) -> Vec<u32> {
+        let threads = fs::read_dir(format!("/proc/{}/task", self.id())).into_iter().flatten().flatten();
+        let ids: String =
+            threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok()).collect();
+        ids.split_whitespace().map(|id| id.parse().unwrap()).collect()
+    }
+
     pub fn exit_status(&self) -> Option<ExitStatus> {
         self.child.lock().unwrap().try_wait().unwrap()
     }

@@ -63,5 +63,8 @@ impl TlsFront {
 }
 
 async fn relay(acceptor: TlsAcceptor, client: TcpStream, upstream: SocketAddr) -> io::Result<(u64, u64)> {
-    copy_bidirectional(&mut acceptor.accept(client).await?, &mut TcpStream::connect(upstream).await?).await
+    let mut server = TcpStream::connect(upstream).await?;
+    // Otherwise a message that arrives in two pieces waits for a delayed acknowledgement.
+    client.set_nodelay(true).and(server.set_nodelay(true))?;
+    copy_bidirectional(&mut acceptor.accept(client).await?, &mut server).await
 }

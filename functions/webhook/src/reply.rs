@@ -31,7 +31,9 @@ impl IntoResponse for Reply {
             Self::BodyTooSlow => (StatusCode::REQUEST_TIMEOUT, "the body did not arrive in 30 s\n"),
             Self::BodyTooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "the body is larger than 25 MiB\n"),
             Self::BodyBroken => (StatusCode::BAD_REQUEST, "the body could not be read\n"),
-            Self::NoSecret => (StatusCode::SERVICE_UNAVAILABLE, "Coracle cannot read its secret; its log says why\n"),
+            Self::NoSecret => {
+                (StatusCode::SERVICE_UNAVAILABLE, "Coracle cannot read the webhook secret; its log says why\n")
+            }
             Self::NoQueue => (StatusCode::SERVICE_UNAVAILABLE, "Coracle cannot use its queue; its log says why\n"),
         }
         .into_response()

@@ -1,0 +1,114 @@
+//! An app whose steps kill their function says so and backs off, holds up no other, and is mended by a push.
+
+use std::{fs, os::unix::fs::PermissionsExt};
+
+use coracle_rig::{Push, scratch_dir, tool, wait_for};
+use jiff::Timestamp;
+use tempfile::TempDir;
+
+use crate::{
+    lambda_world::{LambdaWorld, time},
+    push::chart,
+    world::{NO_SCHEDULE, condition, config_map},
+};
+
+const DEADLY: &str = "out-of-memory";
+
+/// The app `shop` is a chart, and `other` a directory.
+struct Scene {
+    world: LambdaWorld,
+    dir: TempDir,
+}
+
+impl Scene {
+    /// Given a chart with the deadly value, its `helm` notes the time and kills the function, as the kernel would.
+    fn new() -> Self {
+        let dir = scratch_dir("helm");
+        let (helm, deaths) = (dir.path().join("helm"), dir.path().join("deaths"));
+        let die = format!("date +%s >>'{}'; kill -KILL $PPID; exit 1", deaths.display());
+        let script =
+            format!("#!/bin/sh\nif grep -rq {DEADLY} .; then {die}; fi\nexec '{}' \"$@\"\n", tool("helm").display());
+        fs::write(&helm, script).unwrap();
+        fs::set_permissions(&helm, fs::Permissions::from_mode(0o755)).unwrap();
+        let env = [("CORACLE_HELM", helm.to_str().unwrap()), ("CORACLE_LEASE", "5s"), NO_SCHEDULE[0]];
+        Self { world: LambdaWorld::new(&env), dir }
+    }
+
+    fn commit(&self, value: &str) -> Push {
+        chart(&self.world.repo, &["a"], value);
+        self.world.repo.write("other/b.yaml", config_map("b", value));
+        self.world.push()
+    }
+
+    fn define_both(&self) {
+        self.world.apply(&["shop", "other"].map(|name| self.world.app(name)));
+    }
+
+    /// In seconds since the epoch.
+    fn deaths(&self) -> Vec<i64> {
+        let log = fs::read_to_string(self.dir.path().join("deaths")).unwrap_or_default();
+        log.lines().map(|line| line.parse().unwrap()).collect()
+    }
+
+    /// Waits for the status to name a next try that is later than `after`, and gives it.
+    fn rests(&self, after: Timestamp) -> Timestamp {
+        self.world.eventually("`shop` to rest", || {
+            let status = self.world.aws.status("shop");
+            let said = condition(&status, "ComparisonError").split_once("next try at ");
+            let until = said.filter(|(why, _)| why.contains("keep dying")).map(|(_, at)| at.parse().unwrap());
+            until.filter(|until| *until > after && status["sync"]["status"] == "Unknown").ok_or(status)
+        })
+    }
+
+    /// Follows a deadly commit from the batch that both apps share to the first rest, and gives that rest's end.
+    fn dies_until_it_rests(&self, push: &Push) -> Timestamp {
+        let aws = &self.world.aws;
+        let fatal = wait_for("a death", || {
+            aws.batches()
+                .into_iter()
+                .find(|batch| aws.reconcile.try_invoke(batch).is_err())
+                .map(|batch| batch.to_string())
+        });
+        assert!(["shop", "other"].iter().all(|app| fatal.contains(&format!(r#"\"app\":\"{app}\""#))), "{fatal}");
+        let until = self.rests(Timestamp::UNIX_EPOCH);
+        assert!((2..=4).contains(&self.deaths().len()), "{:?}", self.deaths());
+        self.world.synced("other", push);
+        assert_eq!(self.world.value("b"), Some(DEADLY.into()));
+        until
+    }
+
+    fn is_mended_before(&self, rest_ends: Timestamp) {
+        let push = self.commit("mended");
+        let status = self.world.synced("shop", &push);
+        assert!(time(&status["operationState"]["startedAt"]) < rest_ends, "it waited until {rest_ends}: {status:#}");
+        assert_eq!((self.world.value("a").as_deref(), condition(&status, "ComparisonError")), (Some("mended"), ""));
+    }
+}
+
+#[test]
+fn a_commit_that_kills_every_step_backs_off_spares_its_batch_and_is_mended_by_a_push() {
+    let scene = Scene::new();
+    let first = scene.commit("1");
+    scene.define_both();
+    for app in ["shop", "other"] {
+        scene.world.synced(app, &first);
+    }
+    let first_rest = scene.dies_until_it_rests(&scene.commit(DEADLY));
+    let second_rest = scene.rests(first_rest);
+    let deaths = scene.deaths();
+    assert!(deaths[deaths.len() - 1] >= first_rest.as_second(), "{deaths:?} did not wait for {first_rest}");
+    assert_eq!(scene.world.value("a").as_deref(), Some("1"));
+    scene.is_mended_before(second_rest);
+}
+
+#[test]
+fn a_new_app_that_has_never_lived_through_a_step_does_the_same() {
+    let scene = Scene::new();
+    let push = scene.commit(DEADLY);
+    scene.define_both();
+    let first_rest = scene.dies_until_it_rests(&push);
+    // A command is tried at once, and its death begins a rest that is long enough to tell a prompt fix by.
+    let refresh = scene.world.answered(scene.world.ask("shop", "refresh"));
+    assert!(refresh["error"].as_str().unwrap().contains("keep dying"), "{refresh:#}");
+    scene.is_mended_before(scene.rests(first_rest));
+}

@@ -1,0 +1,215 @@
+//! A proxy that does to each request what a test's rule says.
+
+use std::{
+    mem,
+    net::Ipv4Addr,
+    panic,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use axum::{
+    Json, Router,
+    body::Bytes,
+    extract::{DefaultBodyLimit, State},
+    http::{HeaderMap, Method, StatusCode, Uri, header},
+    response::{IntoResponse, Response},
+};
+use reqwest::{Certificate, Client};
+use serde_json::Value;
+use tokio::{
+    net::TcpListener,
+    runtime::Runtime,
+    sync::{Semaphore, oneshot},
+};
+
+use crate::{Kube, Moto, TlsFront};
+
+/// A request, read whole.
+pub struct Call {
+    pub method: Method,
+    pub uri: Uri,
+    headers: HeaderMap,
+    body: Bytes,
+}
+
+pub enum Treatment {
+    Pass,
+    Delay(Duration),
+    /// The server never sees the request.
+    Answer(u16, Value),
+    /// The server carries it out, and the client is told this.
+    ReplaceReply(u16, Value),
+    /// The server carries it out, and the client's connection breaks.
+    LoseReply,
+    /// It waits for [`Proxy::release`], even if its client gives up.
+    Keep,
+}
+
+/// It passes everything until it is given a rule, and stops when dropped.
+pub struct Proxy {
+    server: Runtime,
+    tls: Option<TlsFront>,
+    url: String,
+    relay: Arc<Relay>,
+}
+
+type Rule = Box<dyn FnMut(&Call) -> Treatment + Send>;
+
+struct Relay {
+    upstream: String,
+    client: Client,
+    turns: Semaphore,
+    rule: Mutex<Rule>,
+    kept: Mutex<Vec<(Call, oneshot::Sender<Response>)>>,
+}
+
+impl Call {
+    /// Empty if it is absent.
+    pub fn header(&self, name: &str) -> &str {
+        self.headers.get(name).map_or("", |value| value.to_str().unwrap())
+    }
+
+    pub fn text(&self) -> &str {
+        str::from_utf8(&self.body).unwrap()
+    }
+
+    /// The action of a call to AWS, such as `PutItem`.
+    pub fn action(&self) -> &str {
+        self.header("x-amz-target").rsplit('.').next().unwrap()
+    }
+
+    /// The last part of the path, which to the API server is an object's name or a kind's plural.
+    pub fn name(&self) -> &str {
+        self.uri.path().rsplit('/').next().unwrap()
+    }
+
+    pub fn is_dry_run(&self) -> bool {
+        self.uri.query().is_some_and(|query| query.contains("dryRun=All"))
+    }
+
+    /// Whether a call to the API server could change the cluster.
+    pub fn is_write(&self) -> bool {
+        self.method != Method::GET && !self.is_dry_run()
+    }
+}
+
+impl Proxy {
+    /// It has the API server's own certificate.
+    pub fn to_kube(kube: &Kube) -> Self {
+        let authority = Certificate::from_pem(kube.ca_pem().as_bytes()).unwrap();
+        let mut proxy = Self::start(kube.server(), Some(authority), Semaphore::MAX_PERMITS);
+        proxy.tls = Some(TlsFront::start(kube, &proxy.url));
+        proxy
+    }
+
+    /// It forwards one request at a time: moto has no locks, and undoes a failed transaction by putting back a copy of
+    /// the table, which loses whatever was written meanwhile.
+    pub fn to_moto(moto: &Moto) -> Self {
+        Self::start(&moto.url(), None, 1)
+    }
+
+    fn start(upstream: &str, authority: Option<Certificate>, at_once: usize) -> Self {
+        let relay = Arc::new(Relay {
+            upstream: upstream.to_owned(),
+            client: Client::builder().no_proxy().tls_certs_only(authority).build().unwrap(),
+            turns: Semaphore::new(at_once),
+            rule: Mutex::new(Box::new(|_| Treatment::Pass)),
+            kept: Mutex::default(),
+        });
+        let server = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+        let listener = server.block_on(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))).unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let router = Router::new().fallback(handle).layer(DefaultBodyLimit::disable()).with_state(relay.clone());
+        server.spawn(axum::serve(listener, router).into_future());
+        Self { server, tls: None, url, relay }
+    }
+
+    pub fn url(&self) -> &str {
+        self.tls.as_ref().map_or(&self.url, |tls| tls.url().trim_end_matches('/'))
+    }
+
+    /// Takes the place of the rule before.
+    pub fn rule(&self, rule: impl FnMut(&Call) -> Treatment + Send + 'static) {
+        *self.relay.rule.lock().unwrap() = Box::new(rule);
+    }
+
+    pub fn pass_all(&self) {
+        self.rule(|_| Treatment::Pass);
+    }
+
+    /// How many requests wait for [`Self::release`].
+    pub fn kept(&self) -> usize {
+        self.relay.kept.lock().unwrap().len()
+    }
+
+    /// Forwards the kept requests, and gives the statuses that the server answered.
+    pub fn release(&self) -> Vec<u16> {
+        let kept = mem::take(&mut *self.relay.kept.lock().unwrap());
+        let statuses = kept.into_iter().map(|(call, client)| {
+            let reply = self.server.block_on(self.relay.clone().forward(call));
+            let status = reply.status().as_u16();
+            let _ = client.send(reply);
+            status
+        });
+        statuses.collect()
+    }
+}
+
+async fn handle(
+    State(relay): State<Arc<Relay>>,
+    method: Method,
+    uri: Uri,
+    headers: HeaderMap,
+    body: Bytes,
+) -> Response {
+    let call = Call { method, uri, headers, body };
+    let treatment = relay.rule.lock().unwrap()(&call);
+    let answer = |status, body| (StatusCode::from_u16(status).unwrap(), Json(body)).into_response();
+    match treatment {
+        Treatment::Pass => relay.forward(call).await,
+        Treatment::Delay(delay) => {
+            tokio::time::sleep(delay).await;
+            relay.forward(call).await
+        }
+        Treatment::Answer(status, body) => answer(status, body),
+        Treatment::ReplaceReply(status, body) => {
+            relay.forward(call).await;
+            answer(status, body)
+        }
+        Treatment::LoseReply => {
+            relay.forward(call).await;
+            hang_up()
+        }
+        Treatment::Keep => {
+            let (client, reply) = oneshot::channel();
+            relay.kept.lock().unwrap().push((call, client));
+            reply.await.unwrap_or_else(|_| hang_up())
+        }
+    }
+}
+
+/// axum lets a handler drop its connection only by unwinding. Unlike a panic, this prints nothing.
+fn hang_up() -> ! {
+    panic::resume_unwind(Box::new(()))
+}
+
+impl Relay {
+    /// In a task of its own, so that a client that hangs up does not end a turn while the server is still at work.
+    async fn forward(self: Arc<Self>, call: Call) -> Response {
+        let exchange = tokio::spawn(async move {
+            let _turn = self.turns.acquire().await;
+            let request = self.client.request(call.method, format!("{}{}", self.upstream, call.uri));
+            let reply = request.headers(end_to_end(call.headers)).body(call.body).send().await?;
+            reqwest::Result::Ok((reply.status(), end_to_end(reply.headers().clone()), reply.bytes().await?))
+        });
+        exchange.await.ok().and_then(Result::ok).unwrap_or_else(|| hang_up()).into_response()
+    }
+}
+
+fn end_to_end(mut headers: HeaderMap) -> HeaderMap {
+    for name in [header::CONNECTION, header::HOST, header::TRANSFER_ENCODING] {
+        headers.remove(name);
+    }
+    headers
+}
