@@ -59,7 +59,7 @@ fn without_the_webhook_secret_health_fails_and_every_delivery_gets_503_until_it_
         let hooks = [VALUE, ""].map(|key| [Webhook::github(&push, key), Webhook::gitlab(&push, key)]);
         for reply in hooks.into_iter().flatten().chain([Webhook::github(&push, "\n")]).map(send) {
             assert_eq!(reply["statusCode"], 503, "{cause}: {reply}");
-            assert!(reply["body"].as_str().unwrap().contains("cannot read its secret"), "{reply}");
+            assert!(reply["body"].as_str().unwrap().contains("cannot read the webhook secret"), "{reply}");
         }
         assert!(names(&world.aws.webhook.log(), &id, cause), "{cause}");
         world.eventually("a self-check that names the cause", || names(&world.aws.reconcile.log(), &id, cause));
