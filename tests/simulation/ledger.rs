@@ -19,6 +19,7 @@ pub(crate) struct Ledger {
     pub(crate) expiries: BTreeMap<(usize, String), Timestamp>,
     /// The apps that someone has tried `terminate-op` on.
     pub(crate) terminated: BTreeSet<String>,
+    transactions: BTreeSet<String>,
     states: BTreeMap<String, AppState>,
     /// The operation that was saved as running when a worker took an app's lease, or that it has saved since.
     mandates: BTreeMap<(usize, String), Option<Operation>>,
@@ -41,6 +42,10 @@ impl Ledger {
                 self.holders.insert(app.to_owned(), worker);
                 self.mandate(worker, app);
             }
+        }
+        // The table answers a repeated transaction with success, and does nothing.
+        if request["ClientRequestToken"].as_str().is_some_and(|token| !self.transactions.insert(token.to_owned())) {
+            return;
         }
         let puts = request["TransactItems"].as_array().into_iter().flatten().map(|action| &action["Put"]);
         for item in puts.chain([&request]).map(|put| &put["Item"]).filter(|item| item["pk"]["S"] == "state#app") {

@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use coracle_protocol::{AppStatus, Clock, ConditionType, HealthStatus, OperationPhase, Reason, SyncStatus};
+use coracle_protocol::{AppStatus, Clock, ConditionType, HealthStatus, OperationPhase, SyncStatus};
 use fastrand::Rng;
 use serde_json::json;
 
@@ -321,8 +321,9 @@ fn is_well(status: &AppStatus) -> bool {
 /// What automation leaves alone on purpose, and says so.
 fn waits_for_a_person(status: &AppStatus, policy: Policy) -> bool {
     let has = |kind| status.conditions.iter().any(|condition| condition.kind == kind);
-    let reason = status.operation_state.as_ref().and_then(|operation| operation.reason);
-    let given_up = has(ConditionType::SyncError) && matches!(reason, Some(Reason::Terminated | Reason::TimedOut));
+    let error = status.conditions.iter().find(|condition| condition.kind == ConditionType::SyncError);
+    let given_up =
+        error.is_some_and(|error| ["terminated by", "timed out"].iter().any(|words| error.message.starts_with(words)));
     let idle = status.sync.status == SyncStatus::OutOfSync && !is_running(status);
     let last = status.operation_state.as_ref().filter(|last| last.reason.is_none() && !last.message.contains("kept"));
     let synced = last.is_some_and(|last| last.sync_result.revision == status.sync.revision);

@@ -117,7 +117,7 @@ pub(crate) fn wanted(key: &ObjectKey, live: Live) -> Resource {
 pub(crate) fn lookup(seconds: i64, digit: char) -> Lookup {
     let source = app().spec.source;
     let resolution = Resolution { url: source.repo_url, target: source.target_revision, commit: Ok(commit(digit)) };
-    Lookup { at: at(seconds), resolution }
+    Lookup { at: at(seconds), resolution, by_round: false }
 }
 
 /// Found Synced at commit `1`, at time zero.

@@ -11,6 +11,8 @@ use crate::{
 
 /// Schemas and admission webhooks change unseen, so this often every object is dry-run whatever is remembered.
 pub const THOROUGH_INTERVAL: Duration = Duration::from_hours(24);
+/// Two workers' clocks cannot tell which came first of things this close.
+const CLOCK_SKEW: Duration = Duration::from_secs(5);
 const FIRST_LOOK: Duration = Duration::from_secs(2);
 const LONGEST_LOOK: Duration = Duration::from_secs(30);
 
@@ -63,9 +65,13 @@ pub fn usable_lookup(
 ) -> Option<Lookup> {
     // A new or changed app asks for itself: the round may be from before the push that it was defined for.
     let own = own.filter(|own| own.resolution.is_for(&source.repo_url, &source.target_revision))?;
-    let latest = match round.filter(|round| round.at > own.at) {
-        Some(round) => round,
-        None => own.resolution.commit.is_ok().then(|| own.clone())?,
+    let close = |round: &Lookup| round.at.since(own.at).max(own.at.since(round.at)) < CLOCK_SKEW;
+    let latest = match round {
+        // Rounds take turns under one lease, so the stored one is the latest whatever the clocks say.
+        Some(round) if own.by_round => round,
+        Some(round) if close(&round) && round.resolution.commit != own.resolution.commit => return None,
+        Some(round) if round.at > own.at => round,
+        _ => own.resolution.commit.is_ok().then(|| own.clone())?,
     };
     (now.since(latest.at) <= settings.drift_interval * 2).then_some(latest)
 }
@@ -109,8 +115,11 @@ mod tests {
         let usable = |own: Option<Lookup>, round: Option<Lookup>, now| {
             usable_lookup(&source, own.as_ref(), round, &Settings::default(), at(now)).map(|one| one.resolution.commit)
         };
-        assert_eq!(usable(Some(lookup(1, '1')), Some(lookup(2, '2')), 3), Some(Ok(commit('2'))));
-        assert_eq!(usable(Some(lookup(2, '1')), Some(lookup(1, '2')), 3), Some(Ok(commit('1'))));
+        assert_eq!(usable(Some(lookup(1, '1')), Some(lookup(9, '2')), 10), Some(Ok(commit('2'))));
+        assert_eq!(usable(Some(lookup(9, '1')), Some(lookup(1, '2')), 10), Some(Ok(commit('1'))));
+        assert_eq!(usable(Some(lookup(2, '1')), Some(lookup(1, '2')), 3), None, "either clock may be wrong");
+        let earlier_round = Lookup { by_round: true, ..lookup(2, '1') };
+        assert_eq!(usable(Some(earlier_round), Some(lookup(1, '2')), 3), Some(Ok(commit('2'))));
         assert_eq!(usable(Some(lookup(2, '1')), None, 400), None);
         assert_eq!(usable(None, Some(lookup(2, '2')), 3), None);
     }

@@ -74,11 +74,11 @@ impl Store {
 
     pub async fn lookups(&self, round: &RepositoryState) -> Result<Vec<Lookup>, StoreError> {
         let owner = Subject::Repository(round.key.clone());
-        let latest = self
-            .blob(&owner, &round.resolutions)
-            .await?
-            .into_iter()
-            .map(|resolution| Lookup { at: round.checked_at, resolution });
+        let latest = self.blob(&owner, &round.resolutions).await?.into_iter().map(|resolution| Lookup {
+            at: round.checked_at,
+            resolution,
+            by_round: true,
+        });
         Ok(latest.chain(self.blob(&owner, &round.superseded).await?).collect())
     }
 

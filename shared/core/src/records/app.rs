@@ -38,6 +38,8 @@ pub struct AppState {
 pub struct Lookup {
     pub at: Timestamp,
     pub resolution: Resolution,
+    /// Whether a repository's round made it, and not an app for itself.
+    pub by_round: bool,
 }
 
 /// One render, frozen with everything needed to apply it.

@@ -97,7 +97,7 @@ pub(crate) async fn run(step: &Step<'_>, name: &AppName) -> Result<(), StepError
             let (url, target) = (&source.repo_url, &source.target_revision);
             if !record.state.lookup.as_ref().is_some_and(|own| own.resolution.is_for(url, target)) {
                 let resolution = Resolution::new(url, target, Err(&fault));
-                record.state.lookup = Some(Lookup { at: Timestamp::default(), resolution });
+                record.state.lookup = Some(Lookup { at: Timestamp::default(), resolution, by_round: false });
             }
         }
         return stall(step, &definition.value, record, &inbox, fault.into()).await;

@@ -38,7 +38,7 @@ impl AppStep<'_> {
         } else {
             let at = step.now();
             let refs = step.refs(repo_url, &[target_revision], self.dial).await;
-            Lookup { at, resolution: Resolution::new(repo_url, target_revision, refs.as_ref()) }
+            Lookup { at, resolution: Resolution::new(repo_url, target_revision, refs.as_ref()), by_round: false }
         };
         self.record.state.lookup.insert(lookup).resolution.commit.clone()
     }
