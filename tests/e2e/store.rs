@@ -18,7 +18,7 @@ use aws_sdk_dynamodb::{
 use coracle_core::records::{AnyDefinition, AppDefinition, AppState, Delivery, Place, Request};
 use coracle_host::{RandomIds, SystemClock, random_hex};
 use coracle_protocol::{AppName, Clock, RepoUrl, Secret, Subject, Timestamp};
-use coracle_rig::Moto;
+use coracle_rig::{Moto, Proxy};
 use coracle_store::{Embedded, Keys, Store, StoreError, Write, slots};
 use futures_util::future::join_all;
 use serde_json::json;
@@ -55,11 +55,13 @@ impl Table {
 }
 
 fn on_both_tables(test: impl AsyncFn(&Table) + Copy) {
+    // moto checks a condition and writes in two steps, so races must reach it one request at a time.
+    let in_turn = Proxy::to_moto(Moto::shared());
     let moto = aws_sdk_dynamodb::Config::builder()
         .behavior_version(BehaviorVersion::latest())
         .region(Region::new("us-east-1"))
         .credentials_provider(Credentials::new("id", "key", None, None, "test"))
-        .endpoint_url(Moto::shared().url());
+        .endpoint_url(in_turn.url());
     let tables = [
         (Embedded::in_memory().unwrap().client(), "coracle".into()),
         (Client::from_conf(moto.build()), Moto::shared().create_table()),

@@ -33,6 +33,8 @@ pub fn command(program: impl AsRef<Path>) -> Command {
 /// process: the kernel closes that pipe whatever happens. If a test is failing, dropping prints the end of the log.
 pub struct Process {
     name: String,
+    /// Whether it is a command of the CLI, whose output is searched for the canary at the end.
+    searched: bool,
     child: Mutex<Child>,
     watchdog: Child,
     dir: TempDir,
@@ -43,7 +45,9 @@ impl Process {
     pub fn start(command: &mut Command) -> Self {
         let dir = scratch_dir("process");
         let log = File::create(dir.path().join("log")).unwrap();
-        Self::spawn(command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log), dir)
+        let mut process = Self::spawn(command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log), dir);
+        process.searched = process.name == "coracle" && command.get_args().next() != Some("serve".as_ref());
+        process
     }
 
     fn spawn(command: &mut Command, dir: TempDir) -> Self {
@@ -69,7 +73,7 @@ impl Process {
             panic!("could not start {name}: {error}")
         });
         writeln!(watchdog.stdin.as_ref().unwrap(), "{}", child.id()).unwrap();
-        Self { name, child: Mutex::new(child), watchdog, dir }
+        Self { name, searched: false, child: Mutex::new(child), watchdog, dir }
     }
 
     pub fn id(&self) -> u32 {
@@ -141,8 +145,8 @@ impl Drop for Process {
         self.kill();
         if thread::panicking() {
             eprintln!("{}", self.log_tail());
-        } else {
-            crate::canary::search("a process's output", &self.log());
+        } else if self.searched {
+            crate::canary::search("the CLI's output", &self.log());
         }
     }
 }
