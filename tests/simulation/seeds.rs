@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// About a minute's worth, unoptimised, on two cores.
-const USUAL_SEEDS: u64 = 60;
+const USUAL_SEEDS: u64 = 100;
 const OTHER_URL: &str = "https://git.example.test/other";
 const APPS: [(&str, &str); 3] = [("one", URL), ("two", URL), ("apart", OTHER_URL)];
 const LONGEST_LINGER: u64 = 120;
