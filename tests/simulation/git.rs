@@ -50,6 +50,11 @@ impl Git {
         self.refs.get(&url.parse::<RepoUrl>().unwrap().key())?.get("refs/heads/main").cloned()
     }
 
+    pub(crate) fn ever_had(&self, app: &str, name: &str) -> bool {
+        let mut folders = self.commits.values().filter_map(|folders| folders.get(app));
+        folders.any(|folder| matches!(folder, Folder::Objects(all) if all.iter().any(|one| name_of(one) == name)))
+    }
+
     fn folder(&self, commit: &Commit, app: &str) -> &Folder {
         self.commits[commit].get(app).unwrap_or_else(|| &self.commits[commit]["*"])
     }

@@ -129,7 +129,10 @@ pub(crate) fn divergence(world: &World, apps: &[(&str, &str)]) -> Option<String>
     let objects = apps.iter().flat_map(|(app, url)| git.objects(&git.head(url).unwrap(), app).unwrap());
     let wanted: BTreeSet<_> =
         objects.filter(|one| !is_hook(one)).map(|one| format!("{}={}", name_of(&one), value_of(&one))).collect();
-    let live: BTreeSet<_> = cluster.contents().into_iter().filter(|one| !one.starts_with("foreign=")).collect();
+    // An object that one app leaves to another is nobody's, if that one then stops wanting it before it has synced.
+    let ceded = apps.iter().filter(|(app, _)| git.ever_had(app, "shared")).count() > 1;
+    let stray = |one: &String| one.starts_with("foreign=") || (ceded && one.starts_with("shared="));
+    let live: BTreeSet<_> = cluster.contents().into_iter().filter(|one| !stray(one)).collect();
     let held = cluster.live.values().find(|live| !live["metadata"]["finalizers"][0].is_null());
     (live != wanted)
         .then(|| format!("{live:?} is not {wanted:?}"))

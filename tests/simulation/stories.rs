@@ -304,3 +304,19 @@ fn a_waiting_sync_outlives_a_rollback_that_is_refused_and_a_later_sync_outlives_
         assert_eq!(world.contents(), ["a=2", "web=2"]);
     });
 }
+
+#[test]
+fn what_a_sync_kept_for_want_of_a_whole_read_is_not_pruned_as_a_late_write() {
+    simulate(1, async |world| {
+        world.push("shop", maps("ab", "1"));
+        world.define(&[with_policy(&json!({}))]).await;
+        world.fate.strike("apply shop-b", Blow::LoseReply);
+        deploy(world, maps("ab", "1")).await;
+        world.run_for(A_WHILE).await;
+        world.fate.strike("get shop-a", Blow::Refuse);
+        world.push_quietly(URL, MAIN, "shop", maps("a", "2"));
+        world.command("shop", "sync", json!({"prune": true})).await;
+        world.run_for(MINUTE * 2).await;
+        assert_eq!(world.contents(), ["shop-a=2", "shop-b=1"]);
+    });
+}

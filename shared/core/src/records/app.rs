@@ -200,7 +200,8 @@ impl AppState {
         self.automation.ended(operation, tasks, &outcome, at);
         let synced = outcome.reason.is_none() && operation.purpose.applies() && operation.scope.is_whole();
         if let Some(snapshot) = operation.snapshot.clone().filter(|_| synced) {
-            let (revision, prune) = (operation.revision.clone(), operation.purpose.prunes());
+            // What a sync kept, for want of a whole read, is no late write.
+            let (revision, prune) = (operation.revision.clone(), operation.purpose.prunes() && operation.complete);
             let (detour, restored_at) = (operation.scope.detour, Timestamp::default());
             self.deployed = Some(Deployed { snapshot, revision, prune, detour, restored_at });
         }
