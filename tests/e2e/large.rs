@@ -92,8 +92,10 @@ fn five_thousand_objects_that_all_fail_at_length_end_in_a_summary_and_bounded_re
     let mut numbers = summary.split(' ').filter_map(|word| word.replace(',', "").parse::<usize>().ok());
     assert!(numbers.any(|count| (OBJECTS - 20..=OBJECTS).contains(&count)), "{summary}");
 
-    let status = reply(&world, "GET", "/shop")["status"].take();
-    assert_eq!(status["sync"]["status"], "OutOfSync");
+    // If the sync ended with its step, the comparison after it is the next step's.
+    let status = wait_for("the comparison", || {
+        Some(reply(&world, "GET", "/shop")["status"].take()).filter(|status| status["sync"]["status"] == "OutOfSync")
+    });
     assert_names(condition(&status, "SyncError"), &[REASON]);
     assert_eq!(reply(&world, "GET", "")["items"][0]["name"], "shop");
     assert_eq!(reply(&world, "GET", "/shop/diff")["status"], "OutOfSync");

@@ -299,9 +299,9 @@ impl History<'_> {
         let work = ["git render", "cluster apply", "cluster delete", "cluster patch"];
         let busy = trace.iter().find(|line| work.iter().any(|text| line.contains(text)));
         assert_eq!(busy, None, "it worked with nothing to do");
-        // A few wake-ups are stale messages, or looks for what may yet land.
-        let steps = trace.iter().filter(|line| line.contains(r#"DeleteItem ["lease#app#one"]"#)).count();
-        assert!(steps <= 8, "an app took {steps} steps with nothing to do");
+        // A few are looks for what may yet land. Steps are not counted, since SQS brings back the batches of the dead.
+        let wakes = trace.iter().filter(|line| line.contains(r#"send {"wake":{"app":"one"}}"#)).count();
+        assert!(wakes <= 8, "an app was woken {wakes} times with nothing to do");
         assert!(self.check().await.iter().all(is_well), "an idle app turned bad");
         assert_eq!(value_of(&self.world.outside.cluster.lock().unwrap().live["foreign"]), "0");
         for (app, _) in self.apps {
