@@ -180,7 +180,10 @@ fn a_chart_with_random_values_stays_pinned_until_its_own_files_change() {
         .repo
         .write("shop/Chart.yaml", "{apiVersion: v2, name: shop, version: 1.0.0}")
         .write("shop/templates/a.yaml", template("good"));
-    world.deploy(&world.app("shop"));
+    // Left to the cluster, its APIs would be among the chart's inputs, and other tests add CRDs.
+    let mut app = world.app("shop");
+    app["spec"]["source"]["helm"] = json!({"kubeVersion": "1.34.0", "apiVersions": ["v1"]});
+    world.deploy(&app);
     world.repo.write("shop/templates/a.yaml", template("bad"));
     world.synced("shop", &world.push());
     world.repo.write("README.md", "not the app's");
