@@ -40,14 +40,14 @@ impl CredentialProvider for PasswordFor {
 }
 
 /// The caches of one worker process.
-struct Worker {
+pub(crate) struct Worker {
     sources: RemoteSources,
     runtime: Runtime,
     _cache: TempDir,
 }
 
 impl Worker {
-    fn new() -> Self {
+    pub(crate) fn new() -> Self {
         let cache = scratch_dir("cache");
         Self {
             sources: RemoteSources::new(cache.path().to_owned(), PluginRunner::Disabled, Arc::new(SystemClock)),
@@ -57,7 +57,7 @@ impl Worker {
     }
 
     /// Starts all the renders together, and returns the value in each one's ConfigMap.
-    fn render_all(&self, requests: impl IntoIterator<Item = RenderRequest>) -> Vec<Result<Value, Fault>> {
+    pub(crate) fn render_all(&self, requests: impl IntoIterator<Item = RenderRequest>) -> Vec<Result<Value, Fault>> {
         let renders = requests.into_iter().map(|request| self.sources.render(request));
         let renders = self.runtime.block_on(join_all(renders)).into_iter();
         renders
@@ -66,7 +66,7 @@ impl Worker {
     }
 }
 
-fn request(source: Value, revision: &str, credentials: PasswordFor) -> RenderRequest {
+pub(crate) fn request(source: Value, revision: &str, credentials: impl CredentialProvider + 'static) -> RenderRequest {
     RenderRequest {
         sources: vec![(
             serde_json::from_value(source).unwrap(),

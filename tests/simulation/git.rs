@@ -1,6 +1,10 @@
 //! Repositories as maps from refs to commits, and from commits to renders.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use async_trait::async_trait;
 use coracle_core::revision::ChangedPaths;
@@ -23,7 +27,7 @@ pub(crate) const CANARY: &str = "CANARY";
 /// The base64 of the prefix that every Secret value here has.
 pub(crate) const ENCODED_CANARY: &str = "Q0FOQVJZ";
 /// The adapter's own timeout for a fetch.
-pub(crate) const FETCH_TIMEOUT: Duration = Duration::from_mins(1);
+const FETCH_TIMEOUT: Duration = Duration::from_mins(1);
 
 /// One app's folder in a commit. `APP` in an object is replaced with the app's name.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,9 +50,12 @@ pub(crate) struct Git {
     /// The refs that a lagging replica returns to the next requests. The last entry is used first.
     #[serde(skip)]
     pub(crate) stale_answers: Vec<Refs>,
-    /// The URL of a repository that lists its refs, and never finishes a fetch.
+    /// How long a fetch takes from each URL that starts with this text. One that takes too long times out.
     #[serde(skip)]
-    pub(crate) hanging_url: Option<&'static str>,
+    pub(crate) fetch_time: Option<(&'static str, Duration)>,
+    /// The slow fetches that each environment has cached.
+    #[serde(skip)]
+    fetched: BTreeSet<(usize, RepoKey, Revision)>,
 }
 
 impl Git {
@@ -123,15 +130,36 @@ fn unreachable(miss: Miss) -> Fault {
 }
 
 impl Environment {
-    /// A fetch takes no time and is not traced, unless it hangs.
-    async fn fetch_from(&self, url: &RepoUrl) -> Result<(), Fault> {
-        let hanging_url = self.outside.git.lock().unwrap().hanging_url;
-        if hanging_url != Some(url.as_str()) {
+    /// A fetch takes no time and is not traced, unless it is slow.
+    async fn fetch_from(
+        &self,
+        url: &RepoUrl,
+        commit: &Revision,
+        credentials: &dyn CredentialProvider,
+    ) -> Result<(), Fault> {
+        let git = &self.outside.git;
+        let key = (self.id, url.key(), commit.clone());
+        let slow = git.lock().unwrap().fetch_time;
+        let slow = slow.filter(|(prefix, _)| url.as_str().starts_with(prefix));
+        let Some((_, time)) = slow.filter(|_| !git.lock().unwrap().fetched.contains(&key)) else {
             return Ok(());
+        };
+        let fetch = async {
+            sleep(time.min(FETCH_TIMEOUT)).await;
+            if time > FETCH_TIMEOUT {
+                self.outside
+                    .fate
+                    .note(format_args!("[{}] git fetch timed out", self.id));
+                return Err(unreachable(Miss::NoAnswer));
+            }
+            git.lock().unwrap().fetched.insert(key);
+            Ok(())
+        };
+        let result = credentials.limit_fetch(url, Box::pin(fetch)).await;
+        if result.as_ref().is_err_and(|fault| fault.is_deferred) {
+            self.outside.fate.note(format_args!("[{}] git fetch deferred", self.id));
         }
-        self.outside.fate.note(format_args!("[{}] git fetch {url}", self.id));
-        sleep(FETCH_TIMEOUT).await;
-        Err(unreachable(Miss::NoAnswer))
+        result
     }
 }
 
@@ -158,17 +186,22 @@ impl Sources for Environment {
             .collect())
     }
 
-    async fn fetch(&self, url: &RepoUrl, _: &Revision, _: Arc<dyn CredentialProvider>) -> Result<(), Fault> {
-        self.fetch_from(url).await
+    async fn fetch(
+        &self,
+        url: &RepoUrl,
+        commit: &Revision,
+        credentials: Arc<dyn CredentialProvider>,
+    ) -> Result<(), Fault> {
+        self.fetch_from(url, commit, &*credentials).await
     }
 
     async fn commit(
         &self,
         url: &RepoUrl,
         commit: &Revision,
-        _: Arc<dyn CredentialProvider>,
+        credentials: Arc<dyn CredentialProvider>,
     ) -> Result<CommitFacts, Fault> {
-        self.fetch_from(url).await?;
+        self.fetch_from(url, commit, &*credentials).await?;
         let parents = self
             .outside
             .git
@@ -212,9 +245,9 @@ impl Sources for Environment {
         url: &RepoUrl,
         from: &Revision,
         to: &Revision,
-        _: Arc<dyn CredentialProvider>,
+        credentials: Arc<dyn CredentialProvider>,
     ) -> Result<(ChangedPaths, CommitFacts), Fault> {
-        self.fetch_from(url).await?;
+        self.fetch_from(url, to, &*credentials).await?;
         let call = Call {
             port: Port::Git,
             writes: false,
@@ -279,9 +312,17 @@ impl Sources for Environment {
         Err(Fault::permanent("these repositories have no folders to list"))
     }
 
-    async fn render(&self, RenderRequest { sources, app, .. }: RenderRequest) -> Result<Render, Fault> {
+    async fn render(
+        &self,
+        RenderRequest {
+            sources,
+            app,
+            credentials,
+            ..
+        }: RenderRequest,
+    ) -> Result<Render, Fault> {
         let (source, commit) = &sources[0];
-        self.fetch_from(&source.repo_url).await?;
+        self.fetch_from(&source.repo_url, commit, &*credentials).await?;
         let deadly = *self.outside.git.lock().unwrap().folder(commit, app.as_str()) == Folder::Deadly;
         let what = format!(
             "git render{} {app} at {} of {}",

@@ -26,6 +26,7 @@ mod prunes;
 mod released;
 mod reports;
 mod seeds;
+mod slow_hosts;
 mod stories;
 mod waking;
 mod world;

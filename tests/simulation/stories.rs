@@ -9,18 +9,18 @@ use serde_json::{Value, json};
 
 use crate::{
     fate::{InjectedFault, Port},
-    git::{FETCH_TIMEOUT, Folder, hook, maps, object},
+    git::{Folder, hook, maps, object},
     promises::{Reader, divergence},
     world::{A_WHILE, MAIN, URL, World, application, sealing_secret, simulate},
 };
 
 const MINUTE: Duration = Duration::from_mins(1);
 
-fn count(trace: &[String], text: &str) -> usize {
+pub(crate) fn count(trace: &[String], text: &str) -> usize {
     trace.iter().filter(|line| line.contains(text)).count()
 }
 
-fn cause(status: &AppStatus) -> &str {
+pub(crate) fn cause(status: &AppStatus) -> &str {
     let error = status
         .conditions
         .iter()
@@ -211,46 +211,6 @@ fn a_host_that_never_answers_is_probed_by_one_of_its_apps_at_a_time() {
             assert_eq!(world.contents().len(), 20);
         });
     }
-}
-
-#[test]
-fn a_host_whose_fetches_hang_holds_the_workers_only_until_one_fetch_has_timed_out() {
-    const HANGING_URL: &str = "https://hanging.example.test/org/repo";
-    simulate(1, async |world| {
-        world.limit_workers(4);
-        world.push("shop", maps("a", "1"));
-        world.define(&[application("shop", URL)]).await;
-        world.run_for(A_WHILE).await;
-
-        // These are more apps than the workers can take in two rounds of full batches.
-        let apps: Vec<_> = (0..100)
-            .map(|number| application(&format!("app{number}"), HANGING_URL))
-            .collect();
-        world.push_quietly(HANGING_URL, MAIN, "*", maps("a", "1"));
-        world.outside.git.lock().unwrap().hanging_url = Some(HANGING_URL);
-        for some in apps.chunks(10) {
-            world.define(some).await;
-        }
-        world.run_for(Duration::from_secs(5)).await;
-        world.push("shop", maps("a", "2"));
-        world.run_for(FETCH_TIMEOUT * 3 / 2).await;
-        assert_eq!(world.contents(), ["shop-a=2"]);
-
-        // From now on the apps only take turns to probe the host, and a push does not wait for them.
-        let mut trace = world.run_for(A_WHILE).await;
-        for value in 3..9 {
-            world.push("shop", maps("a", &value.to_string()));
-            trace.extend(world.run_for(A_WHILE).await);
-            assert_eq!(world.contents(), [format!("shop-a={value}")]);
-        }
-        let fetches = count(&trace, "git fetch");
-        assert!((1..=5).contains(&fetches), "the host got {fetches} fetches");
-        assert!(cause(&world.status("app99").await).contains("NoAnswer"));
-
-        world.outside.git.lock().unwrap().hanging_url = None;
-        world.run_for(MINUTE * 7).await;
-        assert_eq!(world.contents().len(), apps.len() + 1);
-    });
 }
 
 #[test]

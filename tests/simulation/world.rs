@@ -144,6 +144,7 @@ impl Lambda {
             clock: own,
             ids: self.outside.fate.clone(),
             settings: settings(),
+            worker_id: started.to_string(),
             fleet_scans: Arc::default(),
         };
         let sealing_key = self.sealing_key.lock().unwrap().clone();

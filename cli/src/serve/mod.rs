@@ -99,6 +99,7 @@ impl Serve {
             clock: clock.clone(),
             ids: ids.clone(),
             settings: settings.clone(),
+            worker_id: coracle_host::random_hex(16),
             fleet_scans: Arc::default(),
         };
         let webhook = Webhook {

@@ -57,6 +57,7 @@ async fn serve() -> Result<(), lambda_runtime::Error> {
             required("CORACLE_SCHEDULED_QUEUE")?,
         )),
         clock,
+        worker_id: coracle_host::random_hex(16),
         ids,
         settings: coracle_host::settings()?,
         fleet_scans: Arc::default(),

@@ -51,6 +51,8 @@ pub struct Engine {
     pub clock: Arc<dyn Clock>,
     pub ids: Arc<dyn Ids>,
     pub settings: Settings,
+    /// Identifies this process among the workers.
+    pub worker_id: String,
     pub fleet_scans: Arc<FleetScans>,
 }
 

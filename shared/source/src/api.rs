@@ -8,12 +8,16 @@ use coracle_protocol::{
     AppName, CommitFacts, Discovery, Fault, Permission, Question, Reference, Refs, Render, RenderSettings, RepoAccess,
     RepoUrl, Revision, Secret, Source,
 };
+use futures_util::future::BoxFuture;
 use serde_json::Value;
 
 use crate::RenderMemory;
 
 /// One result for each reference, or a single error if the whole repository failed.
 pub type Resolved = Result<Vec<Result<Revision, Fault>>, Fault>;
+
+/// A fetch that keeps its own result.
+pub type Fetch<'a> = BoxFuture<'a, Result<(), Fault>>;
 
 /// Access to repositories and renderers. Every call has a time limit, and dropping its future cancels its work.
 #[async_trait]
@@ -123,6 +127,11 @@ pub trait CredentialProvider: Send + Sync {
 
     /// Tells all workers to wait. A failure to store that costs only another refused request.
     async fn save_rate_limit(&self, _quota: &str, _limit: &CircuitBreaker) {}
+
+    /// Runs a fetch from this URL. It may be abandoned, so that a slow host does not occupy every worker.
+    async fn limit_fetch(&self, _url: &RepoUrl, fetch: Fetch<'_>) -> Result<(), Fault> {
+        fetch.await
+    }
 
     /// The keys that `sops` may decrypt with.
     fn sops_keys(&self) -> SopsKeys {

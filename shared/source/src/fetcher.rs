@@ -6,11 +6,11 @@ use bytes::Bytes;
 use coracle_cache::Cache;
 use coracle_core::revision::{self, ChangedPaths};
 use coracle_protocol::{Clock, Content, Fault, Reference, RepoUrl, Revision, Timestamp};
-use futures_util::future::join_all;
+use futures_util::{TryFutureExt, future::join_all};
 
 use crate::{
     CredentialProvider, PluginRunner, Resolved,
-    blocking::within,
+    blocking::{crashed, within},
     charts::Indexes,
     files::{Archive, Files, ReadBudget, UnpackedArchives},
     git::{Checkout, CommitCache, Snapshot},
@@ -73,6 +73,18 @@ impl Shared {
 }
 
 impl Fetcher {
+    /// Runs anything that may download much from `url`, within the time limit and the workers' shared limit.
+    pub(crate) async fn limited<T: Send>(
+        &self,
+        url: &RepoUrl,
+        fetch: impl Future<Output = Result<T, Fault>> + Send,
+    ) -> Result<T, Fault> {
+        let mut fetched = None;
+        let fetch = within(FETCH_TIME, fetch).map_ok(|value| fetched = Some(value));
+        self.credentials.limit_fetch(url, Box::pin(fetch)).await?;
+        fetched.ok_or_else(crashed)
+    }
+
     /// Resolves each kind of reference separately. One URL may serve both Git and charts, and either can be down alone.
     pub(crate) async fn resolve(&self, url: &RepoUrl, references: &[Reference]) -> Resolved {
         let kind = |reference: &Reference| match reference.content {
@@ -97,11 +109,12 @@ impl Fetcher {
             }
             _ if url.is_registry() => (
                 "tags",
-                within(FETCH_TIME, Box::pin(self.resolve_in_registry(references))).await,
+                self.limited(url, Box::pin(self.resolve_in_registry(references))).await,
             ),
             Some(Content::Chart(_)) => (
                 "charts",
-                within(FETCH_TIME, Box::pin(self.resolve_in_index(url, references))).await,
+                self.limited(url, Box::pin(self.resolve_in_index(url, references)))
+                    .await,
             ),
             _ => ("refs", Box::pin(self.resolve_in_git(url, references)).await),
         };
@@ -134,20 +147,26 @@ impl Fetcher {
         pass_credentials: bool,
     ) -> Result<Contents, Fault> {
         let url = &reference.url;
-        let fetch = async {
-            Ok(match &reference.content {
-                _ if url.is_registry() => Contents::Archive(self.pull(reference, revision).await?),
-                Content::Chart(name) => Contents::Archive(self.chart(url, name, revision, pass_credentials).await?),
-                _ => Contents::Commit(url.clone(), self.commit(url, revision).await?),
-            })
+        let contents = match &reference.content {
+            _ if url.is_registry() => {
+                let pull = Box::pin(self.pull(reference, revision));
+                self.limited(url, pull).await.map(Contents::Archive)
+            }
+            Content::Chart(name) => {
+                let download = Box::pin(self.chart(url, name, revision, pass_credentials));
+                self.limited(url, download).await.map(Contents::Archive)
+            }
+            _ => {
+                let commit = Box::pin(self.commit(url, revision)).await;
+                commit.map(|commit| Contents::Commit(url.clone(), commit))
+            }
         };
         let chart = if let Content::Chart(name) = &reference.content {
             format!("`{name}` ")
         } else {
             String::new()
         };
-        let failed = |fault: Fault| fault.context(format!("could not fetch {chart}{} from `{url}`", revision.short()));
-        within(FETCH_TIME, Box::pin(fetch)).await.map_err(failed)
+        contents.map_err(|fault| fault.context(format!("could not fetch {chart}{} from `{url}`", revision.short())))
     }
 
     pub(crate) fn open<'a>(&self, contents: &Contents, budget: &'a ReadBudget) -> Result<Files<'a>, Fault> {

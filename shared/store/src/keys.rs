@@ -17,7 +17,7 @@ use coracle_core::{
         AppDefinition, ClusterDefinition, ConfigData, DiscoveredMap, ImportedObjects, Pause, RepoSettings,
         RepositoryDefinition, TrustList,
     },
-    util::{CircuitBreaker, Sealed},
+    util::{CircuitBreaker, Sealed, SlowFetches},
 };
 use coracle_protocol::{
     AppName, ClusterKey, HistoryEntry, RepoKey, RepoUrl, ScriptLibrary, Secret, Subject, Timestamp,
@@ -367,6 +367,10 @@ pub fn circuit_breaker(host: &str) -> ItemKey<CircuitBreaker> {
 /// The circuit breaker that a host's `Retry-After` opens.
 pub fn rate_limit(quota: &str) -> ItemKey<CircuitBreaker> {
     circuit_breaker(&format!("retry-after#{quota}"))
+}
+
+pub fn slow_fetches(url: &RepoUrl) -> ItemKey<SlowFetches> {
+    alone(format!("slow-fetches#{}:{}", url.host(), url.port()))
 }
 
 /// A subject's pending requests, in order of arrival.

@@ -96,9 +96,8 @@ impl RetryState {
     fn after(earlier: Option<&Self>, fault: &Fault, now: Timestamp) -> Self {
         let tries = earlier.map_or(0, |earlier| earlier.tries);
         let fault = Fault {
-            from_table: false,
-            message: brief(&fault.message),
             transient: fault.transient,
+            ..Fault::permanent(brief(&fault.message))
         };
         Self {
             tries: tries.saturating_add(1),

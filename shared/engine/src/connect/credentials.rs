@@ -16,10 +16,10 @@ use coracle_core::{
     util::CircuitBreaker,
 };
 use coracle_protocol::{Fault, RepoAccess, RepoCredential, RepoSignIn, RepoUrl, Secret, SecretArn, Vault};
-use coracle_source::CredentialProvider;
+use coracle_source::{CredentialProvider, Fetch};
 use coracle_store::{Keys, Store, StoreError, Write, keys};
 
-use super::cluster::table_fault;
+use super::{cluster::table_fault, slow_fetches::FetchLimiter};
 use crate::step::{InvocationCache, Sequence, Step};
 
 /// The credential provider that reads the table. It borrows nothing, because a render calls it from another thread.
@@ -29,6 +29,7 @@ pub(crate) struct StoredCredentials {
     since: Sequence,
     keys: Result<Arc<Keys>, Fault>,
     vault: Arc<dyn Vault>,
+    fetch_limiter: FetchLimiter,
     managed: Mutex<Vec<SecretArn>>,
     permitted: Repositories,
     sops_keys: SopsKeys,
@@ -69,6 +70,7 @@ impl Step<'_> {
             since,
             keys,
             vault,
+            fetch_limiter: FetchLimiter::new(self.engine),
             managed,
             permitted,
             sops_keys,
@@ -241,6 +243,10 @@ impl CredentialProvider for StoredCredentials {
         if let Ok(write) = Write::put(&keys::rate_limit(quota), limit) {
             self.store.write(vec![write.expires(limit.probe_at)]).await.ok();
         }
+    }
+
+    async fn limit_fetch(&self, url: &RepoUrl, fetch: Fetch<'_>) -> Result<(), Fault> {
+        self.fetch_limiter.run(url, fetch).await
     }
 
     async fn named(&self, name: &str) -> Result<Option<RepoUrl>, Fault> {

@@ -10,6 +10,7 @@ mod impersonation;
 mod provider;
 mod proxy;
 mod session;
+mod slow_fetches;
 
 pub(crate) use self::{
     circuit_breaker::BreakerPolicy,

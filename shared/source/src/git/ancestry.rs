@@ -26,7 +26,8 @@ impl Fetcher {
     pub(crate) async fn is_on_branch_or_tag(&self, url: &RepoUrl, commit: &Revision) -> Result<bool, Fault> {
         let remote = self.remote(url).await?;
         let commit = object_id(commit)?;
-        blocking::run(FETCH_TIME, move |caller| remote.is_on_branch_or_tag(commit, caller)).await
+        let search = blocking::run(FETCH_TIME, move |caller| remote.is_on_branch_or_tag(commit, caller));
+        self.limited(url, search).await
     }
 
     pub(crate) async fn ancestry(
@@ -39,7 +40,8 @@ impl Fetcher {
         let target = reference.target.clone();
         let commit = commit.to_owned();
         let tip = descendant.map(object_id).transpose()?;
-        blocking::run(FETCH_TIME, move |caller| remote.ancestry(target, &commit, tip, caller)).await
+        let search = blocking::run(FETCH_TIME, move |caller| remote.ancestry(target, &commit, tip, caller));
+        self.limited(&reference.url, search).await
     }
 }
 

@@ -55,7 +55,10 @@ impl Fetcher {
         for reference in references {
             answers.push(match revision::resolve(&refs, reference).transpose() {
                 Some(answer) => answer,
-                None => self.search_history(&remote, &refs, &reference.target).await,
+                None => {
+                    let search = self.search_history(&remote, &refs, &reference.target);
+                    self.limited(url, Box::pin(search)).await
+                }
             });
         }
         Ok(answers)
@@ -97,7 +100,7 @@ impl Fetcher {
         let commit = commit.clone();
         let key = (remote.identity(), commit.clone());
         let fetch = move |base| blocking::run(FETCH_TIME, move |caller| remote.fetch(&commit, base, caller));
-        self.shared.commits.get_or_fetch(key, fetch).await
+        self.limited(url, self.shared.commits.get_or_fetch(key, fetch)).await
     }
 
     /// The result is cached, because every new app of a repository searches the same commits for its last change.

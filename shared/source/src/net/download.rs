@@ -7,11 +7,7 @@ use sha2::{Digest, Sha256};
 use url::{Position, Url};
 
 use super::{Cacheable, HostAuth, body, public_url};
-use crate::{
-    blocking::within,
-    fetcher::Fetcher,
-    limits::{FETCH_TIME, MAX_DOWNLOAD_BYTES},
-};
+use crate::{fetcher::Fetcher, limits::MAX_DOWNLOAD_BYTES};
 
 /// Keeps the references that an app follows small enough for one table item.
 const MAX_TARGET_BYTES: usize = 1024;
@@ -69,7 +65,7 @@ impl Fetcher {
             let bytes = self.download("file", &url, &self.auth_for(&url).await?).await?;
             Ok::<_, Fault>((sha256(&bytes).try_into().map_err(Fault::permanent)?, bytes))
         };
-        within(FETCH_TIME, fetch)
+        self.limited(url, Box::pin(fetch))
             .await
             .map_err(|fault| fault.context(format!("could not fetch `{}`", public_url(&text))))
     }

@@ -1,0 +1,64 @@
+//! Every kind of fetch obeys the workers' shared limit on a slow host. The simulation tests the limit itself.
+
+use coracle_protocol::{Fault, RepoAccess, RepoUrl};
+use coracle_rig::{GitHost, unique};
+use coracle_source::{CredentialProvider, Fetch};
+use serde_json::json;
+
+use crate::shared_charts::{Worker, request};
+
+/// Nothing listens here, so a fetch that ignores the limit fails in another way.
+const SLOW_HOST: &str = "127.0.0.1:1";
+
+struct DefersSlowHost;
+
+#[async_trait::async_trait]
+impl CredentialProvider for DefersSlowHost {
+    async fn access(&self, _: &RepoUrl) -> Result<RepoAccess, Fault> {
+        Ok(RepoAccess::default())
+    }
+
+    async fn limit_fetch(&self, url: &RepoUrl, fetch: Fetch<'_>) -> Result<(), Fault> {
+        if url.port() == 1 {
+            return Err(Fault::deferred("the host is slow"));
+        }
+        fetch.await
+    }
+}
+
+#[test]
+fn a_deferred_fetch_of_any_kind_defers_its_render() {
+    let url = format!("https://{SLOW_HOST}/things");
+    let any_commit = "a".repeat(40);
+    let repo = GitHost::shared().repo(&unique("deferred"));
+    let kustomization = |resource: String| json!({"resources": [resource]}).to_string();
+    let dependency = json!({"name": "db", "version": "1.x", "repository": url});
+    let chart = json!({"apiVersion": "v2", "name": "shop", "version": "1.0.0", "dependencies": [dependency]});
+    repo.write(
+        "base/kustomization.yaml",
+        kustomization(format!("{url}.git//base?ref={any_commit}")),
+    );
+    repo.write("file/kustomization.yaml", kustomization(format!("{url}/a.yaml")));
+    repo.write("dependency/Chart.yaml", chart.to_string());
+    let commit = repo.push("first").commit;
+
+    let worker = Worker::new();
+    for (source, revision) in [
+        (json!({"repoURL": url, "path": "shop"}), &*any_commit),
+        (
+            json!({"repoURL": url, "chart": "shop", "targetRevision": "1.0.0"}),
+            "1.0.0",
+        ),
+        (
+            json!({"repoURL": format!("{SLOW_HOST}/charts"), "chart": "shop", "targetRevision": "1.0.0"}),
+            "1.0.0",
+        ),
+        (json!({"repoURL": repo.url(), "path": "base"}), &commit),
+        (json!({"repoURL": repo.url(), "path": "file"}), &commit),
+        (json!({"repoURL": repo.url(), "path": "dependency"}), &commit),
+    ] {
+        let mut renders = worker.render_all([request(source.clone(), revision, DefersSlowHost)]);
+        let fault = renders.remove(0).unwrap_err();
+        assert!(fault.is_deferred, "{source}: {fault}");
+    }
+}
