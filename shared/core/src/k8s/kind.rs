@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::object::{Directives, Removal};
+use super::object::Directives;
 use crate::Json;
 
 /// The Argo CD kinds that are stored in the table.
@@ -88,11 +88,7 @@ pub(crate) fn is_live(object: &Value) -> bool {
 pub(crate) fn directives(live: &Value) -> Directives {
     let own = Directives::of_live(live);
     if is_live(live) && live.at("/status/kept") == true {
-        Directives {
-            prune: Some(Removal::Never),
-            delete: Some(Removal::Never),
-            ..own
-        }
+        own.protected()
     } else {
         own
     }

@@ -49,24 +49,23 @@ impl Scope {
 
     /// Fails if any object is out of scope, because a partial render must never be applied.
     pub fn admit(&self, desired: &Desired) -> Result<(), Fault> {
-        let mut keys = desired
-            .manifests
-            .keys()
-            .chain(desired.hooks.iter().map(|hook| &hook.manifest.key));
-        keys.try_for_each(|key| self.check(key))
+        desired.keys().try_for_each(|key| self.check(key))
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fixtures::{config_map, desired, object};
+    use crate::{
+        Json,
+        fixtures::{config_map, desired, object},
+    };
 
     #[test]
     fn a_namespace_list_excludes_other_namespaces_and_cluster_scoped_objects() {
         let mut hook = config_map("hook");
         hook["metadata"]["namespace"] = "other".into();
-        hook["metadata"]["annotations"]["argocd.argoproj.io/hook"] = "PreSync".into();
+        hook.annotate("argocd.argoproj.io/hook", "PreSync");
         let admitted = |namespaces: &[&str], cluster_resources| {
             let scope = Scope {
                 namespaces: namespaces.iter().map(|&name| name.into()).collect(),

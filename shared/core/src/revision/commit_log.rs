@@ -133,15 +133,8 @@ pub(crate) fn fast_forward(
     until: Until<'_>,
 ) {
     for (key, RepoSubscription(seen)) in subscriptions {
-        let (
-            [
-                seen @ SubscribedRef {
-                    fast_forwards: true, ..
-                },
-            ],
-            Some(commit_log),
-        ) = (seen.as_slice(), commit_logs.get(key))
-        else {
+        let [seen] = seen.as_slice() else { continue };
+        let Some(commit_log) = commit_logs.get(key).filter(|_| seen.fast_forwards) else {
             continue;
         };
         let skipped = harmless(commit_log, seen).into_iter();

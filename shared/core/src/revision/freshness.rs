@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 
 use coracle_protocol::RepoKey;
 
-use super as revision;
-use super::ResolvedRef;
+use super::{ResolvedRef, immutable};
 use crate::util::schedule::CLOCK_SKEW;
 
 /// Whether a subscriber has seen the latest known commits.
@@ -29,7 +28,7 @@ pub fn freshness<'a>(
         at, resolution: own, ..
     } in followed
     {
-        if revision::immutable(&own.reference, None).is_some() {
+        if immutable(&own.reference, None).is_some() {
             continue;
         }
         let key = own.repository();

@@ -133,13 +133,12 @@ impl App {
     /// Returns the manifest with the sync policy changes from `app set`.
     pub fn with_policy(manifest: &Value, change: PolicyChange) -> Result<Value, String> {
         let mut manifest = manifest.clone();
-        let block = ["spec", "syncPolicy", "automated"];
         match change.automated {
             Some(false) => drop(manifest.cut("/spec/syncPolicy", "automated")),
             Some(true) if manifest.at("/spec/syncPolicy/automated").is_object() => {
                 drop(manifest.cut("/spec/syncPolicy/automated", "enabled"));
             }
-            Some(true) => manifest.put(&block, json!({})),
+            Some(true) => manifest.put(&["spec", "syncPolicy", "automated"], json!({})),
             None => {}
         }
         for (name, value) in [
@@ -153,7 +152,7 @@ impl App {
                     "`{name}` is a setting of automatic sync, which is off: add `--sync-policy automated`"
                 ));
             }
-            manifest.put(&[&block[..], &[name]].concat(), value.into());
+            manifest.put(&["spec", "syncPolicy", "automated", name], value.into());
         }
         Ok(manifest)
     }
@@ -221,9 +220,7 @@ pub(crate) fn wants_lookup(manifest: &Value) -> bool {
 }
 
 pub fn project_of(manifest: &Value) -> &str {
-    Some(manifest.text("/spec/project"))
-        .filter(|name| !name.is_empty())
-        .unwrap_or(DEFAULT_PROJECT)
+    manifest.non_empty("/spec/project").unwrap_or(DEFAULT_PROJECT)
 }
 
 pub fn dependencies(manifest: &Value, settings: &Settings) -> Result<Vec<AppName>, String> {

@@ -4,33 +4,7 @@ use serde_json::Value;
 
 use crate::util::json::is_zero;
 
-/// Maps and lists whose fields are validated individually.
-const CONTAINERS: &[&str] = &[
-    "spec",
-    "spec.destination",
-    "spec.ignoreDifferences",
-    "spec.source",
-    "spec.source.directory",
-    "spec.source.directory.jsonnet",
-    "spec.source.directory.jsonnet.extVars",
-    "spec.source.directory.jsonnet.tlas",
-    "spec.source.helm",
-    "spec.source.helm.fileParameters",
-    "spec.source.helm.parameters",
-    "spec.source.kustomize",
-    "spec.source.kustomize.patches",
-    "spec.source.kustomize.replicas",
-    "spec.source.plugin",
-    "spec.source.plugin.env",
-    "spec.source.plugin.parameters",
-    "spec.syncPolicy",
-    "spec.syncPolicy.automated",
-    "spec.syncPolicy.managedNamespaceMetadata",
-    "spec.syncPolicy.retry",
-    "spec.syncPolicy.retry.backoff",
-];
-
-/// The fields that are implemented, by container.
+/// The fields that are implemented, by container. A container is a map or list whose fields are validated individually.
 const IMPLEMENTED: &[(&str, &[&str])] = &[
     ("spec", &["project", "revisionHistoryLimit"]),
     ("spec.destination", &["server", "name", "namespace"]),
@@ -141,7 +115,7 @@ pub(super) fn validate_fields(path: &str, value: &mut Value, errors: &mut Vec<St
         let field = format!("{path}.{name}");
         let path = listed(path);
         let known = listed(&field);
-        if CONTAINERS.contains(&known.as_str()) {
+        if IMPLEMENTED.iter().any(|(container, _)| *container == known) {
             validate_fields(&field, value, errors, notices);
         } else if is_zero(value)
             || IMPLEMENTED

@@ -51,8 +51,7 @@ impl ImportOptions {
             paused: flag(PAUSED, paused)?,
             restore,
             imported: flag(IMPORTED, imported)?,
-            imported_objects: ImportedObjects::new(),
-            handover: None,
+            ..Self::default()
         })
     }
 
@@ -120,8 +119,7 @@ mod tests {
                     paused: true,
                     restore,
                     imported: true,
-                    imported_objects: ImportedObjects::new(),
-                    handover: None
+                    ..ImportOptions::default()
                 }
             )
         );

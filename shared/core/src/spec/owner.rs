@@ -71,7 +71,7 @@ impl AppDefinition {
             .annotation(TRACKING_ID)
             .filter(|_| manifest.annotation(TRACKING_ID).is_none())
         {
-            manifest.put(&["metadata", "annotations", TRACKING_ID], id.into());
+            manifest.annotate(TRACKING_ID, id);
         }
         if let Some((set, true)) = set_named_by(&self.manifest).filter(|_| set_named_by(&manifest).is_none()) {
             name_set(&mut manifest, set, true);

@@ -3,7 +3,10 @@
 use coracle_protocol::{MAX_PLUGIN_TIME, Plugin, PluginSpec, parse_duration};
 use serde_json::{Value, json};
 
-use crate::{Json, util::json::is_zero};
+use crate::{
+    Json,
+    util::json::{drop_nulls, is_zero},
+};
 
 const TIMEOUT: &str = "coracle/timeout";
 const MAX_MANIFEST_BYTES: usize = 64 * 1024;
@@ -24,7 +27,7 @@ pub fn read_plugin(object: &Value) -> Result<(Plugin, Value), String> {
     if spec.cut("", "provideGitCreds").is_some_and(|value| !is_zero(&value)) {
         return Err("`spec.provideGitCreds` is not supported".into());
     }
-    super::config::drop_nulls(&mut spec);
+    drop_nulls(&mut spec);
     let spec: PluginSpec = serde_path_to_error::deserialize(spec).map_err(|error| format!("`spec`: {error}"))?;
     if name.is_empty() || name.len() + spec.version.len() > MAX_NAME_BYTES {
         return Err(format!(
@@ -46,7 +49,7 @@ pub fn read_plugin(object: &Value) -> Result<(Plugin, Value), String> {
             .filter(|asked| !asked.is_zero() && *asked <= MAX_PLUGIN_TIME);
         time_limit =
             asked.ok_or_else(|| format!("`{TIMEOUT}` must be a duration of up to {}s", MAX_PLUGIN_TIME.as_secs()))?;
-        manifest.put(&["metadata", "annotations", TIMEOUT], value.clone());
+        manifest.annotate(TIMEOUT, value.clone());
     }
     let name = if spec.version.is_empty() {
         name.to_owned()

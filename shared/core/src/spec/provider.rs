@@ -4,10 +4,7 @@ use coracle_protocol::{GitProvider, RepoKey, RepoSignIn, RepoUrl, Scheme};
 
 use super::{ProviderSettings, RepoKind, RepositoryDefinition};
 
-const PUBLIC: [(&str, GitProvider, &str); 2] = [
-    ("github.com", GitProvider::GitHub, "https://api.github.com"),
-    ("gitlab.com", GitProvider::GitLab, "https://gitlab.com/api/v4"),
-];
+const PROVIDERS: [GitProvider; 2] = [GitProvider::GitHub, GitProvider::GitLab];
 
 /// A repository whose commit statuses are reported to its Git provider.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,12 +29,20 @@ pub(crate) fn api_path(provider: GitProvider) -> &'static str {
 
 /// Returns a Git provider's public host and API URL.
 pub(crate) fn public(provider: GitProvider) -> (&'static str, &'static str) {
-    let [github, gitlab] = PUBLIC.map(|(host, _, api)| (host, api));
-    if provider == GitProvider::GitHub {
-        github
-    } else {
-        gitlab
+    match provider {
+        GitProvider::GitHub => ("github.com", "https://api.github.com"),
+        GitProvider::GitLab => ("gitlab.com", "https://gitlab.com/api/v4"),
     }
+}
+
+pub(super) fn is_web(url: &RepoUrl) -> bool {
+    matches!(url.scheme(), Scheme::Https | Scheme::Http)
+}
+
+/// Returns the URL of another path on the same server.
+fn with_path(url: &RepoUrl, path: &str) -> Option<RepoUrl> {
+    let origin = url.address().split('/').take(3).collect::<Vec<_>>().join("/");
+    format!("{origin}/{path}").parse().ok()
 }
 
 /// Returns the Git provider, its API URL, and the repository's path. `None` if the provider cannot be determined.
@@ -46,19 +51,18 @@ pub fn locate(
     provider: Option<GitProvider>,
     api: Option<&RepoUrl>,
 ) -> Option<(GitProvider, RepoUrl, String)> {
-    let known = PUBLIC.into_iter().find(|(host, ..)| *host == url.key().host());
-    let by_api = [GitProvider::GitHub, GitProvider::GitLab]
+    let known = PROVIDERS
+        .into_iter()
+        .find(|provider| public(*provider).0 == url.key().host());
+    let by_api = PROVIDERS
         .into_iter()
         .find(|provider| api.is_some_and(|api| api.address().ends_with(api_path(*provider))));
-    let provider = provider.or(known.map(|(_, provider, _)| provider)).or(by_api)?;
-    let api = match (api, known, url.scheme()) {
-        (Some(api), ..) => api.clone(),
-        (None, Some((_, _, api)), _) => api.parse().ok()?,
-        (None, None, Scheme::Https | Scheme::Http) => {
-            let origin: Vec<_> = url.address().split('/').take(3).map(str::to_owned).collect();
-            format!("{}/{}", origin.join("/"), api_path(provider)).parse().ok()?
-        }
-        (None, None, _) => format!("https://{}/{}", url.host(), api_path(provider)).parse().ok()?,
+    let provider = provider.or(known).or(by_api)?;
+    let api = match (api, known) {
+        (Some(api), _) => api.clone(),
+        (None, Some(known)) => public(known).1.parse().ok()?,
+        (None, None) if is_web(url) => with_path(url, api_path(provider))?,
+        (None, None) => format!("https://{}/{}", url.host(), api_path(provider)).parse().ok()?,
     };
     let path = url.user_and_path().1.trim_matches('/');
     let path = path.strip_suffix(".git").unwrap_or(path);
@@ -101,20 +105,14 @@ impl Reporting {
         // Only the Secret that holds a credential may choose the API that it is sent to.
         let api = holder.map_or(&settings.api, |holder| &holder.settings.provider.api);
         let (provider, api, path) = locate(url, settings.provider.or(assumed), api.as_ref().or(of_app.as_ref()))?;
-        let context = settings.context.clone().unwrap_or_else(|| "coracle".into());
-        let ProviderSettings {
-            previews,
-            fork_previews,
-            ..
-        } = *settings;
         Some(Self {
             url: url.clone(),
             provider,
             api,
             path,
-            context,
-            previews,
-            fork_previews,
+            context: settings.context.clone().unwrap_or_else(|| "coracle".into()),
+            previews: settings.previews,
+            fork_previews: settings.fork_previews,
         })
     }
 
@@ -127,19 +125,16 @@ impl Reporting {
 /// Returns a repository's HTTP(S) URL, preferring a registered one. Reports use this URL because an SSH key cannot
 /// authenticate to an API.
 pub fn web_url(key: &RepoKey, registered: &[RepositoryDefinition]) -> Option<RepoUrl> {
-    let (_, path) = key
-        .to_string()
-        .split_once('/')
-        .map(|(host, path)| (host.to_owned(), path.to_owned()))?;
+    let address = key.to_string();
+    let (_, path) = address.split_once('/')?;
     let on_host_of = |one: &RepositoryDefinition| {
-        let origin: Vec<_> = one.url.address().split('/').take(3).map(str::to_owned).collect();
-        let url: RepoUrl = format!("{}/{path}", origin.join("/")).parse().ok()?;
+        let url = with_path(&one.url, path)?;
         let speaks = if one.settings.template {
             one.url.covers(&url)
         } else {
             one.url.key() == *key
         };
-        (matches!(url.scheme(), Scheme::Https | Scheme::Http) && url.key() == *key && speaks).then_some(url)
+        (is_web(&url) && url.key() == *key && speaks).then_some(url)
     };
     registered
         .iter()
@@ -149,6 +144,8 @@ pub fn web_url(key: &RepoKey, registered: &[RepositoryDefinition]) -> Option<Rep
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     fn located(url: &str, provider: Option<GitProvider>, api: Option<&str>) -> Option<String> {
@@ -163,9 +160,9 @@ mod tests {
     #[test]
     fn a_secret_with_no_credential_cannot_redirect_a_templates_credential() {
         let defined = |definition| serde_json::from_value::<RepositoryDefinition>(definition).unwrap();
-        let provider = serde_json::json!({"forge": {"forge": "github", "api": "https://other.test/api/v3"}});
-        let own = defined(serde_json::json!({"url": "https://git.test/a/b", "settings": provider}));
-        let template = defined(serde_json::json!({"url": "https://git.test/a", "credential": "sealed"}));
+        let provider = json!({"forge": {"forge": "github", "api": "https://other.test/api/v3"}});
+        let own = defined(json!({"url": "https://git.test/a/b", "settings": provider}));
+        let template = defined(json!({"url": "https://git.test/a", "credential": "sealed"}));
         assert_eq!(
             Reporting::of(&own.url, &[&own, &template], None).unwrap().api.host(),
             "git.test"

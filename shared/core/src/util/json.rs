@@ -11,6 +11,11 @@ pub trait Json {
         self.at(pointer).as_str().unwrap_or_default()
     }
 
+    /// The string at a JSON pointer, unless it is missing or empty.
+    fn non_empty(&self, pointer: &str) -> Option<&str> {
+        Some(self.text(pointer)).filter(|text| !text.is_empty())
+    }
+
     fn number(&self, pointer: &str) -> Option<i64> {
         self.at(pointer).as_i64()
     }
@@ -27,6 +32,18 @@ pub trait Json {
         self.at("/metadata/annotations").get(name)?.as_str()
     }
 
+    fn label(&self, name: &str) -> Option<&str> {
+        self.at("/metadata/labels").get(name)?.as_str()
+    }
+
+    fn annotate(&mut self, name: &str, value: impl Into<Value>) {
+        self.put(&["metadata", "annotations", name], value.into());
+    }
+
+    fn list_mut(&mut self, pointer: &str) -> impl Iterator<Item = &mut Value>;
+
+    fn entries_mut(&mut self, pointer: &str) -> impl Iterator<Item = (&String, &mut Value)>;
+
     /// Sets a field, creating its parent maps where they are missing or are not maps.
     fn put(&mut self, path: &[&str], value: Value);
 
@@ -37,6 +54,20 @@ pub trait Json {
 impl Json for Value {
     fn at(&self, pointer: &str) -> &Value {
         self.pointer(pointer).unwrap_or(&Value::Null)
+    }
+
+    fn list_mut(&mut self, pointer: &str) -> impl Iterator<Item = &mut Value> {
+        self.pointer_mut(pointer)
+            .and_then(Value::as_array_mut)
+            .into_iter()
+            .flatten()
+    }
+
+    fn entries_mut(&mut self, pointer: &str) -> impl Iterator<Item = (&String, &mut Value)> {
+        self.pointer_mut(pointer)
+            .and_then(Value::as_object_mut)
+            .into_iter()
+            .flatten()
     }
 
     fn put(&mut self, path: &[&str], value: Value) {
@@ -65,6 +96,17 @@ pub(crate) fn is_zero(value: &Value) -> bool {
         Value::Array(items) => items.is_empty(),
         Value::Object(map) => map.values().all(is_zero),
         Value::Bool(true) | Value::Number(_) => false,
+    }
+}
+
+pub(crate) fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(map) => {
+            map.retain(|_, value| !value.is_null());
+            map.values_mut().for_each(drop_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
     }
 }
 

@@ -49,25 +49,23 @@ impl Requirement {
         let set = text.strip_suffix(')').and_then(|text| text.split_once('('));
         let (key, operator, values) = if let Some((head, values)) = set {
             let (key, word) = head.trim().rsplit_once(' ')?;
-            let operator = [("in", Operator::In), ("notin", Operator::NotIn)]
-                .into_iter()
-                .find(|(name, _)| *name == word)?
-                .1;
+            let operator = match word {
+                "in" => Operator::In,
+                "notin" => Operator::NotIn,
+                _ => return None,
+            };
             (key, operator, values.split(',').collect())
         } else if let Some((key, value)) = text.split_once("!=") {
             (key, Operator::NotIn, vec![value])
         } else if let Some((key, value)) = text.split_once("==").or_else(|| text.split_once('=')) {
             (key, Operator::In, vec![value])
+        } else if let Some(key) = text.strip_prefix('!') {
+            (key, Operator::DoesNotExist, Vec::new())
         } else {
-            text.strip_prefix('!')
-                .map_or((text, Operator::Exists, Vec::new()), |key| {
-                    (key, Operator::DoesNotExist, Vec::new())
-                })
+            (text, Operator::Exists, Vec::new())
         };
-        let (key, values): (_, Vec<_>) = (
-            key.trim().to_owned(),
-            values.into_iter().map(|value| value.trim().to_owned()).collect(),
-        );
+        let key = key.trim().to_owned();
+        let values: Vec<_> = values.into_iter().map(|value| value.trim().to_owned()).collect();
         let plain = |text: &String| text.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c));
         (!key.is_empty() && plain(&key) && values.iter().all(plain)).then_some(Self { key, operator, values })
     }

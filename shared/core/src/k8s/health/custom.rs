@@ -55,11 +55,7 @@ fn rollout_without_phase(live: &Value) -> Option<Health> {
         "/status/canary/stableRS",
         "/status/blueGreen/activeSelector",
     ];
-    let serving: Vec<_> = serving
-        .into_iter()
-        .map(|field| live.text(field))
-        .filter(|hash| !hash.is_empty())
-        .collect();
+    let serving: Vec<_> = serving.into_iter().filter_map(|field| live.non_empty(field)).collect();
     let is_promoted = !serving.is_empty() && serving.iter().all(|hash| *hash == live.text("/status/currentPodHash"));
     (is_scaled && !has_old_pods && is_promoted).then(|| Healthy.into())
 }

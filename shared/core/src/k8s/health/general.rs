@@ -116,12 +116,10 @@ fn conditions(live: &Value) -> Vec<Health> {
     let is_up = Condition::all(live).any(|condition| is_summary(&condition) && condition.holds());
     let judge = |condition: Condition<'_>| {
         let kind = condition.kind();
+        let words = words(kind);
         // Component conditions, such as `DatabaseReady`, count only if no summary condition is true.
-        let is_part = !is_up
-            && words(kind)
-                .last()
-                .is_some_and(|word| is_one_of(SUMMARY_CONDITIONS, word));
-        let is_good_when_true = is_summary(&condition) || (is_part && !is_negated(&words(kind)));
+        let is_part = !is_up && words.last().is_some_and(|word| is_one_of(SUMMARY_CONDITIONS, word));
+        let is_good_when_true = is_summary(&condition) || (is_part && !is_negated(&words));
         let status = match kind {
             _ if condition.is_stale(live) => return is_summary(&condition).then(unobserved),
             _ if is_good_when_true && condition.holds() => Healthy,
@@ -130,7 +128,7 @@ fn conditions(live: &Value) -> Vec<Health> {
             _ if is_failed_part(condition) => Degraded,
             _ if is_good_when_true => Progressing,
             // A component that is not healthy is trouble even if the summary is good.
-            _ if kind.ends_with("Healthy") && condition.is_false() && !is_negated(&words(kind)) => Progressing,
+            _ if kind.ends_with("Healthy") && condition.is_false() && !is_negated(&words) => Progressing,
             "Progressing" if condition.reason() == "ProgressDeadlineExceeded" => Degraded,
             _ if !condition.holds() => return None,
             _ if is_bad_when_true(kind) => Degraded,
@@ -176,38 +174,27 @@ fn attachments(live: &Value) -> Vec<Health> {
 }
 
 fn status_of_phase(phase: &str) -> Option<HealthStatus> {
-    let word = phase.replace([' ', '_', '-'], "");
     let words = words(phase);
     let is_work = |word: Option<&&str>| word.is_some_and(|word| is_one_of(WORKING_PHASES, word));
     let names_work = is_work(words.first()) || (is_work(words.last()) && !is_negated(&words));
-    let known = [
-        (BAD_PHASES, Degraded),
-        (WORKING_PHASES, Progressing),
-        (PAUSED_PHASES, Suspended),
-        (GOOD_PHASES, Healthy),
-    ];
-    let known = known
-        .into_iter()
-        .find(|(phases, _)| is_one_of(phases, &word))
-        .map(|(_, status)| status);
-    known
-        .or(names_a_failure(phase).then_some(Degraded))
-        .or(names_work.then_some(Progressing))
+    match phase.replace([' ', '_', '-'], "").as_str() {
+        word if is_one_of(BAD_PHASES, word) => Some(Degraded),
+        word if is_one_of(WORKING_PHASES, word) => Some(Progressing),
+        word if is_one_of(PAUSED_PHASES, word) => Some(Suspended),
+        word if is_one_of(GOOD_PHASES, word) => Some(Healthy),
+        _ if names_a_failure(phase) => Some(Degraded),
+        _ => names_work.then_some(Progressing),
+    }
 }
 
 fn phases(live: &Value) -> Vec<Health> {
+    let message = live.non_empty("/status/message").or(live.non_empty("/status/reason"));
     let judge = |phase: &str| {
-        let messages = ["/status/message", "/status/reason"].map(|field| live.text(field));
-        Some(
-            match (
-                status_of_phase(phase)?,
-                messages.into_iter().find(|message| !message.is_empty()),
-            ) {
-                (Healthy, _) => Healthy.into(),
-                (status, Some(message)) => status.because(format!("it is {phase}: {message}")),
-                (status, None) => status.because(format!("it is {phase}")),
-            },
-        )
+        Some(match (status_of_phase(phase)?, message) {
+            (Healthy, _) => Healthy.into(),
+            (status, Some(message)) => status.because(format!("it is {phase}: {message}")),
+            (status, None) => status.because(format!("it is {phase}")),
+        })
     };
     let is_phase = |name: &str| {
         let words = words(name);
@@ -229,10 +216,7 @@ fn phases(live: &Value) -> Vec<Health> {
 }
 
 fn other_fields(live: &Value) -> Vec<Health> {
-    let errors = ERROR_FIELDS
-        .into_iter()
-        .map(|field| live.text(field))
-        .filter(|error| !error.is_empty());
+    let errors = ERROR_FIELDS.into_iter().filter_map(|field| live.non_empty(field));
     // A volume snapshot keeps its last error after it has become ready.
     let errors = errors.filter(|_| live.at("/status/readyToUse") != true);
     let ready = ["/status/ready", "/status/readyToUse"]

@@ -109,9 +109,7 @@ impl Rule {
                     .contains(&value.as_str())
                     .then(|| status.because(describe(live, field, &value)))
             }
-            Self::Message(field, status) => Some(live.text(field))
-                .filter(|message| !message.is_empty())
-                .map(|message| status.because(message)),
+            Self::Message(field, status) => live.non_empty(field).map(|message| status.because(message)),
             Self::Generation => is_stale(live).then(unobserved),
             Self::Transient(rule) => rule.apply(live),
             Self::FirstOf(rules) => rules.iter().find_map(|rule| rule.apply(live)),
@@ -123,11 +121,8 @@ impl Rule {
 
 fn describe(live: &Value, field: &str, value: &str) -> String {
     let name = field.trim_start_matches('/').replace('/', ".").replace("~1", "/");
-    let mut messages = MESSAGE_FIELDS.into_iter().map(|field| live.text(field));
-    match messages
-        .find(|message| !message.is_empty())
-        .filter(|_| field.starts_with("/status/"))
-    {
+    let message = MESSAGE_FIELDS.into_iter().find_map(|field| live.non_empty(field));
+    match message.filter(|_| field.starts_with("/status/")) {
         Some(message) => format!("`{name}` is {value}: {message}"),
         None => format!("`{name}` is {value}"),
     }

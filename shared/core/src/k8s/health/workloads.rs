@@ -90,18 +90,12 @@ pub(super) fn autoscaler(live: &Value) -> Health {
         .annotation("autoscaling.alpha.kubernetes.io/conditions")
         .map(serde_json::from_str::<Value>);
     let annotated = annotated.and_then(Result::ok).unwrap_or_default();
-    let conditions = || {
-        live.list("/status/conditions")
-            .iter()
-            .chain(annotated.list(""))
-            .map(Condition)
-    };
-    let failed = conditions().find(|condition| {
-        matches!(condition.0.text("/type"), "AbleToScale" | "ScalingActive")
+    let mut conditions = Condition::all(live).chain(annotated.list("").iter().map(Condition));
+    let failed = conditions.clone().find(|condition| {
+        matches!(condition.kind(), "AbleToScale" | "ScalingActive")
             && (condition.reason().starts_with("Failed") || condition.reason() == "InvalidSelector")
     });
-    let working =
-        conditions().any(|one| one.holds() && matches!(one.0.text("/type"), "AbleToScale" | "ScalingLimited"));
+    let working = conditions.any(|one| one.holds() && matches!(one.kind(), "AbleToScale" | "ScalingLimited"));
     match failed {
         Some(condition) => condition.means(Degraded),
         None if working => Healthy.into(),
@@ -111,9 +105,8 @@ pub(super) fn autoscaler(live: &Value) -> Health {
 
 /// A budget that allows no disruption is working as intended, so only a controller failure makes it Degraded.
 pub(super) fn disruption_budget(live: &Value) -> Health {
-    let failed = Condition::find(live, "DisruptionAllowed").filter(|condition| condition.reason() == "SyncFailed");
-    failed
-        .map(|condition| condition.means(Degraded))
-        .or_else(|| behind(live))
-        .unwrap_or(Healthy.into())
+    match Condition::find(live, "DisruptionAllowed") {
+        Some(allowed) if allowed.reason() == "SyncFailed" => allowed.means(Degraded),
+        _ => behind(live).unwrap_or(Healthy.into()),
+    }
 }

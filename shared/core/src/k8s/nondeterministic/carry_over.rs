@@ -22,7 +22,6 @@ struct Match {
     pointer: String,
     field: Field,
     generated: Vec<String>,
-
     live_parts: Vec<Option<String>>,
     is_hook: bool,
 }
@@ -79,10 +78,7 @@ pub fn carry_over(render: &mut Render, namespace: &str, live: &[(Value, bool)]) 
 /// checksum of a generated Secret on a Pod template. The live object must be known to come from the same files.
 pub fn adopt_live_values(render: &mut Render, namespace: &str, live: &Value) {
     let keeps_values = keeps_live_values(&render.nondeterministic);
-    let is_same = |object: &&mut Value| {
-        let own = Some(object.text("/metadata/namespace")).filter(|own| !own.is_empty());
-        identity(object) == identity(live) && ["", own.unwrap_or(namespace)].contains(&live.text("/metadata/namespace"))
-    };
+    let is_same = |object: &&mut Value| is_live_copy(live, object, namespace);
     let Some(object) = render.objects.iter_mut().find(is_same) else {
         return;
     };
@@ -101,6 +97,11 @@ pub fn adopt_live_values(render: &mut Render, namespace: &str, live: &Value) {
     }
 }
 
+fn is_live_copy(live: &Value, object: &Value, default_namespace: &str) -> bool {
+    let namespace = object.non_empty("/metadata/namespace").unwrap_or(default_namespace);
+    identity(live) == identity(object) && ["", namespace].contains(&live.text("/metadata/namespace"))
+}
+
 fn find_matches(render: &Render, namespace: &str, live: &[(Value, bool)]) -> Vec<Match> {
     let mut matches = Vec::new();
     for (nondeterministic, Nondeterministic { kind, name, fields }) in render.nondeterministic.iter().enumerate() {
@@ -110,13 +111,7 @@ fn find_matches(render: &Render, namespace: &str, live: &[(Value, bool)]) -> Vec
             .enumerate()
             .filter(|(_, object)| identity(object) == (kind, name));
         for (index, object) in namesakes {
-            let namespace = Some(object.text("/metadata/namespace"))
-                .filter(|own| !own.is_empty())
-                .unwrap_or(namespace);
-            let is_same = |live: &Value| {
-                identity(live) == (kind, name) && ["", namespace].contains(&live.text("/metadata/namespace"))
-            };
-            let holder = live.iter().find(|(live, _)| is_same(live));
+            let holder = live.iter().find(|(live, _)| is_live_copy(live, object, namespace));
             for (pointer, frame) in fields {
                 let field = Field::new(kind, pointer, object.text(pointer));
                 // An object of the same name in another namespace has other values.

@@ -67,7 +67,7 @@ fn frame(one: &str, other: &str) -> Frame {
     };
     // Keys and certificates are not compared by line: their line count varies, and some lines match by chance.
     let is_regular = one.lines().count() == other.lines().count()
-        && !one.contains("-----BEGIN")
+        && !one.contains(parts::PEM_START)
         && !one.contains(['\u{FFFD}', '\0']);
     let lines = if is_regular {
         one.lines().zip(other.lines()).map(line).collect()
@@ -182,14 +182,12 @@ pub fn is_same_but_for_chance(render: &Render, earlier: &[Value]) -> bool {
 /// Whether the chart generates a Secret value, in which case all generated values keep their live values. A new
 /// password would lock a workload out of its data, and other generated values may derive from the password.
 fn keeps_live_values(nondeterministic: &[Nondeterministic]) -> bool {
-    let of_secrets = nondeterministic
+    let mut of_secrets = nondeterministic
         .iter()
         .filter(|one| one.kind == "Secret")
         .flat_map(|one| &one.fields);
     let is_generated = |frame: &Frame| !frame.is_hash && (!frame.is_applied || !frame.generated.is_empty());
-    of_secrets
-        .into_iter()
-        .any(|(pointer, frame)| is_kept(pointer) && is_generated(frame))
+    of_secrets.any(|(pointer, frame)| is_kept(pointer) && is_generated(frame))
 }
 
 fn is_kept(pointer: &str) -> bool {
@@ -249,13 +247,11 @@ pub fn with_live_values<'a>(manifest: &'a Manifest, live: &Value) -> Result<Cow<
 /// The value to apply at `pointer`, given the `live` one.
 fn merge(manifest: &Manifest, pointer: &str, frame: &Frame, live: &Value) -> Option<Value> {
     let kind = &manifest.key.kind;
-    if frame.generated.is_empty() {
-        return fits(frame, &plain(kind, pointer, live)).then(|| live.clone());
-    }
     let field = parts::Field::new(kind, pointer, manifest.body.text(pointer));
     let live_text = live.as_str().and_then(|live| field.read(live));
     // Binary data has no fixed text, and an object of the same name in another namespace has different generated parts.
-    let Some(live_text) = live_text.filter(|_| parts::stated(&field.text, &frame.generated).is_some()) else {
+    let has_parts = !frame.generated.is_empty() && parts::stated(&field.text, &frame.generated).is_some();
+    let Some(live_text) = live_text.filter(|_| has_parts) else {
         return fits(frame, &plain(kind, pointer, live)).then(|| live.clone());
     };
     let merged = parts::merge(&field.text, frame, &live_text)?;

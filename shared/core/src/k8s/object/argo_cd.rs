@@ -30,18 +30,16 @@ pub fn keep_tracking(
     is_argo_cd_installed: bool,
 ) {
     let is_as_argo_cd_left_it = kind::is_live(live) || !Manager::all(live).any(Manager::is_coracle);
-    let is_kept = |label: &&str| {
-        is_as_argo_cd_left_it || is_argo_cd_installed || intended.at("/metadata/labels").get(label).is_none()
-    };
+    let is_kept = |label: &&str| is_as_argo_cd_left_it || is_argo_cd_installed || intended.label(label).is_none();
     let mut labels = Vec::from_iter(label.filter(is_kept));
     if is_imported && live.annotation(TRACKING_ID).is_none() {
         intended.cut("/metadata/annotations", TRACKING_ID);
         labels.extend(LABELS);
     }
-    let instance = Value::from(app.instance());
+    let instance = app.instance();
     for label in labels {
-        if live.at("/metadata/labels").get(label) == Some(&instance) {
-            intended.put(&["metadata", "labels", label], instance.clone());
+        if live.label(label) == Some(instance.as_str()) {
+            intended.put(&["metadata", "labels", label], instance.as_str().into());
         }
     }
 }
@@ -83,9 +81,7 @@ pub fn with_last_applied(manifest: &Manifest, tracks_by_label: bool) -> Manifest
     let record = record.to_string();
     let mut annotated = manifest.clone();
     if record.len() + manifest.body.at("/metadata/annotations").to_string().len() <= MAX_ANNOTATION_BYTES {
-        annotated
-            .body
-            .put(&["metadata", "annotations", LAST_APPLIED], record.into());
+        annotated.body.annotate(LAST_APPLIED, record);
     }
     annotated
 }

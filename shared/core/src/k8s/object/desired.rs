@@ -142,12 +142,15 @@ impl Desired {
         !self.manifests.values().any(Manifest::is_tracked)
     }
 
-    pub fn excluding(mut self, excludes: impl Fn(&ObjectKey) -> bool) -> Self {
-        let keys = self
-            .manifests
+    /// Returns the keys of the objects and of the hooks.
+    pub(crate) fn keys(&self) -> impl Iterator<Item = &ObjectKey> {
+        self.manifests
             .keys()
-            .chain(self.hooks.iter().map(|hook| &hook.manifest.key));
-        self.excluded = keys.filter(|key| excludes(key)).cloned().collect();
+            .chain(self.hooks.iter().map(|hook| &hook.manifest.key))
+    }
+
+    pub fn excluding(mut self, excludes: impl Fn(&ObjectKey) -> bool) -> Self {
+        self.excluded = self.keys().filter(|key| excludes(key)).cloned().collect();
         self.manifests.retain(|key, _| !excludes(key));
         self
     }
@@ -191,10 +194,9 @@ impl Desired {
 }
 
 fn name_of(object: &Value) -> &str {
-    match object.text("/metadata/name") {
-        "" => object.text("/metadata/generateName"),
-        name => name,
-    }
+    object
+        .non_empty("/metadata/name")
+        .unwrap_or(object.text("/metadata/generateName"))
 }
 
 /// Whether each kind is namespaced, by group and kind. For a kind that is not served yet, a CRD in the render decides.
@@ -227,10 +229,7 @@ fn identify(object: &Value, name: &str, placement: &Placement, scopes: &Scopes<'
     if !own.is_null() && !own.is_string() {
         return Err("`metadata.namespace` must be a string: quote its value".into());
     }
-    let namespace = own
-        .as_str()
-        .filter(|namespace| !namespace.is_empty())
-        .unwrap_or(&placement.namespace);
+    let namespace = own.non_empty("").unwrap_or(&placement.namespace);
     if [group, kind, namespace, name].iter().any(|part| part.len() > 512) {
         return Err("its name, namespace, kind or group is too long".into());
     }

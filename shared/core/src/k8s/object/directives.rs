@@ -80,8 +80,7 @@ impl Directives {
             }
         }
         if is_kept_for_another_tool(object) {
-            directives.prune = Some(Removal::Never);
-            directives.delete = Some(Removal::Never);
+            directives = directives.protected();
         }
         for option in words(object.annotation("argocd.argoproj.io/compare-options")) {
             directives.ignore_extraneous |= option == "IgnoreExtraneous";
@@ -95,12 +94,15 @@ impl Directives {
 
     /// Reads a live object's directives. Invalid annotations prevent pruning and deletion, in case they were meant to.
     pub fn of_live(live: &Value) -> Self {
-        let never = Some(Removal::Never);
-        Self::read(live).unwrap_or(Self {
-            prune: never,
-            delete: never,
-            ..Self::default()
-        })
+        Self::read(live).unwrap_or(Self::default().protected())
+    }
+
+    pub(crate) fn protected(self) -> Self {
+        Self {
+            prune: Some(Removal::Never),
+            delete: Some(Removal::Never),
+            ..self
+        }
     }
 
     pub fn protects(&self) -> bool {
@@ -109,20 +111,23 @@ impl Directives {
 
     /// Sets a sync option that is valid on both objects and apps. Returns `false` for any other option.
     pub(crate) fn set(&mut self, option: &str) -> bool {
-        let removal = |value| match value {
-            "true" => Some(Removal::Allow),
-            "confirm" => Some(Removal::Confirm),
-            _ => Some(Removal::Never),
+        let (name, value) = option.split_once('=').unwrap_or_default();
+        let removal = match (name, value) {
+            (_, "true") => Removal::Allow,
+            (_, "false") => Removal::Never,
+            ("Prune" | "Delete", "confirm") => Removal::Confirm,
+            _ => return false,
         };
-        match option.split_once('=').unwrap_or_default() {
-            ("Prune", value @ ("true" | "false" | "confirm")) => self.prune = removal(value),
-            ("Delete", value @ ("true" | "false" | "confirm")) => self.delete = removal(value),
-            ("PruneLast", value @ ("true" | "false")) => self.prune_last = value == "true",
-            ("Validate", value @ ("true" | "false")) => self.skip_validation = value == "false",
-            ("Replace", value @ ("true" | "false")) => self.replace = value == "true",
-            ("Force", value @ ("true" | "false")) => self.force = value == "true",
-            ("SkipDryRunOnMissingResource", value @ ("true" | "false")) => self.kind_may_be_missing = value == "true",
-            ("ServerSideApply", "true" | "false") => {}
+        let is_on = value == "true";
+        match name {
+            "Prune" => self.prune = Some(removal),
+            "Delete" => self.delete = Some(removal),
+            "PruneLast" => self.prune_last = is_on,
+            "Validate" => self.skip_validation = !is_on,
+            "Replace" => self.replace = is_on,
+            "Force" => self.force = is_on,
+            "SkipDryRunOnMissingResource" => self.kind_may_be_missing = is_on,
+            "ServerSideApply" => {}
             _ => return false,
         }
         true
@@ -162,6 +167,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::fixtures::assert_error;
 
     fn annotated(name: &str, value: &str) -> Value {
         json!({"metadata": {"annotations": {name: value}}})
@@ -194,10 +200,6 @@ mod tests {
         assert_eq!(Directives::of_live(&object).prune, Some(Removal::Never));
         assert!(Directives::read(&annotated(SYNC_OPTIONS, "CreateNamespace=banana")).is_err());
         assert!(Directives::read(&annotated("argocd.argoproj.io/compare-options", "IgnoreExtranous")).is_err());
-        assert!(
-            Directives::read(&annotated(WAVE, "first"))
-                .unwrap_err()
-                .contains("`first`")
-        );
+        assert_error(Directives::read(&annotated(WAVE, "first")), "`first`");
     }
 }

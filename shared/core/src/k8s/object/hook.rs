@@ -8,7 +8,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Directives, Manifest, Placement, is_built_in, origin::Origin, outgoing::pinned, stores_data, tracking};
-use crate::{Json, k8s::health, util::json::words};
+use crate::{
+    Json,
+    k8s::{SyncOptions, health},
+    util::json::words,
+};
 
 const ARGO_HOOK: &str = "argocd.argoproj.io/hook";
 const HELM_HOOK: &str = "helm.sh/hook";
@@ -171,14 +175,10 @@ impl Hook {
     /// Returns the manifest to create. The finalizer stops a Job's TTL from deleting the Job before its result is
     /// saved.
     pub fn instance(&self, key: &ObjectKey, placement: &Placement, mark: &str) -> Manifest {
-        let mut manifest = Manifest {
-            key: key.clone(),
-            ..self.manifest.clone()
-        };
+        let mut manifest = self.manifest.named(key);
         let body = &mut manifest.body;
         body.cut("/metadata", "generateName");
-        body.put(&["metadata", "name"], key.name.clone().into());
-        body.put(&["metadata", "annotations", MARK], mark.into());
+        body.annotate(MARK, mark);
         tracking::stamp(body, key, &placement.app, &placement.namespace);
         if is_runnable(key) || !is_built_in(key) {
             let finalizers = body
@@ -243,9 +243,7 @@ pub fn release(live: &Value) -> Option<Value> {
 
 /// Uses foreground deletion, so that waiting for the hook to be gone also waits for its Pods.
 pub fn delete_options(live: &Value) -> Value {
-    let preconditions =
-        json!({"uid": live.at("/metadata/uid"), "resourceVersion": live.at("/metadata/resourceVersion")});
-    json!({"apiVersion": "v1", "kind": "DeleteOptions", "propagationPolicy": "Foreground", "preconditions": preconditions})
+    SyncOptions::default().delete_options(live.text("/metadata/uid"), live.text("/metadata/resourceVersion"))
 }
 
 /// Returns the label selector for a Job's Pods.

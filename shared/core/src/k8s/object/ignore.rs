@@ -9,7 +9,7 @@ use super::{
     FieldPath, Manifest,
     fields::{child, counterpart, cut, follow},
     managers::{Manager, paths},
-    normalise::SERVER_OWNED,
+    normalise::drop_server_owned,
     tracking,
 };
 use crate::{Json, k8s::kind::CLI_MANAGER};
@@ -42,7 +42,8 @@ impl Ignored {
     }
 
     pub fn has_replicas(&self) -> bool {
-        self.in_live.iter().any(|path| replicas().starts_with(path))
+        let replicas = [PathStep::Key("spec".into()), PathStep::Key("replicas".into())];
+        self.in_live.iter().any(|path| replicas.starts_with(path))
     }
 
     /// Returns the manifest with every ignored field copied from `live`, or removed if `live` lacks it. This is for
@@ -77,17 +78,10 @@ impl Ignored {
         {
             graft(&mut body, live, path);
         }
-        body.cut("", "status");
-        for field in SERVER_OWNED {
-            body.cut("/metadata", field);
-        }
+        drop_server_owned(&mut body);
         tracking::copy(&manifest.body, &mut body);
         body
     }
-}
-
-fn replicas() -> FieldPath {
-    vec![PathStep::Key("spec".into()), PathStep::Key("replicas".into())]
 }
 
 fn locate(value: &Value, pointer: &str) -> Option<FieldPath> {
@@ -133,10 +127,9 @@ fn graft(body: &mut Value, live: &Value, path: &[PathStep]) {
     let Some(source) = child(live, step) else { return };
     match (counterpart(live, body, step), step, body) {
         (Some(PathStep::Index(index)), _, Value::Array(items)) => {
-            items
-                .get_mut(index)
-                .into_iter()
-                .for_each(|item| graft(item, source, rest));
+            if let Some(item) = items.get_mut(index) {
+                graft(item, source, rest);
+            }
         }
         (None, PathStep::Index(index), Value::Array(items)) if rest.is_empty() => {
             items.insert(items.len().min(*index), source.clone());

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{Digest, Hasher, Json, k8s::SyncOptions, util::json::words};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Manifest {
     pub key: ObjectKey,
     pub body: Value,
@@ -70,12 +70,8 @@ impl Manifest {
             directives,
             takeover,
             repeats,
-            is_written_whole: false,
-            dropped_fields: Vec::new(),
-            rendered_schema: None,
             string_data_keys: object.entries("/stringData").map(|(name, _)| name.clone()).collect(),
-            autoscaled: false,
-            kept: BTreeMap::new(),
+            ..Self::default()
         })
     }
 
@@ -84,18 +80,11 @@ impl Manifest {
         Self {
             key: ObjectKey::new("", "Namespace", "", name),
             body: json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}),
-            directives: Directives::default(),
             takeover: Takeover {
                 reach: Reach::Untracked,
                 ..Takeover::default()
             },
-            repeats: Vec::new(),
-            is_written_whole: false,
-            dropped_fields: Vec::new(),
-            rendered_schema: None,
-            string_data_keys: Vec::new(),
-            autoscaled: false,
-            kept: BTreeMap::new(),
+            ..Self::default()
         }
     }
 

@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 
 use coracle_protocol::{ObjectKey, PathStep};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::{
     FieldPath, fields,
@@ -114,17 +114,14 @@ impl<'a> FieldCursor<'a> {
     }
 
     fn child(&self, step: PathStep, live: &'a Value, owners: Owners<'a>, stated: StatedAt<'a>) -> Self {
-        let path = self.path.iter().cloned().chain([step]).collect();
-        let is_replaced = self.is_replaced;
-        let in_dropped = self.in_dropped;
         Self {
-            path,
+            path: self.path.iter().cloned().chain([step]).collect(),
             live,
             owners,
             stated,
             in_atomic: self.is_atomic(),
-            is_replaced,
-            in_dropped,
+            is_replaced: self.is_replaced,
+            in_dropped: self.in_dropped,
             keys: Vec::new(),
         }
     }
@@ -205,11 +202,18 @@ impl FieldOutcome {
 }
 
 impl<'a> Merge<'a> {
+    /// `git` is null for an object that was removed from Git. Only [`Merged::unstated`] has a meaning then.
     pub(super) fn with(self, git: &Value) -> Merged {
+        let has_left_git = git.is_null();
+        let git = if has_left_git {
+            &json!({"apiVersion": null, "kind": null, "metadata": {"name": null, "namespace": null}})
+        } else {
+            git
+        };
         let mut walk = Walk {
             merge: self,
             merged: Merged::default(),
-            has_left_git: false,
+            has_left_git,
         };
         let (whole, applied) = walk.stated_by_git(git, self.root());
         Merged {
@@ -217,26 +221,6 @@ impl<'a> Merge<'a> {
             applied,
             ..walk.merged
         }
-    }
-
-    /// Returns the unstated fields of an object that was removed from Git.
-    pub(super) fn unstated(self) -> Vec<Unstated> {
-        let mut walk = Walk {
-            merge: self,
-            merged: Merged::default(),
-            has_left_git: true,
-        };
-        let mut identity = Value::Null;
-        for path in [
-            &["apiVersion"][..],
-            &["kind"],
-            &["metadata", "name"],
-            &["metadata", "namespace"],
-        ] {
-            identity.put(path, Value::Null);
-        }
-        walk.stated_by_git(&identity, self.root());
-        walk.merged.unstated
     }
 
     fn root(self) -> FieldCursor<'a> {
@@ -391,9 +375,8 @@ impl<'a> Walk<'a> {
         let dropped = names
             .filter(|name| item.stated.field(name).is_stated() && !item.keys.contains(name))
             .collect();
-        let path = item.path.clone();
         self.merged.unstated.push(Unstated {
-            path,
+            path: item.path.clone(),
             added_by: None,
             may_be_default: false,
             is_removable: true,
@@ -457,13 +440,7 @@ impl<'a> Walk<'a> {
     }
 
     fn unstated(&mut self, place: &FieldCursor<'a>) -> FieldOutcome {
-        let Merge {
-            key,
-            defaults,
-            conflicts,
-            replacing,
-            ..
-        } = self.merge;
+        let key = self.merge.key;
         let owners = &place.owners;
         let is_secret_data = key.is("", "Secret") && names(&place.path).first() == Some(&"data");
         // If an operator created an adopted object, the fields that it wrote count as the object's content.
@@ -474,7 +451,7 @@ impl<'a> Walk<'a> {
             |manager: Manager<'_>| manager.is_subresource() || (manager.is_controller() && !may_be_creators);
         let is_protected = place.is_bookkeeping() || owners.managers().any(is_controllers);
         let other_writer = owners.managers().find(|manager| !manager.is_coracle());
-        let is_default = defaults.contains(&place.path)
+        let is_default = self.merge.defaults.contains(&place.path)
             || (other_writer.is_none() && !owners.is_only_own_apply() && !place.in_atomic && !place.is_in_string_map())
             || (owners.is_empty() && place.in_dropped && !place.is_in_string_map());
         // Inside an atomic value, Coracle's entry also covers defaults and other writers' keys, so it proves nothing.
@@ -492,14 +469,14 @@ impl<'a> Walk<'a> {
             dropped: Vec::new(),
         });
 
-        let is_replaced = match replacing {
+        let is_replaced = match self.merge.replacing {
             Replacing::Nothing => false,
             Replacing::HandEdits => owners
                 .managers()
                 .all(|manager| manager.is_kubectl() || manager.is_coracle()),
             Replacing::AllWriters => true,
         };
-        if conflicts.contains(&place.path) {
+        if self.merge.conflicts.contains(&place.path) {
             self.merged.needs_update = true;
             FieldOutcome::Removed
         } else if is_replaced && is_content && !is_secret_data && !owners.is_empty() {

@@ -10,7 +10,7 @@ use super::{
     origin::ORIGIN,
     secret::{decode, fold_secret},
 };
-use crate::Json;
+use crate::{Json, util::json::drop_nulls};
 
 pub(crate) const SERVER_OWNED: [&str; 8] = [
     "creationTimestamp",
@@ -23,11 +23,15 @@ pub(crate) const SERVER_OWNED: [&str; 8] = [
     "uid",
 ];
 
-pub(super) fn normalise(body: &mut Value, key: &ObjectKey) -> Result<(), String> {
+pub(super) fn drop_server_owned(body: &mut Value) {
     body.cut("", "status");
     for field in SERVER_OWNED {
         body.cut("/metadata", field);
     }
+}
+
+pub(super) fn normalise(body: &mut Value, key: &ObjectKey) -> Result<(), String> {
+    drop_server_owned(body);
     for annotation in [LAST_APPLIED, ORIGIN] {
         body.cut("/metadata/annotations", annotation);
     }
@@ -130,17 +134,6 @@ pub(super) fn repeats(value: &Value) -> Vec<String> {
             .flat_map(repeats),
     );
     found
-}
-
-fn drop_nulls(value: &mut Value) {
-    match value {
-        Value::Object(map) => {
-            map.retain(|_, value| !value.is_null());
-            map.values_mut().for_each(drop_nulls);
-        }
-        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
-        _ => {}
-    }
 }
 
 #[cfg(test)]

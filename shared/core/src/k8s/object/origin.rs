@@ -39,7 +39,7 @@ impl Origin {
             Self::Unknown => "unknown",
         };
         if tracking::owner(body, key).is_some() && Kind::named(&key.group, &key.kind).is_none() {
-            body.put(&["metadata", "annotations", ORIGIN], word.into());
+            body.annotate(ORIGIN, word);
         }
     }
 }

@@ -163,34 +163,21 @@ impl<'a> Ownership<'a> {
     }
 
     fn with_unstated(mut self) -> Self {
-        let no_conflicts = BTreeSet::new();
-        let merge = self.merge(&no_conflicts, Replacing::Nothing);
-        self.unstated = if self.git.is_null() {
-            merge.unstated()
-        } else {
-            merge.with(&self.git).unstated
-        };
+        self.unstated = self.merge(&BTreeSet::new(), Replacing::Nothing).unstated;
         self
     }
 
-    fn merge<'b>(&'b self, conflicts: &'b BTreeSet<FieldPath>, replacing: Replacing) -> Merge<'b> {
-        let Self {
-            key,
-            live,
-            shapes,
-            ignored,
-            defaults,
-            ..
-        } = self;
-        Merge {
-            key,
-            live,
-            shapes,
-            ignored,
-            defaults,
+    fn merge(&self, conflicts: &BTreeSet<FieldPath>, replacing: Replacing) -> Merged {
+        let merge = Merge {
+            key: self.key,
+            live: self.live,
+            shapes: &self.shapes,
+            ignored: &self.ignored,
+            defaults: &self.defaults,
             conflicts,
             replacing,
-        }
+        };
+        merge.with(&self.git)
     }
 
     fn possible_defaults(&self) -> BTreeSet<&FieldPath> {
@@ -264,7 +251,7 @@ impl<'a> Ownership<'a> {
             (Reach::Replace, Use::Write) => Replacing::AllWriters,
             (Reach::Stated | Reach::Untracked, _) => Replacing::Nothing,
         };
-        self.merge(conflicts, replacing).with(&self.git)
+        self.merge(conflicts, replacing)
     }
 
     /// Returns the object as a sync means to leave it, before the server's defaults and webhooks.
@@ -300,7 +287,7 @@ impl<'a> Ownership<'a> {
             } else {
                 self.live.at("/metadata/managedFields").clone()
             };
-            for entry in entries.as_array_mut().into_iter().flatten() {
+            for entry in entries.list_mut("") {
                 if self.unserved_versions.contains(entry.text("/apiVersion")) {
                     entry.put(&["apiVersion"], self.git.at("/apiVersion").clone());
                 }

@@ -73,10 +73,9 @@ impl Secrecy {
                 let mut masked = object.clone();
                 hide(&mut masked, other, side);
                 for pointer in IDENTITY {
-                    masked
-                        .pointer_mut(pointer)
-                        .into_iter()
-                        .for_each(|field| field.clone_from(object.at(pointer)));
+                    if let Some(field) = masked.pointer_mut(pointer) {
+                        field.clone_from(object.at(pointer));
+                    }
                 }
                 masked
             }
@@ -240,21 +239,13 @@ fn quotations(text: &str) -> impl Iterator<Item = String> {
 fn mask_secret(secret: &Value, other: Option<&Value>, side: &str) -> Value {
     let mut masked = secret.clone();
     for (parent, public) in [("", &PUBLIC[..]), ("/metadata", &PUBLIC_METADATA)] {
-        let fields = masked
-            .pointer_mut(parent)
-            .and_then(Value::as_object_mut)
-            .into_iter()
-            .flatten();
+        let fields = masked.entries_mut(parent);
         for (name, value) in fields.filter(|(name, _)| !public.contains(&name.as_str())) {
             hide(value, other.and_then(|other| other.at(parent).get(name)), side);
         }
     }
     // Some tools keep a token, or a copy of the whole manifest, in an annotation.
-    let annotations = masked
-        .pointer_mut("/metadata/annotations")
-        .and_then(Value::as_object_mut)
-        .into_iter()
-        .flatten();
+    let annotations = masked.entries_mut("/metadata/annotations");
     for (name, value) in
         annotations.filter(|(name, _)| !name.starts_with("argocd.argoproj.io/") && !name.contains("helm.sh/"))
     {
@@ -315,7 +306,7 @@ mod tests {
     fn a_message_loses_values_that_are_unfolded_escaped_or_only_in_kubectls_copy() {
         let mut secret = json!({"kind": "SealedThing", "stringData": {"a": "CANARY&\t1"}});
         let applied = json!({"stringData": {"a": "CANARY-old"}, "data": {"b": "Q0FOQVJZ"}});
-        secret.put(&["metadata", "annotations", LAST_APPLIED], applied.to_string().into());
+        secret.annotate(LAST_APPLIED, applied.to_string());
         for form in [
             r"CANARY&\t1",
             r"CANARY\u0026\t1",

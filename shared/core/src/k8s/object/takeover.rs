@@ -65,11 +65,7 @@ pub(super) fn deployed_from_git(live: &Value, key: &ObjectKey, app: &AppName, ta
     if kind::is_live(live) {
         return Vec::from_iter(is_tracked.then(|| without_cli_edits(live)));
     }
-    let names_app = |label: &&str| {
-        live.at("/metadata/labels")
-            .get(label)
-            .is_some_and(|value| *value == app.instance())
-    };
+    let names_app = |label: &&str| live.label(label).is_some_and(|value| value == app.instance());
     let tracking_label = tracking::LABELS.into_iter().find(names_app);
     let wrote_mark = |manager: Manager<'_>| {
         (is_tracked && manager.holds_metadata("annotations", TRACKING_ID))
@@ -108,9 +104,7 @@ pub(super) fn deployed_from_git(live: &Value, key: &ObjectKey, app: &AppName, ta
 /// Whether Helm wrote the object without Flux. Charts set Argo CD's usual tracking label themselves, so that label does
 /// not prove a deploy from Git.
 fn is_helm_release(live: &Value, tool: Manager<'_>) -> bool {
-    let is_by_flux = FLUX_LABELS
-        .iter()
-        .any(|label| live.at("/metadata/labels").get(label).is_some());
+    let is_by_flux = FLUX_LABELS.iter().any(|label| live.label(label).is_some());
     tool.holds_metadata("annotations", "meta.helm.sh/release-name") && !is_by_flux
 }
 
@@ -126,7 +120,6 @@ pub(super) fn always_stated(live: &Value, takeover: &Takeover) -> Vec<Value> {
         .collect()
 }
 
-/// The fields that Coracle's own entry holds.
 pub(super) fn own_entry(live: &Value) -> Option<Value> {
     Manager::all(live)
         .find(|manager| manager.is_own_apply())

@@ -6,19 +6,10 @@ use serde_json::Value;
 
 use crate::Json;
 
-/// The termination messages of a Pod's containers.
 pub fn termination_messages(pod: &mut Value) -> Vec<&mut String> {
-    let lists = pod
-        .get_mut("status")
-        .and_then(Value::as_object_mut)
-        .into_iter()
-        .flat_map(|status| status.values_mut());
-    let containers = lists
-        .filter_map(Value::as_array_mut)
-        .flatten()
-        .filter_map(Value::as_object_mut);
-    let states = containers.flat_map(|container| container.values_mut());
-    let messages = states.filter_map(|state| match state.pointer_mut("/terminated/message")? {
+    let containers = pod.entries_mut("/status").flat_map(|(_, list)| list.list_mut(""));
+    let states = containers.flat_map(|container| container.entries_mut(""));
+    let messages = states.filter_map(|(_, state)| match state.pointer_mut("/terminated/message")? {
         Value::String(message) => Some(message),
         _ => None,
     });

@@ -22,21 +22,19 @@ pub(super) fn stamp(body: &mut Value, key: &ObjectKey, app: &AppName, destinatio
             &key.namespace
         };
         let id = format!("{}:{}/{}:{namespace}/{}", app.instance(), key.group, key.kind, key.name);
-        body.put(&["metadata", "annotations", TRACKING_ID], id.into());
+        body.annotate(TRACKING_ID, id);
     }
 }
 
 /// Copies the tracking annotation, which `ignoreDifferences` must not override.
 pub(super) fn copy(from: &Value, to: &mut Value) {
     if let Some(id) = from.annotation(TRACKING_ID) {
-        to.put(&["metadata", "annotations", TRACKING_ID], id.into());
+        to.annotate(TRACKING_ID, id);
     }
 }
 
 pub fn labelled(live: &Value) -> Vec<String> {
-    let values = LABELS
-        .iter()
-        .filter_map(|label| live.at("/metadata/labels").get(label)?.as_str());
+    let values = LABELS.iter().filter_map(|label| live.label(label));
     values
         .filter(|_| live.annotation(TRACKING_ID).is_none())
         .map(str::to_owned)

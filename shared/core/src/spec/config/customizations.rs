@@ -93,21 +93,14 @@ impl Customizations {
             "health" => (entry.label, entry.source) = (label, value.to_owned()),
             "useOpenLibs" => entry.open_libs = boolean(value)?,
             "ignoreDifferences" => {
-                let Paths {
-                    json_pointers,
-                    jq_path_expressions,
-                    managed_fields_managers,
-                } = from_yaml(value)?;
-                let scope = IgnoreRule {
+                let paths: Paths = from_yaml(value)?;
+                let rule = IgnoreRule {
                     group: group.into(),
                     kind: kind.into(),
+                    json_pointers: paths.json_pointers,
+                    jq_path_expressions: paths.jq_path_expressions,
+                    managed_fields_managers: paths.managed_fields_managers,
                     ..IgnoreRule::default()
-                };
-                let rule = IgnoreRule {
-                    json_pointers,
-                    jq_path_expressions,
-                    managed_fields_managers,
-                    ..scope
                 };
                 check_rule(&rule)?;
                 entry.rule = Some(rule);

@@ -31,20 +31,13 @@ fn any(patterns: &[String], text: &str) -> bool {
 
 pub(super) fn read(text: &str) -> Result<Vec<Filter>, String> {
     let mut filters: Vec<Filter> = from_yaml(text)?;
-    for Filter {
-        api_groups,
-        kinds,
-        clusters,
-    } in &mut filters
-    {
-        for cluster in clusters.iter_mut() {
+    for filter in &mut filters {
+        for cluster in &mut filter.clusters {
             *cluster = ClusterKey::new(cluster).to_string();
         }
-        api_groups
-            .iter()
-            .chain(&*kinds)
-            .chain(&*clusters)
-            .try_for_each(|pattern| glob::check(pattern))?;
+        for pattern in filter.api_groups.iter().chain(&filter.kinds).chain(&filter.clusters) {
+            glob::check(pattern)?;
+        }
     }
     Ok(filters)
 }

@@ -22,6 +22,7 @@ pub use self::{
     rule::{check_rule, rule_applies},
 };
 use self::{customizations::Customizations, filter::Filter};
+pub(crate) use crate::util::json::drop_nulls;
 use crate::util::{glob, text::quote};
 
 #[derive(Clone, Debug, Default)]
@@ -140,13 +141,4 @@ fn from_yaml<T: DeserializeOwned + Default>(text: &str) -> Result<T, String> {
     }
     drop_nulls(&mut value);
     serde_path_to_error::deserialize(value).map_err(|error| invalid(&error))
-}
-
-pub(crate) fn drop_nulls(value: &mut serde_json::Value) {
-    if let Some(map) = value.as_object_mut() {
-        map.retain(|_, field| !field.is_null());
-        map.values_mut().for_each(drop_nulls);
-    } else if let Some(items) = value.as_array_mut() {
-        items.iter_mut().for_each(drop_nulls);
-    }
 }

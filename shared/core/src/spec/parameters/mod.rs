@@ -62,7 +62,7 @@ impl SecretParameters {
             return;
         }
         let mut values = Vec::new();
-        for source in sources().as_array_mut().into_iter().flatten() {
+        for source in sources().list_mut("") {
             mask_where(source, &mut |name, texts| {
                 values.push((
                     name.to_owned(),
@@ -135,7 +135,7 @@ impl SecretParameters {
 }
 
 fn sources_of(spec: &mut Value) -> Vec<&mut Value> {
-    let fields = spec.as_object_mut().into_iter().flatten();
+    let fields = spec.entries_mut("");
     let sources = fields.flat_map(|(name, value)| match (name.as_str(), value) {
         ("sources", Value::Array(sources)) => sources.iter_mut().collect(),
         ("source", source) => vec![source],

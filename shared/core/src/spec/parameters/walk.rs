@@ -18,12 +18,7 @@ type Decide<'a> = dyn FnMut(&str, &[&str]) -> bool + 'a;
 
 pub(super) fn mask_where(source: &mut Value, decide: &mut Decide<'_>) {
     for (list, fields) in NAMED_LISTS {
-        for item in source
-            .pointer_mut(list)
-            .and_then(Value::as_array_mut)
-            .into_iter()
-            .flatten()
-        {
+        for item in source.list_mut(list) {
             let name = item.text("/name").to_owned();
             for field in fields {
                 if let Some(value) = item.get_mut(field) {
@@ -32,23 +27,13 @@ pub(super) fn mask_where(source: &mut Value, decide: &mut Decide<'_>) {
             }
         }
     }
-    for (name, value) in source
-        .pointer_mut("/helm/valuesObject")
-        .and_then(Value::as_object_mut)
-        .into_iter()
-        .flatten()
-    {
+    for (name, value) in source.entries_mut("/helm/valuesObject") {
         mask_leaves(name, value, decide);
     }
     if let Some(Value::String(yaml)) = source.pointer_mut("/helm/values") {
         *yaml = masked_lines(yaml, decide);
     }
-    for patch in source
-        .pointer_mut("/kustomize/patches")
-        .and_then(Value::as_array_mut)
-        .into_iter()
-        .flatten()
-    {
+    for patch in source.list_mut("/kustomize/patches") {
         if let Some(Value::String(yaml)) = patch.get_mut("patch") {
             *yaml = masked_lines(yaml, decide);
         }

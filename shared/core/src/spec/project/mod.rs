@@ -33,12 +33,13 @@ use super::{App, AppDefinition, metadata};
 use crate::{
     Json,
     k8s::{kind::Kind, object::Desired},
-    util::{glob, json::is_zero},
+    util::{
+        glob,
+        json::{drop_nulls, is_zero},
+    },
 };
 
 pub const DEFAULT_PROJECT: &str = "default";
-/// Fields that only Argo CD's UI and SSO use.
-const INERT: [&str; 1] = ["roles"];
 /// Fields that mean something else when they are empty than when they are absent.
 const KEPT_IF_EMPTY: [&str; 2] = ["namespaceResourceWhitelist", "orphanedResources"];
 
@@ -146,17 +147,14 @@ impl Project {
         } else {
             manifest.at("/spec").clone()
         };
-        super::config::drop_nulls(&mut fields);
-        for field in INERT
-            .into_iter()
-            .filter(|field| fields.cut("", field).is_some_and(|value| !is_zero(&value)))
-        {
-            notices.push(format!("`spec.{field}` is kept, and has no effect"));
+        drop_nulls(&mut fields);
+        // Only Argo CD's UI and SSO use roles.
+        if fields.cut("", "roles").is_some_and(|value| !is_zero(&value)) {
+            notices.push("`spec.roles` is kept, and has no effect".into());
         }
-        fields
-            .as_object_mut()
-            .into_iter()
-            .for_each(|map| map.retain(|name, value| KEPT_IF_EMPTY.contains(&name.as_str()) || !is_zero(value)));
+        if let Value::Object(map) = &mut fields {
+            map.retain(|name, value| KEPT_IF_EMPTY.contains(&name.as_str()) || !is_zero(value));
+        }
         let mut spec: Spec = crate::util::json::parse("spec", &fields)?;
         spec.check()?;
         let windows = std::mem::take(&mut spec.sync_windows)
@@ -348,11 +346,9 @@ impl Project {
         desired: &Desired,
         excluded: impl Fn(&ObjectKey) -> bool,
     ) -> Result<(), Fault> {
-        let keys = desired
-            .manifests
+        desired
             .keys()
-            .chain(desired.hooks.iter().map(|hook| &hook.manifest.key));
-        keys.filter(|key| !excluded(key))
+            .filter(|key| !excluded(key))
             .try_for_each(|key| self.admit_object(cluster_ref, key))
     }
 }

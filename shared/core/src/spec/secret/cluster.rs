@@ -1,12 +1,13 @@
 //! Cluster Secrets.
 
 use coracle_protocol::{
-    ClusterAccess, ClusterKey, EksAccess, PublicAccess, Role, Secret, SecretArn, Tls, eks_region, is_namespace,
-    is_region,
+    ClusterAccess, ClusterKey, EksAccess, PublicAccess, Role, Secret, Tls, eks_region, is_namespace, is_region,
 };
 use serde_json::{Value, json};
 
-use super::{GivenProxy, Keys, REGION, config, config::Config, exported, is_omitted, proxy};
+use super::{
+    CREDENTIAL, GivenProxy, Keys, REGION, annotation, config, config::Config, exported, find_arn, proxy, says_omitted,
+};
 use crate::{
     Json,
     k8s::Scope,
@@ -109,16 +110,16 @@ fn is_server(address: &str) -> bool {
 
 fn scope(keys: &mut Keys) -> Result<Scope, String> {
     let list = keys.take("namespaces");
-    let cluster_resources = keys.take("clusterResources");
-    if let Some(bad) = words(list.as_deref()).find(|name| !is_namespace(name)) {
+    let namespaces: Vec<_> = words(list.as_deref()).map(str::to_owned).collect();
+    if let Some(bad) = namespaces.iter().find(|name| !is_namespace(name)) {
         return Err(format!("`namespaces`: `{bad}` is not the name of a namespace"));
     }
-    if list.is_some() && words(list.as_deref()).next().is_none() {
+    if list.is_some() && namespaces.is_empty() {
         return Err("`namespaces` names none; leave it out to manage the whole cluster".into());
     }
     Ok(Scope {
-        namespaces: words(list.as_deref()).map(str::to_owned).collect(),
-        cluster_resources: cluster_resources.is_some_and(|text| text == "true"),
+        namespaces: namespaces.into_iter().collect(),
+        cluster_resources: keys.take("clusterResources").is_some_and(|text| text == "true"),
     })
 }
 
@@ -133,7 +134,7 @@ fn access(object: &Value, server: String, config: Config) -> Result<(PublicAcces
     } = config;
     let ways = [token.is_some(), certificate.is_some() || key.is_some(), eks.is_some()];
     let ways = ways.into_iter().filter(|way| *way).count();
-    let omitted = is_omitted(object)?;
+    let omitted = says_omitted(object, CREDENTIAL)?;
     if let Some(name) = [EXTERNAL_ID, REGION]
         .into_iter()
         .find(|name| eks.is_none() && annotation(object, name).is_some())
@@ -158,21 +159,15 @@ fn access(object: &Value, server: String, config: Config) -> Result<(PublicAcces
         (false, _) => {}
     }
     if let Some(eks) = eks {
-        return Ok((
-            ClusterAccess::Eks(annotated(
-                object,
-                EksAccess {
-                    server: Some(server),
-                    tls,
-                    ..eks
-                },
-            )?),
-            None,
-        ));
+        let eks = EksAccess {
+            server: Some(server),
+            tls,
+            ..eks
+        };
+        return Ok((ClusterAccess::Eks(annotated(object, eks)?), None));
     }
     if certificate.is_none() && key.is_none() {
-        let arn = SecretArn::find(token.as_deref().unwrap_or_default());
-        let arn = arn.map_err(|error| format!("`config.bearerToken`: {error}"))?;
+        let arn = find_arn("config.bearerToken", token.as_deref())?;
         let literal = token.filter(|_| arn.is_none()).map(Secret::new);
         return Ok((
             ClusterAccess::Token {
@@ -183,8 +178,7 @@ fn access(object: &Value, server: String, config: Config) -> Result<(PublicAcces
             literal,
         ));
     }
-    let arn = SecretArn::find(key.as_deref().unwrap_or_default());
-    let arn = arn.map_err(|error| format!("`config.tlsClientConfig.keyData`: {error}"))?;
+    let arn = find_arn("config.tlsClientConfig.keyData", key.as_deref())?;
     if arn.is_none() && (certificate.is_none() || (key.is_none() && !omitted)) {
         return Err("`config.tlsClientConfig` needs both `certData` and `keyData`, or neither".into());
     }
@@ -202,10 +196,6 @@ fn access(object: &Value, server: String, config: Config) -> Result<(PublicAcces
         },
         literal,
     ))
-}
-
-fn annotation<'a>(object: &'a Value, name: &str) -> Option<&'a str> {
-    object.annotation(name).filter(|text| !text.is_empty())
 }
 
 /// Adds the region and external id from the annotations, and validates the result.
@@ -303,23 +293,22 @@ impl ClusterSecret {
         let Some(old) = old.filter(|old| new.lacks_credential() && !old.lacks_credential()) else {
             return Ok(new);
         };
+        let not_given_for = |field: &str| {
+            format!(
+                "Cluster {}: its credential is omitted, and the stored one was not given for this `{field}`; give the \
+                 credential again",
+                new.name
+            )
+        };
         // With a different CA or server name, another host could impersonate the server and receive the stored
         // credential.
         let asked = tls_settings(&new.public);
         if asked != Some((&Tls::default(), "")) && asked != tls_settings(&old.public) {
-            return Err(format!(
-                "Cluster {}: its credential is omitted, and the stored one was not given for this `tlsClientConfig`; \
-                 give the credential again",
-                new.name
-            ));
+            return Err(not_given_for("tlsClientConfig"));
         }
         // Where the server's certificate is not checked, the proxy itself could pose as the server.
         if !keeps_route && tls_settings(&old.public).is_some_and(|(tls, _)| tls.insecure) {
-            return Err(format!(
-                "Cluster {}: its credential is omitted, and the stored one was not given for this `proxyUrl`; give the \
-                 credential again",
-                new.name
-            ));
+            return Err(not_given_for("proxyUrl"));
         }
         Ok(ClusterDefinition {
             access: old.access.clone(),

@@ -13,7 +13,7 @@ mod tests;
 use std::collections::BTreeMap;
 
 use base64::{Engine as _, prelude::BASE64_STANDARD};
-use coracle_protocol::AppName;
+use coracle_protocol::{AppName, SecretArn};
 use serde_json::{Value, json};
 
 pub use self::{
@@ -60,7 +60,7 @@ impl Keys {
             ));
         }
         let decode = |(key, value): (&String, &Value)| {
-            let text = decode(value.as_str().unwrap_or_default()).ok_or_else(|| format!("`{key}` is not text"))?;
+            let text = decode(value.text("")).ok_or_else(|| format!("`{key}` is not text"))?;
             Ok((key.clone(), text.trim().to_owned()))
         };
         object
@@ -116,7 +116,7 @@ pub(crate) enum ArgoSecret {
 }
 
 pub(crate) fn read_secret(object: &Value, notices: &mut Vec<String>) -> Result<ArgoSecret, String> {
-    match object.at("/metadata/labels").get(TYPE_LABEL).and_then(Value::as_str) {
+    match object.label(TYPE_LABEL) {
         Some(kind @ ("repository" | "repo-creds")) => repository::read(object, kind == "repo-creds", notices)
             .map(Box::new)
             .map(ArgoSecret::Repository),
@@ -136,16 +136,21 @@ fn origin(object: &Value) -> Origin {
     }
 }
 
-fn is_omitted(object: &Value) -> Result<bool, String> {
-    says_omitted(object, CREDENTIAL)
+/// Returns an annotation, unless it is empty.
+fn annotation<'a>(object: &'a Value, name: &str) -> Option<&'a str> {
+    object.annotation(name).filter(|text| !text.is_empty())
 }
 
-fn says_omitted(object: &Value, annotation: &str) -> Result<bool, String> {
-    match object.annotation(annotation) {
-        None | Some("") => Ok(false),
+fn says_omitted(object: &Value, name: &str) -> Result<bool, String> {
+    match annotation(object, name) {
+        None => Ok(false),
         Some("omitted") => Ok(true),
-        Some(_) => Err(format!("the annotation `{annotation}` can only be `omitted`")),
+        Some(_) => Err(format!("the annotation `{name}` can only be `omitted`")),
     }
+}
+
+fn find_arn(key: &str, text: Option<&str>) -> Result<Option<SecretArn>, String> {
+    SecretArn::find(text.unwrap_or_default()).map_err(|error| format!("`{key}`: {error}"))
 }
 
 /// Builds an exported Secret. `address` is the definition's storage key, so its digest makes the name unique.

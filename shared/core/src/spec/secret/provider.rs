@@ -1,11 +1,12 @@
 //! The annotations on a repository Secret that configure its Git provider.
 
-use coracle_protocol::{GitProvider, RepoSignIn, RepoUrl, Scheme};
+use coracle_protocol::{GitProvider, RepoSignIn, RepoUrl};
 use serde_json::{Value, json};
 
-use crate::{
-    Json,
-    spec::{ProviderSettings, RepoKind, RepoSettings, provider::locate},
+use super::annotation;
+use crate::spec::{
+    ProviderSettings, RepoKind, RepoSettings,
+    provider::{is_web, locate},
 };
 
 const FORGE: &str = "coracle/forge";
@@ -15,12 +16,8 @@ const PREVIEWS: &str = "coracle/previews";
 const FORK_PREVIEWS: &str = "coracle/fork-previews";
 pub(super) const ANNOTATIONS: [&str; 5] = [FORGE, API, CONTEXT, PREVIEWS, FORK_PREVIEWS];
 
-fn is_web(url: &RepoUrl) -> bool {
-    matches!(url.scheme(), Scheme::Https | Scheme::Http)
-}
-
 pub(super) fn read(object: &Value, url: &RepoUrl, rest: &RepoSettings) -> Result<ProviderSettings, String> {
-    let text = |name| object.annotation(name).filter(|text| !text.is_empty());
+    let text = |name| annotation(object, name);
     let wrong = |name: &str, need: &str| format!("the annotation `{name}` {need}");
     let flag = |name| match text(name) {
         None | Some("false") => Ok(false),

@@ -1,12 +1,15 @@
 //! `repository` and `repo-creds` Secrets.
 
-use coracle_protocol::{GitHubApp, RepoCredential, RepoSignIn, RepoUrl, Scheme, Secret, SecretArn, is_region};
+use coracle_protocol::{GitHubApp, RepoCredential, RepoSignIn, RepoUrl, Scheme, Secret, is_region};
 use serde_json::{Value, json};
 
-use super::{GivenProxy, Keys, REGION, exported, is_omitted, provider, proxy};
+use super::{CREDENTIAL, GivenProxy, Keys, REGION, annotation, exported, find_arn, provider, proxy, says_omitted};
 use crate::{
     Json,
-    spec::{DEFAULT_USERNAME, Origin, Password, ProviderSettings, RepoKind, RepoSettings, RepositoryDefinition},
+    spec::{
+        DEFAULT_USERNAME, Origin, Password, ProviderSettings, RepoKind, RepoSettings, RepositoryDefinition,
+        provider::is_web,
+    },
     util::Sealed,
 };
 
@@ -50,7 +53,7 @@ pub(super) fn read(object: &Value, template: bool, notices: &mut Vec<String>) ->
         .parse::<RepoUrl>()
         .map_err(|error| format!("`url`: {error}"))?;
     let username = keys.take("username");
-    let omitted = is_omitted(object)?;
+    let omitted = says_omitted(object, CREDENTIAL)?;
     let (sign_in, text) = credential(&mut keys, &url, omitted, notices)?;
     let key = key_of(&sign_in);
     let mut settings = RepoSettings {
@@ -61,7 +64,7 @@ pub(super) fn read(object: &Value, template: bool, notices: &mut Vec<String>) ->
     settings.provider = provider::read(object, &url, &settings)?;
     let proxy = own_proxy(object, &mut keys, &url)?;
     keys.finish(&HARMLESS, notices)?;
-    let arn = SecretArn::find(text.as_deref().unwrap_or_default()).map_err(|error| format!("`{key}`: {error}"))?;
+    let arn = find_arn(key, text.as_deref())?;
     let (username, password, literal) = match (arn, text) {
         (Some(arn), _) => (username, Password::Managed(arn), None),
         (None, Some(text))
@@ -150,11 +153,8 @@ fn github_app(keys: &mut Keys) -> Result<GitHubApp, String> {
     {
         return Err("`githubAppInstallationID` must be a number".into());
     }
-    let is_web = |text: &String| {
-        text.parse::<RepoUrl>()
-            .is_ok_and(|url| matches!(url.scheme(), Scheme::Https | Scheme::Http))
-    };
-    if !app.api.iter().all(is_web) {
+    let is_web_url = |text: &String| text.parse::<RepoUrl>().is_ok_and(|url| is_web(&url));
+    if !app.api.iter().all(is_web_url) {
         return Err("`githubAppEnterpriseBaseUrl` must look like `https://HOST/api/v3`".into());
     }
     Ok(app)
@@ -176,10 +176,7 @@ fn settings(object: &Value, keys: &mut Keys, url: &RepoUrl) -> Result<RepoSettin
         project: keys.project()?,
         insecure: keys.flag("insecure")? | keys.flag("insecureIgnoreHostKey")?,
         plain_http: keys.flag("insecureOCIForceHttp")?,
-        ecr_region: object
-            .annotation(REGION)
-            .filter(|text| !text.is_empty())
-            .map(str::to_owned),
+        ecr_region: annotation(object, REGION).map(str::to_owned),
         ..RepoSettings::default()
     };
     Err(if kind == RepoKind::Git && url.is_registry() {
