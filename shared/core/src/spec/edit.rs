@@ -106,6 +106,7 @@ fn identity<'a>(list: &str, entry: &'a Value) -> &'a str {
 #[cfg(test)]
 mod tests {
     use super::{EditAction::*, *};
+    use crate::fixtures::assert_error;
 
     fn edited(spec: &Value, position: Option<usize>, edits: Vec<(&str, EditAction)>) -> Result<Value, String> {
         let edit = |(path, action): (&str, _)| Edit {
@@ -149,11 +150,7 @@ mod tests {
             Ok(json!({"sources": [{}, {"path": "b"}]}))
         );
         for position in [None, Some(0), Some(3)] {
-            assert!(
-                edited(&before, position, edits.clone())
-                    .unwrap_err()
-                    .contains("from 1 to 2")
-            );
+            assert_error(edited(&before, position, edits.clone()), "from 1 to 2");
         }
         for path in [
             "metadata.name",

@@ -111,10 +111,7 @@ mod tests {
     use coracle_protocol::RepoUrl;
 
     use super::*;
-
-    fn at(seconds: i64) -> Timestamp {
-        Timestamp::from_millis(seconds * 1000)
-    }
+    use crate::fixtures::at;
 
     fn repository(name: &str) -> RepoKey {
         format!("https://git.test/{name}").parse::<RepoUrl>().unwrap().key()

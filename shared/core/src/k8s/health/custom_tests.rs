@@ -1,49 +1,15 @@
 //! Each project's kinds, in the states that its API reference describes.
 
-use coracle_protocol::{
-    HealthStatus,
-    HealthStatus::{Degraded, Healthy, Progressing, Suspended},
-};
+use coracle_protocol::HealthStatus::{Degraded, Healthy, Progressing, Suspended};
 use serde_json::{Value, json};
 
-use super::{assess, may_recover};
-use crate::Json;
-
-/// Builds a status from conditions such as `Ready=False:Reason`. `Ready=True@1` sets `observedGeneration` to 1.
-pub(super) fn with(conditions: &str) -> Value {
-    let condition = |text: &str| {
-        let (text, generation) = text.split_once('@').unwrap_or((text, "0"));
-        let (kind, rest) = text.split_once('=').unwrap();
-        let (status, reason) = rest.split_once(':').unwrap_or((rest, ""));
-        json!({"type": kind, "status": status, "reason": reason, "observedGeneration": generation.parse::<i64>().unwrap()})
-    };
-    json!({"conditions": conditions.split_whitespace().map(condition).collect::<Vec<_>>()})
-}
-
-pub(super) fn object(kind: &str, spec: &Value, status: &Value) -> Value {
-    let (group, kind) = kind.split_once('/').unwrap();
-    json!({"apiVersion": format!("{group}/v1"), "kind": kind, "metadata": {"generation": 2}, "spec": spec, "status": status})
-}
-
-#[track_caller]
-pub(super) fn check_with_spec(kind: &str, spec: &Value, rows: &[(Value, HealthStatus)]) {
-    for (status, expected) in rows {
-        assert_eq!(
-            assess(&object(kind, spec, status)).map(|health| health.status),
-            Some(*expected),
-            "{kind} {status}"
-        );
-    }
-}
-
-#[track_caller]
-pub(super) fn check(kind: &str, rows: &[(Value, HealthStatus)]) {
-    check_with_spec(kind, &json!({}), rows);
-}
-
-pub(super) fn phase(phase: &str) -> Value {
-    json!({"phase": phase})
-}
+use super::{
+    assess, may_recover,
+    tests::{
+        BUCKET, GATEWAY, INFERENCE_SERVICE, PROMETHEUS, ROLLOUT, WIDGET, and, check, check_conditions, check_with_spec,
+        object, phase, with,
+    },
+};
 
 #[test]
 #[expect(clippy::too_many_lines, reason = "one table of cases")]
@@ -87,13 +53,13 @@ fn kinds_that_report_by_conditions() {
             "Ready=False",
         ),
         (
-            "gateway.networking.k8s.io/Gateway",
+            GATEWAY,
             "Accepted=True Programmed=True",
             "Accepted=True Programmed=False:Pending",
             "Accepted=False:Invalid",
         ),
         (
-            "s3.aws.upbound.io/Bucket",
+            BUCKET,
             "Ready=True Synced=True",
             "Ready=False:Creating Synced=True",
             "Ready=True Synced=False",
@@ -111,7 +77,7 @@ fn kinds_that_report_by_conditions() {
             "ACK.Terminal=True",
         ),
         (
-            "monitoring.coreos.com/Prometheus",
+            PROMETHEUS,
             "Available=True",
             "Available=Degraded:SomePodsNotReady",
             "Available=True Reconciled=False",
@@ -142,19 +108,19 @@ fn kinds_that_report_by_conditions() {
             "Reconciling=True Ready=False:UpgradeFailed",
         ),
         (
-            "example.test/Widget",
+            WIDGET,
             "Ready=True Degraded=False Progressing=True",
             "Ready=False:Creating",
             "Ready=True Degraded=True",
         ),
         (
-            "example.test/Widget",
+            WIDGET,
             "Available=True NoErrors=True",
             "DatabaseReady=False",
             "Ready=False:CreateFailed",
         ),
         (
-            "example.test/Widget",
+            WIDGET,
             "Ready=True CacheReady=False",
             "Ready=False:Failed@1",
             "ReconcileError=True",
@@ -174,7 +140,7 @@ fn kinds_that_report_by_conditions() {
 #[test]
 fn kinds_that_report_by_a_field() {
     for (kind, field, [healthy, progressing, degraded]) in [
-        ("argoproj.io/Rollout", "phase", ["Healthy", "Progressing", "Degraded"]),
+        (ROLLOUT, "phase", ["Healthy", "Progressing", "Degraded"]),
         ("argoproj.io/AnalysisRun", "phase", ["Successful", "Running", "Error"]),
         ("acme.cert-manager.io/Order", "state", ["valid", "ready", "errored"]),
         (
@@ -209,11 +175,7 @@ fn kinds_that_report_by_a_field() {
             "jobStatus/state",
             ["RUNNING", "RESTARTING", "FAILED"],
         ),
-        (
-            "example.test/Widget",
-            "phase",
-            ["Ready", "Waiting for a volume", "CreateFailed"],
-        ),
+        (WIDGET, "phase", ["Ready", "Waiting for a volume", "CreateFailed"]),
         (
             "minio.min.io/Tenant",
             "currentState",
@@ -228,16 +190,8 @@ fn kinds_that_report_by_a_field() {
             "state",
             ["ready", "initializing", "error"],
         ),
-        (
-            "example.test/Widget",
-            "PostgresClusterStatus",
-            ["Running", "Creating", "SyncFailed"],
-        ),
-        (
-            "example.test/Widget",
-            "state",
-            ["ACTIVE", "IN_PROGRESS", "UPDATE_ERROR"],
-        ),
+        (WIDGET, "PostgresClusterStatus", ["Running", "Creating", "SyncFailed"]),
+        (WIDGET, "state", ["ACTIVE", "IN_PROGRESS", "UPDATE_ERROR"]),
     ] {
         let status = |value: &str| field.rsplit('/').fold(json!(value), |inner, name| json!({name: inner}));
         check(
@@ -253,23 +207,11 @@ fn kinds_that_report_by_a_field() {
 
 #[test]
 fn conditions_distinguish_failure_from_progress() {
-    for (kind, conditions, expected) in [
+    check_conditions(&[
         ("cert-manager.io/Issuer", "Ready=False:Pending", Degraded),
-        (
-            "gateway.networking.k8s.io/Gateway",
-            "Accepted=True Programmed=False:NoResources",
-            Progressing,
-        ),
-        (
-            "monitoring.coreos.com/Prometheus",
-            "Available=False:StatefulSetNotFound",
-            Degraded,
-        ),
-        (
-            "serving.kserve.io/InferenceService",
-            "Ready=True LatestDeploymentReady=False",
-            Progressing,
-        ),
+        (GATEWAY, "Accepted=True Programmed=False:NoResources", Progressing),
+        (PROMETHEUS, "Available=False:StatefulSetNotFound", Degraded),
+        (INFERENCE_SERVICE, "Ready=True LatestDeploymentReady=False", Progressing),
         ("cluster.x-k8s.io/Cluster", "Ready=False:LoadBalancerFailed", Degraded),
         ("cluster.x-k8s.io/Cluster", "Ready=False:ScalingUp", Degraded),
         (
@@ -277,37 +219,26 @@ fn conditions_distinguish_failure_from_progress() {
             "ResourcesApplied=False:WrongSecretType",
             Degraded,
         ),
-        ("example.test/Widget", "ErrorOccurred=True", Degraded),
-        ("example.test/Widget", "Complete=True:JobFailed", Degraded),
-        ("example.test/Widget", "Ready=False Running=False:Error", Degraded),
-        (
-            "example.test/Widget",
-            "Deployed=True PodsHealthy=False:ImagePullBackOff",
-            Degraded,
-        ),
-        (
-            "example.test/Widget",
-            "Ready=True MonitorReady=False:KindNotFound",
-            Healthy,
-        ),
-        (
-            "example.test/Widget",
-            "Ready=True LastBackupSucceeded=False:Failed",
-            Healthy,
-        ),
-    ] {
-        check(kind, &[(with(conditions), expected)]);
-    }
+        (WIDGET, "ErrorOccurred=True", Degraded),
+        (WIDGET, "Complete=True:JobFailed", Degraded),
+        (WIDGET, "Ready=False Running=False:Error", Degraded),
+        (WIDGET, "Deployed=True PodsHealthy=False:ImagePullBackOff", Degraded),
+        (WIDGET, "Ready=True MonitorReady=False:KindNotFound", Healthy),
+        (WIDGET, "Ready=True LastBackupSucceeded=False:Failed", Healthy),
+    ]);
 }
 
 #[test]
 fn fields_that_outweigh_a_good_summary() {
-    let mut connector = with("Ready=True");
-    connector.put(&["connectorStatus", "tasks"], json!([{"id": 0, "state": "FAILED"}]));
+    let tasks = json!({"tasks": [{"id": 0, "state": "FAILED"}]});
+    let connector = and(with("Ready=True"), "connectorStatus", tasks);
     check("kafka.strimzi.io/KafkaConnector", &[(connector, Degraded)]);
-    let mut model = with("Ready=True");
-    model.put(&["modelStatus", "transitionStatus"], json!("InProgress"));
-    check("serving.kserve.io/InferenceService", &[(model, Progressing)]);
+    let model = and(
+        with("Ready=True"),
+        "modelStatus",
+        json!({"transitionStatus": "InProgress"}),
+    );
+    check(INFERENCE_SERVICE, &[(model, Progressing)]);
     check(
         "sparkoperator.k8s.io/SparkApplication",
         &[(json!({"applicationState": {"state": "FAILING"}}), Degraded)],
@@ -330,7 +261,7 @@ fn fields_that_outweigh_a_good_summary() {
 #[test]
 fn any_other_kind_is_read_where_its_operator_reports() {
     check(
-        "example.test/Widget",
+        WIDGET,
         &[
             (json!({"ingress": [with("Admitted=True")]}), Healthy),
             (
@@ -359,12 +290,9 @@ fn any_other_kind_is_read_where_its_operator_reports() {
 
 #[test]
 fn a_paused_object_is_suspended() {
-    check("argoproj.io/Rollout", &[(phase("Paused"), Suspended)]);
+    check(ROLLOUT, &[(phase("Paused"), Suspended)]);
     check("keda.sh/ScaledObject", &[(with("Ready=True Paused=True"), Suspended)]);
-    check(
-        "s3.aws.upbound.io/Bucket",
-        &[(with("Synced=False:ReconcilePaused"), Degraded)],
-    );
+    check(BUCKET, &[(with("Synced=False:ReconcilePaused"), Degraded)]);
     check_with_spec(
         "source.toolkit.fluxcd.io/GitRepository",
         &json!({"suspend": true}),
@@ -389,9 +317,9 @@ fn a_kind_that_never_gets_a_status_is_not_waited_for() {
     for kind in [
         "monitoring.coreos.com/ServiceMonitor",
         "gateway.networking.k8s.io/ReferenceGrant",
-        "example.test/Widget",
+        WIDGET,
     ] {
-        assert_eq!(assess(&object(kind, &json!({}), &Value::Null)), None);
+        assert_eq!(assess(&object(kind, &Value::Null)), None);
     }
 }
 
@@ -399,7 +327,7 @@ fn a_kind_that_never_gets_a_status_is_not_waited_for() {
 fn a_rollout_is_judged_only_by_a_status_for_its_current_spec() {
     let pods = |stable: &str| json!({"replicas": 1, "updatedReplicas": 1, "availableReplicas": 1, "currentPodHash": "new", "stableRS": stable});
     check(
-        "argoproj.io/Rollout",
+        ROLLOUT,
         &[
             (json!({"phase": "Healthy", "observedGeneration": "1"}), Progressing),
             (json!({"phase": "Degraded", "observedGeneration": "2"}), Degraded),
@@ -442,7 +370,7 @@ fn past_errors_are_ignored() {
     let snapshot = json!({"readyToUse": true, "error": {"message": "timed out"}});
     let last_run = json!({"phase": "Ready", "lastRunStatus": "Failed"});
     check(
-        "example.test/Widget",
+        WIDGET,
         &[
             (with("Ready=True Error=True Ready=True"), Healthy),
             (snapshot, Healthy),
@@ -455,15 +383,15 @@ fn past_errors_are_ignored() {
 fn an_error_outweighs_a_good_phase_and_is_named() {
     let status = json!({"phase": "Running", "error": "the quota is used up"});
     assert_eq!(
-        assess(&object("example.test/Widget", &json!({}), &status)),
+        assess(&object(WIDGET, &status)),
         Some(Degraded.because("the quota is used up"))
     );
 }
 
 #[test]
 fn only_a_failure_that_is_known_to_be_final_ends_a_wait() {
-    let may = |kind, conditions| may_recover(&object(kind, &json!({}), &with(conditions)));
+    let may = |kind, conditions| may_recover(&object(kind, &with(conditions)));
     assert!(may("autoscaling/HorizontalPodAutoscaler", "") && may("kibana.k8s.elastic.co/Kibana", ""));
-    assert!(may("example.test/Widget", "Ready=False:SecretNotFound") && !may("example.test/Widget", "Stalled=True"));
-    assert!(!may("apps/Deployment", "") && !may("argoproj.io/Rollout", ""));
+    assert!(may(WIDGET, "Ready=False:SecretNotFound") && !may(WIDGET, "Stalled=True"));
+    assert!(!may("apps/Deployment", "") && !may(ROLLOUT, ""));
 }

@@ -4,48 +4,42 @@ use coracle_protocol::HealthStatus::{Degraded, Healthy, Progressing, Suspended, 
 use serde_json::{Value, json};
 
 use super::{
-    custom_tests::{check, check_with_spec, object, phase, with},
     may_recover,
+    tests::{
+        BUCKET, GATEWAY, INFERENCE_SERVICE, PROMETHEUS, ROLLOUT, and, check, check_conditions, check_with_spec, object,
+        phase, with,
+    },
 };
 use crate::Json;
 
-fn and(mut status: Value, field: &str, value: Value) -> Value {
-    status.put(&[field], value);
-    status
-}
-
 fn stale(status: Value) -> Value {
-    and(status, "observedGeneration", json!(1))
+    and(status, "observedGeneration", 1)
 }
 
 #[test]
 fn conditions_of_platform_kinds() {
-    for (kind, conditions, expected) in [
+    check_conditions(&[
         ("cert-manager.io/Certificate", "Ready=False:DoesNotExist", Degraded),
         ("cert-manager.io/CertificateRequest", "Ready=False:Pending", Progressing),
         ("external-secrets.io/ClusterExternalSecret", "Ready=False", Progressing),
         ("kyverno.io/Policy", "Ready=False:Failed", Progressing),
         ("kyverno.io/Policy", "Ready=True", Healthy),
-        ("gateway.networking.k8s.io/Gateway", "Accepted=False:Pending", Degraded),
+        (GATEWAY, "Accepted=False:Pending", Degraded),
+        (GATEWAY, "Scheduled=True Ready=True", Healthy),
+        (PROMETHEUS, "Available=Unknown", Degraded),
         (
-            "gateway.networking.k8s.io/Gateway",
-            "Scheduled=True Ready=True",
-            Healthy,
-        ),
-        ("monitoring.coreos.com/Prometheus", "Available=Unknown", Degraded),
-        (
-            "monitoring.coreos.com/Prometheus",
+            PROMETHEUS,
             "Available=Degraded:SomePodsNotReady Reconciled=False",
             Progressing,
         ),
-    ] {
-        check(kind, &[(with(conditions), expected)]);
-    }
+    ]);
 }
 
 #[test]
 fn conditions_of_delivery_kinds() {
-    for (kind, conditions, expected) in [
+    let knative = "operator.knative.dev/KnativeServing";
+    let kustomization = "kustomize.toolkit.fluxcd.io/Kustomization";
+    check_conditions(&[
         (
             "keda.sh/ScaledObject",
             "Ready=Unknown:PartialTriggerError Paused=True",
@@ -53,49 +47,33 @@ fn conditions_of_delivery_kinds() {
         ),
         ("keda.sh/ScaledJob", "Ready=Unknown", Degraded),
         ("keda.sh/ScaledJob", "Ready=True Paused=True", Suspended),
-        ("operator.knative.dev/KnativeServing", "Ready=True", Healthy),
+        (knative, "Ready=True", Healthy),
+        (knative, "Ready=False:NotReady", Progressing),
+        (knative, "Ready=False:Error", Progressing),
+        (INFERENCE_SERVICE, "Ready=True Stopped=False", Healthy),
+        (INFERENCE_SERVICE, "Ready=Unknown", Progressing),
+        (INFERENCE_SERVICE, "Ready=False", Progressing),
         (
-            "operator.knative.dev/KnativeServing",
-            "Ready=False:NotReady",
-            Progressing,
-        ),
-        ("operator.knative.dev/KnativeServing", "Ready=False:Error", Progressing),
-        (
-            "serving.kserve.io/InferenceService",
-            "Ready=True Stopped=False",
-            Healthy,
-        ),
-        ("serving.kserve.io/InferenceService", "Ready=Unknown", Progressing),
-        ("serving.kserve.io/InferenceService", "Ready=False", Progressing),
-        (
-            "serving.kserve.io/InferenceService",
+            INFERENCE_SERVICE,
             "Ready=True LatestDeploymentReady=Unknown",
             Progressing,
         ),
-        (
-            "kustomize.toolkit.fluxcd.io/Kustomization",
-            "Reconciling=True Ready=True",
-            Healthy,
-        ),
-        (
-            "kustomize.toolkit.fluxcd.io/Kustomization",
-            "Ready=False:Progressing",
-            Degraded,
-        ),
-        ("kustomize.toolkit.fluxcd.io/Kustomization", "Ready=Unknown", Degraded),
+        (kustomization, "Reconciling=True Ready=True", Healthy),
+        (kustomization, "Ready=False:Progressing", Degraded),
+        (kustomization, "Ready=Unknown", Degraded),
         (
             "image.toolkit.fluxcd.io/ImagePolicy",
             "Reconciling=True Ready=Unknown",
             Degraded,
         ),
-    ] {
-        check(kind, &[(with(conditions), expected)]);
-    }
+    ]);
 }
 
 #[test]
 fn conditions_of_infrastructure_kinds() {
-    for (kind, conditions, expected) in [
+    let revision = "apiextensions.crossplane.io/CompositionRevision";
+    let control_plane = "controlplane.cluster.x-k8s.io/AWSManagedControlPlane";
+    check_conditions(&[
         (
             "karpenter.sh/NodePool",
             "Ready=False NodeClassReady=False:NodeClassReadinessUnknown",
@@ -108,45 +86,23 @@ fn conditions_of_infrastructure_kinds() {
             "Installed=True Healthy=False",
             Progressing,
         ),
-        (
-            "apiextensions.crossplane.io/CompositionRevision",
-            "ValidPipeline=False",
-            Progressing,
-        ),
-        (
-            "apiextensions.crossplane.io/CompositionRevision",
-            "Synced=False",
-            Degraded,
-        ),
+        (revision, "ValidPipeline=False", Progressing),
+        (revision, "Synced=False", Degraded),
         (
             "iam.aws.crossplane.io/Role",
             "Ready=True Synced=False:ReconcilePaused",
             Suspended,
         ),
-        (
-            "s3.aws.upbound.io/Bucket",
-            "Ready=True AsyncOperation=False:Ongoing",
-            Healthy,
-        ),
+        (BUCKET, "Ready=True AsyncOperation=False:Ongoing", Healthy),
         ("addons.cluster.x-k8s.io/ClusterResourceSet", "", Progressing),
-        (
-            "controlplane.cluster.x-k8s.io/AWSManagedControlPlane",
-            "Ready=False:VpcReconciliationFailed",
-            Progressing,
-        ),
-        (
-            "controlplane.cluster.x-k8s.io/AWSManagedControlPlane",
-            "Ready=True EKSControlPlaneUpdating=True",
-            Healthy,
-        ),
-    ] {
-        check(kind, &[(with(conditions), expected)]);
-    }
+        (control_plane, "Ready=False:VpcReconciliationFailed", Progressing),
+        (control_plane, "Ready=True EKSControlPlaneUpdating=True", Healthy),
+    ]);
 }
 
 #[test]
 fn conditions_of_data_kinds() {
-    for (kind, conditions, expected) in [
+    check_conditions(&[
         ("kafka.strimzi.io/Kafka", "ReconciliationPaused=True", Progressing),
         ("kafka.strimzi.io/KafkaUser", "NotReady=True:Creating", Degraded),
         ("kafka.strimzi.io/KafkaTopic", "Ready=False:KafkaError", Progressing),
@@ -155,9 +111,7 @@ fn conditions_of_data_kinds() {
         ("rabbitmq.com/Queue", "Ready=True", Healthy),
         ("rabbitmq.com/Queue", "Ready=False", Degraded),
         ("beat.k8s.elastic.co/Beat", "", Unknown),
-    ] {
-        check(kind, &[(with(conditions), expected)]);
-    }
+    ]);
 }
 
 #[test]
@@ -196,7 +150,7 @@ fn a_pause_does_not_hide_the_status_of_these_kinds() {
         &[(phase("Failed"), Degraded)],
     );
     check_with_spec(
-        "monitoring.coreos.com/Prometheus",
+        PROMETHEUS,
         &json!({"paused": true}),
         &[(with("Available=True"), Healthy)],
     );
@@ -206,11 +160,7 @@ fn a_pause_does_not_hide_the_status_of_these_kinds() {
         json!({"connector": {"state": "PAUSED"}}),
     );
     check("kafka.strimzi.io/KafkaConnector", &[(connector, Healthy)]);
-    let mut broker = object(
-        "rabbitmq.com/RabbitmqCluster",
-        &json!({}),
-        &with("ReconcileSuccess=False"),
-    );
+    let mut broker = object("rabbitmq.com/RabbitmqCluster", &with("ReconcileSuccess=False"));
     broker.put(
         &["metadata", "labels", "rabbitmq.com/pauseReconciliation"],
         json!("true"),
@@ -222,11 +172,7 @@ fn a_pause_does_not_hide_the_status_of_these_kinds() {
 fn a_failure_for_an_earlier_generation_is_degraded_and_waited_for() {
     for (kind, failed, ready) in [
         ("cert-manager.io/Issuer", with("Ready=False@1"), with("Ready=True@1")),
-        (
-            "s3.aws.upbound.io/Bucket",
-            with("Ready=True Synced=False@1"),
-            with("Ready=True@1"),
-        ),
+        (BUCKET, with("Ready=True Synced=False@1"), with("Ready=True@1")),
         (
             "bitnami.com/SealedSecret",
             stale(with("Synced=False")),
@@ -257,13 +203,9 @@ fn a_failure_for_an_earlier_generation_is_degraded_and_waited_for() {
             stale(json!({"health": "red"})),
             stale(json!({"health": "green"})),
         ),
-        (
-            "gateway.networking.k8s.io/Gateway",
-            with("Accepted=False@1"),
-            with("Accepted=True@1"),
-        ),
+        (GATEWAY, with("Accepted=False@1"), with("Accepted=True@1")),
     ] {
-        assert!(may_recover(&object(kind, &json!({}), &failed)), "{kind}");
+        assert!(may_recover(&object(kind, &failed)), "{kind}");
         check(kind, &[(failed, Degraded), (ready, Progressing)]);
     }
 }
@@ -287,13 +229,9 @@ fn a_sync_waits_through_a_normal_start_but_not_for_a_final_failure() {
             "NotReady=True:Creating",
             "NotReady=True:InvalidResourceException",
         ),
-        (
-            "gateway.networking.k8s.io/Gateway",
-            "Accepted=False:Pending",
-            "Stalled=True",
-        ),
+        (GATEWAY, "Accepted=False:Pending", "Stalled=True"),
     ] {
-        let may = |conditions| may_recover(&object(kind, &json!({}), &with(conditions)));
+        let may = |conditions| may_recover(&object(kind, &with(conditions)));
         assert!(may(starting) && !may(failed), "{kind}");
     }
 }
@@ -302,7 +240,7 @@ fn a_sync_waits_through_a_normal_start_but_not_for_a_final_failure() {
 fn a_gateway_is_judged_before_its_listeners() {
     let gateway = |own| and(with(own), "listeners", json!([with("ResolvedRefs=False")]));
     check(
-        "gateway.networking.k8s.io/Gateway",
+        GATEWAY,
         &[
             (gateway("Programmed=False"), Progressing),
             (gateway("Programmed=True"), Degraded),
@@ -325,7 +263,7 @@ fn counts_of_nodes_and_machines() {
             (nodes(2, "yellow"), Progressing),
             (nodes(2, "unknown"), Unknown),
             (nodes(3, "green"), Unknown),
-            (and(nodes(2, "green"), "phase", json!("Stalled")), Unknown),
+            (and(nodes(2, "green"), "phase", "Stalled"), Unknown),
         ],
     );
     let machines = |healthy: i64| json!({"expectedMachines": 2, "currentHealthy": healthy});
@@ -387,18 +325,18 @@ fn a_flink_deployment_is_progressing_until_its_spec_is_deployed() {
 
 #[test]
 fn a_rollout_whose_workload_has_no_recorded_generation_is_judged_by_its_phase() {
-    let status = and(phase("Healthy"), "workloadObservedGeneration", json!("1"));
-    check_with_spec("argoproj.io/Rollout", &json!({"workloadRef": {}}), &[(status, Healthy)]);
+    let status = and(phase("Healthy"), "workloadObservedGeneration", "1");
+    check_with_spec(ROLLOUT, &json!({"workloadRef": {}}), &[(status, Healthy)]);
 }
 
 #[test]
 fn verdicts_that_differ_from_argo_cd_on_purpose() {
-    check("s3.aws.upbound.io/Bucket", &[(Value::Null, Progressing)]);
+    check(BUCKET, &[(Value::Null, Progressing)]);
     check(
         "helm.toolkit.fluxcd.io/HelmRelease",
         &[(with("Ready=True Released=True TestSuccess=True"), Healthy)],
     );
-    let running = |conditions| and(with(conditions), "phase", json!("Running"));
+    let running = |conditions| and(with(conditions), "phase", "Running");
     check(
         "cluster.x-k8s.io/Machine",
         &[(running("Ready=True NodeHealthy=False"), Progressing)],

@@ -66,15 +66,16 @@ fn a_change_is_refused_if_the_live_value_cannot_be_found() {
 
 #[test]
 fn random_differences_are_distinguished_from_real_changes() {
-    let objects = render("level: info\n?", &[], "a");
+    let secret = "level: info\n?";
+    let objects = render(secret, &[], "a");
     let new = Render {
-        nondeterministic: between(&objects, &render("level: info\n?", &[], "b")),
+        nondeterministic: between(&objects, &render(secret, &[], "b")),
         objects,
         ..Render::default()
     };
-    assert!(is_same_but_for_chance(&new, &render("level: info\n?", &[], "c")));
+    assert!(is_same_but_for_chance(&new, &render(secret, &[], "c")));
     assert!(!is_same_but_for_chance(&new, &render("level: debug\n?", &[], "c")));
-    assert!(!is_same_but_for_chance(&new, &render("level: info\n?", &["a"], "c")));
+    assert!(!is_same_but_for_chance(&new, &render(secret, &["a"], "c")));
 }
 
 fn secret(name: &str, values: &[(&str, &str)]) -> Value {
@@ -89,6 +90,11 @@ fn secret(name: &str, values: &[(&str, &str)]) -> Value {
 /// Returns a render, or a cluster, that holds only the Secret `db`.
 fn db(values: &[(&str, &str)]) -> Vec<Value> {
     vec![secret("db", values)]
+}
+
+/// Like [`db`], for a Secret whose only key is `config`.
+fn config(text: &str) -> Vec<Value> {
+    db(&[("config", text)])
 }
 
 /// Renders `chart` twice, and carries over the values of the `live` objects.
@@ -109,11 +115,11 @@ fn upgrade(chart: impl Fn(&str) -> Vec<Value>, live: &[Value]) -> Render {
 }
 
 /// The value that a sync sends for a key of the render's first Secret.
-fn sent_value(render: &Render, live: &[Value], key: &str) -> Result<String, String> {
+fn sent_value(render: &Render, live: &[Value], key: &str) -> String {
     let mut wanted = desired(&render.objects[..1]);
     keep(&mut wanted, &render.nondeterministic);
-    let sent = with_live_values(wanted.manifests.values().next().unwrap(), &live[0])?;
-    Ok(plain("Secret", "/data/", &sent.body["data"][key]))
+    let sent = with_live_values(wanted.manifests.values().next().unwrap(), &live[0]).unwrap();
+    plain("Secret", "/data/", &sent.body["data"][key])
 }
 
 #[test]
@@ -133,24 +139,19 @@ fn a_real_change_is_applied_around_the_live_password() {
         ("password: ?", "password: ?"),
     ];
     for (before, after) in cases {
-        let live = db(&[("config", &before.replace('?', "LivePassword"))]);
-        let chart = |chance: &str| db(&[("config", &after.replace('?', chance))]);
+        let live = config(&before.replace('?', "LivePassword"));
+        let chart = |chance: &str| config(&after.replace('?', chance));
         let sent = sent_value(&upgrade(chart, &live), &live, "config");
-        assert_eq!(sent.unwrap(), after.replace('?', "LivePassword"), "{after}");
+        assert_eq!(sent, after.replace('?', "LivePassword"), "{after}");
     }
 }
 
 #[test]
 fn a_new_generated_line_is_added_beside_the_live_one() {
-    let live = db(&[("config", "password: LivePassword\n")]);
-    let chart = |chance: &str| {
-        db(&[(
-            "config",
-            &format!("password: {chance}\ntoken: {}\n", chance.to_uppercase()),
-        )])
-    };
+    let live = config("password: LivePassword\n");
+    let chart = |chance: &str| config(&format!("password: {chance}\ntoken: {}\n", chance.to_uppercase()));
     let sent = sent_value(&upgrade(chart, &live), &live, "config");
-    assert_eq!(sent.unwrap(), "password: LivePassword\ntoken: NEWPASSWORD1\n");
+    assert_eq!(sent, "password: LivePassword\ntoken: NEWPASSWORD1\n");
 }
 
 #[test]
@@ -178,20 +179,12 @@ fn salted_hash(password: &str, chance: &str) -> String {
 fn a_hash_follows_a_stated_password_and_stays_with_a_generated_one() {
     let chart = |stated: &str, chance: &str| {
         let hash = |password: &str| format!("admin:{}", salted_hash(password, chance));
-        vec![secret(
-            "login",
-            &[("key", chance), ("generated", &hash(chance)), ("stated", &hash(stated))],
-        )]
+        db(&[("key", chance), ("generated", &hash(chance)), ("stated", &hash(stated))])
     };
     let live = chart("leaked", "LivePassword");
     let render = upgrade(|chance| chart("new", chance), &live);
-    let accepts = |key, password| {
-        bcrypt::verify(
-            password,
-            sent_value(&render, &live, key).unwrap().trim_start_matches("admin:"),
-        )
-        .unwrap()
-    };
+    let accepts =
+        |key, password| bcrypt::verify(password, sent_value(&render, &live, key).trim_start_matches("admin:")).unwrap();
     assert!(accepts("stated", "new"));
     assert!(accepts("generated", "LivePassword"));
 }
@@ -204,7 +197,7 @@ fn a_time_of_day_is_not_kept_and_blocks_nothing() {
         db(&[("password", chance), ("at", &time)])
     };
     let render = upgrade(chart, &live);
-    assert_eq!(sent_value(&render, &live, "at").unwrap(), "2027-01-02 10:00:00");
+    assert_eq!(sent_value(&render, &live, "at"), "2027-01-02 10:00:00");
 }
 
 #[test]
@@ -214,21 +207,17 @@ fn a_certificate_is_renewed_with_its_key_only_when_its_names_change() {
         let certificate = made.cert.pem();
         let key = made.signing_key.serialize_pem();
         let unrelated = rcgen::KeyPair::generate().unwrap().serialize_pem();
-        vec![secret(
-            "tls",
-            &[
-                ("crt", &certificate),
-                ("key", &key),
-                ("password", chance),
-                ("signing", &unrelated),
-            ],
-        )]
+        db(&[
+            ("crt", &certificate),
+            ("key", &key),
+            ("password", chance),
+            ("signing", &unrelated),
+        ])
     };
     let live = chart("one.test", "LivePassword");
     for (host, is_renewed) in [("one.test", false), ("two.test", true)] {
         let render = upgrade(|chance| chart(host, chance), &live);
-        let has_changed =
-            |key| sent_value(&render, &live, key).unwrap() != plain("Secret", "/data/", &live[0]["data"][key]);
+        let has_changed = |key| sent_value(&render, &live, key) != plain("Secret", "/data/", &live[0]["data"][key]);
         let changed = ["crt", "key", "password", "signing"].map(has_changed);
         assert_eq!(changed, [is_renewed, is_renewed, false, false], "{host}");
     }
@@ -236,16 +225,16 @@ fn a_certificate_is_renewed_with_its_key_only_when_its_names_change() {
 
 #[test]
 fn a_password_that_is_rotated_after_a_real_change_stays() {
-    let config = |host: &str, password: &str| db(&[("url", &format!("db://shop:{password}@{host}"))]);
-    let render = upgrade(|chance| config("two", chance), &config("one", "LivePassword"));
-    let rotated = config("two", "Rotated");
-    assert_eq!(sent_value(&render, &rotated, "url").unwrap(), "db://shop:Rotated@two");
+    let url = |host: &str, password: &str| config(&format!("db://shop:{password}@{host}"));
+    let render = upgrade(|chance| url("two", chance), &url("one", "LivePassword"));
+    let rotated = url("two", "Rotated");
+    assert_eq!(sent_value(&render, &rotated, "config"), "db://shop:Rotated@two");
 }
 
 #[test]
 fn an_old_host_name_is_not_taken_for_a_password() {
-    let live = db(&[("config", "host: one.internal\nport: 1\n")]);
-    let chart = |chance: &str| db(&[("config", &format!("password: {chance}\nport: 1\n"))]);
+    let live = config("host: one.internal\nport: 1\n");
+    let chart = |chance: &str| config(&format!("password: {chance}\nport: 1\n"));
     let render = upgrade(chart, &live);
     assert_eq!(render.objects, chart("NewPassword1"));
 }
@@ -260,13 +249,8 @@ fn a_secret_of_the_same_name_in_another_namespace_is_not_read() {
 
 #[test]
 fn a_new_hash_of_a_generated_password_accepts_the_live_password() {
-    let chart = |chance: &str| {
-        vec![secret(
-            "login",
-            &[("password", chance), ("hash", &salted_hash(chance, chance))],
-        )]
-    };
-    let live = [secret("login", &[("password", "LivePassword")])];
+    let chart = |chance: &str| db(&[("password", chance), ("hash", &salted_hash(chance, chance))]);
+    let live = db(&[("password", "LivePassword")]);
     let render = upgrade(chart, &live);
-    assert!(bcrypt::verify("LivePassword", &sent_value(&render, &live, "hash").unwrap()).unwrap());
+    assert!(bcrypt::verify("LivePassword", &sent_value(&render, &live, "hash")).unwrap());
 }

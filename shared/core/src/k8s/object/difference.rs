@@ -169,7 +169,7 @@ mod tests {
 
     #[test]
     fn a_change_that_only_a_webhook_makes_is_no_difference() {
-        let object = |stamp: &str, cpu: &str| serde_json::json!({"metadata": {"annotations": {"at": stamp}}, "spec": {"limits": [{"cpu": cpu}]}});
+        let object = |stamp: &str, cpu: &str| json!({"metadata": {"annotations": {"at": stamp}}, "spec": {"limits": [{"cpu": cpu}]}});
         let live = object("noon", "1");
         assert!(!differs_by_intent(&live, &object("one", "1"), &object("noon", "1000m")));
         assert!(differs_by_intent(&live, &object("one", "2"), &object("noon", "2000m")));

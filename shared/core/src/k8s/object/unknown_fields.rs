@@ -181,6 +181,15 @@ mod tests {
         manifest(object).without_unknown_fields(&strings(unknown))
     }
 
+    /// Builds the maps and lists that lead to `value` along a path such as `spec.rules[0].host`.
+    fn nested(path: &str, value: Value) -> Value {
+        path.rsplit('.')
+            .fold(value, |inner, step| match step.strip_suffix("[0]") {
+                Some(list) => json!({list: [inner]}),
+                None => json!({step: inner}),
+            })
+    }
+
     #[test]
     fn unknown_fields_are_found_in_lists_and_under_keys_with_dots() {
         let content =
@@ -213,7 +222,7 @@ mod tests {
         }
         assert!(!awaits(&crd, "spec.sise"));
         assert!(!awaits(&crd, "spec.parts[0].di"));
-        crd["metadata"]["annotations"] = json!({"argocd.argoproj.io/sync-wave": "1"});
+        crd.annotate("argocd.argoproj.io/sync-wave", "1");
         assert!(!awaits(&crd, "spec.size"));
     }
 
@@ -221,102 +230,33 @@ mod tests {
     fn a_field_that_restricts_is_not_dropped() {
         let rbac = "rbac.authorization.k8s.io/v1";
         let networking = "networking.k8s.io/v1";
-        let restrictions = [
-            (
-                "v1",
-                "Pod",
-                json!({"spec": {"tolerations": [{"kye": "gpu"}]}}),
-                "spec.tolerations[0].kye",
-            ),
-            (
-                "v1",
-                "Pod",
-                json!({"spec": {"securityContext": {"runAsNonroot": true}}}),
-                "spec.securityContext.runAsNonroot",
-            ),
-            (
-                rbac,
-                "RoleBinding",
-                json!({"subjects": [{"namspace": "a"}]}),
-                "subjects[0].namspace",
-            ),
-            (
-                networking,
-                "Ingress",
-                json!({"spec": {"rules": [{"http": {"paths": [{"pth": "/a"}]}}]}}),
-                "spec.rules[0].http.paths[0].pth",
-            ),
-            (
-                rbac,
-                "Role",
-                json!({"rules": [{"resourceName": ["a"]}]}),
-                "rules[0].resourceName",
-            ),
-            (
-                networking,
-                "NetworkPolicy",
-                json!({"spec": {"ingress": [{"form": [1]}]}}),
-                "spec.ingress[0].form",
-            ),
-            (
-                networking,
-                "Ingress",
-                json!({"spec": {"rules": [{"hots": "a"}]}}),
-                "spec.rules[0].hots",
-            ),
-            (
-                "policy/v1",
-                "PodDisruptionBudget",
-                json!({"spec": {"selector": {"app": "a"}}}),
-                "spec.selector.app",
-            ),
-            (
-                "v1",
-                "Service",
-                json!({"spec": {"loadBalancerSourceRange": ["a"]}}),
-                "spec.loadBalancerSourceRange",
-            ),
-            (
-                "example.test/v1",
-                "Backup",
-                json!({"spec": {"podSelector": {"a": "b"}}}),
-                "spec.podSelector",
-            ),
-        ];
-        for (api_version, kind, content, path) in restrictions {
-            assert_error(without(api_version, kind, &content, &[path]), path);
+        for (api_version, kind, path, value) in [
+            ("v1", "Pod", "spec.tolerations[0].kye", json!("gpu")),
+            ("v1", "Pod", "spec.securityContext.runAsNonroot", json!(true)),
+            (rbac, "RoleBinding", "subjects[0].namspace", json!("a")),
+            (networking, "Ingress", "spec.rules[0].http.paths[0].pth", json!("/a")),
+            (rbac, "Role", "rules[0].resourceName", json!(["a"])),
+            (networking, "NetworkPolicy", "spec.ingress[0].form", json!([1])),
+            (networking, "Ingress", "spec.rules[0].hots", json!("a")),
+            ("policy/v1", "PodDisruptionBudget", "spec.selector.app", json!("a")),
+            ("v1", "Service", "spec.loadBalancerSourceRange", json!(["a"])),
+            ("example.test/v1", "Backup", "spec.podSelector", json!({"a": "b"})),
+        ] {
+            assert_error(without(api_version, kind, &nested(path, value), &[path]), path);
         }
-        let harmless = [
+        for (api_version, kind, path, value) in [
             (
                 "v1",
                 "Pod",
-                json!({"spec": {"securityContext": {"capabilities": {"drop": ["ALL"]}}}}),
                 "spec.securityContext.capabilities",
+                json!({"drop": ["ALL"]}),
             ),
-            (
-                rbac,
-                "RoleBinding",
-                json!({"roleRef": {"namespace": "a"}}),
-                "roleRef.namespace",
-            ),
-            (
-                networking,
-                "NetworkPolicy",
-                json!({"spec": {"extra": []}}),
-                "spec.extra",
-            ),
-            (
-                "batch/v1",
-                "CronJob",
-                json!({"spec": {"selector": {"a": "b"}}}),
-                "spec.selector",
-            ),
-        ];
-        for (api_version, kind, content, path) in harmless {
-            assert_eq!(
-                without(api_version, kind, &content, &[path]).unwrap().dropped_fields,
-                [path]
-            );
+            (rbac, "RoleBinding", "roleRef.namespace", json!("a")),
+            (networking, "NetworkPolicy", "spec.extra", json!([])),
+            ("batch/v1", "CronJob", "spec.selector", json!({"a": "b"})),
+        ] {
+            let manifest = without(api_version, kind, &nested(path, value), &[path]).unwrap();
+            assert_eq!(manifest.dropped_fields, [path]);
         }
     }
 }

@@ -1,4 +1,4 @@
-use coracle_protocol::{ObjectKey, Settings};
+use coracle_protocol::{Fault, ObjectKey, Settings};
 use serde_json::{Value, json};
 
 use super::Project;
@@ -22,9 +22,13 @@ fn read(spec: &Value) -> Result<Project, String> {
     Project::read(&manifest("team", spec), &Settings::default(), &mut Vec::new())
 }
 
+fn settings(key: &str, value: &str) -> Result<ProjectSettings, Fault> {
+    ProjectSettings::read(&ConfigData::from([(key.to_owned(), value.to_owned())]))
+}
+
 /// Returns the project `team`, given one key of `argocd-cm` and a stored project `base`.
 fn effective(key: &str, value: &str, own: &Value, base: &Value) -> Project {
-    let settings = ProjectSettings::read(&ConfigData::from([(key.to_owned(), value.to_owned())])).unwrap();
+    let settings = settings(key, value).unwrap();
     let base = AppDefinition::new("base".parse().unwrap(), manifest("base", base));
     read(own)
         .unwrap()
@@ -121,25 +125,24 @@ fn the_first_matching_service_account_is_impersonated() {
 fn an_invalid_service_account_or_setting_is_refused() {
     for account in ["", " ", "a:", ":a", "a:b:c", "a/b", "*", "a\nb"] {
         let spec = json!({"destinationServiceAccounts": [{"server": "*", "defaultServiceAccount": account}]});
-        assert!(
-            read(&spec).unwrap_err().contains("`defaultServiceAccount`"),
-            "{account}"
-        );
+        assert_error(read(&spec), "`defaultServiceAccount`");
     }
     let negated = json!({"destinationServiceAccounts": [{"namespace": "!a", "defaultServiceAccount": "a"}]});
     assert_error(read(&negated), "negated");
     for (key, value) in [(IMPERSONATION, "yes"), ("globalProjects", "- labelSelector: {}")] {
-        let data = ConfigData::from([(key.to_owned(), value.to_owned())]);
-        assert!(ProjectSettings::read(&data).unwrap_err().message.contains(key));
+        assert_error(settings(key, value), key);
     }
 }
 
 #[test]
 fn an_empty_orphaned_resources_block_monitors_without_a_warning() {
-    let modes = |spec: &Value| read(spec).map(|project| (project.monitors_orphans(), project.warns_of_orphans()));
-    assert_eq!(modes(&json!({"orphanedResources": null})), Ok((false, false)));
-    assert_eq!(modes(&json!({"orphanedResources": {}})), Ok((true, false)));
-    assert_eq!(modes(&json!({"orphanedResources": {"warn": false}})), Ok((true, false)));
-    assert_eq!(modes(&json!({"orphanedResources": {"warn": true}})), Ok((true, true)));
-    assert!(modes(&json!({"orphanedResources": {"ignore": [{"name": "[a"}]}})).is_err());
+    let modes = |block: Value| {
+        read(&json!({"orphanedResources": block}))
+            .map(|project| (project.monitors_orphans(), project.warns_of_orphans()))
+    };
+    assert_eq!(modes(json!(null)), Ok((false, false)));
+    assert_eq!(modes(json!({})), Ok((true, false)));
+    assert_eq!(modes(json!({"warn": false})), Ok((true, false)));
+    assert_eq!(modes(json!({"warn": true})), Ok((true, true)));
+    assert!(modes(json!({"ignore": [{"name": "[a"}]})).is_err());
 }

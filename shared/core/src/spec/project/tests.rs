@@ -6,13 +6,6 @@ use crate::fixtures::{app, assert_error, prod_cluster, project};
 
 #[test]
 fn a_repository_matches_in_any_spelling_and_a_denial_wins() {
-    let admits = |patterns: &[&str], url: &str| {
-        project(&json!({"sourceRepos": patterns}))
-            .unwrap()
-            .repositories
-            .admit(url)
-            .is_ok()
-    };
     for (patterns, url, expected) in [
         (&[][..], "https://git.test/a", false),
         (&["*"], "git@git.test:a/b.git", true),
@@ -36,7 +29,8 @@ fn a_repository_matches_in_any_spelling_and_a_denial_wins() {
             false,
         ),
     ] {
-        assert_eq!(admits(patterns, url), expected, "{patterns:?} {url}");
+        let project = project(&json!({"sourceRepos": patterns})).unwrap();
+        assert_eq!(project.repositories.admit(url).is_ok(), expected, "{patterns:?} {url}");
     }
 }
 

@@ -11,6 +11,9 @@ use crate::{
 };
 
 const EKS_SERVER: &str = "https://A1B2.gr7.eu-west-1.eks.amazonaws.com";
+const URL: &str = "https://git.example.test/shop";
+const PROXY: &str = "http://proxy.test:3128";
+const PROXY_WITH_PASSWORD: &str = "http://me:CANARY@proxy.test:3128";
 const ROLE: &str = "arn:aws:iam::111122223333:role/coracle/prod";
 const ARN: &str = "arn:aws:secretsmanager:eu-west-1:123456789012:secret:coracle/prod-AbCdEf:token";
 
@@ -335,12 +338,11 @@ fn exported_names_are_valid_and_differ() {
 #[test]
 fn only_a_literal_credential_or_a_proxys_password_needs_the_sealing_key() {
     for (credential, proxy, is_needed) in [
-        ("CANARY", "http://proxy.test:3128", true),
-        (ARN, "http://me:CANARY@proxy.test:3128", true),
-        (ARN, "http://proxy.test:3128", false),
+        ("CANARY", PROXY, true),
+        (ARN, PROXY_WITH_PASSWORD, true),
+        (ARN, PROXY, false),
     ] {
-        let url = "https://git.example.test/shop";
-        let repository = new_repository(&json!({"url": url, "password": credential, "proxy": proxy}));
+        let repository = new_repository(&json!({"url": URL, "password": credential, "proxy": proxy}));
         let cluster = new_cluster(&json!({"bearerToken": credential, "proxyUrl": proxy}));
         assert_eq!(
             [repository.needs_sealing_key(), cluster.needs_sealing_key()],
@@ -352,18 +354,16 @@ fn only_a_literal_credential_or_a_proxys_password_needs_the_sealing_key() {
 
 #[test]
 fn a_proxys_password_is_sealed_left_out_of_exports_and_kept_only_for_that_proxy() {
-    let url = "https://git.example.test/shop";
-    let data = json!({"url": url, "proxy": "http://me:CANARY@proxy.test:3128", "noProxy": ".inside.test"});
+    let data = json!({"url": URL, "proxy": PROXY_WITH_PASSWORD, "noProxy": ".inside.test"});
     let stored = new_repository(&data);
-    let expected =
-        json!({"url": "http://proxy.test:3128", "noProxy": ".inside.test", "credential": {"sealed": "sealed"}});
+    let expected = json!({"url": PROXY, "noProxy": ".inside.test", "credential": {"sealed": "sealed"}});
     assert_eq!(json!(stored.proxy), expected);
     let mut exported = stored.exported();
     assert!(!format!("{exported} {}", json!(stored)).contains("CANARY"));
     assert_eq!(json!(repository(&exported, Some(&stored)).proxy), expected);
     assert_eq!(json!(repository(&exported, None).proxy)["credential"], "omitted");
 
-    let other = secret("repository", &json!({"url": url, "proxy": "other.test:3128"}));
+    let other = secret("repository", &json!({"url": URL, "proxy": "other.test:3128"}));
     let repeated = repository(&with_stored_settings(&other, exported.clone()), Some(&stored));
     assert_eq!(json!(repeated.proxy)["credential"], "unneeded");
     exported["stringData"]["proxy"] = "other.test:3128".into();
@@ -425,18 +425,13 @@ fn a_new_api_url_replaces_the_stored_one_unless_it_would_send_a_stored_credentia
 
 #[test]
 fn an_empty_proxy_removes_the_stored_one() {
-    let with_proxy = |proxy: &str| {
-        secret(
-            "repository",
-            &json!({"url": "https://git.example.test/shop", "proxy": proxy}),
-        )
-    };
-    let stored = repository(&with_proxy("http://me:CANARY@proxy.test:3128"), None);
+    let with_proxy = |proxy: &str| secret("repository", &json!({"url": URL, "proxy": proxy}));
+    let stored = repository(&with_proxy(PROXY_WITH_PASSWORD), None);
     let given = with_stored_settings(&with_proxy(""), stored.exported());
     assert!(stored.proxy.is_some());
     assert!(repository(&given, Some(&stored)).proxy.is_none());
 
-    let config = json!({"bearerToken": "CANARY", "proxyUrl": "http://proxy.test:3128"});
+    let config = json!({"bearerToken": "CANARY", "proxyUrl": PROXY});
     let stored = new_cluster(&config);
     let given = with_stored_settings(&with_config(&json!({"proxyUrl": ""})), stored.exported());
     let exported = cluster(&given, Some(&stored)).unwrap().exported();
@@ -445,17 +440,13 @@ fn an_empty_proxy_removes_the_stored_one() {
 
 #[test]
 fn a_proxy_that_would_not_be_used_is_refused_or_reported() {
-    let read = |data: Value, notices: &mut Vec<String>| repository::read(&secret("repository", &data), false, notices);
     let mut notices = Vec::new();
-    let over_ssh = json!({"url": "git@git.example.test:shop.git", "proxy": "http://proxy.test:3128"});
-    assert_error(read(over_ssh, &mut notices), "`socks5://`");
-    read(
-        json!({"url": "https://git.example.test/shop", "noProxy": "*"}),
-        &mut notices,
-    )
-    .unwrap();
+    let mut read = |data: Value| repository::read(&secret("repository", &data), false, &mut notices);
+    let over_ssh = json!({"url": "git@git.example.test:shop.git", "proxy": PROXY});
+    assert_error(read(over_ssh), "`socks5://`");
+    read(json!({"url": URL, "noProxy": "*"})).unwrap();
     assert_eq!(notices, ["the key `noProxy` has no effect"]);
-    let config = json!({"proxyUrl": "http://proxy.test:3128"}).to_string();
+    let config = json!({"proxyUrl": PROXY}).to_string();
     let default = secret(
         "cluster",
         &json!({"server": "https://kubernetes.default.svc", "config": config}),

@@ -29,7 +29,6 @@ use crate::{
     scm::PullRequestsState,
     spec::{App, AppDefinition, Deletion, RepositoryDefinition, project::Project, provider::Reporting, read_plugin},
     sync::Outcome,
-    util::{Blob, BlobLocation},
 };
 
 fn parse<T: DeserializeOwned>(value: Value) -> T {
@@ -150,6 +149,15 @@ fn render_settings() -> RenderSettings {
     }
 }
 
+fn deletion(automatic: bool) -> Deletion {
+    Deletion {
+        automatic,
+        cascade: true,
+        by: "admin".into(),
+        at: at(1),
+    }
+}
+
 #[test]
 fn the_digests_of_a_render() {
     let snapshot = snapshot();
@@ -187,23 +195,13 @@ fn the_digests_of_a_render() {
 
 #[test]
 fn the_intent_of_a_sync() {
-    let intent = |options, deletion| {
+    let intent = |options, deletion: Option<&Deletion>| {
         let mut app: App = fixtures::app();
         app.options = options;
         Automation::intent(&app, &Digest::default(), deletion)
     };
     let other_variants =
         parse(json!({"propagation": "Background", "takeover": {"reach": "Nobody"}, "defaults": {"prune": "Allow"}}));
-    let by_user = Deletion {
-        automatic: false,
-        cascade: true,
-        by: "admin".into(),
-        at: at(1),
-    };
-    let by_parent = Deletion {
-        automatic: true,
-        ..by_user.clone()
-    };
 
     let paused_child = virtual_resources::live(&fixtures::definition(), "1", None);
     let directives = Directives {
@@ -219,8 +217,8 @@ fn the_intent_of_a_sync() {
     assert_pinned(
         &[
             intent(SyncOptions::default(), None),
-            intent(options(), Some(&by_user)),
-            intent(other_variants, Some(&by_parent)),
+            intent(options(), Some(&deletion(false))),
+            intent(other_variants, Some(&deletion(true))),
             diff::add_protected_children(Digest::default(), &[kept]),
         ],
         &[
@@ -235,20 +233,12 @@ fn the_intent_of_a_sync() {
 #[test]
 fn the_digests_of_a_definition() {
     let plain = fixtures::definition();
-    let deletion = Some(Deletion {
-        automatic: false,
-        cascade: true,
-        by: "admin".into(),
-        at: at(1),
-    });
     let deleted = AppDefinition {
-        deletion,
+        deletion: Some(deletion(false)),
         ..plain.clone()
     };
     let mut with_lookup = plain.clone();
-    with_lookup
-        .manifest
-        .put(&["metadata", "annotations", "coracle/helm-lookup"], "true".into());
+    with_lookup.manifest.annotate("coracle/helm-lookup", "true");
     assert_pinned(
         &[plain.digest(), deleted.digest(), with_lookup.digest()],
         &[
@@ -343,10 +333,8 @@ fn the_digests_of_sets_clusters_and_pull_requests() {
     );
     let generator = json!({"pullRequest": {"github": {"owner": "team", "repo": "shop"}}});
     let mut template = fixtures::application();
-    template
-        .as_object_mut()
-        .unwrap()
-        .retain(|field, _| ["metadata", "spec"].contains(&field.as_str()));
+    template.cut("", "apiVersion");
+    template.cut("", "kind");
     let mut set = fixtures::object("argoproj.io/v1alpha1", "ApplicationSet", "previews");
     set["spec"] = json!({"generators": [generator], "template": template});
     let set = AppSet::read(&set, &Settings::default(), &mut Vec::new()).unwrap();
@@ -379,7 +367,7 @@ fn the_digests_that_keep_a_report_from_being_repeated() {
         operation: Some(fixtures::operation()),
         ..fixtures::compared()
     };
-    let blob = Blob::<()>::new(String::new(), BlobLocation::Inline(String::new()));
+    let blob = fixtures::blob::<()>();
     deployed.snapshot = Some(parse(
         json!({"inputs": "", "basis": "b", "content": "", "render": "", "blob": blob}),
     ));
