@@ -78,12 +78,10 @@ impl AppState {
             .as_ref()
             .filter(|_| is_healthy && is_idle && self.automation.pin.is_none())
         {
-            let revision = self.revision();
-            let render = snapshot.render.clone();
             self.healthy = Some(LastHealthy {
                 snapshot: snapshot.blob.clone(),
-                revision,
-                render,
+                revision: self.revision(),
+                render: snapshot.render.clone(),
             });
             self.automation.rollback_watch = None;
             self.automation.not_rolled_back = None;
@@ -118,23 +116,21 @@ impl AppState {
             .as_ref()
             .map(Revision::short)
             .unwrap_or_default();
-        let why = match (&rollback_watch.failure, &found.summary.health) {
-            (Some(failure), _) => format!("the sync of {commit} failed: {failure}"),
+        let Health { status, message } = &found.summary.health;
+        let why = match &rollback_watch.failure {
+            Some(failure) => format!("the sync of {commit} failed: {failure}"),
             // An object that could not be read does not show that the render is bad.
-            (
-                None,
-                Health {
-                    status: HealthStatus::Unknown,
-                    ..
-                },
-            ) => return AutoRollback::No,
-            (None, health) if health.status <= HealthStatus::Suspended => {
-                return Some(rollback_watch.ended_at + STATUS_TIMEOUT)
-                    .filter(|at| now < *at)
-                    .map_or(AutoRollback::No, AutoRollback::At);
+            None if *status == HealthStatus::Unknown => return AutoRollback::No,
+            None if *status <= HealthStatus::Suspended => {
+                let due = rollback_watch.ended_at + STATUS_TIMEOUT;
+                return if now < due {
+                    AutoRollback::At(due)
+                } else {
+                    AutoRollback::No
+                };
             }
-            (None, _) if now < rollback_watch.deadline => return AutoRollback::At(rollback_watch.deadline),
-            (None, Health { status, message }) => format!("{commit} was still {status} at its deadline: {message}"),
+            None if now < rollback_watch.deadline => return AutoRollback::At(rollback_watch.deadline),
+            None => format!("{commit} was still {status} at its deadline: {message}"),
         };
         AutoRollback::Now { why: shorten(&why) }
     }

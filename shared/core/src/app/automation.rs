@@ -6,10 +6,9 @@ use coracle_protocol::{Backoff, ClusterKey, Initiator, Reason, Revision, Timesta
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{HealedObjects, Pin, PinCause, Restored, self_heal};
+use super::{HealedObjects, Pin, PinCause, Restored, auto_rollback::RollbackWatch, self_heal};
 use crate::{
     Digest, Hasher,
-    app::auto_rollback::RollbackWatch,
     diff::{AppDiff, Comparison, SnapshotRef},
     k8s::object::hook::{Event, Phase, Release, is_runnable},
     spec::{App, ArgoCdResult, Deletion, Handover, Restore},
@@ -91,11 +90,12 @@ impl Failed {
     fn retry_at(&self, app: &App, kind: OperationKind) -> Option<Timestamp> {
         let policy = app.retry.unwrap_or_default();
         let is_within_limit = self.retries < policy.limit;
+        let is_within_own_limit = is_within_limit && app.retry.is_some();
         let is_retried = match self.outcome.reason {
             Some(Reason::Terminated) => false,
-            Some(Reason::HookFailed) => app.retry.is_some() && is_within_limit,
+            Some(Reason::HookFailed) => is_within_own_limit,
             _ if kind.deletes_app() || (self.outcome.transient && app.automated().is_some()) => true,
-            Some(Reason::TimedOut) => app.retry.is_some() && is_within_limit,
+            Some(Reason::TimedOut) => is_within_own_limit,
             _ => is_within_limit,
         };
         // The `retry.backoff` that a user has set is kept exactly.
@@ -136,7 +136,7 @@ impl Automation {
                 .as_ref()
                 .filter(|failed| app.retry.is_some() && !failed.initiator.automated)
                 .map(|failed| failed.kind),
-            Some(policy) if self.last_synced.as_ref() == Some(intent) => {
+            Some(policy) if self.has_synced(intent) => {
                 (policy.self_heal || released).then_some(OperationKind::Heal { prune: policy.prune })
             }
             Some(policy) => Some(OperationKind::Sync { prune: policy.prune }),
@@ -394,8 +394,7 @@ impl Automation {
             }
             Some(Reason::ComparisonFailed) => {}
             Some(_) if flags.revision_override => {}
-            // An interrupted sync is not a failure. A sync that a user terminated is, so it does not start again.
-            Some(reason) if *reason == Reason::Superseded || (*reason == Reason::Terminated && outcome.transient) => {
+            Some(_) if outcome.is_interruption() => {
                 self.interrupted |= owes_hooks && kind.applies();
                 self.last_synced.take_if(|_| owes_hooks);
             }
@@ -406,27 +405,19 @@ impl Automation {
                     .filter(|_| *retry_count > 0)
                     .map(|failed| failed.ran)
                     .unwrap_or_default();
-                ran.extend(
-                    tasks
-                        .iter()
-                        .filter(|task| task.is_done() && is_runnable(&task.key))
-                        .filter_map(|task| match task.action {
-                            Action::Hook { index, .. } => Some((task.phase, index)),
-                            _ => None,
-                        }),
-                );
-                let intent = intent.clone();
-                let render = operation.render.clone();
-                let initiator = initiator.clone();
-                let outcome = outcome.clone();
+                for task in tasks.iter().filter(|task| task.is_done() && is_runnable(&task.key)) {
+                    if let Action::Hook { index, .. } = task.action {
+                        ran.insert((task.phase, index));
+                    }
+                }
                 self.failed = Some(Failed {
-                    intent,
-                    render,
+                    intent: intent.clone(),
+                    render: operation.render.clone(),
                     kind: *kind,
-                    initiator,
+                    initiator: initiator.clone(),
                     at,
                     retries: *retry_count,
-                    outcome,
+                    outcome: outcome.clone(),
                     owes_hooks,
                     ran,
                 });

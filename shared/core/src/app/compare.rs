@@ -1,6 +1,6 @@
 //! Decides how deep a comparison goes, and what its result changes in the app's state.
 
-use coracle_protocol::{ClusterKey, ObjectKey, Render, Settings, SyncStatus, Timestamp};
+use coracle_protocol::{ClusterKey, ConditionType, ObjectKey, Render, Settings, SyncStatus, Timestamp};
 
 use super::{AppState, Attempt, Command, CommandKind, Failure, HierarchyRole, Request, Restored};
 use crate::{
@@ -8,7 +8,7 @@ use crate::{
     k8s::{nondeterministic, object::Placement},
     spec::{App, AppDefinition, owner},
     sync::Inventory,
-    util::schedule::FULL_DIFF_INTERVAL,
+    util::{schedule::FULL_DIFF_INTERVAL, text::some_of},
 };
 
 /// How much a comparison checks again, instead of trusting earlier results.
@@ -154,14 +154,18 @@ pub fn conclude(state: &mut AppState, conclusion: Conclusion<'_>, settings: &Set
 
 /// Adds the render's own warnings to a summary, and stops masking values once that is safe.
 pub fn record_render(state: &mut AppState, summary: &mut Summary, render: &Render, is_deleting: bool) {
-    summary.note_skipped(&render.skipped);
+    let conditions = &mut summary.conditions;
+    if !render.skipped.is_empty() {
+        let message = format!("not manifests, so skipped: {}", some_of(&render.skipped, ", "));
+        conditions.push(ConditionType::SkippedFilesNotice.because(message));
+    }
     if is_deleting {
         return;
     }
-    summary.note_render_warnings(&render.warnings);
-    summary
-        .conditions
-        .extend(nondeterministic::warning(&render.nondeterministic));
+    if !render.warnings.is_empty() {
+        conditions.push(ConditionType::ManifestWarning.because(some_of(&render.warnings, "; ")));
+    }
+    conditions.extend(nondeterministic::warning(&render.nondeterministic));
     // Keep masking until a render with no decrypted values has been fully synced.
     if !render.mask_values && summary.sync == SyncStatus::Synced && state.running().is_none() {
         state.mask_values = false;

@@ -11,6 +11,7 @@ use crate::{
     },
     sync::{Inventory, OperationKind, Plan, Planner, SyncFlags},
 };
+
 /// A view of the step at one moment. The engine makes a new one for each decision.
 #[derive(Clone, Copy)]
 pub struct AppInputs<'a> {

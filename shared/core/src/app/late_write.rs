@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::{AppInputs, AppState, Deployed, PlanOptions, start::StartRequest};
 use crate::{
-    diff::{AppDiff, Live},
+    diff::{AppDiff, Resource},
     sync::{Inventory, OperationKind, SyncFlags},
 };
 
@@ -54,10 +54,7 @@ pub enum Repair {
 
 /// Decides whether a repair is needed. `diff` compares the `deployed` render with the cluster.
 pub fn decide(inputs: &AppInputs<'_>, deployed: &Deployed, mut diff: AppDiff) -> Repair {
-    let is_complete = !diff
-        .resources
-        .iter()
-        .any(|resource| matches!(resource.live, Live::Unknown(_)));
+    let is_complete = !diff.resources.iter().any(Resource::is_unknown);
     diff.resources
         .retain(|resource| inputs.inventory.suspects(&diff.cluster, resource));
     let kind = OperationKind::Heal {
@@ -90,7 +87,7 @@ pub fn decide(inputs: &AppInputs<'_>, deployed: &Deployed, mut diff: AppDiff) ->
 mod tests {
     use super::*;
     use crate::{
-        diff::Diff,
+        diff::{Diff, Live},
         fixtures::{TestApp, app_diff, at, operation, present, task},
         sync::{Action, Entry, Progress},
     };

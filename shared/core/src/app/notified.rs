@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, mem, time::Duration};
 
-use coracle_protocol::{ConditionType, HealthStatus, Reason, Revision, SyncStatus, Timestamp};
+use coracle_protocol::{ConditionType, HealthStatus, Revision, SyncStatus, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -77,13 +77,13 @@ impl AppState {
 impl NotifiedState {
     /// Returns the worst problem that has not ended.
     pub(crate) fn trouble(&self) -> Option<Trigger> {
-        let all = [
-            (self.failed.is_some(), Trigger::SyncFailed),
-            (self.degraded.is_some(), Trigger::Degraded),
-            (self.drifted, Trigger::Drifted),
-        ];
-        all.into_iter()
-            .find_map(|(is_active, trigger)| is_active.then_some(trigger))
+        if self.failed.is_some() {
+            Some(Trigger::SyncFailed)
+        } else if self.degraded.is_some() {
+            Some(Trigger::Degraded)
+        } else {
+            self.drifted.then_some(Trigger::Drifted)
+        }
     }
 
     fn operations(&mut self, state: &AppState, now: Timestamp, events: &mut Vec<Event>) {
@@ -135,9 +135,7 @@ impl NotifiedState {
 
     /// Whether to notify a failure. Automatic retries of one intent count once, and a superseded sync does not count.
     fn is_new_failure(&mut self, state: &AppState, operation: &Operation, outcome: &Outcome) -> bool {
-        if outcome.reason == Some(Reason::Superseded)
-            || (outcome.reason == Some(Reason::Terminated) && outcome.transient)
-        {
+        if outcome.is_interruption() {
             return false;
         }
         let is_repeat = self.failed.as_ref() == Some(&operation.intent) && operation.is_automatic();
@@ -166,16 +164,11 @@ impl NotifiedState {
             return;
         };
         let is_deployed = is_deployed(state, summary);
-        for trigger in self.new_troubles(summary, &snapshot.render, is_deployed) {
-            self.troubles.insert(trigger);
-            events.push(event(
-                trigger,
-                if trigger == Trigger::Degraded {
-                    &summary.health.message
-                } else {
-                    ""
-                },
-            ));
+        if self.turns_degraded(summary, &snapshot.render, is_deployed) {
+            events.push(event(Trigger::Degraded, &summary.health.message));
+        }
+        if self.begins_to_drift(summary, &snapshot.render) {
+            events.push(event(Trigger::Drifted, ""));
         }
         if state.running().is_some() {
             return;
@@ -202,7 +195,6 @@ impl NotifiedState {
         if !self.turns_degraded(summary, render, is_deployed(state, summary)) {
             return None;
         }
-        self.troubles.insert(Trigger::Degraded);
         Some(Event::new(
             Trigger::Degraded,
             now,
@@ -220,6 +212,7 @@ impl NotifiedState {
         match summary.health.status {
             HealthStatus::Degraded if is_new => {
                 self.degraded = Some(render.clone());
+                self.troubles.insert(Trigger::Degraded);
                 return true;
             }
             HealthStatus::Healthy | HealthStatus::Suspended => self.degraded = None,
@@ -228,21 +221,21 @@ impl NotifiedState {
         false
     }
 
-    /// Returns the problems that have just begun.
-    fn new_troubles(&mut self, summary: &Summary, render: &Digest, is_deployed: bool) -> Vec<Trigger> {
-        let mut begun = Vec::new();
-        if self.turns_degraded(summary, render, is_deployed) {
-            begun.push(Trigger::Degraded);
-        }
+    /// Records the app's sync status.
+    fn begins_to_drift(&mut self, summary: &Summary, render: &Digest) -> bool {
         match summary.sync {
-            SyncStatus::Synced => (self.synced, self.drifted) = (Some(render.clone()), false),
+            SyncStatus::Synced => {
+                self.synced = Some(render.clone());
+                self.drifted = false;
+            }
             SyncStatus::OutOfSync if self.synced.as_ref() == Some(render) && !self.drifted => {
                 self.drifted = true;
-                begun.push(Trigger::Drifted);
+                self.troubles.insert(Trigger::Drifted);
+                return true;
             }
             _ => {}
         }
-        begun
+        false
     }
 
     fn deployment(&mut self, summary: &Summary, snapshot: &SnapshotRef, now: Timestamp) -> Option<Event> {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Digest,
-    diff::{Live, Resource, anything_exists},
+    diff::{Resource, anything_exists},
 };
 
 /// Suspends automatic sync after a rollback, until Git renders something different.
@@ -77,7 +77,7 @@ impl Restored {
         // A Job that is absent may have run, and been removed by its TTL.
         } else if anything_exists(resources) || resources.iter().any(|one| one.job.is_some()) {
             Self::Different
-        } else if resources.iter().any(|one| matches!(one.live, Live::Unknown(_))) {
+        } else if resources.iter().any(Resource::is_unknown) {
             Self::Unread
         } else {
             Self::Harmless

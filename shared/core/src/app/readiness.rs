@@ -73,9 +73,9 @@ impl Readiness {
             (.., Some(pin)) if pin.cause == PinCause::Automatic => {
                 Degraded.because(format!("it was rolled back, as {}", pin.why))
             }
-            (_, Some(outcome), _) if pause.is_none() => if outcome.transient { Progressing } else { Degraded }
+            (_, Some(outcome), _) if !is_paused => if outcome.transient { Progressing } else { Degraded }
                 .because(format!("its sync failed: {}", outcome.message)),
-            _ if !caught_up && syncs_by_itself(definition) && pause.is_none() && pin.is_none() => {
+            _ if !caught_up && syncs_by_itself(definition) && !is_paused && pin.is_none() => {
                 Progressing.because(state.deferred.as_deref().unwrap_or("it is OutOfSync"))
             }
             _ => summary.health.clone(),
@@ -85,12 +85,10 @@ impl Readiness {
             .failure()
             .filter(|_| is_paused)
             .map(|failure| failure.message.clone());
-        let sync = summary.sync;
-        let own_health = summary.health.status;
         Self {
-            sync,
+            sync: summary.sync,
             health,
-            own_health,
+            own_health: summary.health.status,
             freshness,
             caught_up,
             is_paused,
@@ -100,26 +98,12 @@ impl Readiness {
 
     /// Returns why dependents must keep waiting. A paused app is not ready: someone may be investigating a failure.
     pub fn not_ready_reason(&self) -> Option<String> {
-        match (&self.health, self.sync) {
-            _ if let Some(failure) = &self.failure_while_paused => {
-                Some(format!("it is paused, and its sync failed: {failure}"))
-            }
-            _ if self.is_paused => Some("it is paused".into()),
-            (
-                Health {
-                    status: HealthStatus::Healthy,
-                    ..
-                },
-                SyncStatus::Synced,
-            ) => None,
-            (
-                Health {
-                    status: HealthStatus::Healthy,
-                    ..
-                },
-                sync,
-            ) => Some(format!("it is {sync}")),
-            (Health { status, message }, _) => Some(format!("it is {status}: {message}")),
+        let Health { status, message } = &self.health;
+        match &self.failure_while_paused {
+            Some(failure) => Some(format!("it is paused, and its sync failed: {failure}")),
+            None if self.is_paused => Some("it is paused".into()),
+            None if *status != HealthStatus::Healthy => Some(format!("it is {status}: {message}")),
+            None => (self.sync != SyncStatus::Synced).then(|| format!("it is {}", self.sync)),
         }
     }
 

@@ -8,11 +8,10 @@ use coracle_protocol::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{AppState, Failure, PinCause};
+use super::{AppState, Failure, PinCause, Report, Topic};
 use crate::{
     Digest, Hasher,
-    app::{Report, Topic},
-    sync::OperationKind,
+    sync::{Operation, OperationKind},
 };
 
 /// Each commit uses up to two actions of the DynamoDB transaction that saves the app.
@@ -51,19 +50,12 @@ fn other(state: StatusState, why: impl std::fmt::Display) -> Verdict {
 }
 
 fn permanent_failure(state: &AppState) -> Option<&Fault> {
-    state
-        .attempt
-        .as_ref()?
-        .failure
-        .as_ref()
-        .map(Failure::fault)
-        .filter(|fault| !fault.transient)
+    state.failure().map(Failure::fault).filter(|fault| !fault.transient)
 }
 
 impl Reported {
     /// Records the latest comparison. Returns the commits that changed the render, if any did.
     pub fn observe(&mut self, state: &AppState) -> Option<Vec<(RepoUrl, Revision)>> {
-        let render = |state: &AppState| Some((state.revision()?, state.snapshot.as_ref()?.render.clone()));
         let revision = state.revision()?;
         let earlier = self.rendered.clone();
         let changed = if let Some(fault) = permanent_failure(state) {
@@ -75,11 +67,11 @@ impl Reported {
             std::mem::replace(&mut self.cause, cause.clone()) != cause
         } else {
             let summary = &state.compared()?.summary;
-            let now = render(state)?;
+            let render = &state.snapshot.as_ref()?.render;
             let differs = earlier
                 .as_ref()
-                .map_or(summary.sync != SyncStatus::Synced, |(_, was)| *was != now.1);
-            self.rendered = Some(now);
+                .map_or(summary.sync != SyncStatus::Synced, |(_, was)| was != render);
+            self.rendered = Some((revision.clone(), render.clone()));
             self.cause = None;
             std::mem::take(&mut self.blamed) || differs
         };
@@ -87,7 +79,6 @@ impl Reported {
         let mut moved = Vec::new();
         for (index, (own, commit)) in state.refs.iter().zip(revision.parts()).enumerate() {
             let reference = &own.resolution.reference;
-
             let pair = (reference.url.clone(), commit);
             if changed && reference.is_git() && earlier_commits.get(index) != Some(&pair.1) && !moved.contains(&pair) {
                 moved.push(pair);
@@ -113,11 +104,11 @@ impl Reported {
     }
 
     pub fn abandon(&mut self, app: &AppName, why: &str, now: Timestamp) -> Vec<Report> {
-        let is_pending = self
+        if self
             .last_status
             .as_ref()
-            .is_some_and(|last_status| last_status.state == StatusState::Pending);
-        if is_pending {
+            .is_some_and(|last| last.state == StatusState::Pending)
+        {
             self.report(app, StatusState::Abandoned.because(why), now)
         } else {
             Vec::new()
@@ -228,11 +219,11 @@ impl Reported {
             .or(self.deadline())
             .is_some_and(|deadline| now >= deadline);
         let Some(summary) = state.compared().map(|found| &found.summary) else {
-            let fault = state.attempt.as_ref()?.failure.as_ref()?.fault();
+            let fault = state.failure()?.fault();
             return is_late.then(|| other(Failure, format!("It could not be checked: {fault}")));
         };
         let stopped = own
-            .and_then(|one| one.outcome())
+            .and_then(Operation::outcome)
             .filter(|one| matches!(one.reason, Some(Reason::Superseded | Reason::Terminated)));
         let health = &summary.health;
         let is_synced = summary.sync == SyncStatus::Synced;

@@ -118,7 +118,8 @@ pub(crate) fn ancestor_due(wait: &AncestorWait, settings: &Settings, now: Timest
     }
 }
 
-pub(crate) fn retry_due(attempt: &Attempt, settings: &Settings, now: Timestamp) -> Option<Timestamp> {
+pub(crate) fn retry_due(attempt: Option<&Attempt>, settings: &Settings, now: Timestamp) -> Option<Timestamp> {
+    let attempt = attempt?;
     let permanent = attempt
         .failure
         .as_ref()
@@ -138,10 +139,7 @@ pub fn app_due(state: &AppState, automation: Option<Timestamp>, settings: &Setti
             (progressing && now < operation.deadline).then(|| next_poll(at, now))
         }
     });
-    let retry = state
-        .attempt
-        .as_ref()
-        .and_then(|attempt| retry_due(attempt, settings, now));
+    let retry = retry_due(state.attempt.as_ref(), settings, now);
     let ancestor = state.ancestor.as_ref().map(|wait| ancestor_due(wait, settings, now));
     let checkpoint = state
         .checkpoint

@@ -155,12 +155,7 @@ pub struct Deployed {
 impl AppState {
     /// Returns the revision that the sources last resolved to, if all of them resolved.
     pub fn revision(&self) -> Option<Revision> {
-        let parts: Option<Vec<_>> = self
-            .refs
-            .iter()
-            .map(|own| own.resolution.commit.as_ref().ok())
-            .collect();
-        parts.filter(|parts| !parts.is_empty()).map(Revision::join)
+        joined_commits(self.refs.iter().map(|own| &own.resolution))
     }
 
     /// Records the last commit that changed the app, and keeps the commit of the last operation.
@@ -189,9 +184,10 @@ impl AppState {
     }
 
     pub fn drop_read_progress(&mut self) {
-        self.checkpoint
-            .iter_mut()
-            .for_each(|checkpoint| (checkpoint.read_progress, checkpoint.made_progress) = (None, false));
+        if let Some(checkpoint) = &mut self.checkpoint {
+            checkpoint.read_progress = None;
+            checkpoint.made_progress = false;
+        }
     }
 
     pub fn running(&self) -> Option<&Operation> {
@@ -211,11 +207,15 @@ impl AppState {
         self.attempt.as_ref()?.failure.as_ref()
     }
 
-    /// Whether the latest attempt was for this version of the definition.
-    pub fn has_attempted(&self, definition: &AppDefinition) -> bool {
+    /// Returns the latest attempt, if it was for this version of the definition.
+    pub(crate) fn current_attempt(&self, definition: &AppDefinition) -> Option<&Attempt> {
         self.attempt
             .as_ref()
-            .is_some_and(|attempt| attempt.definition == definition.digest())
+            .filter(|attempt| attempt.definition == definition.digest())
+    }
+
+    pub fn has_attempted(&self, definition: &AppDefinition) -> bool {
+        self.current_attempt(definition).is_some()
     }
 
     /// Ends the running operation, whose `tasks` are given, and adds its hooks to `pending_hooks`.
@@ -238,17 +238,13 @@ impl AppState {
         self.automation.ended(operation, tasks, &outcome, at);
         let synced = outcome.reason.is_none() && operation.kind.applies() && operation.flags.is_whole();
         if let Some(snapshot) = operation.snapshot.clone().filter(|_| synced) {
-            // An object that the sync did not prune, because its read was incomplete, is not a late write.
-            let revision = operation.revision.clone();
-            let prune = operation.kind.prunes() && operation.complete;
-            let revision_override = operation.flags.revision_override;
-            let restored_at = Timestamp::default();
             self.deployed = Some(Deployed {
                 snapshot,
-                revision,
-                prune,
-                revision_override,
-                restored_at,
+                revision: operation.revision.clone(),
+                // An object that the sync did not prune, because its read was incomplete, is not a late write.
+                prune: operation.kind.prunes() && operation.complete,
+                revision_override: operation.flags.revision_override,
+                restored_at: Timestamp::default(),
             });
         }
         self.deployed.take_if(|_| outcome.reason == Some(Reason::Terminated));
@@ -283,12 +279,7 @@ impl AppState {
         if self.moved_from.is_empty() {
             return self.revision();
         }
-        let parts: Option<Vec<_>> = self
-            .moved_from
-            .iter()
-            .map(|source| source.commit.as_ref().ok())
-            .collect();
-        parts.map(Revision::join)
+        joined_commits(&self.moved_from)
     }
 
     /// The comparison, if the latest attempt read the cluster. Only its health is known to be current.
@@ -317,6 +308,11 @@ impl AppState {
     }
 }
 
+fn joined_commits<'a>(sources: impl IntoIterator<Item = &'a Resolution>) -> Option<Revision> {
+    let parts: Option<Vec<_>> = sources.into_iter().map(|source| source.commit.as_ref().ok()).collect();
+    parts.filter(|parts| !parts.is_empty()).map(Revision::join)
+}
+
 impl HoldsBlobs for AppState {
     fn locations(&self) -> Vec<&BlobLocation> {
         let mut locations = Vec::new();
@@ -334,11 +330,9 @@ impl HoldsBlobs for AppState {
         locations.extend(self.healthy.iter().map(|healthy| &healthy.snapshot.location));
         locations.extend(self.history_renders.iter().map(|entry| &entry.snapshot.location));
         locations.extend(self.checkpoint.iter().map(|checkpoint| &checkpoint.known.location));
-        locations.extend(
-            self.read_progress()
-                .into_iter()
-                .flat_map(|read_progress| [&read_progress.read.location, &read_progress.diffs.location]),
-        );
+        if let Some(ReadProgress { read, diffs, .. }) = self.read_progress() {
+            locations.extend([&read.location, &diffs.location]);
+        }
         if let Some(Operation { snapshot, tasks, .. }) = &self.operation {
             locations.extend(
                 snapshot

@@ -6,7 +6,7 @@ use coracle_protocol::{
     AppStatus, Application, Condition, ConditionType, Fault, Health, HealthStatus, HistoryEntry, RepoKey, Settings,
     SyncState, SyncStatus, Timestamp,
 };
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{AncestorWait, AppState, Attempt, Failure, PinCause, Undelivered};
 use crate::{
@@ -43,11 +43,7 @@ pub fn current_comparison<'a>(
     now: Timestamp,
 ) -> Result<(&'a Comparison, Timestamp), Option<Failure>> {
     let state = status_inputs.state;
-    let attempt = state
-        .attempt
-        .as_ref()
-        .filter(|attempt| attempt.definition == status_inputs.definition.digest())
-        .ok_or(None)?;
+    let attempt = state.current_attempt(status_inputs.definition).ok_or(None)?;
     let comparison = state.compared().ok_or_else(|| attempt.failure.clone())?;
     let failed = |fault: &Fault| Some(Failure::Comparison(fault.clone()));
 
@@ -72,10 +68,14 @@ pub fn current_comparison<'a>(
     if is_fresh(checked, settings.drift_interval, now) {
         Ok((comparison, checked.max(attempt.at)))
     } else {
-        Err(failed(&Fault::transient(format!(
-            "it was last checked at {checked}, more than three drift intervals ago"
-        ))))
+        Err(failed(&stale_check(checked)))
     }
+}
+
+pub(crate) fn stale_check(at: Timestamp) -> Fault {
+    Fault::transient(format!(
+        "it was last checked at {at}, more than three drift intervals ago"
+    ))
 }
 
 /// Returns when the cluster was last known to be unchanged since `attempt`.
@@ -89,14 +89,10 @@ fn cluster_checked_at<'a>(status_inputs: &StatusInputs<'a>, attempt: &Attempt) -
 
 /// Returns the app's health. Health needs only the cluster, so it can be known while the sources cannot be read.
 fn current_health<'a>(status_inputs: &StatusInputs<'a>, settings: &Settings, now: Timestamp) -> Option<&'a Health> {
-    let attempt = status_inputs
-        .state
-        .attempt
-        .as_ref()
-        .filter(|attempt| attempt.definition == status_inputs.definition.digest())?;
+    let StatusInputs { definition, state, .. } = *status_inputs;
+    let attempt = state.current_attempt(definition)?;
     let checked_at = cluster_checked_at(status_inputs, attempt).ok()?;
-    let comparison = status_inputs
-        .state
+    let comparison = state
         .observed()
         .filter(|_| is_fresh(checked_at, settings.drift_interval, now))?;
     Some(&comparison.summary.health)
@@ -132,15 +128,11 @@ pub fn application(status_inputs: &StatusInputs<'_>, settings: &Settings, now: T
     match current_comparison(status_inputs, settings, now) {
         Ok((Comparison { summary, .. }, at)) => {
             let revisions = state.revision().map(|revision| revision.parts()).unwrap_or_default();
-            status.sync = SyncState {
-                status: summary.sync,
-                revision: revisions.first().cloned(),
-                revisions,
-            };
-            status
-                .sync
-                .revisions
-                .retain(|_| !definition.manifest.list("/spec/sources").is_empty());
+            status.sync.status = summary.sync;
+            status.sync.revision = revisions.first().cloned();
+            if !definition.manifest.list("/spec/sources").is_empty() {
+                status.sync.revisions = revisions;
+            }
             status.health = summary.health.clone();
             status.conditions.clone_from(&summary.conditions);
             status.reconciled_at = Some(at);
@@ -170,7 +162,7 @@ pub fn application(status_inputs: &StatusInputs<'_>, settings: &Settings, now: T
     }
     bound_status(&mut status);
     let field = |pointer| definition.manifest.text(pointer).to_owned();
-    let mut spec: Value = definition.manifest.at("/spec").clone();
+    let mut spec = definition.manifest.at("/spec").clone();
     state.parameters.mask(&mut spec);
     Application {
         api_version: field("/apiVersion"),
@@ -232,17 +224,9 @@ fn notices(StatusInputs { state, pause, .. }: &StatusInputs<'_>) -> impl Iterato
 }
 
 fn rollback(state: &AppState) -> Option<Condition> {
-    let Some(pin) = state
-        .automation
-        .pin
-        .as_ref()
-        .filter(|pin| pin.cause == PinCause::Automatic)
-    else {
-        return state
-            .automation
-            .not_rolled_back
-            .as_ref()
-            .map(|why| ConditionType::SyncWarning.because(why));
+    let automation = &state.automation;
+    let Some(pin) = automation.pin.as_ref().filter(|pin| pin.cause == PinCause::Automatic) else {
+        return Some(ConditionType::SyncWarning.because(automation.not_rolled_back.as_ref()?));
     };
     let outcome = state
         .operation

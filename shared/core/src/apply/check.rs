@@ -115,9 +115,8 @@ pub fn read(object: &Value, settings: &Settings, notices: &mut Vec<String>) -> R
 }
 
 fn read_as_applied(object: &Value, settings: &Settings, notices: &mut Vec<String>) -> Result<Definition, Vec<String>> {
-    let list = TrustList::ALL
-        .into_iter()
-        .find(|list| list.name() == object.text("/metadata/name"));
+    let name = object.text("/metadata/name");
+    let list = TrustList::ALL.into_iter().find(|list| list.name() == name);
     if let Some(list) = list.filter(|_| object.text("/kind") == "ConfigMap") {
         let data = read_data(object)?;
         return list
@@ -145,12 +144,8 @@ fn read_as_applied(object: &Value, settings: &Settings, notices: &mut Vec<String
             ArgoSecret::Repository(repository) => Ok(Definition::Repository(repository)),
             ArgoSecret::Cluster(cluster) => Ok(Definition::Cluster(cluster)),
         },
-        ("v1", "ConfigMap") if object.text("/metadata/name") == CONFIG_NAME => {
-            read_config(object, notices).map(Definition::Config)
-        }
-        ("v1", "ConfigMap") if object.text("/metadata/name") == SCRIPTS_NAME => {
-            read_data(object).map(Definition::Scripts)
-        }
+        ("v1", "ConfigMap") if name == CONFIG_NAME => read_config(object, notices).map(Definition::Config),
+        ("v1", "ConfigMap") if name == SCRIPTS_NAME => read_data(object).map(Definition::Scripts),
         ("", _) | (_, "") => Err(vec!["a document needs an `apiVersion` and a `kind`".into()]),
         (api_version, kind) => Err(vec![format!(
             "`{kind}` of `{api_version}` is not supported: Coracle takes Applications, sets, projects, plugins, cluster and repository Secrets, `argocd-cm`, and the ConfigMaps of known hosts, certificates and notifications"
@@ -186,14 +181,13 @@ fn is_acted_on(key: &str) -> bool {
 /// harm. An invalid key keeps its `earlier` value. If it has no earlier value, the invalid one stays and blocks every
 /// comparison.
 pub fn read_lenient(object: &Value, earlier: &ConfigData) -> ConfigData {
-    let usable = |(key, value): (String, String)| {
+    let mut data = strings_at(object, "/data");
+    data.retain(|key, _| is_acted_on(key));
+    for (key, value) in &mut data {
         let is_sound = Config::read(&ConfigData::from([(key.clone(), value.clone())]), &mut Vec::new()).is_ok();
-        let value = earlier.get(&key).filter(|_| !is_sound).cloned().unwrap_or(value);
-        (key, value)
-    };
-    strings_at(object, "/data")
-        .into_iter()
-        .filter(|(key, _)| is_acted_on(key))
-        .map(usable)
-        .collect()
+        if !is_sound && let Some(earlier) = earlier.get(key) {
+            value.clone_from(earlier);
+        }
+    }
+    data
 }

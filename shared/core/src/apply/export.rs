@@ -7,26 +7,20 @@ use crate::{
     Json,
     app::AppState,
     appset::SetState,
-    spec::{AppDefinition, ConfigData, EXPORTED, IMPORTED, PAUSED, PINNED, Pause, SCRIPTS_NAME},
+    spec::{AppDefinition, CONFIG_NAME, ConfigData, EXPORTED, IMPORTED, PAUSED, PINNED, Pause, SCRIPTS_NAME},
 };
 
 pub fn exported_app(definition: &AppDefinition, state: &AppState, pause: Option<&Pause>) -> Value {
     let mut manifest = definition.manifest.clone();
-    let pinned = state
-        .automation
-        .pinned(definition.restore.as_ref())
-        .map(|commit| (PINNED, commit.as_str()));
-    let imported = pause.filter(|pause| pause.imported).map(|_| (IMPORTED, "true"));
-    for (name, value) in [
-        Some((EXPORTED, "true")),
-        pause.map(|_| (PAUSED, "true")),
-        imported,
-        pinned,
-    ]
-    .into_iter()
-    .flatten()
-    {
-        manifest.put(&["metadata", "annotations", name], value.into());
+    annotate(&mut manifest, EXPORTED, "true");
+    if let Some(pause) = pause {
+        annotate(&mut manifest, PAUSED, "true");
+        if pause.imported {
+            annotate(&mut manifest, IMPORTED, "true");
+        }
+    }
+    if let Some(commit) = state.automation.pinned(definition.restore.as_ref()) {
+        annotate(&mut manifest, PINNED, commit.as_str());
     }
     manifest
 }
@@ -34,19 +28,29 @@ pub fn exported_app(definition: &AppDefinition, state: &AppState, pause: Option<
 pub fn exported_set(definition: &AppDefinition, state: &SetState) -> Value {
     let mut manifest = definition.manifest.clone();
     if definition.provenance.imported && !state.resumed {
-        manifest.put(&["metadata", "annotations", IMPORTED], "true".into());
+        annotate(&mut manifest, IMPORTED, "true");
     }
     manifest
 }
 
 pub fn exported_config(data: &ConfigData) -> Value {
-    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": crate::spec::CONFIG_NAME}, "data": data})
+    config_map(CONFIG_NAME, data)
 }
 
 pub fn exported_map(name: &str, data: &ConfigData) -> Value {
-    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name, "annotations": {IMPORTED: "true"}}, "data": data})
+    let mut map = config_map(name, data);
+    annotate(&mut map, IMPORTED, "true");
+    map
 }
 
 pub fn exported_scripts(library: &ScriptLibrary) -> Value {
-    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": SCRIPTS_NAME}, "data": library})
+    config_map(SCRIPTS_NAME, library)
+}
+
+fn config_map(name: &str, data: &ConfigData) -> Value {
+    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data})
+}
+
+fn annotate(object: &mut Value, name: &str, value: &str) {
+    object.put(&["metadata", "annotations", name], value.into());
 }

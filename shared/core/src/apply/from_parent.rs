@@ -3,10 +3,10 @@
 use coracle_protocol::{Condition, ConditionType, Settings};
 use serde_json::Value;
 
-use super as apply;
-use super::Definition;
+use super::{Definition, read};
 use crate::{
     Json,
+    fleet::virtual_resources::is_definition,
     k8s::{
         kind::Kind,
         object::{Desired, Manifest},
@@ -17,18 +17,14 @@ use crate::{
 
 /// Returns a warning with the notices that `apply` would print for the definitions in a render.
 pub fn notices(desired: &Desired, settings: &Settings) -> Option<Condition> {
-    let definitions = desired
-        .manifests
-        .values()
-        .filter(|one| Kind::named(&one.key.group, &one.key.kind).is_some());
+    let definitions = desired.manifests.values().filter(|one| is_definition(&one.key));
     let all = definitions.flat_map(|Manifest { key, body, .. }| {
         let mut notices = Vec::new();
-        apply::read(body, settings, &mut notices).ok();
+        read(body, settings, &mut notices).ok();
         notices.into_iter().map(move |notice| format!("{key}: {notice}"))
     });
-    Some(some_of(all, "; "))
-        .filter(|all| !all.is_empty())
-        .map(|all| ConditionType::ManifestWarning.because(all))
+    let all = some_of(all, "; ");
+    (!all.is_empty()).then(|| ConditionType::ManifestWarning.because(all))
 }
 
 /// Returns the definition to store for a manifest that a parent app renders. The new manifest replaces the old one
@@ -41,7 +37,7 @@ pub fn registered(
     let mut body = body.clone();
     body.cut("/metadata", "ownerReferences");
     let (name, manifest, import_options) =
-        match apply::read(&body, settings, &mut Vec::new()).map_err(|errors| errors.join("; "))? {
+        match read(&body, settings, &mut Vec::new()).map_err(|errors| errors.join("; "))? {
             Definition::App(app) => (app.name, app.manifest, app.import_options),
             Definition::Set(set) => (set.name, set.manifest, ImportOptions::default()),
             Definition::Project(project) => (project.name, project.manifest, ImportOptions::default()),

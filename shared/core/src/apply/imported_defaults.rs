@@ -18,7 +18,7 @@ const FIRST_WITH_ANNOTATION_TRACKING: Release = (3, 0);
 /// The repo server comes first, because it runs Helm. Redis and Dex are left out, because they have other versions.
 const COMPONENTS: [&str; 2] = ["repo-server", "application-controller"];
 
-fn is_config(object: &Value) -> bool {
+pub(super) fn is_config(object: &Value) -> bool {
     object.text("/kind") == "ConfigMap" && object.text("/metadata/name") == CONFIG_NAME
 }
 

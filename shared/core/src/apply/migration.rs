@@ -6,8 +6,7 @@ use coracle_protocol::{DEFAULT_CLUSTER_NAME, DEFAULT_CLUSTER_SERVER, Settings, T
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super as apply;
-use super::{Definition, verdict::Verdict};
+use super::{Definition, imported_defaults::is_config, read, read_lenient, verdict::Verdict};
 use crate::{
     Json,
     fleet::clusters::{destined, with_default},
@@ -69,12 +68,8 @@ pub fn unread_parameters(parameters: &Value) -> impl Iterator<Item = String> {
             "in a set's `files`, `*` crosses `/`",
         ),
     ];
-    defaults.into_iter().filter_map(|(key, default, instead)| {
-        let value = parameters
-            .at("/data")
-            .get(key)?
-            .as_str()
-            .filter(|value| !["", default].contains(value))?;
+    defaults.into_iter().filter_map(move |(key, default, instead)| {
+        let value = setting(parameters, key).filter(|value| !["", default].contains(value))?;
         Some(format!(
             "`{key}: {value}` in `argocd-cmd-params-cm` does not carry over: {instead}"
         ))
@@ -83,10 +78,7 @@ pub fn unread_parameters(parameters: &Value) -> impl Iterator<Item = String> {
 
 fn is_argo_cds_own(object: &Value) -> bool {
     object.annotation("managed-by") == Some("argocd.argoproj.io")
-        || object
-            .at("/metadata/labels")
-            .get("app.kubernetes.io/part-of")
-            .is_some_and(|value| value == "argocd")
+        || object.text("/metadata/labels/app.kubernetes.io~1part-of") == "argocd"
 }
 
 pub fn name_of(object: &Value, control_namespace: &str) -> String {
@@ -101,19 +93,22 @@ fn has_handover(object: &Value) -> bool {
 }
 
 fn config(objects: &[Value]) -> &Value {
-    let is_config =
-        |object: &&Value| (object.text("/kind"), object.text("/metadata/name")) == ("ConfigMap", CONFIG_NAME);
-    objects.iter().find(is_config).unwrap_or(&Value::Null)
+    objects.iter().find(|one| is_config(one)).unwrap_or(&Value::Null)
+}
+
+fn setting<'a>(config_map: &'a Value, key: &str) -> Option<&'a str> {
+    config_map.at("/data").get(key)?.as_str()
 }
 
 /// Returns the part of a handover that all of Argo CD's apps share.
 fn shared_handover(objects: &[Value], undelete: bool) -> Handover {
-    let setting = |key: &str| config(objects).at("/data").get(key).and_then(Value::as_str);
+    let config = config(objects);
     let [default_label, _] = tracking::LABELS;
-    let label = setting("application.instanceLabelKey").unwrap_or(default_label);
-    let uses_label = setting("application.resourceTrackingMethod").is_some_and(|method| method.contains("label"));
+    let label = setting(config, "application.instanceLabelKey").unwrap_or(default_label);
+    let uses_label =
+        setting(config, "application.resourceTrackingMethod").is_some_and(|method| method.contains("label"));
     Handover {
-        installation: config(objects).text("/metadata/uid").to_owned(),
+        installation: config.text("/metadata/uid").to_owned(),
         undelete,
         tracking_label: uses_label.then(|| label.to_owned()),
         ..Handover::default()
@@ -206,13 +201,13 @@ pub fn plan(objects: &[Value], roles: &[Value], settings: &Settings, undelete: b
         let mut document = document(object, objects, &handover, namespace);
         let mut notes = Vec::new();
         if object.text("/metadata/name") == CONFIG_NAME
-            && let Err(causes) = apply::read(&document, settings, &mut Vec::new())
+            && let Err(causes) = read(&document, settings, &mut Vec::new())
         {
             report.warnings.push(format!(
                 "every app will sync without these settings of `{CONFIG_NAME}`: {}",
                 causes.join("; ")
             ));
-            document.put(&["data"], json!(apply::read_lenient(object, &ConfigData::new())));
+            document.put(&["data"], json!(read_lenient(object, &ConfigData::new())));
         }
         if object.text("/kind") == "Secret" && !is_argo_cds_own(object) && !Draft::is_for(object) {
             notes.push("Coracle will keep reading it from this namespace, so leave it there".into());
@@ -224,13 +219,13 @@ pub fn plan(objects: &[Value], roles: &[Value], settings: &Settings, undelete: b
                 .any(|one| Kind::of(one) == Some(Kind::Project) && one.text("/metadata/name") == project);
             seen.contains(&(Kind::Project.name(), project.to_owned())) || (project == DEFAULT_PROJECT && !is_refused)
         };
-        let causes = match apply::read(&document, settings, &mut notes) {
+        let causes = match read(&document, settings, &mut notes) {
             _ if health::is_terminating(object) => vec!["it is being deleted".to_owned()],
             Ok(Definition::App(app)) if !has_project(&seen, &app) => vec!["its project does not carry over".to_owned()],
-            Ok(read) if !seen.insert((read.kind(), read.identity())) => {
-                vec![format!("another defines `{}` too", read.identity())]
+            Ok(definition) if !seen.insert((definition.kind(), definition.identity())) => {
+                vec![format!("another defines `{}` too", definition.identity())]
             }
-            read => read.err().unwrap_or_default(),
+            other => other.err().unwrap_or_default(),
         };
         let kind = object.text("/kind").to_owned();
         let name = name_of(object, namespace);
@@ -245,20 +240,20 @@ pub fn plan(objects: &[Value], roles: &[Value], settings: &Settings, undelete: b
         documents.extend(carries_over.then_some(document));
     }
     report.warnings.extend(stranded(&documents, settings));
-    report
-        .warnings
-        .extend(roles.iter().filter(|role| reads_applications(role)).map(|role| {
-            let kind = role.text("/kind");
-            let name = name_of(role, "");
-            format!("the {kind} `{name}` lets another tool read Applications, which will no longer be in the cluster")
-        }));
+    for role in roles.iter().filter(|role| reads_applications(role)) {
+        let kind = role.text("/kind");
+        let name = name_of(role, "");
+        report.warnings.push(format!(
+            "the {kind} `{name}` lets another tool read Applications, which will no longer be in the cluster"
+        ));
+    }
     (report, documents)
 }
 
 /// Returns warnings for imported apps whose cluster is not imported, or is the default cluster, which may be a
 /// different one in Coracle.
 fn stranded(documents: &[Value], settings: &Settings) -> Vec<String> {
-    let cluster = |document| match apply::read(document, settings, &mut Vec::new()) {
+    let cluster = |document| match read(document, settings, &mut Vec::new()) {
         Ok(Definition::Cluster(secret)) => secret.define(None, None).ok(),
         _ => None,
     };
@@ -297,13 +292,8 @@ fn warning(object: &Value, name: &str, namespace: &str) -> Option<String> {
     };
     let is_controller =
         |one: &Value| one.text("/namespace") == namespace && one.text("/name").ends_with("application-controller");
-    let is_local = matches!(
-        (
-            object.text("/spec/destination/server"),
-            object.text("/spec/destination/name")
-        ),
-        (DEFAULT_CLUSTER_SERVER, _) | (_, DEFAULT_CLUSTER_NAME)
-    );
+    let is_local = object.text("/spec/destination/server") == DEFAULT_CLUSTER_SERVER
+        || object.text("/spec/destination/name") == DEFAULT_CLUSTER_NAME;
     let listed = object.list("/status/resources");
     if listed
         .iter()
@@ -329,15 +319,11 @@ fn warning(object: &Value, name: &str, namespace: &str) -> Option<String> {
             "Argo CD is syncing the app `{name}`: let that finish, and import again before you resume the app"
         ));
     }
-    let setting = |key: &str| {
-        object
-            .at("/data")
-            .get(key)
-            .and_then(Value::as_str)
-            .filter(|_| name == CONFIG_NAME)
-    };
-    let label = setting("application.instanceLabelKey").filter(|label| !tracking::LABELS.contains(label))?;
-    setting("application.resourceTrackingMethod")
+    if name != CONFIG_NAME {
+        return None;
+    }
+    let label = setting(object, "application.instanceLabelKey").filter(|label| !tracking::LABELS.contains(label))?;
+    setting(object, "application.resourceTrackingMethod")
         .is_none_or(|method| method == "label")
         .then(|| {
             format!(

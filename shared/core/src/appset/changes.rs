@@ -37,13 +37,8 @@ impl Wanted {
 /// Returns the definition of an app that outlives its set. Its owner reference still names the set, but not as its
 /// controller.
 pub fn orphaned(app: &AppDefinition, set: &AppName) -> AppDefinition {
-    let mut app = AppDefinition {
-        provenance: Provenance {
-            rollout: None,
-            ..app.provenance.clone()
-        },
-        ..app.clone()
-    };
+    let mut app = app.clone();
+    app.provenance.rollout = None;
     owner::name_set(&mut app.manifest, set.short(), false);
     app
 }
@@ -102,7 +97,7 @@ impl AppSet {
     }
 
     pub fn owns(&self, app: &AppDefinition) -> bool {
-        owner::owner(app).is_some_and(|owner| owner == (Kind::Set, self.name.clone()))
+        owner::owner(app) == Some((Kind::Set, self.name.clone()))
     }
 
     /// Returns the updated definition of an existing app. `ignored` holds the fields that

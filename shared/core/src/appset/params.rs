@@ -96,42 +96,30 @@ impl Git {
                 .rsplit_once('/')
                 .map_or((".", Some(path)), |(folder, file)| (folder, Some(file))),
         };
-        let (segments, base): (Vec<_>, _) = (
-            folder.split('/').collect(),
-            folder.rsplit('/').next().unwrap_or_default(),
-        );
-        let names = [("basename", Some(base)), ("filename", file)]
-            .into_iter()
-            .filter_map(|(key, name)| Some((key, name?)));
-        let names = names.flat_map(|(key, name)| {
-            [
-                (key.to_owned(), name.to_owned()),
-                (format!("{key}Normalized"), normalized(name)),
-            ]
-        });
+        let segments: Vec<_> = folder.split('/').collect();
+        let base = folder.rsplit('/').next().unwrap_or_default();
+        let mut fields = json!({"basename": base, "basenameNormalized": normalized(base)});
+        if let Some(file) = file {
+            fields.put(&["filename"], file.into());
+            fields.put(&["filenameNormalized"], normalized(file).into());
+        }
+        let root = match self.path_param_prefix.as_str() {
+            "" => vec!["path"],
+            prefix => vec![prefix, "path"],
+        };
         let mut own = json!({});
-        let prefix = self.path_param_prefix.as_str();
         if go {
-            let mut fields = json!({"path": folder, "segments": segments});
-            names.for_each(|(key, name)| fields.put(&[&key], name.into()));
-            own.put(
-                &[prefix, "path"]
-                    .into_iter()
-                    .filter(|name| !name.is_empty())
-                    .collect::<Vec<_>>(),
-                fields,
-            );
+            fields.put(&["path"], folder.into());
+            fields.put(&["segments"], segments.into());
+            own.put(&root, fields);
         } else {
-            let root = if prefix.is_empty() {
-                "path".to_owned()
-            } else {
-                format!("{prefix}.path")
-            };
-            names.for_each(|(key, name)| own.put(&[&format!("{root}.{key}")], name.into()));
-            segments
-                .iter()
-                .enumerate()
-                .for_each(|(at, name)| own.put(&[&format!("{root}[{at}]")], (*name).into()));
+            let root = root.join(".");
+            for (key, name) in fields.entries("") {
+                own.put(&[&format!("{root}.{key}")], name.clone());
+            }
+            for (at, name) in segments.into_iter().enumerate() {
+                own.put(&[&format!("{root}[{at}]")], name.into());
+            }
             own.put(&[&root], folder.into());
         }
         let items = match content {

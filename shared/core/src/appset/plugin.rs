@@ -124,8 +124,7 @@ impl PluginService {
             .ok_or("`token` in its ConfigMap must be `$SECRET:KEY`, or `$KEY` for a key of `argocd-secret`")?;
         let timeout = match config_map.at("/data/requestTimeout").as_str().map(str::parse::<u64>) {
             None | Some(Ok(0)) => DEFAULT_TIMEOUT,
-            Some(Ok(seconds)) if seconds <= LONGEST_TIMEOUT.as_secs() => Duration::from_secs(seconds),
-            Some(Ok(_)) => LONGEST_TIMEOUT,
+            Some(Ok(seconds)) => Duration::from_secs(seconds).min(LONGEST_TIMEOUT),
             Some(Err(_)) => return Err("`requestTimeout` in its ConfigMap must be a number of seconds".into()),
         };
         Ok(Self {

@@ -7,7 +7,9 @@ use regex_lite::Regex;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{MapKey, ProviderQuery, SecretKey, generator::poll_interval, params, params::Params};
+use super::{
+    MapKey, ProviderQuery, SecretKey, generator::poll_interval, params, params::Params, repository_filters::compile,
+};
 use crate::Json;
 
 const LONGEST_SLUG: usize = 50;
@@ -139,15 +141,11 @@ impl PullRequests {
     /// Anyone can open a pull request from a fork, so forks count only with `takes_forks`, or if the generator requires
     /// a label, which only a maintainer can add.
     pub fn params(&self, requests: &[PullRequest], takes_forks: bool, go: bool) -> Result<Vec<Params>, String> {
-        let compile = |pattern: &Option<String>| {
-            Regex::new(pattern.as_deref().unwrap_or_default())
-                .map_err(|error| format!("`{}` in `filters`: {error}", pattern.as_deref().unwrap_or_default()))
-        };
         let filter = |one: &Filter| {
             Ok([
-                compile(&one.branch)?,
-                compile(&one.target_branch)?,
-                compile(&one.title)?,
+                compile(one.branch.as_deref())?,
+                compile(one.target_branch.as_deref())?,
+                compile(one.title.as_deref())?,
             ])
         };
         let filters = self.filters.iter().map(filter).collect::<Result<Vec<_>, String>>()?;
@@ -159,8 +157,10 @@ impl PullRequests {
             .collect();
         let is_taken = |request: &&PullRequest| {
             let texts = [&request.branch, &request.target_branch, &request.title];
-            let passes =
-                |patterns: &[Regex; 3]| patterns.iter().zip(texts).all(|(pattern, text)| pattern.is_match(text));
+            let passes = |patterns: &[Option<Regex>; 3]| {
+                let mut pairs = patterns.iter().zip(texts);
+                pairs.all(|(pattern, text)| pattern.as_ref().is_none_or(|pattern| pattern.is_match(text)))
+            };
             (!request.from_fork || takes_forks || !labels.is_empty())
                 && labels.iter().all(|label| request.labels.contains(label))
                 && (filters.is_empty() || filters.iter().any(passes))

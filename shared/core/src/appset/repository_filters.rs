@@ -39,7 +39,7 @@ pub struct RepositoryFilters {
     of_branches: Vec<Conditions>,
 }
 
-fn compile(pattern: Option<&str>) -> Result<Option<Regex>, String> {
+pub(super) fn compile(pattern: Option<&str>) -> Result<Option<Regex>, String> {
     pattern
         .map(|pattern| Regex::new(pattern).map_err(|error| format!("`{pattern}` in `filters`: {error}")))
         .transpose()

@@ -129,6 +129,12 @@ impl Member<'_> {
         self.readiness.health.status == HealthStatus::Degraded || self.readiness.failure_while_paused.is_some()
     }
 
+    /// Names the app in a message, and says why it is not ready.
+    fn with_reason(&self) -> String {
+        let reason = self.readiness.not_ready_reason().unwrap_or_default();
+        format!("`{}` ({reason})", self.definition.name)
+    }
+
     fn has_turn(&self) -> bool {
         self.definition
             .provenance
@@ -160,7 +166,7 @@ impl AppSet {
 
     pub fn next_approvals(&self, members: &[Member<'_>]) -> Approvals {
         let strategy = &self.spec.strategy;
-        let steps = self.spec.strategy.steps();
+        let steps = strategy.steps();
         for (index, step) in steps.iter().enumerate() {
             let own: Vec<_> = members
                 .iter()
@@ -189,26 +195,15 @@ impl AppSet {
                 .saturating_sub(open.iter().filter(|one| one.has_turn()).count());
             let granted = open.iter().filter(|one| one.needs_turn()).take(room).map(|one| {
                 let mut definition = one.definition.clone();
-                definition
-                    .provenance
-                    .rollout
-                    .iter_mut()
-                    .for_each(|rollout| rollout.approved_render = one.render.cloned());
+                if let Some(rollout) = &mut definition.provenance.rollout {
+                    rollout.approved_render = one.render.cloned();
+                }
                 definition
             });
-            let waits = open.iter().map(|one| {
-                format!(
-                    "`{}` ({})",
-                    one.definition.name,
-                    one.readiness.not_ready_reason().unwrap_or_default()
-                )
-            });
+            let waits = open.iter().map(|one| one.with_reason());
             let waiting = shorten(&format!("{name} waits for {}", some_of(waits, ", ")));
             let failed = open.iter().find(|one| one.has_failed());
-            let error = failed.map(|one| {
-                let cause = one.readiness.not_ready_reason().unwrap_or_default();
-                shorten(&format!("{name} has failed at `{}` ({cause})", one.definition.name))
-            });
+            let error = failed.map(|one| shorten(&format!("{name} has failed at {}", one.with_reason())));
             return Approvals {
                 granted: granted.collect(),
                 waiting: Some(waiting),

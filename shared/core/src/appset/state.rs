@@ -172,26 +172,21 @@ impl HoldsBlobs for SetState {
 }
 
 const QUIET_SET: Duration = Duration::from_hours(1);
+
 /// Returns when a set is next due. Its repositories, the clusters and its apps normally wake it, so the hourly fallback
 /// only covers a lost wake-up.
 pub fn set_due(state: &SetState, settings: &Settings, now: Timestamp) -> Timestamp {
-    let retry = state
-        .attempt
-        .as_ref()
-        .and_then(|attempt| retry_due(attempt, settings, now));
+    let retry = retry_due(state.attempt.as_ref(), settings, now);
     let ancestor = state.ancestor.as_ref().map(|wait| ancestor_due(wait, settings, now));
     let busy = state
         .busy
         .as_ref()
         .or(state.inputs_uncertain.as_ref())
         .map(|_| now + settings.drift_interval);
-    let retry = retry.map(|retry| {
-        state
-            .polling
-            .limited
-            .as_ref()
-            .map_or(retry, |(until, _)| retry.max(*until))
-    });
+    let retry = match &state.polling.limited {
+        Some((until, _)) => retry.map(|retry| retry.max(*until)),
+        None => retry,
+    };
     let poll = state.polling.stale_at.filter(|at| *at > now);
     [retry, ancestor, busy, poll]
         .into_iter()

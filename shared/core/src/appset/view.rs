@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use super::SetState;
 use crate::{
     Json,
+    app::view::stale_check,
     revision::{Freshness, ResolvedRef, freshness},
     spec::AppDefinition,
     util::schedule::is_fresh,
@@ -41,18 +42,10 @@ impl SetStatusInputs<'_> {
             let latest = polls
                 .find(|poll| poll.resolution.reference == own.resolution.reference && poll.at > own.at)
                 .unwrap_or(own);
-            let old = || {
-                Fault::transient(format!(
-                    "it was last checked at {}, more than three drift intervals ago",
-                    latest.at
-                ))
-            };
-            latest
-                .resolution
-                .commit
-                .clone()
-                .err()
-                .or_else(|| (!is_fresh(latest.at, settings.drift_interval, now)).then(old))
+            if let Err(fault) = &latest.resolution.commit {
+                return Some(fault.clone());
+            }
+            (!is_fresh(latest.at, settings.drift_interval, now)).then(|| stale_check(latest.at))
         };
         attempt
             .failure

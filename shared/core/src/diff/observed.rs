@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Live, Present, Resource, Verdict};
+use super::{Present, Resource, Verdict};
 use crate::{
     Digest, Hasher,
     k8s::{kind::UID, object::is_crd},
@@ -131,7 +131,7 @@ pub fn seen(
         key: one.key.clone(),
         api_version: one.api_version.clone(),
         desired: one.desired.is_some(),
-        unknown: matches!(one.live, Live::Unknown(_)),
+        unknown: one.is_unknown(),
         resource_version: one.present().map(|live| live.resource_version.clone()),
         digest: one
             .present()

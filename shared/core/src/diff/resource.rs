@@ -113,12 +113,10 @@ impl fmt::Display for Hold {
             Self::OtherWriter(manager) => write!(f, "Git stated only a part of it, and `{manager}` holds the rest"),
             Self::Claims => write!(f, "deleting it would delete its persistent volume claims"),
             Self::MassDeletion => write!(f, "more than half of the app would be deleted"),
-            Self::Unrendered(other) => {
-                write!(
-                    f,
-                    "it may have moved to {other}, which has not rendered the same change"
-                )
-            }
+            Self::Unrendered(other) => write!(
+                f,
+                "it may have moved to {other}, which has not rendered the same change"
+            ),
         }
     }
 }
@@ -206,6 +204,11 @@ impl Resource {
         }
     }
 
+    /// Whether the object could not be read.
+    pub fn is_unknown(&self) -> bool {
+        matches!(self.live, Live::Unknown(_))
+    }
+
     /// Returns the last result, if it found no difference from this same manifest. The result needs no new read while
     /// `resourceVersion` is unchanged, and no new dry run while the fingerprint is unchanged. The result for an
     /// autoscaled workload is never reused, because its autoscaler may have been deleted. Nor is a result with
@@ -258,27 +261,16 @@ impl Resource {
     pub fn note(&self) -> String {
         match &self.live {
             Live::Unknown(fault) => fault.to_string(),
-            Live::Present(Present {
-                verdict: Verdict::Refused(cause) | Verdict::Immutable(cause) | Verdict::Obstructed(cause),
-                ..
-            }) => cause.clone(),
+            Live::Absent => String::new(),
             Live::Expired(Some(_)) => "it has run, and its TTL has removed it".into(),
             Live::Expired(None) => "it was created and is gone, as its TTL allows; its result was not seen".into(),
-            Live::Present(Present {
-                verdict: Verdict::Claimed(app),
-                ..
-            }) => format!("it belongs to the app `{app}`"),
-            Live::Present(Present {
-                hold: Some(hold),
-                terminating: false,
-                ..
-            }) => format!("it is kept because {hold}"),
-            Live::Present(Present {
-                terminating: true,
-                health: Some(health),
-                ..
-            }) => health.message.clone(),
-            _ => String::new(),
+            Live::Present(live) => match (&live.verdict, &live.hold, &live.health) {
+                (Verdict::Refused(cause) | Verdict::Immutable(cause) | Verdict::Obstructed(cause), ..) => cause.clone(),
+                (Verdict::Claimed(app), ..) => format!("it belongs to the app `{app}`"),
+                (_, Some(hold), _) if !live.terminating => format!("it is kept because {hold}"),
+                (.., Some(health)) if live.terminating => health.message.clone(),
+                _ => String::new(),
+            },
         }
     }
 

@@ -10,6 +10,7 @@ use crate::{
     k8s::object::Desired,
     util::{Blob, Sealed},
 };
+
 /// One render, compared with the cluster.
 #[derive(Clone, Debug)]
 pub struct AppDiff {

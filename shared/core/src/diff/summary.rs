@@ -53,7 +53,7 @@ fn describe_warnings(resources: &[Resource]) -> String {
 
 impl Summary {
     pub fn new(resources: &[Resource], desired: &Desired, options: &SyncOptions, deleting: bool) -> Self {
-        let extraneous = |resource: &&Resource| {
+        let extraneous = |resource: &Resource| {
             resource.desired.is_none() && resource.present().is_some_and(|live| live.directives.ignore_extraneous)
         };
         let held = resources
@@ -85,11 +85,7 @@ impl Summary {
             )
         };
         let conditions = [
-            (
-                ConditionType::ComparisonError,
-                "",
-                noted(|one| matches!(one.live, Live::Unknown(_))),
-            ),
+            (ConditionType::ComparisonError, "", noted(Resource::is_unknown)),
             (
                 ConditionType::ManifestWarning,
                 "",
@@ -126,20 +122,6 @@ impl Summary {
                 .map(|(kind, lead, list)| kind.because(format!("{lead}{list}")))
                 .collect(),
             held: (!held.is_empty()).then(|| Hasher::public().of(&held)),
-        }
-    }
-
-    pub fn note_skipped(&mut self, files: &[String]) {
-        if !files.is_empty() {
-            let message = format!("not manifests, so skipped: {}", some_of(files, ", "));
-            self.conditions.push(ConditionType::SkippedFilesNotice.because(message));
-        }
-    }
-
-    pub fn note_render_warnings(&mut self, warnings: &[String]) {
-        if !warnings.is_empty() {
-            self.conditions
-                .push(ConditionType::ManifestWarning.because(some_of(warnings, "; ")));
         }
     }
 }

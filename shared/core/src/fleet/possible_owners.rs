@@ -1,17 +1,14 @@
 //! The apps and ApplicationSets that an object may have moved to. It is not pruned until they render the same change.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fmt,
-    time::Duration,
-};
+use std::{collections::BTreeSet, fmt, time::Duration};
 
-use coracle_protocol::{RepoKey, Settings, Source, Subject, Timestamp};
+use coracle_protocol::{Settings, Source, Subject, Timestamp};
 use serde_json::Value;
 
+use super::candidates::is_unsynced_parent;
 use crate::{
     Json,
-    app::{AppState, HierarchyRole, syncs_by_itself, view::StatusInputs},
+    app::{AppState, syncs_by_itself, view::StatusInputs},
     appset::{SetState, SetStatusInputs},
     revision::{Freshness, PathSet, ResolvedRef, commit_log::CommitLogs, freshness},
     spec::{App, AppDefinition, owner},
@@ -120,15 +117,11 @@ impl PossibleOwner {
             repositories,
             ..
         } = *status_inputs;
-        let attempt = state
-            .attempt
-            .as_ref()
-            .filter(|attempt| attempt.definition == definition.digest());
+        let attempt = state.current_attempt(definition);
         let freshness = removed.freshness_of(&state.refs, repositories, seen);
         let is_deploying = syncs_by_itself(definition) && pause.is_none() && state.automation.pin.is_none();
         let is_unapplied = view.awaits_parents
-            && state.hierarchy_role == HierarchyRole::Parent
-            && !state.caught_up
+            && is_unsynced_parent(state)
             && (is_deploying || state.running().is_some())
             // With no commit to go by, only a parent that was syncing at the time can have made the change.
             && (!removed.commits.is_empty() || state.operation.as_ref().is_some_and(|sync| sync.deadline >= removed.at));
@@ -222,12 +215,7 @@ impl Removed {
     }
 
     /// Whether a subscriber has seen these commits, or later ones.
-    fn freshness_of(
-        &self,
-        followed: &[ResolvedRef],
-        polls: &BTreeMap<RepoKey, Vec<ResolvedRef>>,
-        seen: &[ResolvedRef],
-    ) -> Freshness {
+    fn freshness_of(&self, followed: &[ResolvedRef], polls: &CommitLogs, seen: &[ResolvedRef]) -> Freshness {
         let is_elsewhere = |own: &&ResolvedRef| {
             self.range_of(own)
                 .is_some_and(|range| own.resolution.commit.as_ref() != Ok(&range.to))
@@ -266,14 +254,8 @@ fn files(
             PathSet::join([&folder].into_iter().chain(read).collect()),
         ))
     };
-    Some(
-        app.sources()
-            .iter()
-            .enumerate()
-            .filter_map(of_source)
-            .collect::<Vec<_>>(),
-    )
-    .filter(|all| !all.is_empty())
+    let all: Vec<_> = app.sources().iter().enumerate().filter_map(of_source).collect();
+    (!all.is_empty()).then_some(all)
 }
 
 /// Adds the folders that `git` generators read, at any depth of a matrix or a merge.
@@ -318,7 +300,7 @@ mod tests {
             let status_inputs = SetStatusInputs {
                 definition: &definition(),
                 state: &state,
-                repositories: &BTreeMap::new(),
+                repositories: &CommitLogs::new(),
             };
             PossibleOwner::set(&status_inputs, &view(200)).map(|owner| owner.progress)
         };

@@ -1,14 +1,19 @@
 //! Presents definitions as objects of the default cluster, so that a parent app can compare, apply and prune them.
 
-use coracle_protocol::{AppName, Settings};
+use coracle_protocol::{AppName, ObjectKey, Settings};
 use serde_json::{Value, json};
 
 use crate::{
     Hasher, Json,
     app::{Readiness, is_kept, view::StatusInputs},
-    k8s::kind::{CLI_MANAGER, UID},
+    k8s::kind::{CLI_MANAGER, Kind, UID},
     spec::AppDefinition,
 };
+
+/// Whether the object is an Application, an ApplicationSet or an AppProject.
+pub(crate) fn is_definition(key: &ObjectKey) -> bool {
+    Kind::named(&key.group, &key.kind).is_some()
+}
 
 /// Returns the name under which the definition with this namespace and name is stored, if the name is valid.
 pub fn definition_name(namespace: &str, name: &str, settings: &Settings) -> Option<AppName> {

@@ -10,7 +10,8 @@ use std::collections::BTreeSet;
 
 use coracle_protocol::{AppName, ClusterKey, ObjectKey};
 
-use crate::{Hasher, app::AppState, diff::Resource, k8s::kind::Kind};
+use super::virtual_resources::is_definition;
+use crate::{Hasher, app::AppState, diff::Resource};
 
 const CLUSTER: &str = "cluster#";
 const NAMESPACE: &str = "namespace#";
@@ -21,10 +22,6 @@ const LEVELS: [&str; 3] = [CLUSTER, NAMESPACE, OBJECT];
 const MAX_SCOPES: usize = 4;
 /// A reader that needs more scopes of one level reads the whole level instead.
 const MAX_QUERIES: usize = 16;
-
-fn is_definition(key: &ObjectKey) -> bool {
-    Kind::named(&key.group, &key.kind).is_some()
-}
 
 /// Returns the scope that contains an object at each level. No scope is a prefix of another.
 ///
@@ -108,6 +105,7 @@ mod tests {
     use crate::{
         diff::{Live, Present},
         fixtures::{app, compared, key, present, surplus, wanted},
+        k8s::kind::Kind,
     };
 
     /// Returns absent ConfigMaps, spread over this many namespaces.

@@ -16,8 +16,9 @@ use super::logs;
 use crate::{
     Json,
     diff::Resource,
+    fleet::virtual_resources::is_definition,
     k8s::{
-        health, kind,
+        health,
         object::{Secrecy, is_built_in, tracking},
     },
     sync::Entry,
@@ -104,11 +105,12 @@ pub fn lists(roots: &[Root], destination: &str) -> Vec<ObjectKey> {
             &key.namespace
         };
         // A custom resource's operator may create any of these kinds.
-        let by_operator = !is_built_in(key) && kind::Kind::named(&key.group, &key.kind).is_none();
-        let kinds = line(key).map_or_else(
-            || if by_operator { OWNER_CHAINS.concat() } else { Vec::new() },
-            <[Kind]>::to_vec,
-        );
+        let by_operator = !is_built_in(key) && !is_definition(key);
+        let kinds = match line(key) {
+            Some(kinds) => kinds.to_vec(),
+            None if by_operator => OWNER_CHAINS.concat(),
+            None => Vec::new(),
+        };
         let (urgent, all) = namespaces.entry(namespace).or_default();
         *urgent |= *hook || is_troubled(health.as_ref());
         all.extend(kinds);
@@ -124,7 +126,6 @@ pub fn lists(roots: &[Root], destination: &str) -> Vec<ObjectKey> {
 }
 
 impl Root {
-    /// `entry` is the object's inventory entry.
     pub fn of(resource: &Resource, entry: Option<&Entry>, app: &AppName) -> Option<Self> {
         let status = resource.status()?;
         let own = resource
@@ -141,10 +142,10 @@ impl Root {
 
     /// Whether the live object belongs to the app, rather than only having the same name.
     pub fn owns(&self, live: &LiveObject, app: &AppName) -> bool {
-        live.app.as_ref().map_or_else(
-            || self.seen.as_ref().is_some_and(|(uid, _)| *uid == live.uid),
-            |own| own == app,
-        )
+        match &live.app {
+            Some(own) => own == app,
+            None => self.seen.as_ref().is_some_and(|(uid, _)| *uid == live.uid),
+        }
     }
 
     /// Returns the UID that the root's children refer to, and the root's health. `None` for a hook that does not exist.
@@ -343,17 +344,12 @@ impl Warnings {
         let at = times
             .into_iter()
             .find_map(|pointer| Timestamp::parse(event.text(pointer)));
+        let reason = event.text("/reason");
         // An event can quote any of the app's objects, whose values are not available here to mask, so a masked app
         // shows only the reason.
         let words = match secrecy {
-            Secrecy::All => event.text("/reason").to_owned(),
-            Secrecy::Secrets => {
-                format!(
-                    "{}: {}",
-                    event.text("/reason"),
-                    without_output(event.text("/reason"), event.text("/message"))
-                )
-            }
+            Secrecy::All => reason.to_owned(),
+            Secrecy::Secrets => format!("{reason}: {}", without_output(reason, event.text("/message"))),
         };
         if self.0.get(&key).is_none_or(|(known, _)| *known <= at) {
             self.0.insert(key, (at, shorten(&words)));

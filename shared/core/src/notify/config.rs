@@ -6,10 +6,7 @@ use serde_json::Value;
 
 use super::{
     MAP_NAME, NotificationSettings, OMITTED, SECRET_NAME, Service, ServiceKind, StoredSecret, Template, references,
-    service::{option, split_key},
-    settings::yaml,
-    subscribers,
-    subscribers::ForAll,
+    service::split_key, settings::yaml, subscribers, subscribers::ForAll,
 };
 use crate::{Json, app::Trigger};
 
@@ -26,10 +23,9 @@ pub struct NotificationConfig {
 pub(super) fn sends(text: &str) -> Result<Vec<Vec<String>>, String> {
     match yaml(text)? {
         Value::Null => Ok(Vec::new()),
-        Value::Array(all) if all.iter().all(Value::is_object) => all
-            .iter()
-            .map(|entry| subscribers::names(option(entry, "send")).map_err(|cause| format!("`send`: {cause}")))
-            .collect(),
+        Value::Array(all) if all.iter().all(Value::is_object) => {
+            all.iter().map(|entry| subscribers::listed(entry, "send")).collect()
+        }
         _ => Err("it must be a list, each with a `send`".into()),
     }
 }
@@ -140,8 +136,11 @@ impl NotificationConfig {
             })
     }
 
-    /// Returns the triggers for a `subscribe.SERVICE` annotation, or for a global subscription that names none.
-    pub(super) fn default_triggers(&self, service: Option<&str>) -> Result<Vec<String>, String> {
+    /// Returns the `named` triggers of a subscription, or the default ones if it names none.
+    pub(super) fn triggers(&self, named: &[String], service: Option<&str>) -> Result<Vec<String>, String> {
+        if !named.is_empty() {
+            return Ok(named.to_vec());
+        }
         let own = service
             .map(|service| self.key(&format!("defaultTriggers.{service}")))
             .transpose()?

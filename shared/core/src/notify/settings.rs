@@ -98,12 +98,10 @@ impl Draft {
 
     /// Parses the object, keeping an error for each invalid key. Such a key fails only the subscriptions that need it.
     pub fn read_lenient(object: &Value, notices: &mut Vec<String>) -> Result<Self, String> {
-        let name = object.text("/metadata/name").to_owned();
         let imported = object.annotation(IMPORTED) == Some("true");
-        let origin = if imported { Origin::Imported } else { Origin::Applied };
         let settings = NotificationSettings {
-            name,
-            origin,
+            name: object.text("/metadata/name").to_owned(),
+            origin: if imported { Origin::Imported } else { Origin::Applied },
             imported,
             ..NotificationSettings::default()
         };
@@ -129,10 +127,9 @@ impl Draft {
                 Value::String(_) | Value::Null => draft.take_key(key, value.text(""), &mut unused),
                 _ => Err("it must be a string: put `|` after the key".into()),
             };
-            draft
-                .settings
-                .faults
-                .extend(result.err().map(|cause| (key.clone(), cause)));
+            if let Err(cause) = result {
+                draft.settings.faults.insert(key.clone(), cause);
+            }
         }
         if draft.settings.values.len() + draft.literals.len() > MOST_VALUES {
             return Err(format!("it may hold up to {MOST_VALUES} secret values"));
@@ -248,15 +245,12 @@ impl Draft {
     /// Returns the settings that replace `old`. `sealed` holds the sealed `literals`, in the same order.
     pub fn define(self, sealed: Vec<Sealed<SecretValue>>, old: Option<&NotificationSettings>) -> NotificationSettings {
         let Self { mut settings, literals } = self;
-        for (id, held) in settings
-            .values
-            .iter_mut()
-            .filter(|(_, held)| matches!(held, StoredSecret::Omitted))
-        {
-            *held = old
-                .and_then(|old| old.values.get(id))
-                .cloned()
-                .unwrap_or(StoredSecret::Omitted);
+        for (id, held) in &mut settings.values {
+            if matches!(held, StoredSecret::Omitted)
+                && let Some(kept) = old.and_then(|old| old.values.get(id))
+            {
+                held.clone_from(kept);
+            }
         }
         settings
             .values

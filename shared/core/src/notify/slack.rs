@@ -32,14 +32,15 @@ pub(super) fn escape(text: &str) -> String {
         .replace('<', "&lt;")
         .replace('>', "&gt;")
         .replace("\\u", "\\\u{200b}u");
-    let before = std::iter::once(' ').chain(text.chars());
-    let broken = |(before, own): (char, char)| {
-        [
-            Some(own),
-            (own == '@' && !before.is_alphanumeric()).then_some('\u{200b}'),
-        ]
-    };
-    before.zip(text.chars()).flat_map(broken).flatten().collect()
+    let mut escaped = String::new();
+    for c in text.chars() {
+        let begins_mention = c == '@' && !escaped.ends_with(char::is_alphanumeric);
+        escaped.push(c);
+        if begins_mention {
+            escaped.push('\u{200b}');
+        }
+    }
+    escaped
 }
 
 fn sign(trigger: Trigger) -> &'static str {
@@ -95,14 +96,8 @@ pub fn post(service: &Service, channel: &str, mut message: Value) -> Post {
     let own = message.cut("", "icon");
     match own.as_ref().map_or(service.icon.as_str(), |icon| icon.text("")) {
         "" => {}
-        icon => message.put(
-            &[if icon.starts_with(':') {
-                "icon_emoji"
-            } else {
-                "icon_url"
-            }],
-            icon.into(),
-        ),
+        icon if icon.starts_with(':') => message.put(&["icon_emoji"], icon.into()),
+        icon => message.put(&["icon_url"], icon.into()),
     }
     if service.disable_unfurl {
         message.put(&["unfurl_links"], false.into());

@@ -83,7 +83,7 @@ fn entries(text: &str) -> Result<Vec<Value>, String> {
     }
 }
 
-fn listed(entry: &Value, name: &str) -> Result<Vec<String>, String> {
+pub(super) fn listed(entry: &Value, name: &str) -> Result<Vec<String>, String> {
     names(option(entry, name)).map_err(|cause| format!("`{name}`: {cause}"))
 }
 
@@ -118,11 +118,7 @@ impl Subscribers {
                     recipients, triggers, ..
                 } in entries.iter().filter(|one| one.selector.matches(&labels))
                 {
-                    let triggers = if triggers.is_empty() {
-                        notification_config.default_triggers(None)
-                    } else {
-                        Ok(triggers.clone())
-                    };
+                    let triggers = notification_config.triggers(triggers, None);
                     for recipient in recipients {
                         let written = Address(recipient.clone());
                         subscribers.add(
@@ -140,9 +136,8 @@ impl Subscribers {
             .chain([app])
             .flat_map(|one| one.entries("/metadata/annotations"))
         {
-            if let Some(Err(cause)) = key
-                .strip_prefix(PREFIX)
-                .map(|name| subscribers.annotated(notification_config, name, value.text("")))
+            if let Some(name) = key.strip_prefix(PREFIX)
+                && let Err(cause) = subscribers.annotated(notification_config, name, value.text(""))
             {
                 subscribers.complain(format!("the annotation `{key}` cannot be served: {cause}"));
             }
@@ -186,11 +181,7 @@ impl Subscribers {
         service: &str,
         recipients: impl Iterator<Item = &'a str>,
     ) {
-        let triggers = if triggers.is_empty() {
-            notification_config.default_triggers(Some(service))
-        } else {
-            Ok(triggers.to_vec())
-        };
+        let triggers = notification_config.triggers(triggers, Some(service));
         let recipients: Vec<_> = recipients
             .map(str::trim)
             .filter(|recipient| !recipient.is_empty())

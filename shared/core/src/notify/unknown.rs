@@ -59,23 +59,19 @@ impl UnknownTracker {
                 .filter(|_| self.0.len() < MOST_APPS)
                 .map(|phase| (app.clone(), phase)),
         );
-        let cause = |kind| {
-            status
-                .conditions
-                .iter()
-                .find(|one| one.kind == kind)
-                .map(|one| &one.message)
+        let trigger = trigger?;
+        let detail = match trigger {
+            Trigger::Unknown => status
+                .condition(&ConditionType::ComparisonError)
+                .unwrap_or(&status.health.message),
+            Trigger::SyncFailed => status.condition(&ConditionType::SyncError).unwrap_or_default(),
+            Trigger::Degraded => &status.health.message,
+            _ => "",
         };
-        let detail = match trigger? {
-            Trigger::Unknown => cause(ConditionType::ComparisonError).or(Some(&status.health.message)),
-            Trigger::SyncFailed => cause(ConditionType::SyncError),
-            Trigger::Degraded => Some(&status.health.message),
-            _ => None,
-        };
-        let mut event = Event::new(trigger?, now, state.revision(), detail.map_or("", String::as_str));
-        event
-            .ends
-            .extend((event.trigger == Trigger::Recovered).then_some(Trigger::Unknown));
+        let mut event = Event::new(trigger, now, state.revision(), detail);
+        if trigger == Trigger::Recovered {
+            event.ends.insert(Trigger::Unknown);
+        }
         Some(event)
     }
 }

@@ -61,25 +61,20 @@ fn line(text: &str) -> String {
 
 fn cluster(notification: &Notification) -> String {
     let destination = notification.view.at("/spec/destination");
-    line(
-        Some(destination.text("/name"))
-            .filter(|name| !name.is_empty())
-            .unwrap_or(destination.text("/server")),
-    )
+    match destination.text("/name") {
+        "" => line(destination.text("/server")),
+        name => line(name),
+    }
 }
 
 fn commit(notification: &Notification, commits: &Commits) -> Option<String> {
     let short = notification.event.revision.as_ref()?.short();
-    Some(notification.commit(commits).map_or_else(
-        || format!("Revision {short}"),
-        |facts| {
-            let author = facts.author.split(" <").next().unwrap_or_default();
-            line(&format!(
-                "Commit {short} by {author}: {}",
-                facts.message.lines().next().unwrap_or_default()
-            ))
-        },
-    ))
+    let Some(facts) = notification.commit(commits) else {
+        return Some(format!("Revision {short}"));
+    };
+    let author = facts.author.split(" <").next().unwrap_or_default();
+    let subject = facts.message.lines().next().unwrap_or_default();
+    Some(line(&format!("Commit {short} by {author}: {subject}")))
 }
 
 pub fn headline(notification: &Notification) -> String {

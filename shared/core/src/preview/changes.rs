@@ -148,17 +148,15 @@ impl PreviewDiff<'_> {
                 self.error(task, change.as_ref())
                     .filter(|_| change.is_some() || self.is_unread(&task.key)),
             );
-            if let (Progress::PreflightDeferred(cause), Some(_)) = (&task.progress, &change) {
+            let Some(change) = change else { continue };
+            if let Progress::PreflightDeferred(cause) = &task.progress {
                 deferred.push(format!("{}: {cause}", task.key));
             }
-            if change.is_some() {
-                warned.push((&task.key, self.warnings(task)));
-                entry.notes.extend(
-                    self.dropped_fields(task)
-                        .map(|warning| format!("{}: {warning}", task.key)),
-                );
+            warned.push((&task.key, self.warnings(task)));
+            if let Some(warning) = self.dropped_fields(task) {
+                entry.notes.push(format!("{}: {warning}", task.key));
             }
-            entry.changes.extend(change);
+            entry.changes.push(change);
         }
         if !deferred.is_empty() {
             entry.notes.push(format!(
@@ -207,12 +205,7 @@ impl PreviewDiff<'_> {
     }
 
     fn is_unread(&self, key: &ObjectKey) -> bool {
-        self.is_touched(key)
-            && self
-                .after
-                .resources
-                .get(key)
-                .is_some_and(|one| matches!(one.live, Live::Unknown(_)))
+        self.is_touched(key) && self.after.resources.get(key).is_some_and(Resource::is_unknown)
     }
 
     fn error(&self, task: &Task, change: Option<&Change>) -> Option<Problem> {
@@ -238,9 +231,8 @@ impl PreviewDiff<'_> {
 
     fn applied(&self, manifest: &Manifest, recreate: Recreate) -> Option<Change> {
         let key = &manifest.key;
-        let old = self.earlier(&manifest.key);
+        let old = self.earlier(key);
         let resource = self.after.resources.get(key)?;
-        let diff = self.after.diffs.get(key);
         let (effect, note) = match &resource.live {
             Live::Unknown(_) => return None,
             Live::Present(_) if self.after.foreign.contains(key) => {
@@ -255,7 +247,7 @@ impl PreviewDiff<'_> {
             },
             Live::Absent | Live::Expired(_) => (Effect::Create, ""),
         };
-        let ObjectDiff { live, target, .. } = diff?;
+        let ObjectDiff { live, target, .. } = self.after.diffs.get(key)?;
         // To leave drift out, diff from what a sync of the target branch would produce.
         let undrifted = old
             .and(self.before)

@@ -128,45 +128,34 @@ impl Entry {
 impl Preview {
     /// Errors and deletions come first, so that truncation removes only diffs.
     fn blocks(&self) -> Vec<Block> {
-        let of_each = |text: &dyn Fn(&Entry) -> String| self.entries.iter().map(text).collect::<String>();
-        let listed = |lead: &'static str, effect: Effect| {
-            of_each(&|entry| {
-                let changes = entry.changes.iter().filter(|change| change.effect == effect);
-                changes
-                    .map(|change| title(&format!("{lead}{}: ", entry.name), change))
-                    .collect()
-            })
-        };
-        let problem = self
-            .problem
-            .iter()
-            .map(|fault| lines("! ", &fault.message))
-            .collect::<String>();
-        let errors = of_each(&|entry| {
-            entry
-                .errors
-                .iter()
-                .map(|one| lines("! ", &format!("{}: {}", entry.name, one.fault)))
-                .collect()
-        });
-        let withheld = of_each(&|entry| {
-            entry
-                .withheld
-                .iter()
-                .map(|why| lines("# ", &format!("{}: {why}", entry.name)))
-                .collect()
-        });
-        let warnings = of_each(&|entry| {
-            entry
-                .warnings
-                .iter()
-                .map(|warning| lines("! ", &format!("{}: {warning}", entry.name)))
-                .collect()
-        });
+        let mut errors: String = self.problem.iter().map(|fault| lines("! ", &fault.message)).collect();
+        let mut deleted = String::new();
+        let mut held = String::new();
+        let mut withheld = String::new();
+        let mut warnings = String::new();
+        for entry in &self.entries {
+            let name = &entry.name;
+            for error in &entry.errors {
+                errors += &lines("! ", &format!("{name}: {}", error.fault));
+            }
+            for change in &entry.changes {
+                match change.effect {
+                    Effect::Delete => deleted += &title(&format!("- {name}: "), change),
+                    Effect::Held => held += &title(&format!("# {name}: "), change),
+                    Effect::Create | Effect::Change => {}
+                }
+            }
+            if let Some(why) = &entry.withheld {
+                withheld += &lines("# ", &format!("{name}: {why}"));
+            }
+            for warning in &entry.warnings {
+                warnings += &lines("! ", &format!("{name}: {warning}"));
+            }
+        }
         let mut blocks = vec![
-            Block::open("**Errors**", &(problem + &errors)),
-            Block::open("**⚠️ Merging deletes**", &listed("- ", Effect::Delete)),
-            Block::open("**Held in the cluster**", &listed("# ", Effect::Held)),
+            Block::open("**Errors**", &errors),
+            Block::open("**⚠️ Merging deletes**", &deleted),
+            Block::open("**Held in the cluster**", &held),
             Block::open("**Not previewed**", &withheld),
             Block::open("**Warnings from Kubernetes**", &warnings),
         ];
@@ -196,9 +185,10 @@ impl Preview {
             .entries
             .iter()
             .filter(|entry| entry.kind == Kind::App && !entry.is_affected() && entry.withheld.is_none());
-        let unchanged = Some(unchanged.count())
-            .filter(|count| *count > 0)
-            .map(|count| format!(" {} would stay the same.", counted(count, "app")));
+        let unchanged = match unchanged.count() {
+            0 => String::new(),
+            count => format!(" {} would stay the same.", counted(count, "app")),
+        };
 
         let mut text = marker.map(|marker| format!("{marker}\n")).unwrap_or_default();
         if !affected.is_empty() {
@@ -215,7 +205,7 @@ impl Preview {
             ": **",
             &self.headline(),
             "**.",
-            &unchanged.unwrap_or_default(),
+            &unchanged,
             "\n",
         ]
         .concat();

@@ -214,16 +214,13 @@ impl Commit {
 impl Ledger {
     fn commit(&mut self, id: &Revision, now: Timestamp) -> Option<&mut Commit> {
         if self.commits.iter().all(|commit| commit.id != *id) {
-            let id = id.clone();
-            let apps = BTreeMap::new();
-            let sent = BTreeMap::new();
             self.commits.push(Commit {
-                id,
+                id: id.clone(),
                 since: now,
-                apps,
+                apps: BTreeMap::new(),
                 previews: BTreeMap::new(),
                 previewed: Vec::new(),
-                sent,
+                sent: BTreeMap::new(),
                 trouble: None,
             });
         }
@@ -232,12 +229,11 @@ impl Ledger {
 
     pub fn take(&mut self, Report { url, at, topic }: Report, now: Timestamp) {
         self.url = Some(url);
-        let is_later = |known: Option<&(Timestamp, CommitStatus)>| known.is_none_or(|(known, _)| *known <= at);
+
         match topic {
             Topic::App { name, commit, status } => {
-                if let Some(commit) = self
-                    .commit(&commit, now)
-                    .filter(|commit| is_later(commit.apps.get(&name)))
+                if let Some(commit) = self.commit(&commit, now)
+                    && commit.apps.get(&name).is_none_or(|(known, _)| *known <= at)
                 {
                     // A merge group's commit is known from its preview, long before any app deploys it.
                     if commit.apps.is_empty() {
@@ -252,19 +248,18 @@ impl Ledger {
                 status,
                 apps,
             } => {
-                let is_later = |commit: &&mut Commit| commit.previews.get(&number).is_none_or(|known| known.at <= at);
-                if let Some(commit) = self.commit(&commit, now).filter(is_later) {
+                if let Some(commit) = self.commit(&commit, now)
+                    && commit.previews.get(&number).is_none_or(|known| known.at <= at)
+                {
                     commit.previews.insert(number, Verdict { at, status, open: true });
                     commit.previewed = apps;
                 }
             }
             Topic::Left { number, commit } => {
-                let own = self
-                    .commits
-                    .iter_mut()
-                    .find(|known| known.id == commit)
-                    .and_then(|known| known.previews.get_mut(&number));
-                if let Some(own) = own.filter(|own| own.at <= at) {
+                if let Some(known) = self.commits.iter_mut().find(|known| known.id == commit)
+                    && let Some(own) = known.previews.get_mut(&number)
+                    && own.at <= at
+                {
                     own.at = at;
                     own.open = false;
                     if own.status.state == StatusState::Pending {
@@ -299,26 +294,19 @@ impl Ledger {
 
     /// Returns each unsent delivery with its earliest send time, ignoring the host's rate limit and outages.
     fn unsent(&self, awaited: &BTreeSet<Revision>, now: Timestamp) -> Vec<(Timestamp, Delivery)> {
-        let comments = self
-            .comments
-            .iter()
-            .filter(|(_, comment)| comment.due)
-            .map(|(number, comment)| {
-                (
-                    until(comment.trouble.as_ref()),
-                    Delivery::Comment {
-                        number: *number,
-                        known: comment.id,
-                    },
-                )
-            });
-        let statuses = self.commits.iter().flat_map(|commit| {
-            let unsent = commit.unsent(awaited.contains(&commit.id) && commit.waits_for_pending_apps(now));
-            unsent
-                .into_iter()
-                .map(|delivery| (until(commit.trouble.as_ref()), delivery))
-        });
-        let mut all: Vec<_> = comments.chain(statuses).collect();
+        let mut all = Vec::new();
+        for (&number, comment) in self.comments.iter().filter(|(_, comment)| comment.due) {
+            let delivery = Delivery::Comment {
+                number,
+                known: comment.id,
+            };
+            all.push((until(comment.trouble.as_ref()), delivery));
+        }
+        for commit in &self.commits {
+            for delivery in commit.unsent(awaited.contains(&commit.id) && commit.waits_for_pending_apps(now)) {
+                all.push((until(commit.trouble.as_ref()), delivery));
+            }
+        }
         // Deliveries that have failed go last, because they may be the cause of the failure.
         all.sort_by_key(|(from, _)| *from);
         all

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use coracle_protocol::Timestamp;
 
 use super::{
-    Action, Interruption, NextAction, Operation, OperationKind, PendingHookCleanup, Progress, Task, failure_so_far,
+    Interruption, NextAction, Operation, OperationKind, PendingHookCleanup, Progress, Task, failure_so_far,
     final_action, next_action, postpone_prunes,
 };
 use crate::{k8s::object::Desired, spec::project::Closed};
@@ -83,7 +83,7 @@ fn halt_reason(operation: &Operation, gate: Gate<'_>) -> Option<String> {
 /// A sync that finishes after a newer commit must not delete what that commit brings back.
 fn keep_what_git_wants(tasks: &mut [Task], latest: Option<&Desired>) {
     for task in tasks {
-        let is_pending_prune = matches!(task.action, Action::Prune { .. }) && task.progress == Progress::Pending;
+        let is_pending_prune = task.is_prune() && task.progress == Progress::Pending;
         if is_pending_prune && latest.is_none_or(|desired| desired.manifests.contains_key(&task.key)) {
             task.keep("kept: a newer commit may want it");
         }
@@ -99,7 +99,7 @@ mod tests {
     use super::*;
     use crate::{
         fixtures::{at, config_map, desired, operation, task},
-        sync::Outcome,
+        sync::{Action, Outcome},
     };
 
     fn action(mut operation: Operation, task: Task, gate: Gate<'_>) -> NextAction {

@@ -13,7 +13,8 @@ use super::{Action, Operation, Task, deletion::Removed};
 use crate::{
     Digest,
     diff::{Live, Present, Recreate, Resource, Verdict},
-    k8s::{Scope, kind::Kind, object::tracking},
+    fleet::virtual_resources::is_definition,
+    k8s::{Scope, object::tracking},
     spec::ImportedObjects,
     util::text::some_of,
 };
@@ -174,8 +175,8 @@ impl Inventory {
     pub fn mark_in_doubt(&mut self, operation: &Operation, task: &Task, now: Timestamp) {
         let entry = operation
             .cluster
-            .clone()
-            .and_then(|cluster| self.entries.get_mut(&(cluster, task.key.clone())));
+            .as_ref()
+            .and_then(|cluster| self.get_mut(cluster, &task.key));
         let Some(entry) = entry.filter(|entry| !entry.hook) else {
             return;
         };
@@ -363,37 +364,30 @@ impl Inventory {
         scope: &Scope,
         permits: impl Fn(&ObjectKey) -> bool,
     ) -> Vec<Condition> {
-        let made = || {
-            self.entries
-                .iter()
+        let made = self.entries.iter().filter(|(_, entry)| entry.uid.is_some());
+        let moved = made
+            .filter(|((home, _), _)| home != cluster)
+            .map(|((home, key), _)| format!("{key} in {home}"));
+        let here = || {
+            self.within(cluster)
                 .filter(|(_, entry)| entry.uid.is_some())
-                .map(|(place, _)| place)
+                .map(|(key, _)| key)
         };
-        let moved = made()
-            .filter(|(home, _)| home != cluster)
-            .map(|(home, key)| format!("{key} in {home}"));
-        let outside = made().filter(|(home, key)| home == cluster && !scope.covers(&key.namespace));
-        let forbidden = made().filter(|(home, key)| home == cluster && !permits(key));
+        let outside = here().filter(|key| !scope.covers(&key.namespace));
+        let forbidden = here().filter(|key| !permits(key));
         [
             (
                 "the project no longer permits these objects, so they are not pruned:",
-                some_of(forbidden.map(|(_, key)| key), ", "),
+                some_of(forbidden, ", "),
             ),
             ("the app has moved, and left behind", some_of(moved, ", ")),
-            (
-                "the cluster's Secret no longer covers",
-                some_of(outside.map(|(_, key)| key.to_string()), ", "),
-            ),
+            ("the cluster's Secret no longer covers", some_of(outside, ", ")),
         ]
         .into_iter()
         .filter(|(_, objects)| !objects.is_empty())
         .map(|(cause, objects)| ConditionType::OrphanedResourceWarning.because(format!("{cause} {objects}")))
         .collect()
     }
-}
-
-fn is_definition(key: &ObjectKey) -> bool {
-    Kind::named(&key.group, &key.kind).is_some()
 }
 
 impl From<Vec<(ClusterKey, ObjectKey, Entry)>> for Inventory {

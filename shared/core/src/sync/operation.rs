@@ -217,6 +217,11 @@ impl Outcome {
             warning: None,
         }
     }
+
+    /// An interrupted sync is not a failure. A sync that a user terminated is, so it does not start again.
+    pub(crate) fn is_interruption(&self) -> bool {
+        self.reason == Some(Reason::Superseded) || (self.reason == Some(Reason::Terminated) && self.transient)
+    }
 }
 
 impl Operation {
@@ -295,16 +300,11 @@ impl Operation {
 
     /// Extends the deadline to cover the `activeDeadlineSeconds` of each running hook.
     pub fn extend_deadline_for_hooks(&mut self, tasks: &[Task]) {
-        let limits = tasks.iter().filter_map(|task| {
-            if let Progress::Running { until } = task.progress {
-                until
-            } else {
-                None
+        for task in tasks {
+            if let Progress::Running { until: Some(until) } = task.progress {
+                self.deadline = self.deadline.max(until + HOOK_GRACE);
             }
-        });
-        self.deadline = limits
-            .map(|until| until + HOOK_GRACE)
-            .fold(self.deadline, Timestamp::max);
+        }
     }
 
     /// Returns the hooks to clean up. All are listed, because a step may have created one and crashed before saving.

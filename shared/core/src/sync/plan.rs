@@ -8,9 +8,9 @@ use super::{Action, OperationKind, Progress, SyncFlags, Task, Tier, preflight::P
 use crate::{
     Json,
     diff::{Live, Recreate, Resource, Verdict, awaits_confirmation, recreate},
+    fleet::virtual_resources::is_definition,
     k8s::{
         ApiRejection, Refusal, SyncOptions,
-        kind::Kind,
         object::{
             Desired, Manifest, Reach,
             hook::{Event, Phase},
@@ -63,7 +63,7 @@ impl Planner<'_> {
         let unread: BTreeSet<_> = self
             .resources
             .iter()
-            .filter(|one| matches!(one.live, Live::Unknown(_)))
+            .filter(|one| one.is_unknown())
             .map(|one| &one.key)
             .collect();
         let complete = unread.is_empty();
@@ -127,12 +127,13 @@ impl Planner<'_> {
         let key = &resource.key;
         let wave = manifest.directives.wave.into();
         let task = |action| Task::new(key, &resource.api_version, wave, Tier::to_apply(key), action);
+        let is_sync = matches!(kind, OperationKind::Sync { .. });
         // Fields that a controller added are not drift. As in Argo CD, `Replace=true` removes them at any sync.
         let replaces = manifest.takeover.reach == Reach::Replace
-            && matches!(kind, OperationKind::Sync { .. })
+            && is_sync
             && resource.present().is_some_and(|live| !live.added_fields.is_empty());
         // An object that Argo CD tracked by label gets the tracking annotation at the first sync.
-        let stamps = matches!(kind, OperationKind::Sync { .. })
+        let stamps = is_sync
             && tracking::owner(&manifest.body, key).is_some()
             && resource.present().is_some_and(|live| live.owner.is_none());
         // The write looks for an autoscaler again, and restores `replicas` only if there is none.
@@ -315,9 +316,7 @@ fn creates(task: &Task) -> bool {
 }
 
 fn prunes_autoscaler(task: &Task, namespace: &str) -> bool {
-    matches!(task.action, Action::Prune { .. })
-        && task.key.is("autoscaling", "HorizontalPodAutoscaler")
-        && task.key.namespace == namespace
+    task.is_prune() && task.key.is("autoscaling", "HorizontalPodAutoscaler") && task.key.namespace == namespace
 }
 
 /// A PostDelete hook cannot be created in a Namespace that has been deleted.
@@ -328,8 +327,7 @@ fn prune_namespaces_after_their_hooks(tasks: &mut [Task]) {
         return;
     };
     for task in tasks {
-        if matches!(task.action, Action::Prune { .. }) && is_namespace(&task.key) && namespaces.contains(&task.key.name)
-        {
+        if task.is_prune() && is_namespace(&task.key) && namespaces.contains(&task.key.name) {
             task.phase = Phase::PostDelete;
             task.wave = last_wave + 1;
         }
@@ -349,9 +347,9 @@ fn ungate_last_wave(tasks: &mut Vec<Task>) {
         .filter(|task| creates(task) && task.phase == Phase::Sync)
         .map(Task::phase_and_wave)
         .max();
-    let is_last = |task: &Task| match Kind::named(&task.key.group, &task.key.kind) {
-        Some(_) => Some(task.phase_and_wave()) >= last_numbered,
-        None => Some(task.phase_and_wave()) >= last,
+    let is_last = |task: &Task| {
+        let limit = if is_definition(&task.key) { last_numbered } else { last };
+        Some(task.phase_and_wave()) >= limit
     };
     tasks.retain(|task| task.action != Action::Await || !is_last(task));
     for task in tasks.iter_mut().filter(|task| is_last(task) && !is_crd(&task.key)) {

@@ -71,7 +71,7 @@ impl<'a> PlanFacts<'a> {
             .values()
             .chain(desired.hooks.iter().map(|hook| &hook.manifest));
         let crds = manifests.filter(|one| is_crd(&one.key) && written.contains(&one.key));
-        let prunes = tasks.iter().filter(|task| matches!(task.action, Action::Prune { .. }));
+        let prunes = tasks.iter().filter(|task| task.is_prune());
         Self {
             crds: crds
                 .map(|crd| (crd.body.text("/spec/group"), crd.body.text("/spec/names/kind")))
@@ -159,16 +159,13 @@ pub fn postpone_prunes(tasks: &mut [Task]) {
     let last_deferred = deferred.clone().map(|task| task.wave).max();
     let awaits_fix =
         deferred.clone().any(|task| task.is_fixable) && !deferred.clone().any(|task| is_admission_rule(&task.key));
-    let is_prune =
-        |task: &Task| matches!(task.action, Action::Prune { .. }) && !(awaits_fix && is_admission_rule(&task.key));
+    let is_prune = |task: &Task| task.is_prune() && !(awaits_fix && is_admission_rule(&task.key));
     let first_prune = tasks.iter().filter(|task| is_prune(task)).map(|task| task.wave).min();
-    if let Some((deferred, prune)) = last_deferred
-        .zip(first_prune)
-        .filter(|(deferred, prune)| prune <= deferred)
+    if let Some((deferred, prune)) = last_deferred.zip(first_prune)
+        && prune <= deferred
     {
-        tasks
-            .iter_mut()
-            .filter(|task| is_prune(task))
-            .for_each(|task| task.wave += deferred + 1 - prune);
+        for task in tasks.iter_mut().filter(|task| is_prune(task)) {
+            task.wave += deferred + 1 - prune;
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! Decides what an operation does next. Only the saved tasks matter, so any worker can resume from any save.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use coracle_protocol::{Fault, Reason};
 
@@ -21,7 +21,8 @@ pub enum NextAction {
     End(Outcome),
 }
 
-type Open<'a> = Vec<(usize, &'a Task)>;
+/// Some of the tasks, by their index in the plan.
+type Open<'a> = BTreeMap<usize, &'a Task>;
 
 fn select(tasks: &[Task], wanted: impl Fn(&Task) -> bool) -> Open<'_> {
     tasks.iter().enumerate().filter(|(_, task)| wanted(task)).collect()
@@ -31,7 +32,7 @@ fn select(tasks: &[Task], wanted: impl Fn(&Task) -> bool) -> Open<'_> {
 pub fn next_action(tasks: &[Task], visited: &BTreeSet<usize>) -> NextAction {
     let unchecked = select(tasks, |task| matches!(task.progress, Progress::Unchecked(_)));
     if !unchecked.is_empty() {
-        return NextAction::Check(unchecked.into_iter().map(|(index, _)| index).collect());
+        return NextAction::Check(unchecked.into_keys().collect());
     }
     if tasks.iter().any(|task| matches!(task.progress, Progress::Rejected(_))) {
         return NextAction::End(failure(tasks));
@@ -46,20 +47,19 @@ pub fn next_action(tasks: &[Task], visited: &BTreeSet<usize>) -> NextAction {
     else {
         return NextAction::End(success(tasks));
     };
-    let failed = |task: &Task| matches!(task.progress, Progress::Failed(_));
     let open = select(tasks, |task| task.phase_and_wave() == wave && !task.is_done());
-    if !open.iter().any(|(_, task)| failed(task)) {
+    if !open.values().any(|task| task.has_failed()) {
         return write(&open, visited).unwrap_or_else(|| watch(&open, visited));
     }
     // One failed apply does not stop the rest of its wave from being tried once. Then the SyncFail hooks run.
     let tried: BTreeSet<_> = select(tasks, |task| {
         !matches!(task.progress, Progress::Pending | Progress::PreflightDeferred(_))
     })
-    .into_iter()
-    .map(|(index, _)| index)
+    .into_keys()
     .collect();
     let on_failure = select(tasks, |task| {
-        task.progress == Progress::Recreating || (task.phase == Phase::SyncFail && !task.is_done() && !failed(task))
+        task.progress == Progress::Recreating
+            || (task.phase == Phase::SyncFail && !task.is_done() && !task.has_failed())
     });
     match write(&open, &tried).or_else(|| write(&on_failure, visited)) {
         Some(writes) => writes,
@@ -75,21 +75,21 @@ pub fn final_action(tasks: &[Task], visited: &BTreeSet<usize>) -> Option<NextAct
         task.progress == Progress::Recreating || (task.is_hook() && task.is_under_way())
     });
     let busy = begun
-        .iter()
-        .any(|(_, task)| matches!(task.progress, Progress::Running { .. } | Progress::Recreating));
+        .values()
+        .any(|task| matches!(task.progress, Progress::Running { .. } | Progress::Recreating));
     Some(write(&begun, visited).unwrap_or_else(|| watch(&begun, visited)))
         .filter(|next| busy || !matches!(next, NextAction::Wait { .. }))
 }
 
 /// Returns the writes of the lowest tier that can be written. An unfinished task blocks the tiers that depend on it.
 fn write(open: &Open<'_>, visited: &BTreeSet<usize>) -> Option<NextAction> {
-    let first_open = open.iter().map(|(_, task)| task.tier).min();
-    let foundation_open = open.iter().any(|(_, task)| task.tier == Tier::Foundation);
+    let first_open = open.values().map(|task| task.tier).min();
+    let foundation_open = open.values().any(|task| task.tier == Tier::Foundation);
     // A hook must not run before the earlier tiers of its wave are written.
     let first_unwritten = open
-        .iter()
-        .filter(|(_, task)| !task.is_under_way())
-        .map(|(_, task)| task.tier)
+        .values()
+        .filter(|task| !task.is_under_way())
+        .map(|task| task.tier)
         .min();
     let blocked = |task: &Task| {
         (foundation_open && task.tier > Tier::Foundation)
@@ -97,7 +97,7 @@ fn write(open: &Open<'_>, visited: &BTreeSet<usize>) -> Option<NextAction> {
             || (task.is_hook() && first_unwritten < Some(task.tier))
     };
     let writable = open.iter().filter(|(index, task)| {
-        !visited.contains(index)
+        !visited.contains(*index)
             && matches!(
                 task.progress,
                 Progress::Pending | Progress::PreflightDeferred(_) | Progress::Retrying(_) | Progress::Recreating
@@ -116,20 +116,18 @@ fn write(open: &Open<'_>, visited: &BTreeSet<usize>) -> Option<NextAction> {
 fn watch(open: &Open<'_>, visited: &BTreeSet<usize>) -> NextAction {
     let unseen = open
         .iter()
-        .filter(|(index, task)| task.is_under_way() && !visited.contains(index));
+        .filter(|(index, task)| task.is_under_way() && !visited.contains(*index));
     let unseen: Vec<_> = unseen.map(|(index, _)| *index).collect();
     if !unseen.is_empty() {
         return NextAction::Check(unseen);
     }
-    let waits = open.iter().filter_map(|(_, task)| match &task.progress {
+    let waits = open.values().filter_map(|task| match &task.progress {
         Progress::Retrying(cause) | Progress::Settling(cause) => Some(format!("{} ({cause})", task.key)),
         Progress::Recreating => Some(format!("{} ({RECREATING})", task.key)),
         Progress::Running { .. } => Some(format!("{} (the hook is running)", task.key)),
         _ => None,
     });
-    let retrying = open
-        .iter()
-        .any(|(_, task)| matches!(task.progress, Progress::Retrying(_)));
+    let retrying = open.values().any(|task| matches!(task.progress, Progress::Retrying(_)));
     NextAction::Wait {
         on: some_of(waits, ", "),
         retrying,
@@ -138,10 +136,9 @@ fn watch(open: &Open<'_>, visited: &BTreeSet<usize>) -> NextAction {
 
 /// Returns the tasks that a worker may have been writing after it saved `tasks`. It saves before it creates a hook.
 pub fn maybe_in_flight(tasks: &[Task]) -> impl Iterator<Item = &Task> {
-    let failed = |task: &Task| matches!(task.progress, Progress::Failed(_));
     let open = tasks.iter().filter(|task| task.writes() && !task.is_done());
     let wave = open.clone().map(Task::phase_and_wave).min();
-    let failing = tasks.iter().any(failed);
+    let failing = tasks.iter().any(Task::has_failed);
     let reached = move |task: &Task| {
         if task.phase == Phase::SyncFail {
             failing
@@ -149,15 +146,12 @@ pub fn maybe_in_flight(tasks: &[Task]) -> impl Iterator<Item = &Task> {
             Some(task.phase_and_wave()) == wave
         }
     };
-    open.filter(move |task| !task.is_under_way() && !failed(task) && (!task.is_hook() || reached(task)))
+    open.filter(move |task| !task.is_under_way() && !task.has_failed() && (!task.is_hook() || reached(task)))
 }
 
 /// Returns the failure if a task has failed, so that a halted operation reports it instead of timing out.
 pub fn failure_so_far(tasks: &[Task]) -> Option<Outcome> {
-    tasks
-        .iter()
-        .any(|task| matches!(task.progress, Progress::Failed(_)))
-        .then(|| failure(tasks))
+    tasks.iter().any(Task::has_failed).then(|| failure(tasks))
 }
 
 fn failure(tasks: &[Task]) -> Outcome {
@@ -170,26 +164,11 @@ fn failure(tasks: &[Task]) -> Outcome {
         .collect();
     let causes = || failed.iter().filter(|(task, _)| task.phase != Phase::SyncFail);
     let reason = match causes().next() {
-        _ if causes().any(|(task, fault)| {
-            task.is_hook() && !fault.transient && matches!(task.progress, Progress::Failed(_))
-        }) =>
-        {
+        _ if causes().any(|(task, fault)| task.is_hook() && !fault.transient && task.has_failed()) => {
             Reason::HookFailed
         }
-        Some((
-            Task {
-                action: Action::Prune { .. },
-                ..
-            },
-            _,
-        )) => Reason::PruneFailed,
-        Some((
-            Task {
-                cause: Some(Cause::Degraded),
-                ..
-            },
-            _,
-        )) => Reason::Degraded,
+        Some((task, _)) if task.is_prune() => Reason::PruneFailed,
+        Some((task, _)) if task.cause == Some(Cause::Degraded) => Reason::Degraded,
         _ => Reason::ApplyFailed,
     };
     let message = some_of(
@@ -206,10 +185,7 @@ fn success(tasks: &[Task]) -> Outcome {
     let count = |wanted: fn(&Task) -> bool| tasks.iter().filter(|task| wanted(task)).count();
     let counts = [
         ("applied", count(|task| matches!(task.action, Action::Apply { .. }))),
-        (
-            "pruned",
-            count(|task| matches!(task.action, Action::Prune { .. }) && task.is_done()),
-        ),
+        ("pruned", count(|task| task.is_prune() && task.is_done())),
         ("run as hooks", count(|task| task.is_hook() && task.is_done())),
         ("kept", count(|task| task.action == Action::Keep)),
         ("still being deleted", count(|task| !task.is_hook() && !task.is_done())),

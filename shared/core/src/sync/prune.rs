@@ -132,14 +132,8 @@ impl Planner<'_> {
                 _ if needs_controller(&resource.key, live, deleting) => (wave, Tier::PruneCustom),
                 // A webhook that has left Git may be what blocks the other tasks.
                 _ if is_admission_rule(&resource.key) => (wave, Tier::Prune),
-                _ => (
-                    wave,
-                    if any_custom {
-                        Tier::PruneAfterCustom
-                    } else {
-                        Tier::Prune
-                    },
-                ),
+                _ if any_custom => (wave, Tier::PruneAfterCustom),
+                _ => (wave, Tier::Prune),
             };
             let action = Action::Prune {
                 uid: live.uid.clone(),
@@ -159,7 +153,7 @@ impl Planner<'_> {
         });
         let unread = resources
             .iter()
-            .filter(|one| one.desired.is_none() && matches!(one.live, Live::Unknown(_)))
+            .filter(|one| one.desired.is_none() && one.is_unknown())
             .map(|one| {
                 let mut task = Task::new(&one.key, &one.api_version, after_all, Tier::Prune, Action::Keep);
                 task.keep("kept: it could not be read");

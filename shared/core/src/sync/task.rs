@@ -191,11 +191,9 @@ impl From<Option<Run>> for Progress {
 
 impl Task {
     pub(super) fn new(key: &ObjectKey, api_version: &str, wave: i64, tier: Tier, action: Action) -> Self {
-        let key = key.clone();
-        let api_version = api_version.to_owned();
         Self {
-            key,
-            api_version,
+            key: key.clone(),
+            api_version: api_version.to_owned(),
             phase: Phase::Sync,
             wave,
             tier,
@@ -222,6 +220,14 @@ impl Task {
         matches!(self.action, Action::Hook { .. })
     }
 
+    pub(super) fn is_prune(&self) -> bool {
+        matches!(self.action, Action::Prune { .. })
+    }
+
+    pub(super) fn has_failed(&self) -> bool {
+        matches!(self.progress, Progress::Failed(_))
+    }
+
     pub fn is_done(&self) -> bool {
         matches!(self.progress, Progress::Done(_) | Progress::Passed(_))
     }
@@ -241,6 +247,13 @@ impl Task {
             .filter(|live| !live.directives.ignore_health)
             .and_then(|live| live.health.as_ref());
         let health_message = || health.map_or_else(|| "it is still there".into(), |health| health.message.clone());
+        let is_awaited = matches!(
+            self.action,
+            Action::Apply {
+                wait_for_health: true,
+                ..
+            } | Action::Await
+        );
         match (&self.action, live) {
             // The hooks in this Namespace keep their finalizers until the operation ends, so it cannot go before then.
             (Action::Prune { .. }, Some(live)) if self.phase == Phase::PostDelete && live.terminating => {
@@ -248,28 +261,19 @@ impl Task {
             }
             (Action::Prune { uid, .. }, Some(live)) if live.uid == *uid => Progress::Settling(health_message()),
             (Action::Prune { .. }, _) => Progress::Done("pruned".into()),
-            (
-                Action::Apply {
-                    wait_for_health: true, ..
-                }
-                | Action::Await,
-                None,
-            ) => Progress::Failed(Fault::transient("it was deleted while the sync waited for it")),
+            (_, None) if is_awaited => {
+                Progress::Failed(Fault::transient("it was deleted while the sync waited for it"))
+            }
             // A CronJob's status is about its earlier runs, and it may be suspended on purpose.
-            _ if self.key.is("batch", "CronJob") => Progress::Done(self.success().into()),
-            (
-                Action::Apply {
-                    wait_for_health: true, ..
+            (_, Some(live)) if is_awaited && !self.key.is("batch", "CronJob") => {
+                match health.map(|health| health.status) {
+                    None | Some(HealthStatus::Healthy) => Progress::Done(self.success().into()),
+                    Some(HealthStatus::Degraded) if !live.may_recover => {
+                        Progress::Failed(Fault::permanent(format!("it is Degraded: {}", health_message())))
+                    }
+                    Some(_) => Progress::Settling(health_message()),
                 }
-                | Action::Await,
-                Some(live),
-            ) => match health.map(|health| health.status) {
-                None | Some(HealthStatus::Healthy) => Progress::Done(self.success().into()),
-                Some(HealthStatus::Degraded) if !live.may_recover => {
-                    Progress::Failed(Fault::permanent(format!("it is Degraded: {}", health_message())))
-                }
-                Some(_) => Progress::Settling(health_message()),
-            },
+            }
             _ => Progress::Done(self.success().into()),
         }
     }
@@ -283,23 +287,15 @@ impl Task {
                 ..
             }
         );
-        let is_change = matches!(
-            self.action,
-            Action::Apply {
-                wait_for_health: true,
-                absent: false,
-                ..
-            }
-        );
-        let may_be_stale = is_change
-            && live
-                .is_some_and(|live| live.lacks_generation && live.health.is_some() && !live.directives.ignore_health);
+        let is_change = matches!(self.action, Action::Apply { absent: false, .. });
+        let awaited = live.filter(|live| gated && !live.directives.ignore_health);
+        let may_be_stale = is_change && awaited.is_some_and(|live| live.lacks_generation && live.health.is_some());
         if may_be_stale && now.since(*self.awaiting_status_since.get_or_insert(now)) < STALE_STATUS_WAIT {
             self.progress = Progress::Settling("its status may be from before this change".into());
             return;
         }
         self.progress = match live {
-            Some(live) if gated && live.no_status && !live.directives.ignore_health => {
+            _ if awaited.is_some_and(|live| live.no_status) => {
                 if now.since(*self.awaiting_status_since.get_or_insert(now)) < STATUS_TIMEOUT {
                     Progress::Settling("its operator has written no status yet".into())
                 } else {
@@ -310,7 +306,7 @@ impl Task {
             _ => self.judge(live),
         };
         // An object that exists fails its task only by being Degraded.
-        self.cause = (live.is_some() && matches!(self.progress, Progress::Failed(_))).then_some(Cause::Degraded);
+        self.cause = (live.is_some() && self.has_failed()).then_some(Cause::Degraded);
     }
 
     fn success(&self) -> &'static str {
