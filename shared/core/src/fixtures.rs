@@ -6,30 +6,34 @@ use std::{
 };
 
 use coracle_protocol::{
-    ApiResource, ClusterKey, CommitFacts, CommitNote, DEFAULT_CLUSTER_SERVER, Discovery, Initiator, ObjectKey,
+    ApiResource, ClusterKey, CommitFacts, CommitNote, DEFAULT_CLUSTER_SERVER, Discovery, Fault, Initiator, ObjectKey,
     Revision, Settings, Timestamp,
 };
 use serde_json::{Value, json};
 
 use crate::{
     Digest, Hasher, Json,
-    app::{AppInputs, AppState, Attempt, PlanOptions},
+    app::{AppInputs, AppState, Attempt, Next, PlanOptions},
     appset::SetState,
     diff::{AppDiff, Comparison, Diff, Live, PartialDiff, Present, Resource, SnapshotRef, Summary, Verdict},
     k8s::{
         SyncOptions, Warnings,
         object::{Desired, Directives, Manifest, Placement, Secrecy},
     },
-    revision::{Change, ChangedPaths, Resolution, ResolvedRef, commit_log::CommitLogs},
+    revision::{Change, ChangedPaths, PathSet, PathsRead, Resolution, ResolvedRef, commit_log::CommitLogs},
     spec::{
         App, AppDefinition, Deletion,
         project::{ClusterRef, Project},
     },
-    sync::{Inventory, Operation, OperationKind, OperationStatus, Progress, SyncFlags, Task},
+    sync::{Action, Inventory, Operation, OperationKind, OperationStatus, Progress, SyncFlags, Task},
     util::{Blob, BlobLocation},
 };
 
 pub(crate) const SYNC: OperationKind = OperationKind::Sync { prune: true };
+pub(crate) const START_SYNC: Next = Next::Start {
+    kind: SYNC,
+    retry_count: 0,
+};
 
 /// Asserts that `result` is an error whose message contains `words`.
 #[track_caller]
@@ -197,6 +201,17 @@ pub(crate) fn present() -> Present {
     }
 }
 
+pub(crate) fn in_sync() -> Live {
+    Live::Present(present())
+}
+
+/// Returns the [`present`] object after an edit.
+pub(crate) fn live_with(edit: impl FnOnce(&mut Present)) -> Live {
+    let mut live = present();
+    edit(&mut live);
+    Live::Present(live)
+}
+
 pub(crate) fn warnings(texts: &[&str]) -> Warnings {
     Warnings::new(&strings(texts), Secrecy::Secrets, &[])
 }
@@ -282,6 +297,29 @@ pub(crate) fn compared() -> AppState {
         comparison: Some(comparison),
         ..AppState::default()
     }
+}
+
+/// Returns the state of an app that was compared at `seen`, and whose render read `path`.
+pub(crate) fn rendered_from(seen: &ResolvedRef, path: &str) -> AppState {
+    let paths_read = Some(PathsRead {
+        revision: seen.resolution.commit.clone().unwrap(),
+        paths: vec![Some(PathSet::of_render([path.to_owned()].into()))],
+    });
+    AppState {
+        refs: vec![seen.clone()],
+        snapshot: Some(SnapshotRef {
+            paths_read,
+            ..snapshot(Digest::default())
+        }),
+        ..compared()
+    }
+}
+
+pub(crate) fn failed_attempt(cause: &str) -> Option<Attempt> {
+    compared().attempt.map(|attempt| Attempt {
+        failure: Some(Fault::permanent(cause).into()),
+        ..attempt
+    })
 }
 
 pub(crate) fn snapshot(render: Digest) -> SnapshotRef {
@@ -389,6 +427,16 @@ pub(crate) fn task(progress: Progress) -> Task {
     Task {
         progress,
         ..plan.unwrap().tasks.remove(0)
+    }
+}
+
+pub(crate) fn prune_task() -> Task {
+    Task {
+        action: Action::Prune {
+            uid: "uid".into(),
+            lingering: false,
+        },
+        ..task(Progress::Pending)
     }
 }
 

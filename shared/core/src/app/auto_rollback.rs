@@ -178,22 +178,15 @@ pub fn begin(state: &mut AppState, why: String, last_healthy: Result<AppDiff, Fa
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fixtures::{at, operation};
+    use crate::fixtures::{at, compared, operation, snapshot};
 
     #[test]
     fn a_custom_object_with_no_status_yet_proves_no_render_healthy() {
-        let blob = serde_json::json!({"checksum": "", "place": {"inline": ""}});
-        let summary = serde_json::json!({"sync": "Synced", "health": {"status": "Healthy"}, "conditions": []});
-        let mut state: AppState = serde_json::from_value(serde_json::json!({
-            "caughtUp": true,
-            "attempt": {"definition": "", "at": at(0), "setbacks": 0},
-            "snapshot": {"inputs": "", "basis": "", "content": "", "render": "", "blob": blob},
-            "comparison": {
-                "cluster": "", "thoroughAt": at(0), "heldSince": at(0), "summary": summary,
-                "resources": blob, "diffs": blob, "seen": blob,
-            },
-        }))
-        .unwrap();
+        let mut state = AppState {
+            caught_up: true,
+            snapshot: Some(snapshot(Digest::default())),
+            ..compared()
+        };
         state.automation.rollback_watch = RollbackWatch::after(&operation(), &Outcome::success(String::new()), at(0));
         state.note_health(true, at(19));
         assert!(state.healthy.is_none() && state.automation.rollback_watch.is_some());

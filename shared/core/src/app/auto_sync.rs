@@ -105,13 +105,8 @@ mod tests {
     use crate::{
         Digest,
         diff::{Diff, Live},
-        fixtures::{SYNC, TestApp, app_diff, at, commit, present},
+        fixtures::{START_SYNC, SYNC, TestApp, app_diff, at, commit, in_sync},
         spec::{ArgoCdResult, Handover, Rollout},
-    };
-
-    const START: Next = Next::Start {
-        kind: SYNC,
-        retry_count: 0,
     };
 
     #[test]
@@ -120,14 +115,14 @@ mod tests {
         assert_eq!(
             decide(&test.inputs()),
             AutoSync {
-                next: START,
+                next: START_SYNC,
                 deferred: None
             }
         );
         test.is_paused = true;
         assert_eq!(decide(&test.inputs()).next, Next::Nothing);
         test.is_paused = false;
-        test.diff = Diff::Complete(app_diff(Live::Present(present())));
+        test.diff = Diff::Complete(app_diff(in_sync()));
         assert_eq!(decide(&test.inputs()).next, Next::Nothing);
     }
 
@@ -140,7 +135,7 @@ mod tests {
             approved_render: Some(Digest::default()),
             ..Rollout::default()
         });
-        assert_eq!(decide(&test.inputs()).next, START);
+        assert_eq!(decide(&test.inputs()).next, START_SYNC);
         test.close_window();
         assert_eq!(decide(&test.inputs()).next, Next::At(at(3660)));
     }

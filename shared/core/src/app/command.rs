@@ -215,7 +215,7 @@ pub fn requeued(inputs: &AppInputs<'_>, command: &Command, inbox: InboxState) ->
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fixtures::{SYNC, TestApp, at, operation, partial_diff};
+    use crate::fixtures::{SYNC, TestApp, assert_error, at, operation, partial_diff};
 
     const FRESH: InboxState = InboxState {
         is_diff_fresh: true,
@@ -300,32 +300,19 @@ mod tests {
     #[test]
     fn an_unknown_object_and_a_closed_window_refuse_a_sync() {
         let mut test = TestApp::new();
-        let refusal = |test: &TestApp, request| start_request(&test.inputs(), &sync(request), SYNC, None).err();
+        let start = |test: &TestApp, request| start_request(&test.inputs(), &sync(request), SYNC, None).map(drop);
         let only = |name: &str| SyncRequest {
             resources: vec![name.to_owned().try_into().unwrap()],
             ..SyncRequest::default()
         };
-        assert_eq!(refusal(&test, only(":ConfigMap:a")), None);
-        assert!(
-            refusal(&test, only(":ConfigMap:b"))
-                .unwrap()
-                .contains("not one of the app's objects")
-        );
+        start(&test, only(":ConfigMap:a")).unwrap();
+        assert_error(start(&test, only(":ConfigMap:b")), "not one of the app's objects");
         test.close_window();
-        assert!(
-            refusal(&test, SyncRequest::default())
-                .unwrap()
-                .contains("not permitted now")
-        );
-        assert_eq!(
-            refusal(
-                &test,
-                SyncRequest {
-                    dry_run: true,
-                    ..SyncRequest::default()
-                }
-            ),
-            None
-        );
+        assert_error(start(&test, SyncRequest::default()), "not permitted now");
+        let dry_run = SyncRequest {
+            dry_run: true,
+            ..SyncRequest::default()
+        };
+        start(&test, dry_run).unwrap();
     }
 }

@@ -209,7 +209,7 @@ mod tests {
     use super::*;
     use crate::{
         diff::Live,
-        fixtures::{TestApp, app_diff, at, compared, operation, partial_diff, present},
+        fixtures::{TestApp, app_diff, at, compared, in_sync, operation, partial_diff},
     };
 
     #[test]
@@ -249,10 +249,9 @@ mod tests {
 
     #[test]
     fn only_a_complete_comparison_shows_that_the_app_has_caught_up() {
-        let in_sync = || app_diff(Live::Present(present()));
-        assert!(concluded(Diff::Complete(in_sync())).caught_up);
+        assert!(concluded(Diff::Complete(app_diff(in_sync()))).caught_up);
         assert!(!concluded(Diff::Complete(app_diff(Live::Absent))).caught_up);
-        let offline = concluded(Diff::Offline(in_sync()));
+        let offline = concluded(Diff::Offline(app_diff(in_sync())));
         assert!(!offline.caught_up && offline.compared_offline);
     }
 

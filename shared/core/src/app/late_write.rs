@@ -88,24 +88,20 @@ mod tests {
     use super::*;
     use crate::{
         diff::{Diff, Live},
-        fixtures::{TestApp, app_diff, at, operation, present, task},
-        sync::{Action, Entry, Progress},
+        fixtures::{TestApp, app_diff, at, in_sync, operation, prune_task},
+        sync::Entry,
     };
 
     #[test]
     fn only_an_object_with_a_write_in_doubt_is_repaired_and_not_twice_in_a_row() {
         let mut test = TestApp::new();
         assert!(deployed(&test.inputs()).is_none());
-        test.diff = Diff::Complete(app_diff(Live::Present(present())));
+        test.diff = Diff::Complete(app_diff(in_sync()));
         let deployed = deployed(&test.inputs()).unwrap();
         let repair = |test: &TestApp, deployed: &Deployed| decide(&test.inputs(), deployed, app_diff(Live::Absent));
         assert!(matches!(repair(&test, &deployed), Repair::NotNeeded));
 
-        let mut task = task(Progress::Pending);
-        task.action = Action::Prune {
-            uid: "uid".into(),
-            lingering: false,
-        };
+        let task = prune_task();
         test.inventory.record(
             &app_diff(Live::Absent).cluster,
             &task.key,

@@ -2,11 +2,9 @@ use coracle_protocol::{CommitFacts, CommitNote, Fault, Revision};
 
 use super::{AppState, HierarchyRole};
 use crate::{
-    Digest,
-    diff::SnapshotRef,
-    fixtures::{at, compared, resolved, snapshot},
+    fixtures::{at, failed_attempt, rendered_from, resolved},
     revision::{
-        Change, ChangedPaths, PathSet, PathsRead, RepoSubscription, Resolution, ResolvedRef,
+        Change, ChangedPaths, RepoSubscription, Resolution, ResolvedRef,
         commit_log::{MOST_BYTES, Need, Until, entry_missing_paths, older_entries},
     },
 };
@@ -21,33 +19,6 @@ fn at_commit(number: usize) -> Resolution {
     Resolution {
         commit: Ok(id(number)),
         ..resolved(0, '1').resolution
-    }
-}
-
-fn polled(seconds: i64, resolution: Resolution) -> ResolvedRef {
-    ResolvedRef {
-        at: at(seconds),
-        resolution,
-        by_poll: true,
-        change: None,
-    }
-}
-
-/// Returns an app that was compared at `seen`, and whose render read `path`.
-fn app(seen: &ResolvedRef, path: &str) -> AppState {
-    let paths = vec![Some(PathSet::of_render([path.to_owned()].into()))];
-    let paths_read = Some(PathsRead {
-        revision: seen.resolution.commit.clone().unwrap(),
-        paths,
-    });
-    let snapshot = SnapshotRef {
-        paths_read,
-        ..snapshot(Digest::default())
-    };
-    AppState {
-        refs: vec![seen.clone()],
-        snapshot: Some(snapshot),
-        ..compared()
     }
 }
 
@@ -66,7 +37,7 @@ impl FakeRepository {
     fn new() -> Self {
         Self {
             commits: vec![Default::default()],
-            commit_log: vec![polled(0, at_commit(0))],
+            commit_log: vec![at_commit(0).by_poll(at(0))],
             time: 0,
         }
     }
@@ -84,7 +55,8 @@ impl FakeRepository {
 
     fn poll(&mut self, found: &Resolution, apps: &[AppState], can_fetch: bool) -> Vec<Need> {
         let subscriptions: Vec<_> = apps.iter().map(subscription).collect();
-        let (subscriptions, all): (Vec<_>, _) = (subscriptions.iter().collect(), [found.clone()]);
+        let subscriptions: Vec<_> = subscriptions.iter().collect();
+        let all = [found.clone()];
         let mut earlier = older_entries(&self.commit_log, &all, &subscriptions);
         if let Some(at) = entry_missing_paths(&earlier, found, &subscriptions).filter(|_| can_fetch) {
             let [from, to] = [&earlier[at].resolution, found].map(|one| one.commit.clone().unwrap());
@@ -99,7 +71,7 @@ impl FakeRepository {
             )));
         }
         self.time += 1;
-        let latest = polled(self.time, found.clone());
+        let latest = found.clone().by_poll(at(self.time));
         self.commit_log = [vec![latest], earlier].concat();
         subscriptions
             .iter()
@@ -124,7 +96,7 @@ fn slow_an_app_fast_forwards_over_commits_that_leave_its_files_alone_and_is_woke
     for seed in 0..60 {
         let mut random = fastrand::Rng::with_seed(seed);
         let mut polls = FakeRepository::new();
-        let mut apps = paths.map(|path| app(&polls.commit_log[0], path));
+        let mut apps = paths.map(|path| rendered_from(&polls.commit_log[0], path));
         for _ in 0..40 {
             let found = match random.u8(..10) {
                 0 => Resolution {
@@ -159,7 +131,7 @@ fn slow_an_app_fast_forwards_over_commits_that_leave_its_files_alone_and_is_woke
                     skipped += usize::from(shown != own.revision().unwrap());
                     // Some wake-ups are lost.
                     if need != Need::Nothing && random.u8(..4) > 0 {
-                        *own = app(&polls.commit_log[0], path);
+                        *own = rendered_from(&polls.commit_log[0], path);
                     }
                 }
             }
@@ -171,7 +143,7 @@ fn slow_an_app_fast_forwards_over_commits_that_leave_its_files_alone_and_is_woke
 #[test]
 fn an_app_is_woken_before_its_commit_drops_out_of_the_bounded_commit_log() {
     let mut polls = FakeRepository::new();
-    let apps = [app(&polls.commit_log[0], "a")];
+    let apps = [rendered_from(&polls.commit_log[0], "a")];
     let mut seen = Vec::new();
     for _ in 0..200 {
         let found = polls.commit(4);
@@ -186,9 +158,9 @@ fn an_app_is_woken_before_its_commit_drops_out_of_the_bounded_commit_log() {
 #[test]
 fn an_app_is_not_fast_forwarded_if_its_revision_could_then_mislead() {
     let mut polls = FakeRepository::new();
-    let plain = app(&polls.commit_log[0], "a");
+    let plain = rendered_from(&polls.commit_log[0], "a");
     let mut failing = plain.clone();
-    failing.attempt.as_mut().unwrap().failure = Some(Fault::permanent("no").into());
+    failing.attempt = failed_attempt("no");
     let apps = vec![
         plain.clone(),
         AppState {
@@ -237,19 +209,19 @@ fn an_app_is_not_fast_forwarded_if_its_revision_could_then_mislead() {
 fn a_repository_is_polled_again_if_it_may_have_skipped_an_app_on_a_stale_subscription() {
     let seen = |number, by_poll| ResolvedRef {
         by_poll,
-        ..polled(0, at_commit(number))
+        ..at_commit(number).by_poll(at(0))
     };
-    let before = app(&seen(0, true), "a").following();
-    let mut failing = app(&seen(1, false), "b");
-    failing.attempt.as_mut().unwrap().failure = Some(Fault::permanent("no").into());
+    let before = rendered_from(&seen(0, true), "a").following();
+    let mut failing = rendered_from(&seen(1, false), "b");
+    failing.attempt = failed_attempt("no");
     let is_polled_again = |after: AppState| !after.needs_repoll(&before).is_empty();
-    assert!(!is_polled_again(app(&seen(0, false), "a")));
-    assert!(!is_polled_again(app(&seen(1, true), "a")));
+    assert!(!is_polled_again(rendered_from(&seen(0, false), "a")));
+    assert!(!is_polled_again(rendered_from(&seen(1, true), "a")));
     assert!(!is_polled_again(failing));
-    assert!(is_polled_again(app(&seen(1, false), "a")));
-    assert!(is_polled_again(app(&seen(0, true), "b")));
+    assert!(is_polled_again(rendered_from(&seen(1, false), "a")));
+    assert!(is_polled_again(rendered_from(&seen(0, true), "b")));
     assert!(is_polled_again(AppState {
         snapshot: None,
-        ..app(&seen(0, true), "a")
+        ..rendered_from(&seen(0, true), "a")
     }));
 }

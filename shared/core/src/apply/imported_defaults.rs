@@ -105,7 +105,7 @@ fn apps_that_ask_for_helm_3(objects: &[Value]) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fixtures::application;
+    use crate::fixtures::{application, config_map};
 
     fn workload(name: &str, image: &str, label: &str) -> Value {
         json!({
@@ -117,7 +117,7 @@ mod tests {
     #[test]
     fn only_argo_cd_2_tracks_by_label_by_default() {
         for (image, method) in [("argocd:v2.14.1", json!("label")), ("argocd:v3.0.0", Value::Null)] {
-            let mut objects = [json!({"kind": "ConfigMap", "metadata": {"name": CONFIG_NAME}})];
+            let mut objects = [config_map(CONFIG_NAME)];
             set_tracking_method(&mut objects, &[workload("argocd-repo-server", image, "")]);
             assert_eq!(objects[0]["data"]["application.resourceTrackingMethod"], method);
         }

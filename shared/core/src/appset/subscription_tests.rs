@@ -1,9 +1,9 @@
-use coracle_protocol::{CommitFacts, CommitNote, Fault, Revision};
+use coracle_protocol::{CommitFacts, CommitNote, Revision};
 
 use super::SetState;
 use crate::{
     app::AncestorWait,
-    fixtures::{at, commit, commit_logs, generated, polled},
+    fixtures::{at, commit, commit_logs, failed_attempt, generated, polled},
     revision::{
         Change, ChangedPaths,
         commit_log::{CommitLogs, Need, Until},
@@ -58,7 +58,7 @@ fn a_set_is_woken_for_a_commit_with_too_many_files_to_list() {
 fn a_set_that_does_not_know_what_it_depends_on_is_woken_for_every_commit() {
     let mut sets = [(); 4].map(|()| generated(1, FILES));
     sets[0].globs = None;
-    sets[1].attempt.as_mut().unwrap().failure = Some(Fault::permanent("no").into());
+    sets[1].attempt = failed_attempt("no");
     sets[2].ancestor = Some(AncestorWait {
         message: "the app `root` is paused".into(),
         since: at(0),

@@ -3,14 +3,14 @@ use serde_json::{Value, json};
 
 use super::{AppSet, Generator, Git, Produces, Removals, params, params::Params, template};
 use crate::{
-    fixtures::{assert_error, random_text},
+    fixtures::{assert_error, object, random_text},
     k8s::kind::Kind,
     spec::AppDefinition,
     util::labels::Labels,
 };
 
 fn read(spec: &Value) -> Result<AppSet, String> {
-    let mut object = json!({"apiVersion": Kind::API_VERSION, "kind": "ApplicationSet", "metadata": {"name": "all"}});
+    let mut object = object(Kind::API_VERSION, "ApplicationSet", "all");
     object["spec"] = json!({"generators": [{"clusters": {}}], "template": {}});
     crate::util::json::merge(&mut object["spec"], spec);
     AppSet::read(&object, &Settings::default(), &mut Vec::new())

@@ -1,4 +1,4 @@
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::LazyLock};
 
 use coracle_protocol::{Discovery, ObjectKey};
 use serde_json::{Value, json};
@@ -6,11 +6,12 @@ use serde_json::{Value, json};
 use super::{DriftCheck, KindInUse, Live, ObservedVersions, Present, Resource, Verdict, WholeReads, seen};
 use crate::{
     Hasher, Json,
-    fixtures::{discovery, key, object, present, surplus, wanted},
+    fixtures::{discovery, in_sync, key, live_with, object, surplus, wanted},
     k8s::Scope,
 };
 
 const SETTINGS: &str = "settings";
+static SERVED: LazyLock<Discovery> = LazyLock::new(discovery);
 
 /// Returns a Healthy Deployment at version 1.
 fn deployment(name: &str) -> Value {
@@ -57,8 +58,8 @@ fn list(kind: &mut KindInUse<'_>, objects: &[Value]) {
 }
 
 /// Runs a drift check that lists these objects, and reads them whole.
-fn checked<'a>(app: &'a ObservedVersions, served: &'a Discovery, objects: &[Value]) -> DriftCheck<'a> {
-    let mut check = DriftCheck::new([app], served, &Scope::default());
+fn checked<'a>(app: &'a ObservedVersions, objects: &[Value]) -> DriftCheck<'a> {
+    let mut check = DriftCheck::new([app], &SERVED, &Scope::default());
     for kind in check.kinds_mut() {
         list(kind, objects);
         for live in objects {
@@ -70,8 +71,8 @@ fn checked<'a>(app: &'a ObservedVersions, served: &'a Discovery, objects: &[Valu
 
 #[test]
 fn a_new_version_is_no_change_only_if_the_health_and_all_but_the_status_are_the_same() {
-    let (app, served) = (app_with(&[deployment("web")]), discovery());
-    let is_unchanged = |live: Value| checked(&app, &served, &[live]).is_unchanged(&app, SETTINGS);
+    let app = app_with(&[deployment("web")]);
+    let is_unchanged = |live: Value| checked(&app, &[live]).is_unchanged(&app, SETTINGS);
     assert!(is_unchanged(deployment("web")));
     assert!(is_unchanged(with_new_status(deployment("web"))));
     for (path, value) in [
@@ -83,8 +84,8 @@ fn a_new_version_is_no_change_only_if_the_health_and_all_but_the_status_are_the_
     ] {
         assert!(!is_unchanged(edited(deployment("web"), &path, value)), "{path:?}");
     }
-    assert!(!checked(&app, &served, &[]).is_unchanged(&app, SETTINGS));
-    assert!(!checked(&app, &served, &[deployment("web")]).is_unchanged(&app, "other settings"));
+    assert!(!checked(&app, &[]).is_unchanged(&app, SETTINGS));
+    assert!(!checked(&app, &[deployment("web")]).is_unchanged(&app, "other settings"));
 }
 
 #[test]
@@ -95,14 +96,14 @@ fn a_new_health_message_is_a_change() {
         live["status"] = json!({"replicas": 3, "updatedReplicas": 3, "availableReplicas": count});
         live
     };
-    let (app, served) = (app_with(&[available(1)]), discovery());
-    assert!(!checked(&app, &served, &[available(2)]).is_unchanged(&app, SETTINGS));
+    let app = app_with(&[available(1)]);
+    assert!(!checked(&app, &[available(2)]).is_unchanged(&app, SETTINGS));
 }
 
 #[test]
 fn an_object_that_was_not_listed_or_not_read_counts_as_changed() {
-    let (app, served) = (app_with(&[deployment("web")]), discovery());
-    let mut check = DriftCheck::new([&app], &served, &Scope::default());
+    let app = app_with(&[deployment("web")]);
+    let mut check = DriftCheck::new([&app], &SERVED, &Scope::default());
     assert!(!check.is_unchanged(&app, SETTINGS));
     list(check.kinds_mut()[0], &[with_new_status(deployment("web"))]);
     assert!(!check.is_unchanged(&app, SETTINGS));
@@ -113,19 +114,15 @@ fn an_object_that_was_not_listed_or_not_read_counts_as_changed() {
 fn only_an_idle_apps_synced_object_whose_kind_has_a_status_gets_a_digest() {
     let service = key("Service", "a");
     let has_digest = |resource| observed(&[resource]).objects[0].digest.is_some();
-    let with = |change: fn(&mut Present)| {
-        let mut live = present();
-        change(&mut live);
-        wanted(&service, Live::Present(live))
-    };
+    let with = |edit: fn(&mut Present)| wanted(&service, live_with(edit));
     assert!(has_digest(with(|_| {})));
     assert!(has_digest(with(|live| live.autoscaled = true)));
     assert!(!has_digest(with(|live| live.verdict = Verdict::Differs)));
     assert!(!has_digest(with(|live| live.dropped_fields = vec!["spec.typo".into()])));
     assert!(!has_digest(with(|live| live.uid = "registered-shop".into())));
-    assert!(!has_digest(surplus(&service, Live::Present(present()))));
+    assert!(!has_digest(surplus(&service, in_sync())));
     for kind in ["Secret", "ConfigMap"] {
-        assert!(!has_digest(wanted(&key(kind, "a"), Live::Present(present()))));
+        assert!(!has_digest(wanted(&key(kind, "a"), in_sync())));
     }
     let syncing = seen(&[with(|_| {})], Vec::new(), None, SETTINGS, "default", true);
     assert_eq!(syncing.objects[0].digest, None);
@@ -139,7 +136,7 @@ fn a_crd_gets_no_digest_so_that_no_drift_check_lists_whole_crds() {
         "",
         "widgets.example.test",
     );
-    let app = observed(&[wanted(&crd, Live::Present(present()))]);
+    let app = observed(&[wanted(&crd, in_sync())]);
     assert_eq!(app.objects[0].digest, None);
 }
 
@@ -148,11 +145,11 @@ fn few_objects_are_read_with_gets_and_many_with_a_list_that_the_next_check_start
     // Returns the number of gets, or `None` for a list, and whether the next check starts with whole objects.
     let plan = |total: usize, changed: usize| {
         let mut objects: Vec<_> = (0..total).map(|number| deployment(&format!("web-{number}"))).collect();
-        let (app, served) = (app_with(&objects), discovery());
+        let app = app_with(&objects);
         for live in &mut objects[..changed] {
             *live = with_new_status(live.take());
         }
-        let mut check = checked(&app, &served, &objects);
+        let mut check = checked(&app, &objects);
         let gets = match check.kinds_mut()[0].whole_reads() {
             WholeReads::Get(keys) => Some(keys.len()),
             WholeReads::List(_) => None,
@@ -173,7 +170,7 @@ fn a_pruned_object_that_exists_again_is_reported() {
         pruned: pruned.into(),
         ..observed(&[])
     };
-    let (served, back) = (discovery(), deployment("back"));
+    let back = deployment("back");
     let key = key_of(&back);
-    assert_eq!(checked(&app, &served, &[back]).reappeared(&app), [key]);
+    assert_eq!(checked(&app, &[back]).reappeared(&app), [key]);
 }

@@ -318,13 +318,10 @@ pub fn dropped_fields_warning(paths: &[String]) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fixtures::{digest, key, present, wanted, warnings};
+    use crate::fixtures::{digest, key, live_with, wanted, warnings};
 
     fn warned(texts: &[&str]) -> Resource {
-        let live = Live::Present(Present {
-            warnings: warnings(texts),
-            ..present()
-        });
+        let live = live_with(|live| live.warnings = warnings(texts));
         Resource {
             desired: Some(digest("manifest")),
             ..wanted(&key("Pod", "a"), live)

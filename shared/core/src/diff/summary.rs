@@ -188,10 +188,7 @@ mod tests {
     use coracle_protocol::Fault;
 
     use super::*;
-    use crate::{
-        diff::Present,
-        fixtures::{key, present, surplus, wanted},
-    };
+    use crate::fixtures::{in_sync, key, live_with, surplus, wanted};
 
     fn summary(resources: &[Resource]) -> Summary {
         Summary::new(resources, &Desired::default(), &SyncOptions::default(), false)
@@ -200,7 +197,7 @@ mod tests {
     #[test]
     fn one_object_that_cannot_be_read_makes_the_app_unknown_and_says_why() {
         let unknown = wanted(&key("Secret", "b"), Live::Unknown(Fault::transient("forbidden")));
-        let summary = summary(&[wanted(&key("ConfigMap", "a"), Live::Present(present())), unknown]);
+        let summary = summary(&[wanted(&key("ConfigMap", "a"), in_sync()), unknown]);
         assert_eq!(
             (summary.sync, summary.health.status),
             (SyncStatus::Unknown, HealthStatus::Unknown)
@@ -214,13 +211,10 @@ mod tests {
     #[test]
     fn what_is_absent_surplus_or_terminating_is_never_synced() {
         let a = key("ConfigMap", "a");
-        let terminating = Live::Present(Present {
-            terminating: true,
-            ..present()
-        });
+        let terminating = live_with(|live| live.terminating = true);
         for resource in [
             wanted(&a, Live::Absent),
-            surplus(&a, Live::Present(present())),
+            surplus(&a, in_sync()),
             wanted(&a, terminating),
         ] {
             assert_eq!(summary(&[resource]).sync, SyncStatus::OutOfSync);
@@ -233,7 +227,7 @@ mod tests {
 
     #[test]
     fn a_claim_that_left_git_is_held_by_name() {
-        let summary = summary(&[surplus(&key("PersistentVolumeClaim", "data"), Live::Present(present()))]);
+        let summary = summary(&[surplus(&key("PersistentVolumeClaim", "data"), in_sync())]);
         assert!(summary.held.is_some());
         assert!(
             summary.conditions[0]

@@ -1,22 +1,20 @@
 use std::time::Duration;
 
-use coracle_protocol::{Fault, ObjectKey, Revision};
+use coracle_protocol::{ObjectKey, Revision};
 
 use super::{
     ancestors::{Ancestor, AncestorState, Ancestors, Defined, MAX_ANCESTORS, Parent, rejection},
     hierarchy::ParentState,
 };
 use crate::{
-    Digest,
     app::{AncestorWait, AppState},
     appset::SetState,
-    diff::{Live, Present, Resource, SnapshotRef, Verdict},
+    diff::{Resource, Verdict},
     fixtures::{
-        annotated, at, commit, commit_logs, compared, definition, digest, generated, operation, polled, present,
-        snapshot, wanted,
+        annotated, at, commit, commit_logs, definition, digest, failed_attempt, generated, live_with, operation,
+        polled, rendered_from, wanted,
     },
     k8s::{kind::Kind, object::tracking::TRACKING_ID},
-    revision::{PathSet, PathsRead},
     spec::AppDefinition,
 };
 
@@ -38,18 +36,9 @@ fn named(name: &str) -> AppDefinition {
 
 /// Returns an app that has synced `folder` at commit `number`.
 fn synced(number: u8, folder: &str) -> AppState {
-    let paths_read = PathsRead {
-        revision: polled(number).resolution.commit.unwrap(),
-        paths: vec![Some(PathSet::of_render([folder.to_owned()].into()))],
-    };
     AppState {
-        refs: vec![polled(number)],
-        snapshot: Some(SnapshotRef {
-            paths_read: Some(paths_read),
-            ..snapshot(Digest::default())
-        }),
         caught_up: true,
-        ..compared()
+        ..rendered_from(&polled(number), folder)
     }
 }
 
@@ -65,7 +54,7 @@ fn syncing(number: u8) -> AppState {
 /// Returns a definition as its parent's comparison found it.
 fn found(kind: Kind, name: &str, verdict: Verdict) -> Resource {
     let key = ObjectKey::new(Kind::GROUP, kind.name(), "argocd", name);
-    wanted(&key, Live::Present(Present { verdict, ..present() }))
+    wanted(&key, live_with(|live| live.verdict = verdict))
 }
 
 fn parent(state: AppState, is_paused: bool, resources: Vec<Resource>) -> Ancestor {
@@ -188,7 +177,7 @@ fn a_child_goes_on_with_a_warning_if_its_owner_is_stalled() {
     assert_eq!(shown(vec![paused], &["root/a.yaml"]), (commit('2'), Wait::Warns));
 
     let mut failing = generated(2, FILES);
-    failing.attempt.as_mut().unwrap().failure = Some(Fault::permanent("no").into());
+    failing.attempt = failed_attempt("no");
     assert_eq!(shown(vec![set(failing)], &["envs/eu.json"]), (commit('2'), Wait::Warns));
 }
 

@@ -3,7 +3,7 @@ use serde_json::json;
 
 use crate::{
     diff::Live,
-    fixtures::{at, key, placement, present, surplus, wanted},
+    fixtures::{at, in_sync, key, placement, surplus, wanted},
     k8s::{Claims, SyncOptions},
     sync::{
         Entry, Inventory,
@@ -21,8 +21,8 @@ fn maps(count: usize, pattern: &str) -> Vec<ObjectKey> {
 fn held(kept: &[ObjectKey], dropped: &[ObjectKey], added: &[ObjectKey]) -> usize {
     let cluster = placement().cluster;
     let mut inventory = Inventory::default();
-    let mut resources: Vec<_> = kept.iter().map(|key| wanted(key, Live::Present(present()))).collect();
-    resources.extend(dropped.iter().map(|key| surplus(key, Live::Present(present()))));
+    let mut resources: Vec<_> = kept.iter().map(|key| wanted(key, in_sync())).collect();
+    resources.extend(dropped.iter().map(|key| surplus(key, in_sync())));
     resources.extend(added.iter().map(|key| wanted(key, Live::Absent)));
     for key in kept.iter().chain(dropped) {
         inventory.record(&cluster, key, Entry::new("v1", None, at(0)));

@@ -103,8 +103,8 @@ mod tests {
 
     use super::*;
     use crate::{
-        diff::{Live, Present},
-        fixtures::{app, compared, key, present, surplus, wanted},
+        diff::Live,
+        fixtures::{app, compared, failed_attempt, key, live_with, surplus, wanted},
         k8s::kind::Kind,
     };
 
@@ -125,12 +125,7 @@ mod tests {
     #[test]
     fn a_wanted_object_is_indexed_unless_the_app_owns_it() {
         let is_indexed = |resource: Resource| !scopes(&app().name, &[resource], None).is_empty();
-        let owned_by = |owner: Option<&str>| {
-            Live::Present(Present {
-                owner: owner.map(|name| name.parse().unwrap()),
-                ..present()
-            })
-        };
+        let owned_by = |owner: Option<&str>| live_with(|live| live.owner = owner.map(|name| name.parse().unwrap()));
         let map = key("ConfigMap", "a");
         assert!(!is_indexed(wanted(&map, owned_by(Some("shop")))));
         assert!(!is_indexed(surplus(&map, owned_by(Some("other")))));
@@ -173,7 +168,7 @@ mod tests {
         assert_eq!(scopes_in(&compared()), [""; 0]);
 
         let mut failing = compared();
-        failing.attempt.as_mut().unwrap().failure = Some(Fault::permanent("it is malformed").into());
+        failing.attempt = failed_attempt("it is malformed");
         assert_eq!(scopes_in(&failing), [CLUSTER]);
 
         let mut released = compared();

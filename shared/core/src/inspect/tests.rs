@@ -37,9 +37,8 @@ fn pod(name: &str, owner: &str, waiting: Option<&str>) -> Value {
 }
 
 fn database(name: &str) -> Root {
-    let key = ObjectKey::new("example.com", "Database", "web", name);
     Root {
-        key,
+        key: ObjectKey::new("example.com", "Database", "web", name),
         health: None,
         seen: Some((name.into(), "1".into())),
         hook: false,

@@ -1,7 +1,9 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use coracle_protocol::{
-    Fault, HealthStatus, Reason, Secret, Settings, SyncStatus,
+    Fault, HealthStatus,
+    HealthStatus::Healthy,
+    Reason, Secret, Settings, SyncStatus,
     SyncStatus::{OutOfSync, Synced},
 };
 use serde_json::{Value, json};
@@ -35,14 +37,11 @@ fn rendered(state: &mut AppState, render: char) {
 fn start(state: &mut AppState, id: &str, digit: char) {
     rendered(state, digit);
     let render = digest(&digit.to_string());
-    let id = id.to_owned();
-    let revision = Some(commit(digit));
-    let intent = render.clone();
     state.operation = Some(Operation {
-        id,
-        revision,
+        id: id.into(),
+        revision: Some(commit(digit)),
+        intent: render.clone(),
         render,
-        intent,
         ..fixtures::operation()
     });
 }
@@ -66,20 +65,20 @@ fn events(state: &mut AppState, sync: SyncStatus, health: HealthStatus) -> Vec<T
 fn a_revision_is_deployed_once_and_only_when_synced_and_healthy() {
     let state = &mut fixtures::compared();
     start(state, "a", '1');
-    assert_eq!(events(state, Synced, HealthStatus::Healthy), [SyncRunning]);
+    assert_eq!(events(state, Synced, Healthy), [SyncRunning]);
     end(state, None);
     assert_eq!(events(state, Synced, HealthStatus::Progressing), [SyncSucceeded]);
     assert_eq!(events(state, Synced, HealthStatus::Suspended), []);
-    assert_eq!(events(state, Synced, HealthStatus::Healthy), [Deployed]);
+    assert_eq!(events(state, Synced, Healthy), [Deployed]);
     assert_eq!(events(state, OutOfSync, HealthStatus::Degraded), [Degraded, Drifted]);
     assert_eq!(events(state, Synced, HealthStatus::Progressing), []);
     assert_eq!(events(state, Synced, HealthStatus::Degraded), []);
     start(state, "b", '1');
     end(state, None);
-    assert_eq!(events(state, Synced, HealthStatus::Healthy), [SyncSucceeded, Recovered]);
+    assert_eq!(events(state, Synced, Healthy), [SyncSucceeded, Recovered]);
     // A new commit does not count as drift.
     rendered(state, '2');
-    assert_eq!(events(state, OutOfSync, HealthStatus::Healthy), []);
+    assert_eq!(events(state, OutOfSync, Healthy), []);
 }
 
 #[test]
@@ -93,31 +92,28 @@ fn a_fix_is_not_blamed_and_deployed_waits_for_a_first_status_but_not_for_pruning
     end(state, None);
     state.caught_up = true;
     state.note_health(true, at(2));
-    assert_eq!(
-        events(state, OutOfSync, HealthStatus::Healthy),
-        [SyncSucceeded, Recovered]
-    );
+    assert_eq!(events(state, OutOfSync, Healthy), [SyncSucceeded, Recovered]);
     let due = app_due(state, None, &Settings::default(), at(2));
     assert_eq!(due, at(21));
     state.note_health(true, due);
-    assert_eq!(events(state, OutOfSync, HealthStatus::Healthy), [Deployed]);
+    assert_eq!(events(state, OutOfSync, Healthy), [Deployed]);
 }
 
 #[test]
 fn while_git_is_down_an_app_can_turn_degraded_and_it_recovers_only_when_git_is_back() {
     let state = &mut fixtures::compared();
     rendered(state, '1');
-    assert_eq!(events(state, SyncStatus::Synced, HealthStatus::Healthy), []);
+    assert_eq!(events(state, Synced, Healthy), []);
     state.attempt.as_mut().unwrap().failure = Some(Fault::transient("503").into());
     // The cluster was not read, so the stored health is out of date.
-    assert_eq!(events(state, SyncStatus::Synced, HealthStatus::Degraded), []);
+    assert_eq!(events(state, Synced, HealthStatus::Degraded), []);
     state.compared_offline = true;
-    assert_eq!(events(state, SyncStatus::Synced, HealthStatus::Degraded), [Degraded]);
-    assert_eq!(events(state, SyncStatus::Synced, HealthStatus::Degraded), []);
-    assert_eq!(events(state, SyncStatus::Synced, HealthStatus::Healthy), []);
+    assert_eq!(events(state, Synced, HealthStatus::Degraded), [Degraded]);
+    assert_eq!(events(state, Synced, HealthStatus::Degraded), []);
+    assert_eq!(events(state, Synced, Healthy), []);
     state.attempt.as_mut().unwrap().failure = None;
     state.compared_offline = false;
-    assert_eq!(events(state, SyncStatus::Synced, HealthStatus::Healthy), [Recovered]);
+    assert_eq!(events(state, Synced, Healthy), [Recovered]);
 }
 
 #[test]
@@ -139,7 +135,7 @@ fn retries_count_as_one_failure_and_a_superseded_sync_as_none() {
     ] {
         start(state, id, digit);
         end(state, Some(reason));
-        assert_eq!(events(state, OutOfSync, HealthStatus::Healthy), expected, "{id}");
+        assert_eq!(events(state, OutOfSync, Healthy), expected, "{id}");
     }
 }
 

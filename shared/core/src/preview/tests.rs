@@ -117,21 +117,13 @@ fn an_object_whose_crd_another_app_creates_is_not_an_error() {
         key: Some(key(kind, "a")),
         fault: Fault::transient("not served"),
     };
+    let mut user = entry("user");
+    user.errors = vec![unserved("Widget"), unserved("Wigdet")];
+    let mut operator = entry("operator");
+    operator.kinds = vec![(String::new(), "Widget".into())];
     let mut work = Work::default();
-    work.record(
-        Entry {
-            errors: vec![unserved("Widget"), unserved("Wigdet")],
-            ..entry("user")
-        },
-        Vec::new(),
-    );
-    work.record(
-        Entry {
-            kinds: vec![(String::new(), "Widget".into())],
-            ..entry("operator")
-        },
-        Vec::new(),
-    );
+    work.record(user, Vec::new());
+    work.record(operator, Vec::new());
     assert_eq!(work.finish(&commit('1')).entries[1].errors, [unserved("Wigdet")]);
 }
 

@@ -229,7 +229,6 @@ impl Ledger {
 
     pub fn take(&mut self, Report { url, at, topic }: Report, now: Timestamp) {
         self.url = Some(url);
-
         match topic {
             Topic::App { name, commit, status } => {
                 if let Some(commit) = self.commit(&commit, now)
@@ -455,10 +454,11 @@ impl Ledger {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::fixtures::{at, commit};
 
     #[test]
     fn a_commit_that_was_previewed_still_waits_for_its_other_apps() {
-        let commit = crate::fixtures::commit('1');
+        let commit = commit('1');
         let status = StatusState::Success.because("fine");
         let preview = Topic::Preview {
             number: 1,
@@ -471,9 +471,9 @@ mod tests {
             commit,
             status,
         };
-        let merged_at = Timestamp::default() + Duration::from_hours(1);
+        let merged_at = at(3600);
         let mut ledger = Ledger::default();
-        for (at, topic) in [(Timestamp::default(), preview), (merged_at, app)] {
+        for (at, topic) in [(at(0), preview), (merged_at, app)] {
             let url = "https://git.example.test/org/repo".parse().unwrap();
             ledger.take(Report { url, at, topic }, at);
         }

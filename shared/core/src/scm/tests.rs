@@ -12,7 +12,7 @@ use coracle_protocol::{
 use super::{Delivery, Ledger};
 use crate::{
     app::{AppState, Report, Reported, Topic},
-    fixtures::{app, at, commit, compared, digest, operation, resolved, snapshot},
+    fixtures::{app, at, commit, compared, digest, failed_attempt, operation, resolved, snapshot},
     sync::{Operation, OperationStatus, Outcome},
 };
 
@@ -30,8 +30,7 @@ fn state(digit: char, render: &str, sync: SyncStatus, health: HealthStatus) -> A
 
 fn broken(digit: char, cause: &str) -> AppState {
     let mut state = state(digit, "stale", Synced, Healthy);
-    state.attempt.as_mut().unwrap().failure =
-        Some(Fault::permanent(format!("at {}: {cause}", commit(digit).short())).into());
+    state.attempt = failed_attempt(&format!("at {}: {cause}", commit(digit).short()));
     state
 }
 
@@ -94,13 +93,12 @@ fn a_broken_render_is_blamed_on_the_commit_that_broke_it() {
 #[test]
 fn an_app_that_is_not_healthy_by_its_deadline_has_failed() {
     let mut slow = state('2', "b", Synced, Progressing);
-    let render = digest("b");
     let status = OperationStatus::Ended {
         at: at(0),
         outcome: Outcome::success(String::new()),
     };
     slow.operation = Some(Operation {
-        render,
+        render: digest("b"),
         status,
         deadline: at(100),
         ..operation()
@@ -118,6 +116,10 @@ fn report(number: usize, digit: char, state: StatusState, second: i64) -> Report
         commit: commit(digit),
         status: state.because(""),
     };
+    about(topic, second)
+}
+
+fn about(topic: Topic, second: i64) -> Report {
     Report {
         url: app().sources()[0].repo_url.clone(),
         at: at(second),
@@ -176,16 +178,11 @@ fn a_rejected_commit_blocks_no_other_and_is_eventually_dropped() {
 fn a_failing_delivery_blocks_no_other() {
     let mut ledger = Ledger::default();
     let none = BTreeSet::new();
-    ledger.take(
-        Report {
-            topic: Topic::Comment {
-                number: 1,
-                apps: Vec::new(),
-            },
-            ..report(0, '1', Success, 0)
-        },
-        at(0),
-    );
+    let comment = Topic::Comment {
+        number: 1,
+        apps: Vec::new(),
+    };
+    ledger.take(about(comment, 0), at(0));
     ledger.take(report(0, '1', Success, 0), at(0));
     let first = ledger.begin(&none, at(0)).remove(0);
     ledger.record_failure(&first, &Fault::transient("HTTP 502"), None, at(0));
@@ -198,13 +195,7 @@ fn a_second_pull_request_for_a_commit_cannot_clear_the_first_ones_failure() {
     let mut ledger = Ledger::default();
     let none = BTreeSet::new();
     let mut take = |second, topic| {
-        ledger.take(
-            Report {
-                topic,
-                ..report(0, '1', Success, second)
-            },
-            at(second),
-        );
+        ledger.take(about(topic, second), at(second));
         send(&mut ledger, &none, second).pop().map(|(_, state)| state)
     };
     let preview = |number, state: StatusState| Topic::Preview {

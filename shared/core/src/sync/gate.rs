@@ -94,12 +94,12 @@ fn keep_what_git_wants(tasks: &mut [Task], latest: Option<&Desired>) {
 mod tests {
     use std::time::Duration;
 
-    use coracle_protocol::{Initiator, Reason};
+    use coracle_protocol::Reason;
 
     use super::*;
     use crate::{
-        fixtures::{at, config_map, desired, operation, task},
-        sync::{Action, Outcome},
+        fixtures::{at, config_map, desired, operation, prune_task, task},
+        sync::Outcome,
     };
 
     fn action(mut operation: Operation, task: Task, gate: Gate<'_>) -> NextAction {
@@ -112,13 +112,8 @@ mod tests {
 
     #[test]
     fn a_pause_halts_only_an_automatic_sync_and_a_window_halts_any() {
-        let manual = Operation {
-            initiator: Initiator {
-                automated: false,
-                username: None,
-            },
-            ..operation()
-        };
+        let mut manual = operation();
+        manual.initiator.automated = false;
         let writes = |operation, gate| action(operation, task(Progress::Pending), gate) == NextAction::Write(vec![0]);
         let paused = Gate {
             is_paused: true,
@@ -160,13 +155,6 @@ mod tests {
     #[test]
     fn an_outdated_sync_does_not_prune_what_a_newer_commit_wants() {
         let interruption = Interruption::IfStalled(superseded(), Duration::from_mins(1));
-        let prune = Task {
-            action: Action::Prune {
-                uid: "uid".into(),
-                lingering: false,
-            },
-            ..task(Progress::Pending)
-        };
         for (latest, prunes) in [(desired(&[config_map("a")]), false), (desired(&[]), true)] {
             let gate = Gate {
                 interruption: Some(&interruption),
@@ -174,7 +162,7 @@ mod tests {
                 ..Gate::default()
             };
             assert_eq!(
-                action(operation(), prune.clone(), gate) == NextAction::Write(vec![0]),
+                action(operation(), prune_task(), gate) == NextAction::Write(vec![0]),
                 prunes
             );
         }

@@ -412,7 +412,7 @@ impl From<Inventory> for Vec<(ClusterKey, ObjectKey, Entry)> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fixtures::{at, key, placement, present, surplus};
+    use crate::fixtures::{at, in_sync, key, live_with, placement, surplus};
 
     fn kept(uid: Option<&str>, live: Live, now: Timestamp) -> bool {
         let place = placement();
@@ -428,24 +428,19 @@ mod tests {
 
     #[test]
     fn only_the_recorded_object_with_our_tracking_annotation_stays_prunable() {
-        let live = |change: fn(&mut Present)| {
-            let mut live = present();
-            change(&mut live);
-            Live::Present(live)
-        };
-        assert!(kept(Some("uid"), live(|_| {}), at(1)));
+        assert!(kept(Some("uid"), in_sync(), at(1)));
         assert!(
-            kept(None, live(|_| {}), at(1)),
+            kept(None, in_sync(), at(1)),
             "a crash left no uid, and the stamp is ours"
         );
-        assert!(!kept(Some("earlier"), live(|_| {}), at(1)));
-        assert!(!kept(
-            Some("uid"),
-            live(|live| live.owner = "other".parse().ok()),
-            at(1)
-        ));
-        assert!(!kept(Some("uid"), live(|live| live.owner = None), at(1)));
-        assert!(!kept(Some("uid"), live(|live| live.controlled = true), at(1)));
+        assert!(!kept(Some("earlier"), in_sync(), at(1)));
+        for live in [
+            live_with(|live| live.owner = "other".parse().ok()),
+            live_with(|live| live.owner = None),
+            live_with(|live| live.controlled = true),
+        ] {
+            assert!(!kept(Some("uid"), live, at(1)));
+        }
     }
 
     #[test]

@@ -56,6 +56,15 @@ mod tests {
     use super::*;
     use crate::fixtures::{at, task};
 
+    fn unchanged() -> Retry {
+        Retry {
+            progress: None,
+            at_once: false,
+            is_in_doubt: false,
+            refused_since: None,
+        }
+    }
+
     #[test]
     fn a_conflict_is_retried_at_once_an_outage_later_and_an_invalid_object_never() {
         let retry = |rejection| after_rejection(&task(Progress::Pending), rejection, at(0));
@@ -66,8 +75,7 @@ mod tests {
             Retry {
                 progress: retrying(),
                 at_once: true,
-                is_in_doubt: false,
-                refused_since: None
+                ..unchanged()
             }
         );
         let outage = retry(ApiRejection::Unavailable("why".into()));
@@ -75,9 +83,8 @@ mod tests {
             outage,
             Retry {
                 progress: retrying(),
-                at_once: false,
                 is_in_doubt: true,
-                refused_since: None
+                ..unchanged()
             }
         );
         let invalid = retry(ApiRejection::Invalid("why".into()));
@@ -95,15 +102,7 @@ mod tests {
     fn a_task_that_has_begun_is_never_started_again() {
         let retry = |progress| after_rejection(&task(progress), ApiRejection::Conflict("why".into()), at(0));
         for progress in [Progress::Running { until: None }, Progress::Recreating] {
-            assert_eq!(
-                retry(progress),
-                Retry {
-                    progress: None,
-                    at_once: false,
-                    is_in_doubt: false,
-                    refused_since: None
-                }
-            );
+            assert_eq!(retry(progress), unchanged());
         }
         let written = retry(Progress::Settling(String::new()));
         assert!(matches!(

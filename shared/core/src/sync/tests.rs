@@ -4,22 +4,21 @@ use coracle_protocol::{Fault, HealthStatus, ObjectKey, Reason};
 use serde_json::{Value, json};
 
 use super::{
-    Action, CommandConflict, NextAction, Operation, OperationKind, Outcome, Plan, Planner, Progress, Ran, SyncFlags,
-    Task, Tier, next_action,
+    Action, CommandConflict, Interruption, NextAction, Operation, OperationKind, Outcome, Plan, Planner, Progress, Ran,
+    SyncFlags, Task, Tier, next_action,
 };
 use crate::{
     Digest,
     app::{Automation, Next},
     diff::{Live, Present, Recreate, Resource},
     fixtures::{
-        SYNC, annotated, app, at, config_map, crd, desired, digest, discovery, key, object, operation, placement,
-        present, surplus, waiting, wanted,
+        START_SYNC, SYNC, annotated, app, at, config_map, crd, desired, digest, discovery, is_jittered, key, live_with,
+        object, operation, placement, present, surplus, task, waiting, wanted,
     },
     k8s::{
         SyncOptions,
         object::{Desired, Directives, Removal},
     },
-    sync::Interruption,
 };
 
 fn in_wave(object: Value, wave: i32) -> Value {
@@ -28,20 +27,17 @@ fn in_wave(object: Value, wave: i32) -> Value {
 
 pub(super) fn plan(desired: &Desired, resources: &[Resource], kind: OperationKind) -> Plan {
     let flags = &SyncFlags::default();
-    let options = &SyncOptions::default();
-    let discovery = &discovery();
-    let events = &Automation::default().events(kind, flags, false);
     Planner {
         skipped: &BTreeSet::new(),
         desired,
         resources,
-        discovery,
+        discovery: &discovery(),
         namespace: "prod",
-        options,
+        options: &SyncOptions::default(),
         kind,
         flags,
         automatic: true,
-        events,
+        events: &Automation::default().events(kind, flags, false),
         ran: &Ran::new(),
         revision: None,
         suffix: "x",
@@ -67,13 +63,7 @@ fn planned(objects: &[Value], others: &[Resource], kind: OperationKind) -> Plan 
 }
 
 fn left_git(key: &ObjectKey, directives: Directives) -> Resource {
-    surplus(
-        key,
-        Live::Present(Present {
-            directives,
-            ..present()
-        }),
-    )
+    surplus(key, live_with(|live| live.directives = directives))
 }
 
 /// Runs tasks until they end or first wait. Returns the names in each batch of writes, and the last action.
@@ -141,13 +131,7 @@ fn a_wave_waits_for_the_health_of_the_one_before_but_the_last_is_not_waited_for(
     degraded[0].update(Some(&with(HealthStatus::Degraded)), false, at(0));
     let failed = next_action(&degraded, &BTreeSet::new());
     assert!(
-        matches!(
-            failed,
-            NextAction::End(Outcome {
-                reason: Some(Reason::Degraded),
-                ..
-            })
-        ),
+        matches!(&failed, NextAction::End(outcome) if outcome.reason == Some(Reason::Degraded)),
         "{failed:?}"
     );
 
@@ -246,13 +230,7 @@ fn nothing_is_pruned_without_permission_or_after_an_incomplete_read() {
 
 #[test]
 fn an_object_that_was_already_stuck_deleting_does_not_hold_up_later_commits() {
-    let stuck = surplus(
-        &key("ConfigMap", "stuck"),
-        Live::Present(Present {
-            terminating: true,
-            ..present()
-        }),
-    );
+    let stuck = surplus(&key("ConfigMap", "stuck"), live_with(|live| live.terminating = true));
     assert!(!planned(&[], std::slice::from_ref(&stuck), SYNC).needed);
     let mut tasks = planned(&[in_wave(config_map("new"), 1)], &[stuck], SYNC).tasks;
     let (_, end) = run(&mut tasks, |task| task.judge(Some(&present())));
@@ -273,30 +251,13 @@ fn next(automation: &Automation, intent: &Digest, now: i64) -> Next {
 
 #[test]
 fn a_new_render_syncs_and_heals_of_many_objects_back_off_together() {
-    let action = Action::Apply {
-        absent: true,
-        wait_for_health: false,
-        recreate: Recreate::NotAsked,
-    };
-    let task = |number: u8| {
-        Task::new(
-            &key("ConfigMap", &number.to_string()),
-            "v1",
-            0,
-            Tier::Config,
-            action.clone(),
-        )
-    };
-    let tasks: Vec<_> = (0..30).map(task).collect();
+    let mut tasks = vec![task(Progress::Pending); 30];
+    for (number, task) in tasks.iter_mut().enumerate() {
+        task.key.name = number.to_string();
+    }
     let mut automation = Automation::default();
     let intent = Digest::default();
-    assert_eq!(
-        next(&automation, &intent, 0),
-        Next::Start {
-            kind: SYNC,
-            retry_count: 0
-        }
-    );
+    assert_eq!(next(&automation, &intent, 0), START_SYNC);
     automation.record_comparison(&intent, &intent, true, false);
     let kind = OperationKind::Heal { prune: true };
     for (start, due) in [(1000, 1002), (1002, 1008), (1008, 1026), (2000, 2002)] {
@@ -339,15 +300,10 @@ fn a_permanent_failure_is_retried_five_times_and_a_transient_one_forever() {
         )
     };
     let permanent = Outcome::failure(Reason::ApplyFailed, "invalid");
-    let fresh = Next::Start {
-        kind: SYNC,
-        retry_count: 0,
-    };
-    let is_retried = |(same, new), seconds| {
-        matches!(same, Next::At(due) if crate::fixtures::is_jittered(due, seconds)) && new == fresh
-    };
+    let is_retried =
+        |(same, new), seconds| matches!(same, Next::At(due) if is_jittered(due, seconds)) && new == START_SYNC;
     assert!(is_retried(after(1, permanent.clone()), 10));
-    assert_eq!(after(5, permanent.clone()), (Next::Nothing, fresh));
+    assert_eq!(after(5, permanent.clone()), (Next::Nothing, START_SYNC));
     assert!(is_retried(
         after(
             500,
@@ -360,7 +316,7 @@ fn a_permanent_failure_is_retried_five_times_and_a_transient_one_forever() {
     ));
     assert_eq!(
         after(0, Outcome::failure(Reason::TimedOut, "waiting")),
-        (Next::Nothing, fresh)
+        (Next::Nothing, START_SYNC)
     );
 }
 
