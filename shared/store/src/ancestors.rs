@@ -11,9 +11,8 @@ use coracle_core::{
     spec::{AppDefinition, owner},
 };
 use coracle_protocol::{AppName, Subject};
-use futures_util::{StreamExt, TryStreamExt, stream};
 
-use crate::{AppWithState, Store, StoreError, keys, read::FAN_OUT};
+use crate::{AppWithState, Store, StoreError, keys, read::concurrently};
 
 /// No step runs this long, so an owner whose last step began earlier is not writing definitions now.
 const LONGEST_STEP: Duration = Duration::from_mins(3);
@@ -112,11 +111,11 @@ impl Store {
                 None => app.state.fast_forward(commit_logs, Until::Latest),
             }
         }
-        let groups: Vec<_> = by_owner
+        let groups = by_owner
             .into_values()
             .map(|siblings| Box::pin(self.fast_forward_siblings(siblings, commit_logs)))
             .collect();
-        stream::iter(groups).buffer_unordered(FAN_OUT).try_collect().await
+        concurrently(groups).await.map(drop)
     }
 
     async fn fast_forward_siblings(
@@ -127,7 +126,7 @@ impl Store {
         let definitions: Vec<_> = siblings.iter().map(|app| &app.definition).collect();
         let ancestors = match self.ancestors_of_siblings(Kind::App, &definitions).await {
             // The apps stay at their own commits, which is true whatever their ancestors have done.
-            Err(StoreError::Unreadable { .. } | StoreError::NewerFormat(_)) => return Ok(()),
+            Err(error) if error.is_permanently_unreadable() => return Ok(()),
             ancestors => ancestors?,
         };
         let now = self.clock.now();

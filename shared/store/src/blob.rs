@@ -193,19 +193,16 @@ impl Store {
     async fn expire_chunk(&self, item_key: ItemKey<()>) -> Result<(), StoreError> {
         let ttl = number((self.clock.now() + UNUSED_CHUNK_TTL).seconds());
         let expired = retry_on_contention(self.clock.now(), || async {
-            let request = self
-                .client
+            self.client
                 .update_item()
                 .table_name(&self.table)
-                .set_key(Some(item_key.raw.attributes()));
-            let request = request
+                .set_key(Some(item_key.raw.attributes()))
                 .update_expression("SET #ttl = :ttl")
                 .condition_expression("#format <= :format")
                 .expression_attribute_names("#format", "format")
                 .expression_attribute_names("#ttl", "ttl")
                 .expression_attribute_values(":format", number(FORMAT))
-                .expression_attribute_values(":ttl", ttl.clone());
-            request
+                .expression_attribute_values(":ttl", ttl.clone())
                 .send()
                 .await
                 .map(drop)

@@ -1,10 +1,9 @@
 //! Storing any number of definitions, all or none.
 
 use coracle_core::{
-    app::Request,
     apply::{AnyDefinition, Batch},
     k8s::kind::Kind,
-    spec::AppDefinition,
+    spec::{AppDefinition, Pause},
 };
 use coracle_protocol::Subject;
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -15,28 +14,24 @@ use crate::{Store, StoreError, Write, keys};
 const MOST_IN_ONE_TRANSACTION: usize = 12;
 
 fn puts(definition: &AnyDefinition) -> Vec<Result<Write, StoreError>> {
+    let put_app = |app: &AppDefinition| Write::put(&keys::apps().item(&app.name), app);
+    let put_pause = |app: &AppDefinition, pause: &Pause| Write::put(&keys::pauses().item(&app.name), pause);
     vec![match definition {
-        AnyDefinition::App(app) => Write::put(&keys::apps().item(&app.name), app),
-        AnyDefinition::PausedApp(app, pause) => {
-            let own = keys::apps().item(&app.name);
-            let paused = keys::pauses().item(&app.name);
-            return vec![Write::put(&own, app), Write::put(&paused, pause)];
-        }
+        AnyDefinition::App(app) => put_app(app),
+        AnyDefinition::PausedApp(app, pause) => return vec![put_app(app), put_pause(app, pause)],
         AnyDefinition::ImportedApp(app, pause, imported_objects) => {
-            let own = keys::apps().item(&app.name);
-            let paused = keys::pauses().item(&app.name);
             let puts = [
-                Write::put(&own, app),
-                Write::put(&paused, pause),
+                put_app(app),
+                put_pause(app, pause),
                 Write::put(&keys::imported_objects(&app.name), imported_objects),
             ];
             return puts.into_iter().chain(put_imported_uid(app)).collect();
         }
         AnyDefinition::Set(set) => {
-            let own = Write::put(&keys::definitions(Kind::Set).item(&set.name), set);
+            let own = Write::put(&keys::sets().item(&set.name), set);
             return [own].into_iter().chain(put_imported_uid(set)).collect();
         }
-        AnyDefinition::Project(project) => Write::put(&keys::definitions(Kind::Project).item(&project.name), project),
+        AnyDefinition::Project(project) => Write::put(&keys::projects().item(&project.name), project),
         AnyDefinition::Repository(repository) => {
             Write::put(&keys::repository(&repository.url, &repository.settings), repository)
         }
@@ -65,24 +60,17 @@ impl Store {
         definition: &AppDefinition,
         version: Option<&str>,
     ) -> Result<Vec<Write>, StoreError> {
-        let put =
-            Write::put(&keys::definitions(kind).item(&definition.name), definition).map(|put| put.if_version(version));
-        [put]
-            .into_iter()
-            .chain(
-                kind.subject(&definition.name)
-                    .map(|subject| self.request(&subject, &Request::Recheck)),
-            )
-            .collect()
+        let put = Write::put(&keys::definitions(kind).item(&definition.name), definition)?;
+        let mut writes = vec![put.if_version(version)];
+        if let Some(subject) = kind.subject(&definition.name) {
+            writes.push(self.recheck(&subject)?);
+        }
+        Ok(writes)
     }
 
     pub async fn sets(&self) -> Result<Vec<Subject>, StoreError> {
-        Ok(self
-            .list(&keys::definitions(Kind::Set))
-            .await?
-            .into_iter()
-            .map(|set| Subject::Set(set.value.name))
-            .collect())
+        let sets = self.values(&keys::sets()).await?;
+        Ok(sets.into_iter().map(|set| Subject::Set(set.name)).collect())
     }
 
     /// Stores the definitions atomically. If there are too many for one transaction, it stores them as a batch and
@@ -93,7 +81,7 @@ impl Store {
             let rechecks = definitions
                 .iter()
                 .filter_map(AnyDefinition::subject)
-                .map(|subject| self.request(&subject, &Request::Recheck));
+                .map(|subject| self.recheck(&subject));
             self.write(
                 definitions
                     .iter()
@@ -130,7 +118,7 @@ impl Store {
         let (sets, rest): (Vec<_>, Vec<_>) = all.partition(|definition| matches!(definition, AnyDefinition::Set(_)));
         let copy = |definition: AnyDefinition| async move {
             let subject = definition.subject();
-            let recheck = subject.iter().map(|subject| self.request(subject, &Request::Recheck));
+            let recheck = subject.iter().map(|subject| self.recheck(subject));
             let dated = puts(&definition).into_iter().map(|put| Ok(put?.dated(at)));
             let writes = dated.chain(recheck).collect::<Result<_, _>>()?;
             match self.write(writes).await {

@@ -4,7 +4,10 @@ use coracle_core::{diff::UnchangedApps, fleet::ClusterState, util::Blob};
 use coracle_protocol::{AppName, Subject};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use crate::{Store, StoreError, read::FAN_OUT};
+use crate::{
+    Store, StoreError,
+    read::{FAN_OUT, concurrently},
+};
 
 impl Store {
     /// Returns the entries of at least these apps, and reads only the shards that have them. The result is empty if the
@@ -16,9 +19,8 @@ impl Store {
         apps: &[&AppName],
     ) -> Result<UnchangedApps, StoreError> {
         let shards = state.shards_with(apps).into_iter();
-        let reads: Vec<_> = shards.map(|shard| self.blob(cluster, shard)).collect();
-        let shards: Vec<_> = stream::iter(reads).buffer_unordered(FAN_OUT).try_collect().await?;
-        Ok(shards.into_iter().flatten().collect())
+        let reads = shards.map(|shard| self.blob(cluster, shard)).collect();
+        Ok(concurrently(reads).await?.into_iter().flatten().collect())
     }
 
     /// Returns the pointers to shard 0 and to the other shards. It writes only the shards that differ from those in

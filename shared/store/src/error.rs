@@ -1,6 +1,7 @@
 //! How a call to the table fails.
 
-use coracle_protocol::error_chain;
+use coracle_core::app::Failure;
+use coracle_protocol::{Fault, error_chain};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum StoreError {
@@ -17,7 +18,29 @@ pub enum StoreError {
     Failed { step: &'static str, cause: String },
 }
 
+/// For work whose failure is shown in a status.
+impl From<StoreError> for Fault {
+    fn from(error: StoreError) -> Self {
+        let transient = matches!(error, StoreError::Failed { .. });
+        Self {
+            transient,
+            from_table: transient,
+            ..Self::permanent(error)
+        }
+    }
+}
+
+impl From<StoreError> for Failure {
+    fn from(error: StoreError) -> Self {
+        Fault::from(error).into()
+    }
+}
+
 impl StoreError {
+    pub(crate) fn is_permanently_unreadable(&self) -> bool {
+        matches!(self, Self::Unreadable { .. } | Self::NewerFormat(_))
+    }
+
     pub(crate) fn failed(step: &'static str, error: &dyn std::error::Error) -> Self {
         Self::Failed {
             step,

@@ -57,7 +57,7 @@ pub(crate) fn change_log_entries(writes: &[Write], now: Timestamp) -> Vec<Write>
 
 /// Returns the write that changes the [`DefinitionsVersion`], if `writes` put the definition of an app or a set.
 pub(crate) fn new_definitions_version(writes: &[Write], now: Timestamp) -> Option<Write> {
-    let sets = keys::definitions(Kind::Set);
+    let sets = keys::sets();
     let partitions = [APP_DEFINITIONS, sets.name.as_str()];
     let put = writes
         .iter()

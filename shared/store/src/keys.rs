@@ -144,6 +144,14 @@ pub fn apps() -> Partition<AppName, AppDefinition> {
     definitions(Kind::App)
 }
 
+pub fn sets() -> Partition<AppName, AppDefinition> {
+    definitions(Kind::Set)
+}
+
+pub fn projects() -> Partition<AppName, AppDefinition> {
+    definitions(Kind::Project)
+}
+
 pub fn definitions(kind: Kind) -> Partition<AppName, AppDefinition> {
     partition(format!("definition#{}", kind.word()))
 }

@@ -63,14 +63,12 @@ impl Store {
     /// Returns `None` if another worker holds the lease. The lease is then marked so that the holder runs again, and
     /// the wake-up is not lost.
     pub async fn claim(&self, subject: &Subject, span: Duration) -> Result<Option<Lease>, StoreError> {
-        let holder = self.ids.next();
-        let expires = AtomicI64::new(0);
         let lease = Lease {
             subject: subject.clone(),
-            holder,
+            holder: self.ids.next(),
             span,
             longer_span: OnceLock::new(),
-            expires,
+            expires: AtomicI64::new(0),
             crash_loop: None,
         };
         let won = retry_on_contention(self.clock.now(), || async {
@@ -186,8 +184,7 @@ impl Store {
         let request = self
             .update(&lease.subject)
             .update_expression(expression)
-            .return_values(ReturnValue::AllOld);
-        let request = request
+            .return_values(ReturnValue::AllOld)
             .condition_expression("holder = :holder")
             .set_expression_attribute_values(Some(values));
         let missed = |error| AttemptError::of(&error, "write to a lease", StoreError::LeaseLost);
@@ -200,8 +197,11 @@ impl Store {
 
     async fn remove(&self, lease: &Lease) -> Result<Option<Item>, StoreError> {
         let key = keys::lease(&lease.subject).raw.attributes();
-        let request = self.client.delete_item().table_name(&self.table).set_key(Some(key));
-        let request = request
+        let request = self
+            .client
+            .delete_item()
+            .table_name(&self.table)
+            .set_key(Some(key))
             .condition_expression("holder = :holder")
             .expression_attribute_values(":holder", text(&lease.holder))
             .return_values(ReturnValue::AllOld);
@@ -232,11 +232,9 @@ impl Store {
     pub(crate) fn lease_check(&self, lease: &Lease) -> Result<TransactWriteItem, StoreError> {
         let check = ConditionCheck::builder()
             .table_name(&self.table)
-            .set_key(Some(keys::lease(&lease.subject).raw.attributes()));
-        let check = check
+            .set_key(Some(keys::lease(&lease.subject).raw.attributes()))
             .condition_expression(HELD)
-            .set_expression_attribute_values(Some(lease.held(self.clock.now())));
-        let check = check
+            .set_expression_attribute_values(Some(lease.held(self.clock.now())))
             .build()
             .map_err(|error| StoreError::failed("build a write", &error))?;
         Ok(TransactWriteItem::builder().condition_check(check).build())

@@ -1,13 +1,12 @@
 //! Reading what is needed to mask the secret parameters of some Applications and ApplicationSets.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use coracle_core::{k8s::kind::Kind, spec::parameters::Masker};
 use coracle_protocol::Settings;
-use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 
-use crate::{AppWithState, Store, StoreError, keys, read::FAN_OUT};
+use crate::{AppWithState, Store, StoreError, keys, read::concurrently};
 
 impl Store {
     /// Returns a masker for these objects and no others. It reads each Application's own app, and all the apps of each
@@ -28,10 +27,10 @@ impl Store {
                 settings,
             ));
         }
-        let mut definitions: BTreeMap<_, _> = self.get_many(&keys::apps(), &apps).await?;
-        let reads: Vec<_> = sets.iter().map(|set| self.apps_of_set(set)).collect();
-        let of_sets = stream::iter(reads).buffer_unordered(FAN_OUT).try_concat().await?;
-        definitions.extend(of_sets.into_iter().map(|app| (app.value.name.clone(), app)));
+        let mut definitions = self.get_many(&keys::apps(), &apps).await?;
+        let reads = sets.iter().map(|set| self.apps_of_set(set)).collect();
+        let of_sets = concurrently(reads).await?.into_iter().flatten();
+        definitions.extend(of_sets.map(|app| (app.value.name.clone(), app)));
         let definitions = definitions.into_values().map(|app| app.value).collect();
         Ok(AppWithState::masker(
             &AppWithState::many(self, definitions).await?,

@@ -10,7 +10,6 @@ use std::sync::atomic::Ordering;
 
 use aws_sdk_dynamodb::types::AttributeValue;
 use coracle_protocol::Timestamp;
-use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -18,7 +17,7 @@ use crate::{
     codec::{Item, item, text_of},
     indexes,
     keys::{self, APP_DEFINITIONS, RawKey, SHARDED},
-    read::FAN_OUT,
+    read::concurrently,
     wanted,
 };
 
@@ -115,12 +114,8 @@ impl Store {
     }
 
     async fn migrate_items(&self, keys: &[RawKey]) -> Result<(), StoreError> {
-        let moves: Vec<_> = keys.iter().map(|key| self.migrate_item(key)).collect();
-        stream::iter(moves)
-            .buffer_unordered(FAN_OUT)
-            .try_collect::<Vec<_>>()
-            .await
-            .map(drop)
+        let moves = keys.iter().map(|key| self.migrate_item(key)).collect();
+        concurrently(moves).await.map(drop)
     }
 
     /// Moves an item to `key`, unless it has moved already. Returns whether the item ever had a format 3 key.

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use coracle_core::{
     app::Undelivered,
-    k8s::kind::Kind,
     notify::{NotificationConfig, Subscribers},
     spec::{AppDefinition, project_of},
 };
@@ -14,11 +13,9 @@ use crate::{AppWithState, Store, StoreError, keys};
 impl Store {
     /// Permanently unreadable settings become a warning on each app, and do not fail any sync.
     pub async fn notification_config(&self) -> Result<NotificationConfig, StoreError> {
-        match self.list(&keys::notification_settings()).await {
-            Err(error @ (StoreError::Unreadable { .. } | StoreError::NewerFormat(_))) => {
-                Ok(NotificationConfig::unreadable(error.to_string()))
-            }
-            stored => Ok(NotificationConfig::new(stored?.into_iter().map(|one| one.value))),
+        match self.values(&keys::notification_settings()).await {
+            Err(error) if error.is_permanently_unreadable() => Ok(NotificationConfig::unreadable(error.to_string())),
+            settings => Ok(NotificationConfig::new(settings?)),
         }
     }
 
@@ -27,13 +24,14 @@ impl Store {
         if apps.is_empty() {
             return Ok(Vec::new());
         }
-        let partition = keys::definitions(Kind::Project);
+        let partition = keys::projects();
         let (notification_config, projects) =
             futures_util::join!(Box::pin(self.notification_config()), Box::pin(self.list(&partition)));
-        let (notification_config, projects) = match projects {
+        let notification_config = notification_config?;
+        let projects = match projects {
             // Ignore the error here, because every app already reports it.
-            Err(StoreError::Unreadable { .. } | StoreError::NewerFormat(_)) => (notification_config?, Vec::new()),
-            projects => (notification_config?, projects?),
+            Err(error) if error.is_permanently_unreadable() => Vec::new(),
+            projects => projects?,
         };
         let projects: BTreeMap<_, _> = projects
             .iter()

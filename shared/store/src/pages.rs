@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use coracle_core::spec::AppDefinition;
 use coracle_protocol::AppName;
-use futures_util::{StreamExt, TryStreamExt, future::try_join_all, stream};
+use futures_util::future::try_join_all;
 use serde::de::DeserializeOwned;
 
 use crate::{
     AppWithState, Store, StoreError, Stored,
     codec::{text, text_of},
     keys::{self, Partition},
-    read::{FAN_OUT, decode},
+    read::{concurrently, decode},
 };
 
 impl AppWithState {
@@ -69,10 +69,10 @@ impl Store {
             return Ok(None);
         }
         let indexes = projects.iter().map(|project| keys::members(project.as_str()));
-        let queries: Vec<_> = indexes
+        let queries = indexes
             .map(|index| async move { self.items_after(&index.name, after, limit).await })
             .collect();
-        let pages: Vec<_> = stream::iter(queries).buffer_unordered(FAN_OUT).try_collect().await?;
+        let pages = concurrently(queries).await?;
         let entries = pages.iter().flatten();
         let names: BTreeSet<_> = entries.filter_map(|entry| text_of(entry, "sk").parse().ok()).collect();
         Ok(Some(names.into_iter().take(limit).collect()))

@@ -2,10 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use coracle_core::{
-    k8s::kind::Kind,
-    spec::{AppDefinition, CONFIG_NAME, config::ProjectSettings, project::DEFAULT_PROJECT},
-};
+use coracle_core::spec::{AppDefinition, CONFIG_NAME, config::ProjectSettings, project::DEFAULT_PROJECT};
 use coracle_protocol::AppName;
 use serde_json::Value;
 
@@ -32,7 +29,7 @@ impl Store {
         if !settings.is_global(project.as_str()) {
             return self.apps_in(project).await;
         }
-        let projects = self.list(&keys::definitions(Kind::Project)).await?;
+        let projects = self.list(&keys::projects()).await?;
         let mut manifests = BTreeMap::from([(DEFAULT_PROJECT, &Value::Null)]);
         manifests.extend(projects.iter().map(|one| (one.key.as_str(), &one.value.manifest)));
         let inherits =

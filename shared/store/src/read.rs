@@ -47,6 +47,13 @@ fn label(item: &Item) -> String {
     format!("{} / {}", text_of(item, "pk"), text_of(item, "sk"))
 }
 
+/// Runs up to [`FAN_OUT`] of the `requests` at once, and returns their results in any order.
+pub(crate) async fn concurrently<T>(
+    requests: Vec<impl Future<Output = Result<T, StoreError>>>,
+) -> Result<Vec<T>, StoreError> {
+    stream::iter(requests).buffer_unordered(FAN_OUT).try_collect().await
+}
+
 pub(crate) fn decode<T: DeserializeOwned>(item: &Item) -> Result<Stored<T>, StoreError> {
     Ok(Stored {
         key: text_of(item, "sk").to_owned(),
@@ -88,6 +95,15 @@ impl Store {
         self.page(partition, None, usize::MAX).await
     }
 
+    /// Like [`Self::list`], without the keys and the versions.
+    pub async fn values<K: ?Sized, T: DeserializeOwned>(
+        &self,
+        partition: &Partition<K, T>,
+    ) -> Result<Vec<T>, StoreError> {
+        let all = self.list(partition).await?;
+        Ok(all.into_iter().map(|stored| stored.value).collect())
+    }
+
     /// Lists the records whose keys begin with `prefix`.
     pub async fn list_from<T: DeserializeOwned>(
         &self,
@@ -96,8 +112,8 @@ impl Store {
     ) -> Result<Vec<Stored<T>>, StoreError> {
         let query = self
             .partition(&partition.name)
-            .key_condition_expression("pk = :pk AND begins_with(sk, :prefix)");
-        let query = query.expression_attribute_values(":prefix", text(prefix));
+            .key_condition_expression("pk = :pk AND begins_with(sk, :prefix)")
+            .expression_attribute_values(":prefix", text(prefix));
         self.query(query, None, usize::MAX).await?.iter().map(decode).collect()
     }
 
@@ -142,13 +158,16 @@ impl Store {
     }
 
     pub async fn refs(&self, poll: &RepositoryState) -> Result<Vec<ResolvedRef>, StoreError> {
+        let mut refs = self.latest_refs(poll).await?;
         let owner = Subject::Repository(poll.key.clone());
-        let latest = self
-            .blob(&owner, &poll.resolutions)
-            .await?
-            .into_iter()
-            .map(|one| one.by_poll(poll.checked_at));
-        Ok(latest.chain(self.blob(&owner, &poll.older_entries).await?).collect())
+        refs.extend(self.blob(&owner, &poll.older_entries).await?);
+        Ok(refs)
+    }
+
+    pub(crate) async fn latest_refs(&self, poll: &RepositoryState) -> Result<Vec<ResolvedRef>, StoreError> {
+        let owner = Subject::Repository(poll.key.clone());
+        let found = self.blob(&owner, &poll.resolutions).await?;
+        Ok(found.into_iter().map(|one| one.by_poll(poll.checked_at)).collect())
     }
 
     /// Returns the subjects that have work due and whose lease is not held, reading only the index. Waking a subject
@@ -192,12 +211,11 @@ impl Store {
     }
 
     pub(crate) async fn get_item_at(&self, key: &RawKey, consistent: bool) -> Result<Option<Item>, StoreError> {
-        let request = self
+        let reply = self
             .client
             .get_item()
             .table_name(&self.table)
-            .set_key(Some(key.attributes()));
-        let reply = request
+            .set_key(Some(key.attributes()))
             .consistent_read(consistent)
             .send()
             .await
@@ -208,14 +226,14 @@ impl Store {
     /// Reads items of one partition, and returns them by sort key.
     async fn get_items(&self, keys: &[RawKey]) -> Result<BTreeMap<String, Item>, StoreError> {
         let is_migrated = self.is_migrated().await?;
-        let batches: Vec<_> = keys.chunks(KEYS_PER_BATCH).map(|keys| self.get_batch(keys)).collect();
-        let batches: Vec<_> = stream::iter(batches).buffer_unordered(FAN_OUT).try_collect().await?;
+        let reads = keys.chunks(KEYS_PER_BATCH).map(|keys| self.get_batch(keys)).collect();
+        let batches = concurrently(reads).await?;
         let by_key = |item: Item| (text_of(&item, "sk").to_owned(), item);
         let mut items: BTreeMap<_, _> = batches.into_iter().flatten().map(by_key).collect();
         if !is_migrated {
             let missing = keys.iter().filter(|key| !items.contains_key(&key.sk));
-            let reads: Vec<_> = missing.map(|key| self.get_item(key)).collect();
-            let moved: Vec<_> = stream::iter(reads).buffer_unordered(FAN_OUT).try_collect().await?;
+            let reads = missing.map(|key| self.get_item(key)).collect();
+            let moved = concurrently(reads).await?;
             items.extend(moved.into_iter().flatten().map(by_key));
         }
         Ok(items)
@@ -249,12 +267,10 @@ impl Store {
     }
 
     pub(crate) fn partition(&self, pk: &str) -> QueryFluentBuilder {
-        let query = self
-            .client
+        self.client
             .query()
             .table_name(&self.table)
-            .consistent_read(self.consistent);
-        query
+            .consistent_read(self.consistent)
             .key_condition_expression("pk = :pk")
             .expression_attribute_values(":pk", text(pk))
     }

@@ -81,12 +81,7 @@ impl AppWithState {
         // The states are read first, so that the definitions include every child of a parent that has finished its
         // sync.
         let states = store.list(&keys::app_states()).await;
-        let definitions = store
-            .list(&keys::apps())
-            .await?
-            .into_iter()
-            .map(|one| one.value)
-            .collect();
+        let definitions = store.values(&keys::apps()).await?;
         let by_name = |state: Stored<AppState>| Some((state.key.parse().ok()?, state));
         let states = states.map(|states| states.into_iter().filter_map(by_name).collect());
         Self::with_states(store, definitions, states).await
@@ -116,7 +111,7 @@ impl AppWithState {
     ) -> Result<Vec<Self>, StoreError> {
         let mut states = match states {
             _ if definitions.is_empty() => return Ok(Vec::new()),
-            Err(StoreError::Unreadable { .. } | StoreError::NewerFormat(_)) => {
+            Err(error) if error.is_permanently_unreadable() => {
                 let reads = stream::iter(definitions).map(|definition| Self::new(store, definition));
                 return reads.buffered(FAN_OUT).try_collect().await;
             }
@@ -137,15 +132,13 @@ impl AppWithState {
 
     /// Turns a permanently unreadable record into an Unknown app, so that it does not fail a whole list.
     pub fn unreadable(definition: AppDefinition, error: StoreError) -> Result<Self, StoreError> {
-        if !matches!(error, StoreError::Unreadable { .. } | StoreError::NewerFormat(_)) {
+        if !error.is_permanently_unreadable() {
             return Err(error);
         }
-        let at = Timestamp::default();
-        let failure = Some(Fault::permanent(error).into());
         let attempt = Some(Attempt {
             definition: definition.digest(),
-            at,
-            failure,
+            at: Timestamp::default(),
+            failure: Some(Fault::permanent(error).into()),
             consecutive_failures: 0,
         });
         Ok(Self {
@@ -235,10 +228,11 @@ impl LatestChecks {
     /// Like [`Self::of`], but also loads the warnings about undelivered reports, which are only for display.
     pub async fn to_show(store: &Store, apps: &mut [AppWithState]) -> Result<Self, StoreError> {
         let partition = keys::undelivered();
-        let (undelivered, unserved) = futures_util::try_join!(store.list(&partition), Box::pin(store.unserved(apps)))?;
+        let (undelivered, unserved) =
+            futures_util::try_join!(store.values(&partition), Box::pin(store.unserved(apps)))?;
         let checks = Self::of(store, apps).await?;
         Ok(Self {
-            undelivered: undelivered.into_iter().map(|one| one.value).chain(unserved).collect(),
+            undelivered: undelivered.into_iter().chain(unserved).collect(),
             ..checks
         })
     }
@@ -261,13 +255,11 @@ impl LatestChecks {
             };
             Some((*at, unchanged.as_ref().map(until)))
         });
-        let pause = pause.as_ref();
-        let repositories = &self.repositories;
         StatusInputs {
             definition,
             state,
-            pause,
-            repositories,
+            pause: pause.as_ref(),
+            repositories: &self.repositories,
             cluster,
             resources: &[],
             tasks: &[],

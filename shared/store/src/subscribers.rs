@@ -28,8 +28,7 @@ impl Store {
         let longest_retry_delay = settings.drift_interval.max(CrashLoop::MAX_BACKOFF);
         let since = self.clock.now() - (longest_retry_delay + STEP_DELAY);
         let Some(mut unread) = self.apps_changed_since(since).await? else {
-            let all = self.list(&keys::apps()).await?;
-            return Ok(all.into_iter().map(|app| app.value).collect());
+            return self.values(&keys::apps()).await;
         };
         for subscription in self.list(&keys::subscriptions(repository)).await? {
             if let Some(Subject::App(name)) = keys::subject_of(&subscription.key) {

@@ -44,8 +44,7 @@ pub(crate) fn entries_for_migrated(copy: &Write) -> Result<Vec<Write>, StoreErro
 
 impl Store {
     pub async fn cluster_subscriptions(&self, cluster: &ClusterKey) -> Result<Vec<ClusterSubscription>, StoreError> {
-        let all = self.list(&keys::cluster_subscriptions(cluster)).await?;
-        Ok(all.into_iter().map(|one| one.value).collect())
+        self.values(&keys::cluster_subscriptions(cluster)).await
     }
 
     /// Returns the subscriptions of at least the apps that want one of these objects and do not own it. If one of the

@@ -60,6 +60,13 @@ impl Write {
         Ok(Self::put_bytes(item_key, pack(value)?))
     }
 
+    pub fn put_or_delete<T: Serialize>(item_key: &ItemKey<T>, value: Option<&T>) -> Result<Self, StoreError> {
+        match value {
+            Some(value) => Self::put(item_key, value),
+            None => Ok(Self::delete(item_key)),
+        }
+    }
+
     pub(crate) fn put_bytes<T>(item_key: &ItemKey<T>, body: Vec<u8>) -> Self {
         Self::put_item(item_key.raw.clone(), item([("body", binary(body))]))
     }
@@ -144,8 +151,7 @@ impl Write {
             let delete = Delete::builder()
                 .table_name(table)
                 .set_key(Some(self.key.attributes()))
-                .condition_expression(condition);
-            let delete = delete
+                .condition_expression(condition)
                 .expression_attribute_names("#format", "format")
                 .return_values_on_condition_check_failure(AllOld);
             return Ok(TransactWriteItem::builder()
@@ -159,8 +165,7 @@ impl Write {
         let put = Put::builder()
             .table_name(table)
             .set_item(Some(whole))
-            .condition_expression(condition);
-        let put = put
+            .condition_expression(condition)
             .expression_attribute_names("#format", "format")
             .return_values_on_condition_check_failure(AllOld);
         Ok(TransactWriteItem::builder()
@@ -233,6 +238,10 @@ impl Store {
         Ok(Write::put(&item_key, request)?.due(subject, now + WAKE_UP_GRACE))
     }
 
+    pub fn recheck(&self, subject: &Subject) -> Result<Write, StoreError> {
+        self.request(subject, &Request::Recheck)
+    }
+
     /// Queues a report. Like a request, it stays due until its repository's outbox has read it.
     pub fn report(&self, report: &Report) -> Result<Write, StoreError> {
         let now = self.clock.now();
@@ -291,8 +300,7 @@ impl Store {
             .client
             .put_item()
             .table_name(&self.table)
-            .set_item(Some(put.item.clone()));
-        let request = request
+            .set_item(Some(put.item.clone()))
             .set_condition_expression(put.condition_expression.clone())
             .set_expression_attribute_names(put.expression_attribute_names.clone())
             .set_expression_attribute_values(put.expression_attribute_values.clone())
@@ -327,25 +335,18 @@ impl Store {
         let Some(TransactWriteItemsError::TransactionCanceledException(cancelled)) = error.as_service_error() else {
             return Err(AttemptError::of(&error, "write to the table", StoreError::Conflict));
         };
-        let mut reasons = cancelled
-            .cancellation_reasons()
-            .iter()
-            .map(|reason| reason.code().unwrap_or_default());
-        Err(
-            match reasons.clone().position(|code| code == "ConditionalCheckFailed") {
-                Some(0) if lease.is_some() => AttemptError::Final(StoreError::LeaseLost),
-                Some(_) => {
-                    let newer = cancelled
-                        .cancellation_reasons()
-                        .iter()
-                        .find_map(|reason| too_new(reason.item()?));
-                    AttemptError::Final(newer.unwrap_or(StoreError::Conflict))
-                }
-                None if reasons.any(|code| code == "ValidationError") => {
-                    AttemptError::Final(StoreError::failed("write to the table", &error))
-                }
-                None => AttemptError::Contended,
-            },
-        )
+        let reasons = cancelled.cancellation_reasons();
+        let mut codes = reasons.iter().map(|reason| reason.code().unwrap_or_default());
+        Err(match codes.clone().position(|code| code == "ConditionalCheckFailed") {
+            Some(0) if lease.is_some() => AttemptError::Final(StoreError::LeaseLost),
+            Some(_) => {
+                let newer = reasons.iter().find_map(|reason| too_new(reason.item()?));
+                AttemptError::Final(newer.unwrap_or(StoreError::Conflict))
+            }
+            None if codes.any(|code| code == "ValidationError") => {
+                AttemptError::Final(StoreError::failed("write to the table", &error))
+            }
+            None => AttemptError::Contended,
+        })
     }
 }
