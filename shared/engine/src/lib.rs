@@ -102,64 +102,25 @@ impl Engine {
                 self.wake(Priority::Urgent, self.store.finish_batch(id).await?).await;
                 Ok(())
             }
-            Message::Wake(subject @ Subject::EventBatches) => {
-                lease::run(self, subject, invocation, async |step| fan_out::run(step).await).await
-            }
-            Message::Wake(subject @ Subject::Channel(address)) => {
-                let address = Address(address.clone());
-                lease::run(self, subject, invocation, async |step| {
-                    Box::pin(channel::run(step, &address)).await
-                })
-                .await
-            }
-            Message::Wake(subject @ Subject::Repository(key)) => {
-                lease::run(self, subject, invocation, async |step| {
-                    Box::pin(repository::run(step, key)).await.map(drop)
-                })
-                .await
-            }
-            Message::Wake(subject @ Subject::Cluster(key)) => {
-                lease::run(self, subject, invocation, async |step| cluster::run(step, key).await).await
-            }
-            Message::Wake(subject @ Subject::Outbox(key)) => {
-                lease::run(self, subject, invocation, async |step| {
-                    Box::pin(outbox::run(step, key)).await
-                })
-                .await
-            }
-            Message::Wake(subject @ Subject::PullRequests(key)) => {
-                lease::run(self, subject, invocation, async |step| {
-                    Box::pin(pull_requests::run(step, key)).await
-                })
-                .await
-            }
-            Message::Wake(subject @ Subject::Preview(key, number)) => {
-                lease::run(self, subject, invocation, async |step| {
-                    Box::pin(preview::run(step, key, &PreviewId::new(*number, None))).await
-                })
-                .await
-            }
-            Message::Wake(subject @ Subject::MergeGroup(key, number, commit)) => {
-                lease::run(self, subject, invocation, async |step| {
-                    Box::pin(preview::run(step, key, &PreviewId::new(*number, Some(commit)))).await
-                })
-                .await
-            }
-            Message::Wake(subject @ Subject::Query(_)) => {
-                lease::run(self, subject, invocation, async |step| {
-                    Box::pin(query::run(step, invocation)).await
-                })
-                .await
-            }
-            Message::Wake(subject @ Subject::Set(name)) => {
-                lease::run(self, subject, invocation, async |step| {
-                    Box::pin(appset::run(step, name)).await
-                })
-                .await
-            }
-            Message::Wake(subject @ Subject::App(name)) => {
-                lease::run(self, subject, invocation, async |step| {
-                    Box::pin(app::run(step, name)).await
+            Message::Wake(subject) => {
+                lease::run(self, subject, invocation, async |step| match subject {
+                    Subject::App(name) => Box::pin(app::run(step, name)).await,
+                    Subject::Set(name) => Box::pin(appset::run(step, name)).await,
+                    Subject::Repository(key) => Box::pin(repository::run(step, key)).await.map(drop),
+                    Subject::Cluster(key) => Box::pin(cluster::run(step, key)).await,
+                    Subject::Outbox(key) => Box::pin(outbox::run(step, key)).await,
+                    Subject::PullRequests(key) => Box::pin(pull_requests::run(step, key)).await,
+                    Subject::Preview(key, number) => {
+                        Box::pin(preview::run(step, key, &PreviewId::new(*number, None))).await
+                    }
+                    Subject::MergeGroup(key, number, commit) => {
+                        Box::pin(preview::run(step, key, &PreviewId::new(*number, Some(commit)))).await
+                    }
+                    Subject::EventBatches => Box::pin(fan_out::run(step)).await,
+                    Subject::Channel(address) => Box::pin(channel::run(step, &Address(address.clone()))).await,
+                    Subject::Query(_) => Box::pin(query::run(step, invocation)).await,
+                    // These take no lease, and are handled above.
+                    Subject::SelfCheck | Subject::Batch(_) => Ok(()),
                 })
                 .await
             }
