@@ -8,7 +8,6 @@ use coracle_core::{
     revision::{
         Change, Delivery, RepoSubscription, RepositoryState, Resolution, ResolvedRef, commit_log, commit_log::Need,
     },
-    spec::project::Repositories,
     util::schedule::check_due,
 };
 use coracle_protocol::{CommitNote, Fault, Priority, Reference, RepoKey, RepoUrl, Revision, Subject};
@@ -20,7 +19,7 @@ use tokio::time::{sleep, timeout};
 use crate::{
     Engine, Invocation, StepError,
     connect::BreakerPolicy,
-    step::{Requeue, Save, Step, blobs_of, lease},
+    step::{Requeue, Save, Step, lease},
 };
 
 const DELIVERIES_KEPT: Duration = Duration::from_hours(30 * 24);
@@ -82,11 +81,7 @@ pub(crate) async fn run(step: &Step<'_>, key: &RepoKey) -> Result<bool, StepErro
         step.store.get(&listing_key)
     )?;
     if subscriptions.is_empty() {
-        let save = Save {
-            state: Some(Write::delete(&item_key)),
-            old_blobs: blobs_of(before.as_ref()),
-            ..Save::default()
-        };
+        let save = Save::of(&item_key, before.as_ref(), None, Requeue::default())?;
         step.save_check(save, rechecks).await?;
         return Ok(false);
     }
@@ -112,7 +107,7 @@ pub(crate) async fn run(step: &Step<'_>, key: &RepoKey) -> Result<bool, StepErro
     let refs = seen
         .into_values()
         .map(|seen| step.resolve(seen.into_iter().collect(), BreakerPolicy::Bypass));
-    let found: Vec<_> = join_all(refs).await.concat();
+    let found = join_all(refs).await.concat();
 
     let resolutions = step
         .store
@@ -166,13 +161,8 @@ pub(crate) async fn run(step: &Step<'_>, key: &RepoKey) -> Result<bool, StepErro
         }
     }
     let requeue = Requeue::by_sweep(check_due(checked_at, step.engine.settings.drift_interval));
-    let save = Save {
-        state: Some(Write::put(&item_key, &state)?),
-        old_blobs: blobs_of(before.as_ref()),
-        new_blobs: blobs_of(Some(&state)),
-        requeue: requeue.waking(priority, urgent).waking(Priority::Scheduled, later),
-        ..Save::default()
-    };
+    let requeue = requeue.waking(priority, urgent).waking(Priority::Scheduled, later);
+    let save = Save::of(&item_key, before.as_ref(), Some(&state), requeue)?;
     step.save_check(save, rechecks).await?;
     Ok(has_moved)
 }
@@ -190,7 +180,7 @@ async fn fetch_changed_paths(
         return;
     }
     let sources = &step.engine.sources;
-    let credentials = &step.credentials(Repositories::default());
+    let credentials = &step.any_credentials();
     let open = found.iter().filter_map(|latest| {
         let at = commit_log::entry_missing_paths(older_entries, latest, subscriptions)?;
         let from = older_entries.get(at)?.resolution.commit.clone().ok()?;
@@ -278,10 +268,7 @@ impl Step<'_> {
             return true;
         }
         let facts = async |commit: &Revision| {
-            let facts = self
-                .engine
-                .sources
-                .commit(url, commit, self.credentials(Repositories::default()));
+            let facts = self.engine.sources.commit(url, commit, self.any_credentials());
             timeout(self.time_left().min(FETCH_TIMEOUT), facts).await.ok()?.ok()
         };
         let Some(new) = facts(new).await else { return true };
@@ -291,14 +278,14 @@ impl Step<'_> {
                 .is_none_or(|known| new.committed_at <= known.committed_at)
     }
 
-    pub(crate) async fn ask(
+    async fn ask(
         &self,
         url: &RepoUrl,
         references: &[Reference],
         breaker: BreakerPolicy,
     ) -> Result<Vec<Result<Revision, Fault>>, Fault> {
         let sources = &self.engine.sources;
-        let credentials = self.credentials(Repositories::default());
+        let credentials = self.any_credentials();
         let ask = async {
             let mut answers = sources.resolve(url, references, credentials.clone()).await;
             let is_refused = |answers: &Resolved| answers.as_ref().is_err_and(|fault| !fault.transient);

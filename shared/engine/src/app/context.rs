@@ -19,7 +19,7 @@ use super::{
     save::AppRecord,
 };
 use crate::{
-    connect::{BreakerPolicy, ControlConfig, Session, StoredCredentials, table_fault},
+    connect::{BreakerPolicy, ControlConfig, Session, StoredCredentials},
     fleet::Parent,
     step::Step,
 };
@@ -177,12 +177,7 @@ impl Workspace {
         if let Some(rendered) = self.rendered.as_ref().filter(|rendered| rendered.is_stored_in(blob)) {
             return Ok(Arc::clone(&rendered.snapshot));
         }
-        let snapshot = cx
-            .step
-            .store
-            .sealed(cx.step.subject, blob, cx.keys)
-            .await
-            .map_err(table_fault)?;
+        let snapshot = cx.step.store.sealed(cx.step.subject, blob, cx.keys).await?;
         Ok(Arc::new(snapshot))
     }
 }

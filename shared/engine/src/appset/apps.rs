@@ -64,12 +64,9 @@ impl<'a> Apps<'a> {
                     step.store
                         .request(&Subject::App(app.name.clone()), &Request::Generated)?,
                 );
-                writes.extend(
-                    pause
-                        .filter(|_| version.is_none())
-                        .map(|pause| Write::put(&keys::pauses().item(&app.name), pause))
-                        .transpose()?,
-                );
+                if let Some(pause) = pause.filter(|_| version.is_none()) {
+                    writes.push(Write::put(&keys::pauses().item(&app.name), pause)?);
+                }
             }
             let version = step.store.save(step.lease, writes).await?;
             let stored = |app: &AppDefinition| Stored {
@@ -158,7 +155,7 @@ impl<'a> Apps<'a> {
     /// the app.
     async fn hand_over(&mut self, leaves: impl Fn(&AppDefinition) -> bool) -> Result<(), StoreError> {
         let step = self.step;
-        let settings = &self.step.engine.settings;
+        let settings = &step.engine.settings;
         let leaving = self
             .owned()
             .into_iter()
@@ -193,10 +190,8 @@ impl<'a> Apps<'a> {
         let Some(removed) = removals.removed.as_ref().filter(|_| !unconfirmed.is_empty()) else {
             return Ok(removals.approved.clone());
         };
-        let keys: Vec<_> = unconfirmed
-            .iter()
-            .map(|app| Kind::App.key(app, &self.step.engine.settings))
-            .collect();
+        let settings = &self.step.engine.settings;
+        let keys: Vec<_> = unconfirmed.iter().map(|app| Kind::App.key(app, settings)).collect();
         let addresses = BTreeSet::from([ClusterKey::of_default()]);
         let to_delete = ToDelete {
             keys: keys.iter().collect(),
@@ -211,21 +206,16 @@ impl<'a> Apps<'a> {
         if let Some(unrendered) = &unrendered {
             self.step.await_change(&unrendered.owner.subject).await;
         }
-        let settings = &self.step.engine.settings;
         let now = self.step.now();
         let has_waited_too_long = now.since(removed.at) > settings.sync_timeout;
         match unrendered.map(|unrendered| unrendered.owner) {
             // A possible owner may have rendered since `hand_over` ran. If so, the next step hands the apps over.
             None => {
                 let owners = self.step.new_owners(&to_delete).await?;
-                let is_wanted = |app: &&AppName| owners.contains_key(&Kind::App.key(app, &self.step.engine.settings));
-                progress.requeue_soon |= removals.approved.iter().any(|app| is_wanted(&app));
-                return Ok(removals
-                    .approved
-                    .iter()
-                    .filter(|app| !is_wanted(app))
-                    .cloned()
-                    .collect());
+                let mut cleared = removals.approved.clone();
+                cleared.retain(|app| !owners.contains_key(&Kind::App.key(app, settings)));
+                progress.requeue_soon |= cleared != removals.approved;
+                return Ok(cleared);
             }
             Some(owner) if owner.progress == Progress::Failing || has_waited_too_long => {
                 let inputs_uncertain =
@@ -281,10 +271,8 @@ impl<'a> Apps<'a> {
         let is_resumed = |app: &AppDefinition| !paused.contains(app.name.as_str());
         state.resumed = paused.is_empty() || owned.iter().any(|app| is_resumed(app));
         if !state.resumed && owned.is_empty() {
-            let others = self.step.store.list(&keys::apps()).await?;
-            state.resumed = others
-                .iter()
-                .any(|app| app.value.provenance.imported && is_resumed(&app.value));
+            let others = self.step.store.values(&keys::apps()).await?;
+            state.resumed = others.iter().any(|app| app.provenance.imported && is_resumed(app));
         }
         Ok((!state.resumed).then(|| Pause {
             by: format!("the set `{}`", own.name),
@@ -385,14 +373,7 @@ impl<'a> Apps<'a> {
             leaving.len(),
             first.name
         ));
-        let clusters = with_default(
-            step.store
-                .list(&keys::clusters())
-                .await?
-                .into_iter()
-                .map(|one| one.value)
-                .collect(),
-        );
+        let clusters = with_default(step.store.values(&keys::clusters()).await?);
         let mut marked = Vec::new();
         for app in set.next_to_go(&leaving) {
             let AppWithState {
@@ -453,10 +434,10 @@ impl<'a> Apps<'a> {
         let step = self.step;
         let set = self.set;
         let own = self
-            .all
-            .values()
-            .filter(|one| set.owns(&one.value) && is_wanted(&one.value.name))
-            .map(|one| one.value.clone())
+            .owned()
+            .into_iter()
+            .filter(|app| is_wanted(&app.name))
+            .cloned()
             .collect();
         let mut apps = AppWithState::many(step.store, own).await?;
         let checks = LatestChecks::for_owner(step.store, &mut apps).await?;

@@ -11,10 +11,7 @@ use coracle_protocol::{ClusterKey, Fault, ObjectKey, Permission, ProviderAccess,
 use coracle_store::keys;
 use serde_json::Value;
 
-use crate::{
-    connect::{BreakerPolicy, table_fault},
-    step::Step,
-};
+use crate::{connect::BreakerPolicy, step::Step};
 
 /// Reads a Secret or a ConfigMap in the default cluster.
 pub(super) async fn read_object(step: &Step<'_>, key: &ObjectKey) -> Result<Option<Value>, Fault> {
@@ -46,11 +43,7 @@ pub(super) async fn sign_in(
     let ProviderQuery {
         provider, api, path, ..
     } = query.clone();
-    let authorities = step
-        .credentials(Repositories::default())
-        .trusted(&api)
-        .await
-        .map_err(table_fault)?;
+    let authorities = step.any_credentials().trusted(&api).await?;
     let mut access = ProviderAccess {
         provider,
         api,
@@ -91,14 +84,11 @@ pub(super) async fn sign_in(
 async fn registered(step: &Step<'_>, set: &AppSet, query: &ProviderQuery<'_>) -> Result<Option<Reporting>, Fault> {
     let name = query.app_secret.filter(|_| set.name.namespace().is_none());
     let templates = if name.is_some() {
-        step.store.list(&keys::templates()).await.map_err(table_fault)?
+        step.store.values(&keys::templates()).await?
     } else {
         Vec::new()
     };
-    let named = templates
-        .into_iter()
-        .map(|one| one.value)
-        .find(|one| one.origin.secret() == name);
+    let named = templates.into_iter().find(|one| one.origin.secret() == name);
     let found = match named {
         Some(named) => Reporting::of(&named.url, &[&named], Some(query.provider)).map(|reporting| {
             let url = if named.url.covers(&query.url) {
@@ -108,10 +98,7 @@ async fn registered(step: &Step<'_>, set: &AppSet, query: &ProviderQuery<'_>) ->
             };
             Reporting { url, ..reporting }
         }),
-        None => step
-            .reporting_by_key(&query.url.key(), Some(query.provider))
-            .await
-            .map_err(table_fault)?,
+        None => step.reporting_by_key(&query.url.key(), Some(query.provider)).await?,
     };
     Ok(found.filter(|found| found.provider == query.provider && found.api.address() == query.api.address()))
 }

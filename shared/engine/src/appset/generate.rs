@@ -39,7 +39,7 @@ pub(crate) struct Generation<'a> {
     known: &'a [ResolvedRef],
     /// The refs that the generators have used so far, including those that failed to resolve.
     pub(crate) refs: Vec<ResolvedRef>,
-    /// The parameters that each generator produced, by its settings. A matrix often runs the same generator many times.
+    /// The parameters of each generator that calls a host, by its settings. A matrix often runs one many times.
     yields: BTreeMap<String, Vec<Params>>,
     pub(crate) polling: Polling,
     /// The globs of the files that the Git generators have read. `None` if a commit to any other file may matter.
@@ -154,35 +154,18 @@ impl<'a> Generation<'a> {
                 settings = self.expand(&settings, outer).await?;
             }
             let Generator { produces, selector } = Generator::read(&settings, "generator").map_err(Fault::permanent)?;
-            let children = Generator::part(generator, "generators")
-                .as_array()
-                .map_or(&[][..], Vec::as_slice);
-            let mut all = match &produces {
-                Produces::Matrix => self.matrix(children, outer).await?,
-                Produces::Merge { keys } => {
-                    let mut lists = Vec::new();
-                    for child in children {
-                        lists.push(self.params(child, outer).await?);
-                    }
-                    params::merge(lists, keys).map_err(Fault::permanent)?
+            let cache_key = settings.to_string();
+            let mut all = if let Some(known) = self.yields.get(&cache_key) {
+                known.clone()
+            } else {
+                let all = self.produce(&produces, generator, outer).await?;
+                if matches!(
+                    produces,
+                    Produces::Git(_) | Produces::Requests(_) | Produces::ScmProvider(_) | Produces::Plugin(_)
+                ) {
+                    self.yields.insert(cache_key, all.clone());
                 }
-                Produces::List(list) => {
-                    let more = one_document("`elementsYaml`", &list.elements_yaml)?.unwrap_or_else(|| json!([]));
-                    let more = more
-                        .as_array()
-                        .ok_or_else(|| Fault::permanent("`elementsYaml` must hold a list"))?;
-                    let elements = list
-                        .elements
-                        .iter()
-                        .chain(more)
-                        .map(|element| params::shaped(element.clone(), go));
-                    elements.collect::<Result<_, _>>().map_err(Fault::permanent)?
-                }
-                Produces::Clusters(clusters) => clusters.params(self.clusters, go).map_err(Fault::permanent)?,
-                Produces::Git(git) => self.git(git, settings.to_string()).await?,
-                Produces::Requests(requests) => Box::pin(self.requests(requests, settings.to_string())).await?,
-                Produces::ScmProvider(provider) => Box::pin(self.repositories(provider, settings.to_string())).await?,
-                Produces::Plugin(plugin) => Box::pin(self.plugin(plugin, settings.to_string())).await?,
+                all
             };
             for params in &mut all {
                 self.add_values(Generator::part(generator, "values"), params, outer)
@@ -197,10 +180,51 @@ impl<'a> Generation<'a> {
         .boxed()
     }
 
+    /// Returns a generator's parameters, before its `values` and its `selector` apply.
+    async fn produce(
+        &mut self,
+        produces: &Produces,
+        generator: &Value,
+        outer: Option<&Params>,
+    ) -> Result<Vec<Params>, Fault> {
+        let go = self.set.spec.go_template;
+        let children = Generator::part(generator, "generators")
+            .as_array()
+            .map_or(&[][..], Vec::as_slice);
+        match produces {
+            Produces::Matrix => self.matrix(children, outer).await,
+            Produces::Merge { keys } => {
+                let mut lists = Vec::new();
+                for child in children {
+                    lists.push(self.params(child, outer).await?);
+                }
+                params::merge(lists, keys).map_err(Fault::permanent)
+            }
+            Produces::List(list) => {
+                let more = one_document("`elementsYaml`", &list.elements_yaml)?.unwrap_or_else(|| json!([]));
+                let more = more
+                    .as_array()
+                    .ok_or_else(|| Fault::permanent("`elementsYaml` must hold a list"))?;
+                let elements = list
+                    .elements
+                    .iter()
+                    .chain(more)
+                    .map(|element| params::shaped(element.clone(), go));
+                elements.collect::<Result<_, _>>().map_err(Fault::permanent)
+            }
+            Produces::Clusters(clusters) => clusters.params(self.clusters, go).map_err(Fault::permanent),
+            Produces::Git(git) => self.git(git).await,
+            Produces::Requests(requests) => Box::pin(self.requests(requests)).await,
+            Produces::ScmProvider(provider) => Box::pin(self.repositories(provider)).await,
+            Produces::Plugin(plugin) => Box::pin(self.plugin(plugin)).await,
+        }
+    }
+
     async fn matrix(&mut self, children: &[Value], outer: Option<&Params>) -> Result<Vec<Params>, Fault> {
-        let ([first, second], mut cells) = (children, Vec::new()) else {
+        let [first, second] = children else {
             return Err(Fault::permanent("a matrix needs two generators"));
         };
+        let mut cells = Vec::new();
         for row in self.params(first, outer).await? {
             let known = outer.into_iter().fold(row.clone(), params::overlay);
             for column in self.params(second, Some(&known)).await? {
@@ -229,10 +253,7 @@ impl<'a> Generation<'a> {
         Ok(())
     }
 
-    async fn git(&mut self, git: &Git, settings: String) -> Result<Vec<Params>, Fault> {
-        if let Some(known) = self.yields.get(&settings) {
-            return Ok(known.clone());
-        }
+    async fn git(&mut self, git: &Git) -> Result<Vec<Params>, Fault> {
         let reference = git.reference().map_err(Fault::permanent)?;
         let paths = git.paths().map_err(Fault::permanent)?;
         self.permitted.admit(reference.url.as_str())?;
@@ -263,14 +284,10 @@ impl<'a> Generation<'a> {
                     .map_err(Fault::permanent)?,
             );
         }
-        self.yields.insert(settings, all.clone());
         Ok(all)
     }
 
-    async fn requests(&mut self, generator: &PullRequests, settings: String) -> Result<Vec<Params>, Fault> {
-        if let Some(known) = self.yields.get(&settings) {
-            return Ok(known.clone());
-        }
+    async fn requests(&mut self, generator: &PullRequests) -> Result<Vec<Params>, Fault> {
         let query = generator.query().map_err(Fault::permanent)?;
         self.polling.repositories.extend(query.names());
         if self.polling.repositories.len() > MAX_REFERENCES * 2 {
@@ -294,14 +311,10 @@ impl<'a> Generation<'a> {
             all.iter()
                 .filter_map(|params| params.get("number")?.as_str()?.parse::<u64>().ok()),
         );
-        self.yields.insert(settings, all.clone());
         Ok(all)
     }
 
-    async fn repositories(&mut self, generator: &ScmProvider, settings: String) -> Result<Vec<Params>, Fault> {
-        if let Some(known) = self.yields.get(&settings) {
-            return Ok(known.clone());
-        }
+    async fn repositories(&mut self, generator: &ScmProvider) -> Result<Vec<Params>, Fault> {
         let query = generator.query().map_err(Fault::permanent)?;
         self.expire_after(generator.poll());
         let all = Box::pin(scm_provider::run(
@@ -312,21 +325,14 @@ impl<'a> Generation<'a> {
             &self.permitted,
         ))
         .await;
-        let all = all.map_err(|error| self.call_failed(error, &format!("the repositories of `{}`", query.path)))?;
-        self.yields.insert(settings, all.clone());
-        Ok(all)
+        all.map_err(|error| self.call_failed(error, &format!("the repositories of `{}`", query.path)))
     }
 
-    async fn plugin(&mut self, generator: &PluginGenerator, settings: String) -> Result<Vec<Params>, Fault> {
-        if let Some(known) = self.yields.get(&settings) {
-            return Ok(known.clone());
-        }
+    async fn plugin(&mut self, generator: &PluginGenerator) -> Result<Vec<Params>, Fault> {
         let name = generator.config_map().map_err(Fault::permanent)?;
         self.expire_after(generator.poll());
         let all = Box::pin(plugin::run(self.step, self.set, generator, name)).await;
-        let all = all.map_err(|error| self.call_failed(error, &format!("the plugin `{name}`")))?;
-        self.yields.insert(settings, all.clone());
-        Ok(all)
+        all.map_err(|error| self.call_failed(error, &format!("the plugin `{name}`")))
     }
 
     /// Makes this generation expire after `poll`, unless another generator makes it expire sooner.

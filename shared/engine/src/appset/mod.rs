@@ -26,9 +26,9 @@ use self::apps::Apps;
 pub(crate) use self::generate::Generation;
 use crate::{
     StepError,
-    connect::{BreakerPolicy, table_fault},
+    connect::BreakerPolicy,
     fleet::hierarchy::Descendant,
-    step::{CLOCK_SKEW, Requeue, Save, Step, blobs_of},
+    step::{CLOCK_SKEW, Requeue, Save, Step},
 };
 
 const SOON: Duration = Duration::from_secs(2);
@@ -43,7 +43,7 @@ pub(crate) struct Inputs {
 impl Inputs {
     /// A set outside the control namespace belongs to a tenant, and may read only what its project's apps may.
     pub(crate) async fn of(step: &Step<'_>, set: &AppSet) -> Result<Self, Fault> {
-        let clusters = step.store.list(&keys::clusters()).await.map_err(table_fault)?;
+        let clusters = step.store.list(&keys::clusters()).await?;
         // A templated project name matches no project, so such a set gets only the shared credentials, as in Argo CD.
         let name = project_of(&set.spec.template);
         let mut permitted = Repositories::any_for(name);
@@ -109,7 +109,7 @@ struct SetStep<'a> {
 pub(crate) async fn run(step: &Step<'_>, name: &AppName) -> Result<(), StepError> {
     let store = step.store;
     let inbox = step.inbox().await?;
-    let own = keys::definitions(Kind::Set).item(name);
+    let own = keys::sets().item(name);
     let item_key = keys::set_states().item(name);
     let (definition, stored) = futures_util::try_join!(store.get(&own), store.get(&item_key))?;
     let earlier_due = stored.as_ref().and_then(|stored| stored.due);
@@ -154,19 +154,13 @@ pub(crate) async fn run(step: &Step<'_>, name: &AppName) -> Result<(), StepError
         set_due(&set.state, &step.engine.settings, step.now())
     };
     let due = set.deletion_due.map_or(due, |deletion_due| deletion_due.min(due));
-    let state = if stays {
+    if stays {
         if let Some(removals) = set.removals.take() {
             set.keep_removals(removals, false).await?;
         }
-        Write::put(&item_key, &set.state)?
-    } else {
-        writes.extend(
-            definition
-                .iter()
-                .map(|definition| Write::delete(&own).if_version(Some(&definition.version))),
-        );
-        Write::delete(&item_key)
-    };
+    } else if let Some(definition) = &definition {
+        writes.push(Write::delete(&own).if_version(Some(&definition.version)));
+    }
     let after = stays.then_some(set.state);
     let refs = |state: &Option<SetState>| state.as_ref().map(|state| state.refs.clone()).unwrap_or_default();
     let earlier = refs(&before);
@@ -195,14 +189,8 @@ pub(crate) async fn run(step: &Step<'_>, name: &AppName) -> Result<(), StepError
     let requeue = Requeue::at(stays.then_some(due), Priority::Scheduled, earlier_due, step.now())
         .waking(Priority::Scheduled, repositories)
         .waking(Priority::Urgent, owner.and_then(|(kind, name)| kind.subject(&name)));
-    step.save(Save {
-        state: Some(state),
-        writes,
-        old_blobs: blobs_of(before.as_ref()),
-        new_blobs: blobs_of(after.as_ref()),
-        requeue,
-    })
-    .await?;
+    let save = Save::of(&item_key, before.as_ref(), after.as_ref(), requeue)?;
+    step.save(Save { writes, ..save }).await?;
     if has_changed {
         step.wake_waiters().await;
     }
@@ -233,7 +221,9 @@ impl SetStep<'_> {
                 )
                 .await?;
         }
-        (self.state.held, self.state.removals, self.removals) = (held, blob, Some(removals));
+        self.state.held = held;
+        self.state.removals = blob;
+        self.removals = Some(removals);
         Ok(())
     }
 
@@ -282,16 +272,11 @@ impl SetStep<'_> {
     /// Generates and reconciles the apps, or continues the set's deletion. Returns whether the set still exists.
     async fn advance(&mut self, definition: &AppDefinition) -> Result<bool, StoreError> {
         let step = self.step;
-        let at = self.step.now();
+        let at = step.now();
         let set = AppSet::read(&definition.manifest, &step.engine.settings, &mut Vec::new()).map_err(Fault::permanent);
         self.state.busy = None;
         self.state.rollout_error = None;
-        let fault = match (
-            step.crash_backoff
-                .as_ref()
-                .map_or(set, |crash_backoff| Err(crash_backoff.fault.clone())),
-            &definition.deletion,
-        ) {
+        let fault = match (step.check_crash_backoff().and(set), &definition.deletion) {
             (Err(fault), _) => Some(fault),
             (Ok(set), Some(deletion)) => {
                 self.state.refs = Vec::new();
@@ -317,12 +302,10 @@ impl SetStep<'_> {
                 .map_or(0, |attempt| attempt.consecutive_failures)
                 .saturating_add(1)
         });
-        let SetState {
-            attempt, failing_since, ..
-        } = &mut self.state;
-        let since = Attempt::failing_since(attempt.as_ref(), *failing_since, &definition.digest(), at);
-        *failing_since = (!self.is_generated).then_some(since);
-        self.state.attempt = Some(Attempt {
+        let state = &mut self.state;
+        let since = Attempt::failing_since(state.attempt.as_ref(), state.failing_since, &definition.digest(), at);
+        state.failing_since = (!self.is_generated).then_some(since);
+        state.attempt = Some(Attempt {
             definition: definition.digest(),
             at,
             failure: fault.map(Failure::from),
@@ -397,7 +380,6 @@ impl SetStep<'_> {
         let stale_at = std::mem::replace(&mut polling.stale_at, is_polled.then(Timestamp::default));
         state.polling = polling;
         let before = &state.refs;
-        let wait = state.ancestor.as_ref();
         let timeout = step.engine.settings.sync_timeout;
         let (wait, ancestors) = step
             .wait_for_ancestors(Descendant {
@@ -405,7 +387,7 @@ impl SetStep<'_> {
                 definition,
                 refs: &refs,
                 before,
-                wait,
+                wait: state.ancestor.as_ref(),
                 timeout,
             })
             .await?;

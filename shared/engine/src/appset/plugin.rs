@@ -1,15 +1,12 @@
 //! Runs a plugin generator: reads its ConfigMap and its token, and calls its service.
 
-use coracle_core::{
-    appset::{AppSet, PluginGenerator, PluginService, params::Params},
-    spec::project::Repositories,
-};
+use coracle_core::appset::{AppSet, PluginGenerator, PluginService, params::Params};
 use coracle_protocol::{Fault, ObjectKey, Secret, Trust};
 use coracle_report::{HttpCall, ProviderError};
 use serde_json::Value;
 
 use super::credentials::read_object;
-use crate::{connect::table_fault, step::Step};
+use crate::step::Step;
 
 /// `name` is the name of the plugin's ConfigMap.
 pub(super) async fn run(
@@ -23,10 +20,10 @@ pub(super) async fn run(
     let secret = control_object(step, "Secret", &service.token_ref.secret_name).await?;
     let token = service.token(&secret).map_err(Fault::permanent)?;
     let authorities = step
-        .credentials(Repositories::default())
+        .any_credentials()
         .trusted(&service.base_url)
         .await
-        .map_err(table_fault)?;
+        .map_err(Fault::from)?;
     let call = HttpCall {
         method: "POST".into(),
         url: Secret::new(service.endpoint()),

@@ -3,9 +3,7 @@
 use std::collections::{BTreeMap, btree_map::Entry};
 
 use coracle_core::{
-    Digest, Json,
-    app::Request,
-    apply,
+    Digest, Json, apply,
     apply::{Definition, migration},
     fleet::Control,
     k8s::{ApiRejection, discovery},
@@ -73,21 +71,10 @@ pub(crate) async fn import(
         }
     };
     // If two Secrets define the same cluster or repository, the one already in use wins.
-    let mut in_use: Vec<_> = step
-        .store
-        .list(&keys::clusters())
-        .await?
-        .into_iter()
-        .map(|one| one.value.origin)
-        .collect();
+    let clusters = step.store.values(&keys::clusters()).await?;
+    let mut in_use: Vec<_> = clusters.into_iter().map(|one| one.origin).collect();
     for partition in [keys::repositories(), keys::templates()] {
-        in_use.extend(
-            step.store
-                .list(&partition)
-                .await?
-                .into_iter()
-                .map(|one| one.value.origin),
-        );
+        in_use.extend(step.store.values(&partition).await?.into_iter().map(|one| one.origin));
     }
     objects.sort_by_cached_key(|object| {
         !in_use
@@ -114,11 +101,9 @@ pub(crate) async fn import(
         .filter(is_cluster)
         .all(|object| !import.unusable.contains_key(&label(object)));
     for object in objects.iter().filter(|object| Draft::is_for(object)) {
-        import.unusable.extend(
-            Draft::read_lenient(object, &mut Vec::new())
-                .err()
-                .map(|cause| (label(object), cause)),
-        );
+        if let Err(cause) = Draft::read_lenient(object, &mut Vec::new()) {
+            import.unusable.insert(label(object), cause);
+        }
     }
     let problems: Vec<_> = import
         .unusable
@@ -206,12 +191,7 @@ struct Import<'a> {
 
 impl Import<'_> {
     fn sort(&mut self, object: &Value) {
-        let [name, uid, version] =
-            ["/metadata/name", "/metadata/uid", "/metadata/resourceVersion"].map(|field| object.text(field));
-        let origin = Origin::Discovered {
-            name: name.to_owned(),
-            version: format!("{uid} {version}"),
-        };
+        let origin = discovered::origin(object);
         let cause = match (
             apply::read(object, &self.step.engine.settings, &mut Vec::new()),
             self.step.keys,
@@ -314,8 +294,7 @@ impl Import<'_> {
                 is_uninstalled: imported && object.is_none(),
             });
             if new != old {
-                self.writes
-                    .push(new.map_or_else(|| Ok(Write::delete(&item_key)), |new| Write::put(&item_key, &new))?);
+                self.writes.push(Write::put_or_delete(&item_key, new.as_ref())?);
             }
         }
         Ok(())
@@ -380,10 +359,10 @@ impl Import<'_> {
         let mut woken: Vec<_> = failing.map(|app| Subject::App(app.definition.name)).collect();
         woken.extend(
             step.store
-                .list(&keys::repository_states())
+                .values(&keys::repository_states())
                 .await?
                 .into_iter()
-                .map(|one| Subject::Repository(one.value.key)),
+                .map(|one| Subject::Repository(one.key)),
         );
         woken.extend(step.store.sets().await?);
         step.engine.wake(Priority::Scheduled, woken).await;
@@ -410,7 +389,7 @@ pub(crate) async fn tell_sets(step: &Step<'_>, control: &mut Control) -> Result<
         step.store
             .write(
                 some.iter()
-                    .map(|set| step.store.request(set, &Request::Recheck))
+                    .map(|set| step.store.recheck(set))
                     .collect::<Result<_, _>>()?,
             )
             .await?;

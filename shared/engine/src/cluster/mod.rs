@@ -1,6 +1,6 @@
 //! A cluster's step, called a drift check: lists each kind in use once, and wakes the apps whose objects changed.
 
-pub(crate) mod control;
+mod control;
 mod drift;
 mod reader;
 
@@ -13,13 +13,13 @@ use coracle_core::{
     util::{Blob, schedule::check_due},
 };
 use coracle_protocol::{AppName, ClusterKey, Priority, Subject};
-use coracle_store::{StoreError, Write, keys};
+use coracle_store::{StoreError, keys};
 
 use self::drift::Drift;
 use crate::{
     StepError,
     connect::BreakerPolicy,
-    step::{Requeue, Save, Step, blobs_of},
+    step::{Requeue, Save, Step},
 };
 
 pub(crate) async fn run(step: &Step<'_>, key: &ClusterKey) -> Result<(), StepError> {
@@ -32,11 +32,7 @@ pub(crate) async fn run(step: &Step<'_>, key: &ClusterKey) -> Result<(), StepErr
     let before = step.store.value(&item_key).await?;
     let before = before.as_ref();
     if subscriptions.is_empty() && !key.is_default() {
-        let save = Save {
-            state: Some(Write::delete(&item_key)),
-            old_blobs: blobs_of(before),
-            ..Save::default()
-        };
+        let save = Save::of(&item_key, before, None, Requeue::default())?;
         return Ok(step.save_check(save, rechecks).await?);
     }
 
@@ -75,13 +71,8 @@ pub(crate) async fn run(step: &Step<'_>, key: &ClusterKey) -> Result<(), StepErr
         control,
     };
     let requeue = Requeue::by_sweep(check_due(checked_at, step.engine.settings.drift_interval));
-    let save = Save {
-        state: Some(Write::put(&item_key, &state)?),
-        old_blobs: blobs_of(before),
-        new_blobs: blobs_of(Some(&state)),
-        requeue: requeue.waking(Priority::Scheduled, to_wake),
-        ..Save::default()
-    };
+    let requeue = requeue.waking(Priority::Scheduled, to_wake);
+    let save = Save::of(&item_key, before, Some(&state), requeue)?;
     step.save_check(save, rechecks).await?;
     Ok(())
 }

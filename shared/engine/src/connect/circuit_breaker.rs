@@ -27,9 +27,7 @@ impl Step<'_> {
         breaker: BreakerPolicy,
         call: impl Future<Output = Result<Result<T, Fault>, Fault>>,
     ) -> Result<T, Fault> {
-        if let Some(crash_backoff) = &self.crash_backoff {
-            return Err(crash_backoff.fault.clone());
-        }
+        self.check_crash_backoff()?;
         let item_key = keys::circuit_breaker(host);
         let put = |circuit_breaker: &CircuitBreaker| {
             Write::put(&item_key, circuit_breaker)

@@ -4,8 +4,8 @@ use std::{convert::Infallible, sync::Arc};
 
 use coracle_cluster::ClusterError;
 use coracle_core::{app::Failure, spec::ClusterDefinition};
-use coracle_protocol::{ClusterAccess, ClusterKey, DEFAULT_CLUSTER_NAME, DEFAULT_CLUSTER_SERVER, Destination, Fault};
-use coracle_store::{StoreError, keys};
+use coracle_protocol::{ClusterAccess, ClusterKey, DEFAULT_CLUSTER_NAME, Destination, Fault};
+use coracle_store::keys;
 
 use super::{
     circuit_breaker::BreakerPolicy,
@@ -17,30 +17,19 @@ use crate::step::Step;
 /// the circuit breaker.
 pub(crate) type Opened = Result<Result<Session, Fault>, Fault>;
 
-/// Converts a table error to a fault, for work whose failure is shown in a status.
-#[expect(clippy::needless_pass_by_value, reason = "made for `map_err`")]
-pub(crate) fn table_fault(error: StoreError) -> Fault {
-    let transient = matches!(error, StoreError::Failed { .. });
-    Fault {
-        transient,
-        from_table: transient,
-        ..Fault::permanent(&error)
-    }
-}
-
 impl Step<'_> {
     pub(crate) async fn cluster_key(&self, destination: &Destination) -> Result<ClusterKey, Failure> {
         let Destination { server, name, .. } = destination;
         if name.is_empty() {
             return Ok(ClusterKey::new(server));
         }
-        let clusters = self.store.list(&keys::clusters()).await.map_err(table_fault)?;
-        let mut named = clusters.into_iter().filter(|cluster| cluster.value.name == *name);
+        let clusters = self.store.values(&keys::clusters()).await?;
+        let mut named = clusters.into_iter().filter(|cluster| cluster.name == *name);
         let invalid = |message: String| Err(Failure::InvalidSpec(Fault::permanent(message)));
         match (named.next(), named.next()) {
-            (Some(cluster), None) => Ok(cluster.value.server),
+            (Some(cluster), None) => Ok(cluster.server),
             (Some(_), Some(_)) => invalid(format!("more than one cluster is named `{name}`")),
-            (None, _) if name == DEFAULT_CLUSTER_NAME => Ok(ClusterKey::new(DEFAULT_CLUSTER_SERVER)),
+            (None, _) if name == DEFAULT_CLUSTER_NAME => Ok(ClusterKey::of_default()),
             (None, _) => invalid(format!(
                 "no cluster is named `{name}`: register it with a cluster Secret"
             )),
@@ -93,11 +82,7 @@ impl Step<'_> {
     }
 
     async fn cluster_definition(&self, key: &ClusterKey) -> Result<ClusterDefinition, Fault> {
-        let stored = self
-            .store
-            .value(&keys::clusters().item(key))
-            .await
-            .map_err(table_fault)?;
+        let stored = self.store.value(&keys::clusters().item(key)).await?;
         stored
             .or_else(|| key.is_default().then(ClusterDefinition::of_default))
             .ok_or_else(|| {
@@ -121,11 +106,7 @@ impl Step<'_> {
             return Ok(ClusterAccess::Default);
         }
         if let Some(sealed) = &definition.access {
-            return self
-                .keys
-                .map_err(Fault::clone)?
-                .open("its credential", sealed)
-                .map_err(table_fault);
+            return Ok(self.keys.map_err(Fault::clone)?.open("its credential", sealed)?);
         }
         match &definition.public {
             ClusterAccess::Eks(eks) => Ok(ClusterAccess::Eks(eks.clone())),

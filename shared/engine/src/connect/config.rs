@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use coracle_core::{
     app::Failure,
     diff::ObservedVersions,
-    k8s::kind::Kind,
     spec::{
         AppDefinition, CONFIG_NAME, ConfigData, DiscoveredMap,
         config::{Config, ProjectSettings, keep_helm_version},
@@ -18,7 +17,6 @@ use coracle_store::{Store, StoreError, Stored, keys};
 use futures_util::future::try_join_all;
 use serde_json::Value;
 
-use super::cluster::table_fault;
 use crate::step::Step;
 
 pub(crate) struct ControlConfig {
@@ -166,21 +164,21 @@ impl Step<'_> {
         let Ok(name) = name.parse::<AppName>() else {
             return Ok(None);
         };
-        let item_key = keys::definitions(Kind::Project).item(&name);
+        let item_key = keys::projects().item(&name);
         let read = || self.store.get(&item_key);
         self.cache.projects.get(name, self.since(), read).await
     }
 
     /// Reads the shared settings, one project and the global projects.
     async fn items_for(&self, project: &str) -> Result<(Items, Projects), Fault> {
-        let reads = futures_util::try_join!(Box::pin(self.control_items()), Box::pin(self.stored_project(project)));
-        let (items, own) = reads.map_err(table_fault)?;
+        let (items, own) =
+            futures_util::try_join!(Box::pin(self.control_items()), Box::pin(self.stored_project(project)))?;
         let mut names = BTreeSet::new();
         if let Ok(settings) = &items.project_settings {
             names.extend(settings.global_projects().filter(|name| *name != project));
         }
         let reads: Vec<_> = names.into_iter().map(|name| self.stored_project(name)).collect();
-        let globals = try_join_all(reads).await.map_err(table_fault)?;
+        let globals = try_join_all(reads).await?;
         Ok((items, by_name(globals.into_iter().flatten().chain(own))))
     }
 
@@ -188,7 +186,7 @@ impl Step<'_> {
     pub(crate) async fn project(&self, name: &str) -> Result<Project, Fault> {
         let (items, projects) = Box::pin(self.items_for(name)).await?;
         let project = items.project(name, &projects, None, &self.engine.settings)?;
-        self.with_own_repositories(project).await.map_err(table_fault)
+        Ok(self.with_own_repositories(project).await?)
     }
 
     /// Whether `defined` holds this project, or a global project that it inherits from.
@@ -204,13 +202,9 @@ impl Step<'_> {
     /// Lets a project use the repositories that are scoped to it.
     async fn with_own_repositories(&self, mut project: Project) -> Result<Project, StoreError> {
         let read = || async {
-            let all = self
-                .store
-                .list(&keys::repositories())
-                .await?
-                .into_iter()
-                .map(|one| one.value);
-            Ok::<_, StoreError>(all.filter(|one| one.settings.project.is_some()).collect())
+            let mut all = self.store.values(&keys::repositories()).await?;
+            all.retain(|one| one.settings.project.is_some());
+            Ok::<_, StoreError>(all)
         };
         if project.is_defined() {
             project
@@ -236,14 +230,7 @@ impl ControlConfig {
         let version = items.version(project, &projects);
         let project = items.project(project, &projects, defined, &step.engine.settings);
         let config = items.config()?;
-        let Items {
-            config: config_item,
-            scripts,
-            plugins,
-            is_argo_cd_installed,
-            ..
-        } = items;
-        let plugins = plugins.iter().map(|item| {
+        let plugins = items.plugins.iter().map(|item| {
             let read = read_plugin(&item.value).map(|(plugin, _)| plugin);
             read.map_err(|cause| Fault::permanent(cause).context(format!("the plugin `{}`", item.key)))
         });
@@ -253,15 +240,15 @@ impl ControlConfig {
             helm_version: config.helm_version,
         };
         let project = project.map_err(Failure::InvalidSpec)?;
-        let project = step.with_own_repositories(project).await.map_err(table_fault)?;
+        let project = step.with_own_repositories(project).await?;
         Ok(Self {
             config,
-            problem: config_item.and_then(|item| item.value.problem),
-            library: scripts.map(|item| item.value).unwrap_or_default(),
+            problem: items.config.and_then(|item| item.value.problem),
+            library: items.scripts.map(|item| item.value).unwrap_or_default(),
             rendering,
             project,
             version,
-            is_argo_cd_installed,
+            is_argo_cd_installed: items.is_argo_cd_installed,
         })
     }
 }
@@ -275,7 +262,7 @@ pub(crate) struct DriftCheckConfig {
 
 impl DriftCheckConfig {
     pub(crate) async fn load(step: &Step<'_>) -> Result<Self, StoreError> {
-        let projects = keys::definitions(Kind::Project);
+        let projects = keys::projects();
         let (items, projects) =
             futures_util::try_join!(Box::pin(step.control_items()), Box::pin(step.store.list(&projects)))?;
         Ok(Self {

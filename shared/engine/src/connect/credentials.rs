@@ -19,7 +19,7 @@ use coracle_protocol::{Fault, RepoAccess, RepoCredential, RepoSignIn, RepoUrl, S
 use coracle_source::{CredentialProvider, Fetch};
 use coracle_store::{Keys, Store, StoreError, Write, keys};
 
-use super::{cluster::table_fault, slow_fetches::FetchLimiter};
+use super::slow_fetches::FetchLimiter;
 use crate::step::{InvocationCache, Sequence, Step};
 
 /// The credential provider that reads the table. It borrows nothing, because a render calls it from another thread.
@@ -44,6 +44,11 @@ impl Step<'_> {
         Arc::new(self.credentials_with(permitted, SopsKeys::NONE))
     }
 
+    /// For work that belongs to no project, such as a poll.
+    pub(crate) fn any_credentials(&self) -> Arc<StoredCredentials> {
+        self.credentials(Repositories::default())
+    }
+
     pub(crate) fn credentials_trying(&self, candidate: &RepositoryDefinition) -> Arc<StoredCredentials> {
         let credentials = self.credentials_with(Repositories::default(), SopsKeys::NONE);
         Arc::new(StoredCredentials {
@@ -58,23 +63,17 @@ impl Step<'_> {
     }
 
     fn credentials_with(&self, permitted: Repositories, sops_keys: SopsKeys) -> StoredCredentials {
-        let keys = self.keys.cloned().map_err(Fault::clone);
-        let vault = Arc::clone(&self.engine.vault);
-        let store = self.store.clone();
-        let cache = Arc::clone(self.cache);
-        let since = self.since();
-        let (managed, choice) = Default::default();
         StoredCredentials {
-            store,
-            cache,
-            since,
-            keys,
-            vault,
+            store: self.store.clone(),
+            cache: Arc::clone(self.cache),
+            since: self.since(),
+            keys: self.keys.cloned().map_err(Fault::clone),
+            vault: Arc::clone(&self.engine.vault),
             fetch_limiter: FetchLimiter::new(self.engine),
-            managed,
+            managed: Mutex::default(),
             permitted,
             sops_keys,
-            choice,
+            choice: AtomicUsize::new(0),
             candidate: None,
         }
     }
@@ -124,18 +123,14 @@ impl StoredCredentials {
             let own = keys::repositories();
             let templates = keys::templates();
             let (own, templates) =
-                futures_util::try_join!(self.store.list_from(&own, shortest), self.store.list(&templates))?;
+                futures_util::try_join!(self.store.list_from(&own, shortest), self.store.values(&templates))?;
             Ok(Registered {
                 own: own
                     .into_iter()
                     .map(|one| one.value)
                     .filter(|one| addresses.contains(&one.url.address()))
                     .collect(),
-                templates: templates
-                    .into_iter()
-                    .map(|one| one.value)
-                    .filter(|one| one.url.covers(url))
-                    .collect(),
+                templates: templates.into_iter().filter(|one| one.url.covers(url)).collect(),
             })
         };
         self.cache.repositories.get(url.clone(), self.since, read).await
@@ -172,7 +167,7 @@ impl StoredCredentials {
                 .as_ref()
                 .map_err(Fault::clone)?
                 .open(&format!("the credential for `{url}`"), sealed)
-                .map_err(table_fault)
+                .map_err(Fault::from)
         };
         let named = |fault: Fault| fault.context(format!("repository `{url}`"));
         let opened = match (password, credential) {
@@ -209,8 +204,7 @@ impl CredentialProvider for StoredCredentials {
     }
 
     async fn access(&self, url: &RepoUrl) -> Result<RepoAccess, Fault> {
-        let (definitions, trusted) =
-            futures_util::try_join!(self.definitions(url), self.trusted(url)).map_err(table_fault)?;
+        let (definitions, trusted) = futures_util::try_join!(self.definitions(url), self.trusted(url))?;
         let mut access = RepoAccess {
             trusted,
             ..RepoAccess::default()
@@ -250,11 +244,8 @@ impl CredentialProvider for StoredCredentials {
     }
 
     async fn named(&self, name: &str) -> Result<Option<RepoUrl>, Fault> {
-        let all = self.store.list(&keys::repositories()).await.map_err(table_fault)?;
-        let mut usable = all
-            .into_iter()
-            .map(|one| one.value)
-            .filter(|one| self.permitted.may_use(&one.settings));
+        let all = self.store.values(&keys::repositories()).await?;
+        let mut usable = all.into_iter().filter(|one| self.permitted.may_use(&one.settings));
         Ok(usable
             .find(|one| one.settings.name.as_deref() == Some(name))
             .map(|one| one.url))

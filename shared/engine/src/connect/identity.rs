@@ -7,7 +7,7 @@ use coracle_core::{Json, fleet::ClusterIdentity, k8s::ApiRejection};
 use coracle_protocol::{ClusterKey, Fault, ObjectKey, Priority, Subject};
 use coracle_store::{StoreError, Write, keys};
 
-use super::{cluster::table_fault, session::Session};
+use super::session::Session;
 use crate::step::Step;
 
 impl Step<'_> {
@@ -15,7 +15,7 @@ impl Step<'_> {
     pub(crate) async fn identify(&self, mut session: Session) -> Result<Session, Fault> {
         let item_key = keys::cluster_identities().item(&session.key);
         let (known, uid) = futures_util::join!(self.store.get(&item_key), kube_system_uid(&session));
-        let known = known.map_err(table_fault)?;
+        let known = known?;
         let on_record = known.as_ref().map(|known| &known.value);
         let seen = match uid {
             Ok(Some(uid)) => ClusterIdentity::after_seeing(on_record, &session.key, &uid),
@@ -28,7 +28,7 @@ impl Step<'_> {
             Err(rejection) => return Err(rejection.into_fault()),
         };
         if on_record != Some(&seen) {
-            let write = Write::put(&item_key, &seen).map_err(table_fault)?;
+            let write = Write::put(&item_key, &seen)?;
             match self
                 .store
                 .write(vec![write.if_version(known.as_ref().map(|known| &*known.version))])
@@ -36,7 +36,7 @@ impl Step<'_> {
             {
                 // A conflict means that another step has just recorded what it saw.
                 Ok(()) | Err(StoreError::Conflict) => {}
-                Err(error) => return Err(table_fault(error)),
+                Err(error) => return Err(error.into()),
             }
             // The cluster's drift check makes every app in it show the change.
             let cluster = on_record.map(|_| Subject::Cluster(session.key.clone()));
@@ -59,12 +59,8 @@ impl Step<'_> {
     pub(crate) async fn addresses_of(&self, session: &Session) -> Result<BTreeSet<ClusterKey>, StoreError> {
         let mut addresses = BTreeSet::from([session.key.clone()]);
         if let Some(own) = &session.identity {
-            let all = self.store.list(&keys::cluster_identities()).await?;
-            addresses.extend(
-                all.into_iter()
-                    .filter(|one| one.value.uid == own.uid)
-                    .map(|one| one.value.server),
-            );
+            let all = self.store.values(&keys::cluster_identities()).await?;
+            addresses.extend(all.into_iter().filter(|one| one.uid == own.uid).map(|one| one.server));
         }
         Ok(addresses)
     }
@@ -72,10 +68,7 @@ impl Step<'_> {
 
 async fn kube_system_uid(session: &Session) -> Result<Option<String>, ApiRejection> {
     let key = ObjectKey::new("", "Namespace", "", "kube-system");
-    session
-        .scope
-        .check(&key)
-        .map_err(|fault| ApiRejection::Blocked(fault.message.into()))?;
+    session.check_scope(&key)?;
     Ok(session
         .get(&key, "v1")
         .await?

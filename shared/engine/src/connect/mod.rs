@@ -14,7 +14,7 @@ mod slow_fetches;
 
 pub(crate) use self::{
     circuit_breaker::BreakerPolicy,
-    cluster::{Opened, table_fault},
+    cluster::Opened,
     config::{ControlConfig, DriftCheckConfig, Items},
     credentials::StoredCredentials,
     session::{DryRun, Session, read_fault},

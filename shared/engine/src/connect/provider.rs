@@ -27,7 +27,7 @@ impl Step<'_> {
     ) -> Result<Option<Reporting>, StoreError> {
         let mut registered = Vec::new();
         for partition in [keys::repositories(), keys::templates()] {
-            registered.extend(self.store.list(&partition).await?.into_iter().map(|one| one.value));
+            registered.extend(self.store.values(&partition).await?);
         }
         match web_url(key, &registered) {
             Some(url) => self.reporting_at(&url, assumed).await,
@@ -36,7 +36,7 @@ impl Step<'_> {
     }
 
     async fn reporting_at(&self, url: &RepoUrl, assumed: Option<GitProvider>) -> Result<Option<Reporting>, StoreError> {
-        let definitions = self.credentials(Repositories::default()).definitions(url).await?;
+        let definitions = self.any_credentials().definitions(url).await?;
         Ok(Reporting::of(
             url,
             &definitions.iter().flatten().collect::<Vec<_>>(),
@@ -84,10 +84,7 @@ impl Step<'_> {
                 ));
             }
         };
-        let authorities = credentials
-            .trusted(&to.api)
-            .await
-            .map_err(super::cluster::table_fault)?;
+        let authorities = credentials.trusted(&to.api).await?;
         let trust = Trust {
             authorities,
             anyone: access.insecure && to.api.host() == to.url.host(),

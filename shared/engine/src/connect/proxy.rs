@@ -4,15 +4,10 @@ use coracle_core::spec::{ProxyCredential, ProxySettings};
 use coracle_protocol::{Fault, Proxy, Secret};
 use coracle_store::Keys;
 
-use super::cluster::table_fault;
-
 pub(super) fn open(settings: &ProxySettings, keys: Result<&Keys, &Fault>) -> Result<Proxy, Fault> {
     let url: Secret = match &settings.credential {
         ProxyCredential::Unneeded => Secret::new(settings.url.as_str()),
-        ProxyCredential::Sealed(sealed) => keys
-            .map_err(Fault::clone)?
-            .open("the proxy's password", sealed)
-            .map_err(table_fault)?,
+        ProxyCredential::Sealed(sealed) => keys.map_err(Fault::clone)?.open("the proxy's password", sealed)?,
         ProxyCredential::Omitted => {
             return Err(Fault::permanent(format!(
                 "the password of the proxy {} was left out of an export; give the proxy's URL again, with the password",

@@ -11,6 +11,7 @@ use std::{
 
 use coracle_cluster::{Cluster, ClusterError, Target};
 use coracle_core::{
+    Json,
     fleet::ClusterIdentity,
     k8s::{
         ApiRejection, Claims, Scope, Warnings, discovery, health,
@@ -196,14 +197,14 @@ impl Session {
 
     /// The comparison checks the scope first. This check also stops an operation that began before the scope was
     /// narrowed.
-    fn may_write(&self, key: &ObjectKey) -> Result<(), ApiRejection> {
+    pub(super) fn check_scope(&self, key: &ObjectKey) -> Result<(), ApiRejection> {
         self.scope
             .check(key)
             .map_err(|fault| ApiRejection::Blocked(fault.message.into()))
     }
 
     pub(crate) fn writable<'a>(&'a self, key: &'a ObjectKey, api_version: &str) -> Result<Target<'a>, ApiRejection> {
-        self.may_write(key)?;
+        self.check_scope(key)?;
         let resource = discovery::writable(&self.discovery, key, api_version)
             .map_err(|fault| ApiRejection::NotServed(fault.message))?;
         Ok(target(resource, key))
@@ -217,7 +218,7 @@ impl Session {
         options: &Value,
         limit: Duration,
     ) -> Result<(), ApiRejection> {
-        self.may_write(key)?;
+        self.check_scope(key)?;
         let Ok(Some(resource)) = discovery::readable(&self.discovery, key, api_version) else {
             return Ok(());
         };
@@ -235,7 +236,7 @@ impl Session {
         patch: &Value,
         limit: Duration,
     ) -> Result<Value, ApiRejection> {
-        let target = self.writable(key, live.get("apiVersion").and_then(Value::as_str).unwrap_or_default())?;
+        let target = self.writable(key, live.text("/apiVersion"))?;
         self.cluster
             .patch(target, patch, limit)
             .await
@@ -366,19 +367,15 @@ impl Session {
     }
 
     pub(crate) async fn get(&self, key: &ObjectKey, api_version: &str) -> Result<Option<Value>, ApiRejection> {
-        let resource = discovery::readable(&self.discovery, key, api_version);
-        let resource = match resource {
-            Ok(resource) => resource,
-            Err(fault) => return Err(ApiRejection::Unavailable(self.explain(fault, key, api_version).await)),
-        };
-        match resource {
+        match discovery::readable(&self.discovery, key, api_version) {
             // A key with the wrong scope was recorded before its kind existed, so no object was ever created under it.
-            Some(resource) if resource.namespaced != key.namespace.is_empty() => self
+            Ok(Some(resource)) if resource.namespaced != key.namespace.is_empty() => self
                 .cluster
                 .get(target(resource, key))
                 .await
                 .map_err(|error| self.rejection(error, None)),
-            _ => Ok(None),
+            Ok(_) => Ok(None),
+            Err(fault) => Err(ApiRejection::Unavailable(self.explain(fault, key, api_version).await)),
         }
     }
 

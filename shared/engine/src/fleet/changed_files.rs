@@ -4,8 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use coracle_core::{
     fleet::possible_owners::{PossibleOwner, Relevance},
-    revision::PathSet,
-    spec::project::Repositories,
+    revision::{PathSet, ResolvedRef},
     sync::deletion::CommitRange,
 };
 use coracle_protocol::Revision;
@@ -51,17 +50,24 @@ impl ChangedFiles {
 
 async fn read(step: &Step<'_>, CommitRange { reference, from, to }: &CommitRange) -> Option<PathSet> {
     let commit_log = step.store.commit_log(&reference.url.key()).await.unwrap_or_default();
-    let mut entries = commit_log
-        .into_iter()
-        .filter(|one| one.resolution.commit.as_ref() == Ok(from));
-    if let Some(change) = entries.find_map(|one| one.change.filter(|change| change.to.revision == *to)) {
-        return Some(change.paths);
+    if let Some(paths) = logged_paths(&commit_log, from, to) {
+        return Some(paths.clone());
     }
-    let credentials = step.credentials(Repositories::default());
+    let credentials = step.any_credentials();
     let changes = step.engine.sources.changes(&reference.url, from, to, credentials);
     let (changed, _) = tokio::time::timeout(step.time_left().min(LONGEST_FETCH), changes)
         .await
         .ok()?
         .ok()?;
     Some(PathSet::of_commit(changed.paths))
+}
+
+/// Returns the paths that changed between two commits, if a poll compared them. That saves a fetch.
+pub(crate) fn logged_paths<'a>(commit_log: &'a [ResolvedRef], from: &Revision, to: &Revision) -> Option<&'a PathSet> {
+    commit_log
+        .iter()
+        .filter(|entry| entry.resolution.commit.as_ref() == Ok(from))
+        .filter_map(|entry| entry.change.as_deref())
+        .find(|change| change.to.revision == *to)
+        .map(|change| &change.paths)
 }

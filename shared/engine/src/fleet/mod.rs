@@ -10,6 +10,7 @@ mod virtual_resources;
 
 pub use self::unrendered_owners::FleetScans;
 pub(crate) use self::{
+    changed_files::logged_paths,
     new_owners::ToDelete,
     unrendered_owners::Unrendered,
     virtual_resources::{Parent, VirtualResources},

@@ -88,8 +88,7 @@ impl Step<'_> {
     /// Returns the apps that the other ApplicationSets generate, each with its ApplicationSet.
     async fn generated_apps(&self, to_delete: &ToDelete<'_>) -> Result<Vec<(ObjectKey, Subject)>, StoreError> {
         let mut apps = Vec::new();
-        for stored in self.store.list(&keys::definitions(Kind::Set)).await? {
-            let definition = stored.value;
+        for definition in self.store.values(&keys::sets()).await? {
             if definition.deletion.is_some() || !to_delete.may_move_to(&Candidate::set(&definition), self) {
                 continue;
             }

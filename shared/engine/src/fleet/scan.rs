@@ -15,7 +15,6 @@ use coracle_core::{
         clusters::with_default,
         possible_owners::{PossibleOwner, Progress, PrunerView},
     },
-    k8s::kind::Kind,
     revision::ResolvedRef,
     spec::{AppDefinition, ClusterDefinition},
 };
@@ -75,8 +74,7 @@ impl Scan {
         let began = Sequence::now();
         let version = FleetVersion::read(store, view).await?;
         let records = Box::pin(Records::all(store)).await?;
-        let clusters = store.list(&keys::clusters()).await?;
-        let clusters = with_default(clusters.into_iter().map(|one| one.value).collect());
+        let clusters = with_default(store.values(&keys::clusters()).await?);
 
         let view = view.backdated();
         let mut changed_files = ChangedFiles::default();
@@ -197,9 +195,9 @@ impl Records {
     /// Every state is read before any definition in the result. The result then has all that a finished parent or set
     /// has defined.
     async fn all(store: &Store) -> Result<Self, StoreError> {
-        let sets = sets_with_states(store, set_definitions(store).await?).await?;
+        let sets = sets_with_states(store, store.values(&keys::sets()).await?).await?;
         let apps = AppWithState::all(store).await?;
-        let sets = with_earlier_states(set_definitions(store).await?, sets);
+        let sets = with_earlier_states(store.values(&keys::sets()).await?, sets);
         Self::new(store, apps, sets).await
     }
 
@@ -214,7 +212,7 @@ impl Records {
                 _ => {}
             }
         }
-        let sets = store.get_many(&keys::definitions(Kind::Set), set_names).await?;
+        let sets = store.get_many(&keys::sets(), set_names).await?;
         let sets = sets_with_states(store, sets.into_values().map(|one| one.value).collect()).await?;
         let apps = AppWithState::named(store, app_names).await?;
         Self::new(store, apps, sets).await
@@ -265,11 +263,6 @@ impl Records {
         }
         unfinished
     }
-}
-
-async fn set_definitions(store: &Store) -> Result<Vec<AppDefinition>, StoreError> {
-    let sets = store.list(&keys::definitions(Kind::Set)).await?;
-    Ok(sets.into_iter().map(|one| one.value).collect())
 }
 
 /// Gives each set its state from an `earlier` read. A set that has been defined since then counts as unrendered.

@@ -79,9 +79,11 @@ fn kind_of(resource: &ApiResource) -> Option<Kind> {
 
 fn versions(objects: &[Value]) -> Versions {
     let version = |live: &Value| {
-        let [namespace, name, version] =
-            ["namespace", "name", "resourceVersion"].map(|field| live.text(&format!("/metadata/{field}")).to_owned());
-        ((namespace, name), version)
+        let text = |pointer: &str| live.text(pointer).to_owned();
+        (
+            (text("/metadata/namespace"), text("/metadata/name")),
+            text("/metadata/resourceVersion"),
+        )
     };
     objects.iter().map(version).collect()
 }
@@ -140,7 +142,7 @@ impl VirtualResources {
         ))
     }
 
-    async fn lives(&self, kind: Kind, mut all: Vec<Stored<AppDefinition>>) -> Result<Vec<Value>, StoreError> {
+    async fn lives(&self, kind: Kind, all: Vec<Stored<AppDefinition>>) -> Result<Vec<Value>, StoreError> {
         let Engine {
             store, settings, clock, ..
         } = &self.engine;
@@ -180,7 +182,7 @@ impl VirtualResources {
         }
         statuses.resize(all.len(), None);
         Ok(all
-            .drain(..)
+            .into_iter()
             .zip(statuses)
             .map(|(one, status)| virtual_resources::live(&one.value, &one.version, status))
             .collect())
@@ -210,7 +212,7 @@ impl VirtualResources {
         }
         let invalid = |cause| Failed::Refused(422, cause);
         if let Some((Kind::Set, set)) = old.as_ref().and_then(|old| owner::owner(&old.value))
-            && store.get(&keys::definitions(Kind::Set).item(&set)).await?.is_some()
+            && store.get(&keys::sets().item(&set)).await?.is_some()
         {
             return Err(invalid(format!("it belongs to the set `{set}`")));
         }

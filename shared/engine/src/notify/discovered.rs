@@ -10,6 +10,18 @@ use serde_json::Value;
 
 use crate::step::Step;
 
+/// Returns the origin of a definition that is read from a Secret or a ConfigMap in the control namespace.
+pub(crate) fn origin(object: &Value) -> Origin {
+    Origin::Discovered {
+        name: object.text("/metadata/name").to_owned(),
+        version: format!(
+            "{} {}",
+            object.text("/metadata/uid"),
+            object.text("/metadata/resourceVersion")
+        ),
+    }
+}
+
 /// Returns the writes that make the table match `objects`. Applied settings are left alone. If an object cannot be
 /// parsed, its last readable version is kept.
 pub(crate) async fn import(step: &Step<'_>, objects: &[Value]) -> Result<Vec<Write>, StoreError> {
@@ -31,15 +43,7 @@ pub(crate) async fn import(step: &Step<'_>, objects: &[Value]) -> Result<Vec<Wri
             writes.extend(is_gone.then(|| Write::delete(&item_key).if_version(version.as_deref())));
             continue;
         };
-        let seen = format!(
-            "{} {}",
-            object.text("/metadata/uid"),
-            object.text("/metadata/resourceVersion")
-        );
-        let origin = Origin::Discovered {
-            name: name.to_owned(),
-            version: seen,
-        };
+        let origin = origin(object);
         if old.as_ref().is_none_or(|old| origin.replaces(&old.origin))
             && let Ok(draft) = Draft::read_lenient(object, &mut Vec::new())
         {
@@ -48,11 +52,10 @@ pub(crate) async fn import(step: &Step<'_>, objects: &[Value]) -> Result<Vec<Wri
                 .values()
                 .map(|literal| keys.public().seal(literal))
                 .collect::<Result<_, _>>()?;
-            let new = draft.define(sealed, None);
             let new = NotificationSettings {
                 origin,
                 imported: old.is_some_and(|old| old.imported),
-                ..new
+                ..draft.define(sealed, None)
             };
             writes.push(Write::put(&item_key, &new)?.if_version(version.as_deref()));
         }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use coracle_core::{app::Request, notify::EventBatch};
+use coracle_core::notify::EventBatch;
 use coracle_protocol::{Priority, Subject, Timestamp};
 use coracle_store::{StoreError, Write, keys};
 
@@ -34,7 +34,7 @@ pub(crate) async fn run(step: &Step<'_>) -> Result<(), StepError> {
     }
     // The event batches are deleted last. A step that crashes is then repeated, and writes the same notifications.
     for channel in &woken {
-        writes.push(step.store.request(channel, &Request::Recheck)?);
+        writes.push(step.store.recheck(channel)?);
     }
     writes.extend(
         event_batches

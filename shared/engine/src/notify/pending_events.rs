@@ -4,7 +4,6 @@ use std::{collections::BTreeMap, mem};
 
 use coracle_core::{
     app::{AppState, Event, Trigger, view, view::StatusInputs},
-    k8s::kind::Kind,
     notify::{EventBatch, Subscribers},
     spec::{AppDefinition, Pause, project_of},
 };
@@ -96,17 +95,14 @@ impl Step<'_> {
         let store = self.store;
         let project = project_of(&app.manifest);
         let read = || async {
-            let item_key = keys::definitions(Kind::Project).stored(project);
+            let item_key = keys::projects().stored(project);
             let (notification_config, project) =
                 futures_util::join!(Box::pin(store.notification_config()), Box::pin(store.value(&item_key)));
             // Ignore an unreadable project. It has blocked the app, and the save that reports this must not fail.
-            let project = project.or_else(|error| {
-                if matches!(error, StoreError::Failed { .. }) {
-                    Err(error)
-                } else {
-                    Ok(None)
-                }
-            })?;
+            let project = match project {
+                Err(error @ StoreError::Failed { .. }) => return Err(error),
+                read => read.unwrap_or_default(),
+            };
             Ok::<_, StoreError>((notification_config?, project))
         };
         let (notification_config, project) = self

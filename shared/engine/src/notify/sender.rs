@@ -8,14 +8,13 @@ use std::{
 use coracle_cluster::{ClusterError, ServiceCall};
 use coracle_core::{
     Json,
-    k8s::kind::Kind,
     notify::{
         Address, Commits, JSON_TEXT, Notification, NotificationConfig, OMITTED, Service, ServiceKind, StoredSecret,
         references, slack, substituted, webhook,
         webhook::{Inside, Post},
         wording,
     },
-    spec::{AppDefinition, project_of},
+    spec::project_of,
 };
 use coracle_protocol::{ClusterKey, Fault, RepoKey, Secret, SecretArn, Trust};
 use coracle_report::{HttpCall, ProviderError, SnsMessage};
@@ -23,7 +22,7 @@ use coracle_store::{StoreError, keys};
 use serde_json::Value;
 
 use crate::{
-    connect::{BreakerPolicy, Session, table_fault},
+    connect::{BreakerPolicy, Session},
     step::Step,
 };
 
@@ -45,15 +44,12 @@ pub(super) struct Sender<'a> {
 
 impl<'a> Sender<'a> {
     pub(super) async fn new(step: &'a Step<'a>, address: &'a Address) -> Result<Self, StoreError> {
-        let notification_config = step.store.notification_config().await?;
-        let commits = Commits::new();
-        let unreachable_repositories = BTreeSet::new();
         Ok(Self {
             step,
             address,
-            notification_config,
-            commits,
-            unreachable_repositories,
+            notification_config: step.store.notification_config().await?,
+            commits: Commits::new(),
+            unreachable_repositories: BTreeSet::new(),
             session: None,
             managed: Vec::new(),
         })
@@ -184,12 +180,8 @@ impl<'a> Sender<'a> {
     async fn open(&mut self, what: &str, held: StoredSecret) -> Result<Secret, Fault> {
         match held {
             StoredSecret::Sealed(sealed) => {
-                let opened = self
-                    .step
-                    .keys
-                    .map_err(Fault::clone)?
-                    .open(&format!("`{what}`"), &sealed);
-                Ok(opened.map_err(table_fault)?.notification_value)
+                let keys = self.step.keys.map_err(Fault::clone)?;
+                Ok(keys.open(&format!("`{what}`"), &sealed)?.notification_value)
             }
             StoredSecret::Managed(arn) => {
                 self.managed.push(arn.clone());
@@ -213,11 +205,6 @@ impl<'a> Sender<'a> {
             opened.insert(key, value);
         }
         Ok(opened)
-    }
-
-    async fn project(&self, notification: &Notification) -> Result<Option<AppDefinition>, Fault> {
-        let item_key = keys::definitions(Kind::Project).stored(project_of(&notification.view));
-        self.step.store.value(&item_key).await.map_err(table_fault)
     }
 
     async fn fetch_commits(&mut self, notifications: &[&Notification]) -> Result<(), Fault> {
@@ -250,14 +237,11 @@ impl<'a> Sender<'a> {
     }
 
     async fn data(&self, kind: ServiceKind, notification: &Notification) -> Result<Value, Fault> {
-        let project = self.project(notification).await?.map(|project| project.manifest);
+        let item_key = keys::projects().stored(project_of(&notification.view));
+        let project = self.step.store.value(&item_key).await?.map(|project| project.manifest);
         self.notification_config
             .data((kind, self.address), notification, project.as_ref(), &self.commits)
             .map_err(Fault::permanent)
-    }
-
-    async fn expand(&self, texts: &[String], data: &Value, options: &[String]) -> Result<Vec<String>, Fault> {
-        self.step.engine.scripts.expand(texts, data, options).await
     }
 
     async fn for_slack(&self, notification: &Notification) -> Result<Option<Value>, Fault> {
@@ -269,8 +253,9 @@ impl<'a> Sender<'a> {
             return Ok(None);
         }
         let data = self.data(ServiceKind::Slack, notification).await?;
-        let plain = self.expand(&template.plain, &data, &[]).await?;
-        let lists = self.expand(&template.json, &data, &[JSON_TEXT.to_owned()]).await?;
+        let scripts = &self.step.engine.scripts;
+        let plain = scripts.expand(&template.plain, &data, &[]).await?;
+        let lists = scripts.expand(&template.json, &data, &[JSON_TEXT.to_owned()]).await?;
         slack::templated(&plain, &lists).map(Some).map_err(Fault::permanent)
     }
 
@@ -299,6 +284,9 @@ impl<'a> Sender<'a> {
                 .collect(),
         );
         let expanded = self
+            .step
+            .engine
+            .scripts
             .expand(&texts, &data, &[JSON_TEXT.to_owned()])
             .await
             .map_err(|fault| {

@@ -78,14 +78,7 @@ async fn save(
     version: Option<&str>,
     mut writes: Vec<Write>,
 ) -> Result<(), StoreError> {
-    let item_key = keys::unknown_tracker();
-    writes.push(
-        if unknown_tracker.is_empty() {
-            Write::delete(&item_key)
-        } else {
-            Write::put(&item_key, unknown_tracker)?
-        }
-        .if_version(version),
-    );
+    let kept = (!unknown_tracker.is_empty()).then_some(unknown_tracker);
+    writes.push(Write::put_or_delete(&keys::unknown_tracker(), kept)?.if_version(version));
     engine.store.write(writes).await
 }

@@ -3,14 +3,15 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use coracle_core::{
-    app::{AppState, Automation},
+    app::{AppState, Automation, admit},
     diff::{Live, Resource, Snapshot, Verdict},
+    fleet::virtual_resources::definition_name,
     k8s::{
         kind::Kind,
         object::{Desired, Placement},
     },
     preview::{Effect, Entry, Job, NewDefinition, PreviewDiff, Side, is_same_fault},
-    spec::{App, AppDefinition, Handover, owner, parameters::Masker, project::Repositories, project_of},
+    spec::{App, AppDefinition, Handover, owner, parameters::Masker, project_of},
     sync::{Inventory, OperationKind, Planner, PreflightExemptions, Progress, Ran, SyncFlags},
 };
 use coracle_protocol::{ClusterKey, Discovery, Fault, Revision, Source, Subject};
@@ -21,7 +22,7 @@ use serde_json::Value;
 use super::{PreviewContext, credentials::PreviewCredentials};
 use crate::{
     app::compare::{Differ, KnownObjects},
-    connect::{BreakerPolicy, ControlConfig, Session, table_fault},
+    connect::{BreakerPolicy, ControlConfig, Session},
 };
 
 struct AppPreview<'a> {
@@ -38,19 +39,15 @@ struct AppPreview<'a> {
     starts_pruning: bool,
 }
 
-pub(crate) async fn preview(
+pub(super) async fn preview(
     of: &PreviewContext<'_>,
     job: &Job,
     stored: Option<&AppDefinition>,
     entry: &mut Entry,
 ) -> Result<Vec<Job>, Fault> {
     let step = of.step;
-    let settings = &of.step.engine.settings;
-    let read = |one: &AppDefinition| {
-        let app = App::read(&one.manifest, settings, &mut Vec::new())
-            .map_err(|errors| Fault::permanent(errors.join("; ")))?;
-        Ok::<_, Fault>(app.under(one.provenance.rollout.as_ref()))
-    };
+    let settings = &step.engine.settings;
+    let read = |one: &AppDefinition| admit::read_app(one, settings).map_err(|failure| failure.fault().clone());
     let Some(definition) = job.definition(stored, settings)? else {
         return Ok(Vec::new());
     };
@@ -72,7 +69,7 @@ pub(crate) async fn preview(
     let redefined = Box::pin(step.is_redefined(project, projects))
         .await?
         .then_some(projects);
-    let state = step.store.value(&state).await.map_err(table_fault)?.unwrap_or_default();
+    let state = step.store.value(&state).await?.unwrap_or_default();
     let has_same_definition = job.new_definition == NewDefinition::Same && redefined.is_none();
     if has_same_definition && Box::pin(is_untouched(of, &app, &state)).await == Some(true) {
         return Ok(Vec::new());
@@ -95,11 +92,7 @@ pub(crate) async fn preview(
         control => control?,
     };
     let owner = Subject::App(app.name.clone());
-    let inventory = step
-        .store
-        .blob_or_default(&owner, state.inventory.as_ref())
-        .await
-        .map_err(table_fault)?;
+    let inventory = step.store.blob_or_default(&owner, state.inventory.as_ref()).await?;
     let (cluster, session) = match step.cluster_key(&app.spec.destination).await {
         Ok(cluster) => (cluster.clone(), step.connect(&cluster, BreakerPolicy::Respect).await),
         Err(failure) => (ClusterKey::of_default(), Err(failure.fault().clone())),
@@ -142,13 +135,11 @@ async fn is_untouched(of: &PreviewContext<'_>, app: &App, state: &AppState) -> O
     let mut is_same = sources == app.sources() && !render.reads.commit && paths.len() == sources.len();
     for ((source, rendered), paths) in sources.iter().zip(revisions).zip(paths) {
         if is_same && target.is(&source.reference()) {
-            let url = source.repo_url.clone();
-            let commits = [rendered, target.base.clone(), target.merge.clone()].into();
             let request = SameRequest {
-                url,
-                commits,
+                url: source.repo_url.clone(),
+                commits: [rendered, target.base.clone(), target.merge.clone()].into(),
                 paths,
-                credentials: step.credentials(Repositories::default()),
+                credentials: step.any_credentials(),
             };
             is_same = step.engine.sources.are_same(request).await.ok()?;
         }
@@ -179,12 +170,7 @@ impl AppPreview<'_> {
         credentials.distrust();
         // Without the cluster's version, even a valid chart may fail to render. So the target branch is blamed only if
         // the cluster is reachable or the app already fails permanently.
-        let is_broken = self
-            .state
-            .attempt
-            .iter()
-            .flat_map(|attempt| &attempt.failure)
-            .any(|failure| !failure.fault().transient);
+        let is_broken = self.state.failure().is_some_and(|failure| !failure.fault().transient);
         let after = match (self.render(self.app, &target.merge, &credentials).await, &before) {
             (Ok(after), _) => after,
             (Err(_), _) if credentials.withheld().is_some() => {
@@ -271,14 +257,17 @@ impl AppPreview<'_> {
                     .commit?
             });
         }
-        let name = app.name.clone();
-        let namespace = app.spec.destination.namespace.clone();
+        let placement = Placement {
+            app: app.name.clone(),
+            cluster: self.cluster.clone(),
+            namespace: app.spec.destination.namespace.clone(),
+        };
         let request = RenderRequest {
             memory: step.render_memory.clone(),
             sources: app.sources().iter().cloned().zip(revisions.clone()).collect(),
-            app: name.clone(),
+            app: app.name.clone(),
             project: project.name.to_string(),
-            namespace: namespace.clone(),
+            namespace: placement.namespace.clone(),
             cluster: self
                 .session
                 .as_ref()
@@ -288,11 +277,6 @@ impl AppPreview<'_> {
             credentials: credentials.clone(),
         };
         let render = step.engine.sources.render(request).await?;
-        let placement = Placement {
-            app: name,
-            cluster: self.cluster.clone(),
-            namespace,
-        };
         Ok((
             Snapshot {
                 sources: app.sources().to_vec(),
@@ -363,11 +347,7 @@ impl AppPreview<'_> {
         session.mask_values_if(self.state.mask_values || (after.is_none() && app.helm_lookup()));
         let hasher = step.keys.map_err(Fault::clone)?.hasher();
         let owner = Subject::App(app.name.clone());
-        let stated = step
-            .store
-            .blob_or_default(&owner, self.state.stated.as_ref())
-            .await
-            .map_err(table_fault)?;
+        let stated = step.store.blob_or_default(&owner, self.state.stated.as_ref()).await?;
         let differ = Differ {
             step,
             session,
@@ -415,9 +395,7 @@ impl AppPreview<'_> {
             .any(|one| Kind::named(&one.key.group, &one.key.kind).is_some())
         {
             let shown = before.iter().chain([&after]).flat_map(objects_of).collect();
-            masker = Box::pin(step.store.masker_for(shown, &step.engine.settings))
-                .await
-                .map_err(table_fault)?;
+            masker = Box::pin(step.store.masker_for(shown, &step.engine.settings)).await?;
         }
         let preview_diff = PreviewDiff {
             masker: &masker,
@@ -456,13 +434,10 @@ impl AppPreview<'_> {
             .filter(|change| change.effect != Effect::Held && !is_refused(&change.key))
             .filter_map(|change| {
                 let key = &change.key;
-                let manifest = after.desired.manifests.get(&change.key);
-                let name = format!("{}/{}", key.namespace, key.name)
-                    .parse::<coracle_protocol::AppName>()
-                    .ok()?;
+                let manifest = after.desired.manifests.get(key);
                 Some(Job {
                     kind: Kind::named(&key.group, &key.kind)?,
-                    name: name.within(&self.of.step.engine.settings.control_namespace),
+                    name: definition_name(&key.namespace, &key.name, &self.of.step.engine.settings)?,
                     new_definition: manifest.map_or(NewDefinition::Gone, |manifest| {
                         NewDefinition::Defined(manifest.body.clone())
                     }),

@@ -16,18 +16,17 @@ use serde_json::Value;
 use super::PreviewContext;
 use crate::{
     appset::{Generation, Inputs},
-    connect::table_fault,
     step::Step,
 };
 
-pub(crate) async fn preview(
+pub(super) async fn preview(
     of: &PreviewContext<'_>,
     job: &Job,
     stored: Option<&AppDefinition>,
     entry: &mut Entry,
 ) -> Result<Vec<Job>, Fault> {
     let step = of.step;
-    let settings = &of.step.engine.settings;
+    let settings = &step.engine.settings;
     let read = |one: &AppDefinition| AppSet::read(&one.manifest, settings, &mut Vec::new()).map_err(Fault::permanent);
     let Some(definition) = job.definition(stored, settings)? else {
         return Ok(Vec::new());
@@ -83,7 +82,7 @@ async fn compare_apps(
     entry: &mut Entry,
 ) -> Result<Vec<Job>, Fault> {
     let settings = &step.engine.settings;
-    let stored = stored_apps(step, set, after).await.map_err(table_fault)?;
+    let stored = stored_apps(step, set, after).await?;
     let new_errors = after
         .errors
         .iter()
@@ -98,9 +97,7 @@ async fn compare_apps(
         .iter()
         .flat_map(|change| change.sides.iter().flatten())
         .collect();
-    let masker = Box::pin(step.store.masker_for(shown, settings))
-        .await
-        .map_err(table_fault)?;
+    let masker = Box::pin(step.store.masker_for(shown, settings)).await?;
     let mut children = Vec::new();
     for SetAppChange {
         name,
@@ -177,9 +174,7 @@ fn app_changes(
         .filter(|new| was(new).is_none_or(|was| was.manifest != new.manifest))
     {
         match stored.get(&new.name) {
-            None => {
-                note(new, Effect::Create, "", [None, Some(new)]);
-            }
+            None => note(new, Effect::Create, "", [None, Some(new)]),
             Some(old) if !set.owns(old) => {
                 note(
                     new,

@@ -29,7 +29,7 @@ struct State {
 impl PreviewContext<'_> {
     /// Returns a provider for one preview job. It trusts the files that it serves until
     /// [`PreviewCredentials::distrust`], so render the target branch first.
-    pub(crate) fn credentials(&self, permitted: Repositories) -> Arc<PreviewCredentials> {
+    pub(super) fn credentials(&self, permitted: Repositories) -> Arc<PreviewCredentials> {
         let state = State {
             reviewed: true,
             used: [self.target.repository.clone()].into(),

@@ -1,8 +1,8 @@
 //! The step of a pull request's or a merge group's preview: previews as many of the affected apps as there is time for.
 //! It takes no app's lease.
 
-pub(crate) mod app;
-pub(crate) mod appset;
+mod app;
+mod appset;
 mod credentials;
 
 use std::time::Duration;
@@ -12,19 +12,18 @@ use coracle_core::{
     k8s::kind::Kind,
     preview::{AppChange, Entry, Job, NewDefinition, Preview, PreviewState, Problem, Target, Work},
     scm::{OpenPullRequest, PreviewId},
-    spec::{AppDefinition, project::Repositories},
+    spec::AppDefinition,
 };
 use coracle_protocol::{
     AppName, Backoff, CommitStatus, Fault, Merge, Permission, Priority, ProviderAccess, RepoKey, StatusState, Timestamp,
 };
 use coracle_report::ProviderError;
-use coracle_store::{StoreError, Stored, Write, keys};
+use coracle_store::{StoreError, Write, keys};
 
 pub(crate) use self::credentials::PreviewCredentials;
 use crate::{
     StepError,
-    connect::table_fault,
-    step::{CLOCK_SKEW, Requeue, Save, Step, blobs_of},
+    step::{CLOCK_SKEW, Requeue, Save, Step},
 };
 
 /// How long to wait for the Git provider's trial merge. `TIMEOUT` limits the whole preview.
@@ -37,11 +36,11 @@ const TIME_SLICE: Duration = Duration::from_secs(5);
 const RETRY_BACKOFF: Backoff = Backoff::new(Duration::from_secs(15), 3, TIMEOUT);
 
 /// What all the jobs of one preview share.
-pub(crate) struct PreviewContext<'a> {
-    pub(crate) step: &'a Step<'a>,
-    pub(crate) target: &'a Target,
-    pub(crate) work: &'a Work,
-    pub(crate) from_fork: bool,
+struct PreviewContext<'a> {
+    step: &'a Step<'a>,
+    target: &'a Target,
+    work: &'a Work,
+    from_fork: bool,
 }
 
 enum Progress {
@@ -97,18 +96,9 @@ pub(crate) async fn run(step: &Step<'_>, key: &RepoKey, id: &PreviewId) -> Resul
     let outboxes = step.record_reports(&own.reports, &mut writes)?;
     let after = request.map(|_| own.state);
     let due = after.as_ref().and_then(|state| state.next);
-    let state = match &after {
-        Some(state) => Write::put(&item_key, state)?,
-        None => Write::delete(&item_key),
-    };
-    step.save(Save {
-        state: Some(state),
-        writes,
-        old_blobs: blobs_of(before.as_ref()),
-        new_blobs: blobs_of(after.as_ref()),
-        requeue: Requeue::at(due, Priority::Scheduled, earlier_due, step.now()).waking(Priority::Scheduled, outboxes),
-    })
-    .await?;
+    let requeue = Requeue::at(due, Priority::Scheduled, earlier_due, step.now()).waking(Priority::Scheduled, outboxes);
+    let save = Save::of(&item_key, before.as_ref(), after.as_ref(), requeue)?;
+    step.save(Save { writes, ..save }).await?;
     Ok(())
 }
 
@@ -117,10 +107,9 @@ impl<'a> PreviewStep<'a> {
         let (reports, reported_at, result) = earlier
             .map(|Self { state, reports, .. }| (reports, state.reported_at, state.result))
             .unwrap_or_default();
-        let request = request.clone();
         let now = step.now();
         let state = PreviewState {
-            request,
+            request: request.clone(),
             began_at: now,
             reported_at,
             target: None,
@@ -237,8 +226,8 @@ impl<'a> PreviewStep<'a> {
             Some(target) => target,
             None => {
                 match step
-                    .with_deadline("asking for the merge", async { Ok(Box::pin(self.target(key)).await) })
-                    .await??
+                    .with_deadline("asking for the merge", Box::pin(self.target(key)))
+                    .await?
                 {
                     Ok(target) => self.state.target.insert(target).clone(),
                     Err(progress) => return Ok(progress),
@@ -249,7 +238,7 @@ impl<'a> PreviewStep<'a> {
             Some(blob) => step.store.blob(step.subject, blob).await,
             None => first_jobs(step, &target).await,
         }
-        .map_err(table_fault)?;
+        .map_err(Fault::from)?;
         let mut is_first = true;
         let began_at = step.now();
         while let Some(job) = work.next().cloned() {
@@ -274,7 +263,7 @@ impl<'a> PreviewStep<'a> {
                         .store
                         .put_blob(step.subject, &work, None)
                         .await
-                        .map_err(table_fault)?;
+                        .map_err(Fault::from)?;
                     self.state.work = Some(blob);
                     return Ok(Progress::Until(step.now()));
                 }
@@ -296,7 +285,7 @@ impl<'a> PreviewStep<'a> {
             target_branch,
             ..
         } = &self.state.request;
-        let Some(reporting) = step.reporting(url).await.map_err(table_fault)? else {
+        let Some(reporting) = step.reporting(url).await.map_err(Fault::from)? else {
             return Ok(Err(Progress::Closed));
         };
         let access = step
@@ -319,21 +308,14 @@ impl<'a> PreviewStep<'a> {
             }
             Merge::NotYet => {}
             Merge::Commit { commit, default_branch } => {
-                let facts = step
-                    .engine
-                    .sources
-                    .commit(url, &commit, step.credentials(Repositories::default()))
-                    .await?;
+                let facts = step.engine.sources.commit(url, &commit, step.any_credentials()).await?;
                 if let [base, merged] = facts.parents.as_slice()
                     && merged == head
                 {
-                    let repository = key.clone();
-                    let branch = target_branch.clone();
-                    let is_default = default_branch == *target_branch;
                     return Ok(Ok(Target {
-                        repository,
-                        branch,
-                        is_default,
+                        repository: key.clone(),
+                        branch: target_branch.clone(),
+                        is_default: default_branch == *target_branch,
                         base: base.clone(),
                         merge: commit,
                     }));
@@ -356,7 +338,7 @@ impl<'a> PreviewStep<'a> {
         let engine = self.step.engine;
         let request = &self.state.request;
         let branch = request.target_branch.clone();
-        let credentials = self.step.credentials(Repositories::default());
+        let credentials = self.step.any_credentials();
         let mut refs = engine.sources.refs(&request.url, credentials).await?;
         let base = refs
             .remove(&format!("refs/heads/{branch}"))
@@ -374,14 +356,14 @@ impl<'a> PreviewStep<'a> {
 async fn first_jobs(step: &Step<'_>, target: &Target) -> Result<Work, StoreError> {
     let store = step.store;
     let settings = &step.engine.settings;
-    let sets = store.list(&keys::definitions(Kind::Set)).await?;
-    let definitions: Vec<_> = sets.iter().map(|set| &set.value).collect();
+    let sets = store.values(&keys::sets()).await?;
+    let definitions: Vec<_> = sets.iter().collect();
     let names: Vec<_> = definitions.iter().map(|set| &set.name).collect();
     let mut states = store.get_many(&keys::set_states(), names).await?;
     let apps = Box::pin(store.apps_that_may_follow(&target.repository, definitions, settings)).await?;
-    let with_state = |set: Stored<AppDefinition>| {
-        let state = states.remove(&set.value.name).map(|state| state.value);
-        (set.value, state.unwrap_or_default())
+    let with_state = |set: AppDefinition| {
+        let state = states.remove(&set.name).map(|state| state.value);
+        (set, state.unwrap_or_default())
     };
     let sets: Vec<_> = sets.into_iter().map(with_state).collect();
     Ok(Work::new(target, &apps, &sets, settings))
@@ -407,7 +389,7 @@ impl PreviewContext<'_> {
             .await
         {
             Ok(stored) => stored,
-            Err(error) => return failed(job, table_fault(error)),
+            Err(error) => return failed(job, error.into()),
         };
         let mut entry = Entry::new(job.kind, &job.name, job.app_change(stored.is_some()));
         let children = match job.kind {
@@ -421,12 +403,7 @@ impl PreviewContext<'_> {
                 .iter()
                 .filter(|child| child.kind == Kind::Project && child.new_definition != NewDefinition::Gone)
             {
-                let members = self
-                    .step
-                    .store
-                    .apps_governed_by(&project.name)
-                    .await
-                    .map_err(table_fault)?;
+                let members = self.step.store.apps_governed_by(&project.name).await?;
                 children.extend(members.into_iter().map(|app| Job {
                     kind: Kind::App,
                     name: app.name,

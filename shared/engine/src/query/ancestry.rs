@@ -1,6 +1,6 @@
 //! Checks whether an app's revision has a given commit in its history.
 
-use coracle_core::app::AppState;
+use coracle_core::app::{AppState, Failure};
 use coracle_protocol::{
     AppName, Fault, Revision,
     inspect::{AncestryReply, AncestryRequest},
@@ -8,7 +8,7 @@ use coracle_protocol::{
 use coracle_store::{AppWithState, LatestChecks, StoreError};
 
 use super::view::load;
-use crate::{connect::table_fault, step::Step};
+use crate::step::Step;
 
 /// Returns the state at the revision that the app's status shows.
 async fn fast_forwarded_state(step: &Step<'_>, name: &AppName) -> Result<AppState, StoreError> {
@@ -19,7 +19,7 @@ async fn fast_forwarded_state(step: &Step<'_>, name: &AppName) -> Result<AppStat
 
 pub(super) async fn answer(step: &Step<'_>, name: &AppName, request: &AncestryRequest) -> Result<AncestryReply, Fault> {
     let (app, project, _) = Box::pin(load(step, name)).await?;
-    let state = Box::pin(fast_forwarded_state(step, name)).await.map_err(table_fault)?;
+    let state = Box::pin(fast_forwarded_state(step, name)).await?;
     project.admit_sources(app.sources())?;
     let parts = request
         .descendant
@@ -28,13 +28,10 @@ pub(super) async fn answer(step: &Step<'_>, name: &AppName, request: &AncestryRe
         .map(|all| all.parts())
         .unwrap_or_default();
     let failure = state
-        .attempt
-        .as_ref()
-        .and_then(|attempt| attempt.failure.as_ref())
-        .map(|failure| failure.fault().clone());
-    let failure = failure
+        .failure()
+        .map(Failure::fault)
         .filter(|fault| !fault.transient && request.descendant.is_none())
-        .map(|fault| fault.message);
+        .map(|fault| fault.message.clone());
     let mut reply = AncestryReply {
         failure,
         ..AncestryReply::default()

@@ -7,12 +7,11 @@ use std::{
 };
 
 use coracle_core::{
-    diff::ObservedVersions,
     fleet::clusters::with_default,
     inspect::{doctor, doctor::Permission},
     k8s::discovery,
     revision,
-    spec::{ClusterDefinition, RepoKind, RepositoryDefinition, project::Repositories},
+    spec::{ClusterDefinition, RepoKind, RepositoryDefinition},
 };
 use coracle_protocol::{
     Content, Fault, Reference, RepoUrl, Subject,
@@ -23,7 +22,7 @@ use futures_util::{FutureExt as _, StreamExt as _, TryStreamExt as _, future::Bo
 
 use crate::{
     Invocation,
-    connect::{BreakerPolicy, Session, read_fault, table_fault},
+    connect::{BreakerPolicy, Session, read_fault},
     step::{FAN_OUT, Step},
 };
 
@@ -36,17 +35,17 @@ type Probe<'a> = (Topic, String, BoxFuture<'a, Vec<Check>>);
 
 pub(super) async fn examine(step: &Step<'_>, invocation: &Invocation) -> Result<DoctorReply, Fault> {
     let mut checks = Vec::from(doctor::secrets(step.keys.err(), invocation.webhook_fault.as_ref()));
-    let repositories = repositories(step, &mut checks).await.map_err(table_fault)?;
-    let clusters = step.store.list(&keys::clusters()).await.map_err(table_fault)?;
-    let clusters = with_default(clusters.into_iter().map(|stored| stored.value).collect());
+    let repositories = repositories(step, &mut checks).await?;
+    let clusters = with_default(step.store.values(&keys::clusters()).await?);
 
     let repositories = repositories
         .into_iter()
-        .map(|(name, references)| (Topic::Repository, name, repository(step, references).boxed()));
+        .map(|(name, references)| (Topic::Repository, name, repository(step, references).boxed()))
+        .collect();
     let clusters = clusters
         .iter()
-        .map(|one| (Topic::Cluster, one.name.clone(), cluster(step, one).boxed()));
-    let (repositories, clusters): (Vec<_>, Vec<_>) = (repositories.collect(), clusters.collect());
+        .map(|one| (Topic::Cluster, one.name.clone(), cluster(step, one).boxed()))
+        .collect();
     let (repositories, clusters, renderers) = futures_util::join!(
         run(step, repositories),
         run(step, clusters),
@@ -116,9 +115,8 @@ async fn repositories(
             .into_iter()
             .map(|(name, at)| doctor::webhook(Some(at), false, settings, step.now()).of(name)),
     );
-    for stored in store.list(&keys::repositories()).await? {
-        let url = stored.value.url;
-        let is_git = stored.value.settings.kind == RepoKind::Git;
+    for RepositoryDefinition { url, settings, .. } in store.values(&keys::repositories()).await? {
+        let is_git = settings.kind == RepoKind::Git;
         let head = Reference {
             url: url.clone(),
             target: "HEAD".into(),
@@ -168,7 +166,7 @@ async fn repository(step: &Step<'_>, references: Vec<Reference>) -> Vec<Check> {
 
 /// Whether the credential that is tried first for this URL is sealed. A failed check reports that credential's fault.
 async fn needs_sealing_key(step: &Step<'_>, url: &RepoUrl) -> bool {
-    let credentials = step.credentials(Repositories::default());
+    let credentials = step.any_credentials();
     let definitions = credentials.definitions(url).await.unwrap_or_default();
     definitions
         .iter()
@@ -198,20 +196,10 @@ async fn permissions(step: &Step<'_>, session: &Session) -> Result<Check, Fault>
     if cluster.allows("*", "*", "*", "").await.map_err(read_fault)? {
         return Ok(Topic::Rights.is(CheckStatus::Passed, "Coracle may do anything there"));
     }
-    let mut seen = Vec::<ObservedVersions>::new();
-    for subscription in step
-        .store
-        .list(&keys::cluster_subscriptions(&session.key))
-        .await
-        .map_err(table_fault)?
-    {
-        let owner = Subject::App(subscription.value.app);
-        seen.push(
-            step.store
-                .blob(&owner, &subscription.value.seen)
-                .await
-                .map_err(table_fault)?,
-        );
+    let mut seen = Vec::new();
+    for subscription in step.store.cluster_subscriptions(&session.key).await? {
+        let owner = Subject::App(subscription.app);
+        seen.push(step.store.blob(&owner, &subscription.seen).await?);
     }
     let mut needed = BTreeSet::new();
     let mut undiscovered = None;

@@ -15,11 +15,10 @@ use coracle_store::PublicKey;
 use futures_util::future::join_all;
 
 use super::view::View;
-use crate::connect::table_fault;
 
 impl View<'_> {
     pub(super) async fn logs(mut self, request: &LogsRequest) -> Result<SealedLogs, Fault> {
-        let key = PublicKey::decode(&request.public_key).map_err(table_fault)?;
+        let key = PublicKey::decode(&request.public_key)?;
         self.notices.clear();
         let found = Box::pin(self.list()).await;
         let nodes = tree::build(self.name, &self.roots, &found);
@@ -57,7 +56,7 @@ impl View<'_> {
             all.push(log);
         }
         Ok(SealedLogs {
-            sealed: key.seal(&LogsReply { logs: all, notices }).map_err(table_fault)?.text,
+            sealed: key.seal(&LogsReply { logs: all, notices })?.text,
         })
     }
 
@@ -77,13 +76,11 @@ impl View<'_> {
                 )));
             }
             let resource = discovery::writable(&self.session.discovery, &pod.key, "v1")?;
-            let lines = request.tail;
-            let previous = request.previous;
             let options = LogOptions {
                 container: &container,
-                lines,
+                lines: request.tail,
                 bytes: logs::READ_BYTES,
-                previous,
+                previous: request.previous,
             };
             let log = self
                 .session

@@ -1,12 +1,12 @@
 //! Answers a user's request that needs Git or a cluster, but not the app's own step. Each query is its own subject and
 //! only reads the app's state, so it neither waits for the app's steps nor delays them.
 
-pub(crate) mod ancestry;
-pub(crate) mod doctor;
+mod ancestry;
+mod doctor;
 mod logs;
 mod restart;
 mod tree;
-pub(crate) mod validate;
+mod validate;
 mod view;
 
 use coracle_core::app::{Answer, Command, CommandKind, NEVER_STARTED, QueryKind, Request};
@@ -35,9 +35,8 @@ async fn reply(step: &Step<'_>, invocation: &Invocation, command: &Command) -> R
     let CommandKind::Inspect(query) = &command.kind else {
         return Err(Fault::permanent("that command is for an app or an ApplicationSet"));
     };
-    if let Some(crash_backoff) = &step.crash_backoff {
-        return Err(crash_backoff.fault.clone());
-    } else if step.now() >= command.deadline {
+    step.check_crash_backoff()?;
+    if step.now() >= command.deadline {
         return Err(Fault::transient(NEVER_STARTED));
     }
     let open = |app| Box::pin(View::open(step, app));

@@ -10,7 +10,7 @@ use coracle_protocol::{AppName, Fault, Subject};
 use coracle_store::keys;
 
 use crate::{
-    connect::{BreakerPolicy, Session, table_fault},
+    connect::{BreakerPolicy, Session},
     step::Step,
 };
 
@@ -33,13 +33,13 @@ pub(super) struct View<'a> {
 pub(super) async fn load(step: &Step<'_>, name: &AppName) -> Result<(App, Project, AppState), Fault> {
     let store = step.store;
     let settings = &step.engine.settings;
-    let definition = store.value(&keys::apps().item(name)).await.map_err(table_fault)?;
+    let definition = store.value(&keys::apps().item(name)).await?;
     let manifest = definition
         .ok_or_else(|| Fault::permanent("the app was deleted"))?
         .manifest;
     let app = App::read(&manifest, settings, &mut Vec::new()).map_err(|errors| Fault::permanent(errors.join("; ")))?;
     let project = Box::pin(step.project(project_of(&manifest))).await?;
-    let state = store.value(&keys::app_states().item(name)).await.map_err(table_fault)?;
+    let state = store.value(&keys::app_states().item(name)).await?;
     Ok((app, project, state.unwrap_or_default()))
 }
 
@@ -54,10 +54,9 @@ impl<'a> View<'a> {
         let (resources, inventory) = futures_util::try_join!(
             Box::pin(store.blob(&owner, &comparison.resources)),
             Box::pin(store.blob_or_default(&owner, state.inventory.as_ref())),
-        )
-        .map_err(table_fault)?;
+        )?;
         let mut hooks = match state.operation.as_ref().filter(|operation| operation.has_hooks) {
-            Some(operation) => store.tasks(&owner, operation).await.map_err(table_fault)?,
+            Some(operation) => store.tasks(&owner, operation).await?,
             None => Vec::new(),
         };
         hooks.retain(Task::is_hook);

@@ -15,8 +15,7 @@ use coracle_store::{AppWithState, StoreError, Stored, Write, keys};
 
 use crate::{
     StepError,
-    connect::table_fault,
-    step::{Requeue, Save, Step, blobs_of},
+    step::{Requeue, Save, Step},
 };
 
 /// The reports are deleted in the transaction that saves the ledger, so they must fit in it.
@@ -95,14 +94,8 @@ impl Outbox<'_> {
             .put_blob(step.subject, &self.ledger, before.map(|saved| &saved.ledger))
             .await?;
         let state = OutboxState { ledger };
-        step.save(Save {
-            state: Some(Write::put(&keys::outbox(self.key), &state)?),
-            writes,
-            old_blobs: blobs_of(before),
-            new_blobs: blobs_of(Some(&state)),
-            requeue,
-        })
-        .await?;
+        let save = Save::of(&keys::outbox(self.key), before, Some(&state), requeue)?;
+        step.save(Save { writes, ..save }).await?;
         self.saved = Some(state);
         Ok(())
     }
@@ -160,9 +153,7 @@ impl Outbox<'_> {
                 continue;
             }
             let sent = async {
-                if let Some(crash_backoff) = &step.crash_backoff {
-                    return Err(crash_backoff.fault.clone().into());
-                }
+                step.check_crash_backoff()?;
                 let permission = if matches!(delivery, Delivery::Status { .. }) {
                     Permission::WriteStatuses
                 } else {
@@ -171,8 +162,8 @@ impl Outbox<'_> {
                 self.send(to, &step.sign_in_to(to, &[permission], has_failures).await?, delivery)
                     .await
             };
-            let sent = step.with_deadline("the call", async { Ok(Box::pin(sent).await) }).await;
-            match sent.unwrap_or_else(|late| Err(late.into())) {
+            let sent = step.with_deadline("the call", Box::pin(sent)).await;
+            match sent {
                 Ok(id) => self.ledger.delivered(delivery, id, step.now()),
                 Err(ProviderError { fault, retry_after }) => {
                     self.ledger.record_failure(delivery, &fault, retry_after, step.now());
@@ -216,17 +207,11 @@ impl Outbox<'_> {
     /// Returns the comment's text, or `None` if the pull request has been closed or there is nothing worth a comment.
     async fn comment(&self, to: &Reporting, number: u64, exists: bool) -> Result<Option<String>, Fault> {
         let store = self.step.store;
-        let state = store
-            .value(&keys::previews(self.key).item(&number))
-            .await
-            .map_err(table_fault)?;
+        let state = store.value(&keys::previews(self.key).item(&number)).await?;
         let Some(result) = state.and_then(|state| state.result).filter(|_| to.previews) else {
             return Ok(None);
         };
-        let preview = store
-            .blob(&Subject::Preview(self.key.clone(), number), &result)
-            .await
-            .map_err(table_fault)?;
+        let preview = store.blob(&Subject::Preview(self.key.clone(), number), &result).await?;
         let command = format!("coracle repo preview {} {number}", to.url);
         let cut = Cut {
             bytes: to.provider.longest_comment(),

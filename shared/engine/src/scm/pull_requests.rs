@@ -1,12 +1,15 @@
 //! Finds a repository's open pull requests and merge groups. Git's refs show when they change, so the Git provider's
 //! API is rarely called for an idle repository.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use coracle_core::{
-    app::{Request, Undelivered},
+    app::Undelivered,
     scm::{OpenPullRequest, PreviewId, PullRequestsState, wanted_previews},
-    spec::{project::Repositories, provider::Reporting},
+    spec::provider::Reporting,
     util::schedule::FULL_DIFF_INTERVAL,
 };
 use coracle_protocol::{
@@ -41,11 +44,7 @@ pub(crate) async fn announced(engine: &Engine, names: &[RepoKey]) -> Result<(), 
     }
     for some in subjects.chunks(IN_ONE_SAVE) {
         store
-            .write(
-                some.iter()
-                    .map(|one| store.request(one, &Request::Recheck))
-                    .collect::<Result<_, _>>()?,
-            )
+            .write(some.iter().map(|one| store.recheck(one)).collect::<Result<_, _>>()?)
             .await?;
     }
     engine.wake(Priority::Scheduled, subjects).await;
@@ -61,7 +60,7 @@ impl Step<'_> {
         let in_git = references
             .into_iter()
             .filter(|one| matches!(one.content, Content::Tree | Content::PrefixedTree(_)));
-        for url in in_git.map(|one| &one.url).collect::<std::collections::BTreeSet<_>>() {
+        for url in in_git.map(|one| &one.url).collect::<BTreeSet<_>>() {
             if let Some(reporting) = self.reporting(url).await?.filter(|reporting| reporting.previews) {
                 return Ok(Some((url.clone(), reporting)));
             }
@@ -84,17 +83,11 @@ pub(crate) async fn run(step: &Step<'_>, key: &RepoKey) -> Result<(), StepError>
         .collect();
     let Some((url, reporting)) = step.previewed(references).await? else {
         reconcile(step, key, BTreeMap::new()).await?;
-        writes.extend(
-            stored
-                .map(|_| Write::delete(&item_key))
-                .into_iter()
-                .chain(step.publish_undelivered(&Undelivered::default()).await?),
-        );
+        writes.extend(stored.map(|_| Write::delete(&item_key)));
+        writes.extend(step.publish_undelivered(&Undelivered::default()).await?);
         return Ok(store.save(step.lease, writes).await.map(drop)?);
     };
-    let (earlier_due, mut state) = stored.map_or((None, PullRequestsState::default()), |stored| {
-        (stored.due, stored.value)
-    });
+    let (earlier_due, mut state) = stored.map(|stored| (stored.due, stored.value)).unwrap_or_default();
     let prefix = if reporting.provider == GitProvider::GitHub {
         "refs/pull/"
     } else {
@@ -120,12 +113,8 @@ pub(crate) async fn run(step: &Step<'_>, key: &RepoKey) -> Result<(), StepError>
         .as_ref()
         .map_or(is_stale, |(_, _, until)| *until <= now + CLOCK_SKEW)
     {
-        let open = step
-            .with_deadline("listing the pull requests", async {
-                Ok(Box::pin(list(step, &url, &reporting, state.retry_state.is_some())).await)
-            })
-            .await;
-        match open.unwrap_or_else(|late| Err(late.into())) {
+        let listing = Box::pin(list(step, &url, &reporting, state.retry_state.is_some()));
+        match step.with_deadline("listing the pull requests", listing).await {
             Ok(open) => {
                 // If a ref has moved but the list shows no change, the list may be stale, so it is read once more.
                 let moved = reconcile(step, key, open).await?;
@@ -179,7 +168,7 @@ async fn list(
     let access = step.sign_in_to(reporting, &[Permission::ReadRequests], refresh).await?;
     let open = step.engine.providers.requests(&access, None).await?;
     let refs = if reporting.provider == GitProvider::GitHub && !open.is_empty() {
-        let credentials = step.credentials(Repositories::default());
+        let credentials = step.any_credentials();
         step.engine.sources.refs(url, credentials).await?
     } else {
         Refs::new()
@@ -200,11 +189,10 @@ async fn reconcile(
         let Some(id) = PreviewId::parse(&known.key) else {
             continue;
         };
-        changes.extend(
-            Some(open.remove(&id))
-                .filter(|now| now.as_ref() != Some(&known.value))
-                .map(|now| (id, now)),
-        );
+        let request = open.remove(&id);
+        if request.as_ref() != Some(&known.value) {
+            changes.push((id, request));
+        }
     }
     changes.extend(open.into_iter().map(|(id, request)| (id, Some(request))));
     for some in changes.chunks(IN_ONE_SAVE) {
@@ -213,11 +201,8 @@ async fn reconcile(
         for (id, request) in some {
             let item_key = partition.stored(&id.to_string());
             let subject = id.subject(key);
-            writes.push(request.as_ref().map_or_else(
-                || Ok(Write::delete(&item_key)),
-                |request| Write::put(&item_key, request),
-            )?);
-            writes.push(step.store.request(&subject, &Request::Recheck)?);
+            writes.push(Write::put_or_delete(&item_key, request.as_ref())?);
+            writes.push(step.store.recheck(&subject)?);
             subjects.push(subject);
         }
         step.store.save(step.lease, writes).await?;

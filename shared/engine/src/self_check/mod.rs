@@ -1,8 +1,8 @@
 //! The self-check: verifies that the `reconcile` function can read its secrets and write to the table, and publishes
 //! the public half of the sealing key. It also migrates a table that an earlier release wrote.
 
-pub(crate) mod reseal;
-pub(crate) mod unknown_apps;
+mod reseal;
+mod unknown_apps;
 
 use coracle_core::{
     fleet::SelfCheck,

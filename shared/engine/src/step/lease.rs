@@ -2,7 +2,6 @@
 
 use coracle_core::{
     app::{Command, Request},
-    k8s::kind::Kind,
     util::{CrashLoop, CrashLoopAction},
 };
 use coracle_protocol::{Priority, Subject, error_chain};
@@ -41,22 +40,18 @@ pub(crate) async fn run(
                 }
             }
             engine.store.save_crash_loop(&lease, noted.insert(next)).await?;
-            crash_backoff = if let CrashLoopAction::BackOff(crash_backoff) = crash_loop_action {
-                Some(crash_backoff)
-            } else {
-                None
-            };
+            if let CrashLoopAction::BackOff(backoff) = crash_loop_action {
+                crash_backoff = Some(backoff);
+            }
         }
         let now = engine.clock.now();
-        let store = &engine.store;
-        let keys = invocation.keys.as_ref();
         let stop = now + invocation.deadline.since(now) * 2 / 3;
         let step = Step {
             engine,
-            store,
+            store: &engine.store,
             subject,
             lease: &lease,
-            keys,
+            keys: invocation.keys.as_ref(),
             cache: &invocation.cache,
             render_memory: RenderMemory::default(),
             since,
@@ -131,7 +126,7 @@ async fn crash_loop_action(
             )
         }
         Subject::Set(name) => {
-            let definition = store.get(&keys::definitions(Kind::Set).item(name)).await?;
+            let definition = store.get(&keys::sets().item(name)).await?;
             (
                 definition,
                 store

@@ -55,7 +55,7 @@ pub(crate) struct Step<'a> {
     pub(crate) render_memory: RenderMemory,
     /// See [`Self::since`]. It starts when the lease was taken, because an earlier read could miss what the subject's
     /// last step saw or wrote.
-    pub(crate) since: Mutex<Sequence>,
+    since: Mutex<Sequence>,
     /// No new work starts after this time, so that the step can still save.
     pub(crate) stop: Timestamp,
     has_backlog: bool,
@@ -100,18 +100,22 @@ impl Step<'_> {
         *self.since.lock().unwrap_or_else(PoisonError::into_inner) = Sequence::now();
     }
 
+    /// Fails while the subject backs off from a crash loop.
+    pub(crate) fn check_crash_backoff(&self) -> Result<(), Fault> {
+        match &self.crash_backoff {
+            Some(crash_backoff) => Err(crash_backoff.fault.clone()),
+            None => Ok(()),
+        }
+    }
+
     /// Fails with a transient fault if `work` has not ended by [`Self::stop`], while there is still time to save the
     /// fault.
-    pub(crate) async fn with_deadline<T>(
+    pub(crate) async fn with_deadline<T, E: From<Fault>>(
         &self,
         what: &str,
-        work: impl Future<Output = Result<T, Fault>>,
-    ) -> Result<T, Fault> {
-        let late = |_| {
-            Err(Fault::transient(format!(
-                "{what} did not end within the time that one step has"
-            )))
-        };
+        work: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, E> {
+        let late = |_| Err(Fault::transient(format!("{what} did not end within the time that one step has")).into());
         tokio::time::timeout(self.time_left(), work).await.unwrap_or_else(late)
     }
 
@@ -234,11 +238,10 @@ impl Step<'_> {
     /// Returns the write that makes apps show this subject's delivery failures, or `None` if those are already stored.
     pub(crate) async fn publish_undelivered(&self, undelivered: &Undelivered) -> Result<Option<Write>, StoreError> {
         let item_key = keys::undelivered().item(self.subject);
-        match self.store.value(&item_key).await?.unwrap_or_default() {
-            shown if shown == *undelivered => Ok(None),
-            _ if undelivered.is_empty() => Ok(Some(Write::delete(&item_key))),
-            _ => Write::put(&item_key, undelivered).map(Some),
+        if self.store.value(&item_key).await?.unwrap_or_default() == *undelivered {
+            return Ok(None);
         }
+        Write::put_or_delete(&item_key, (!undelivered.is_empty()).then_some(undelivered)).map(Some)
     }
 }
 

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use coracle_core::util::{BlobLocation, HoldsBlobs};
 use coracle_protocol::{Priority, Subject, Timestamp};
-use coracle_store::{StoreError, Write};
+use coracle_store::{StoreError, Write, keys::ItemKey};
+use serde::Serialize;
 
 use super::{CLOCK_SKEW, Step};
 
@@ -72,6 +73,24 @@ pub(crate) struct Save<'a> {
     pub(crate) old_blobs: Vec<&'a BlobLocation>,
     pub(crate) new_blobs: Vec<&'a BlobLocation>,
     pub(crate) requeue: Requeue,
+}
+
+impl<'a> Save<'a> {
+    /// Replaces the state `before` with the state `after`. With no `after`, it deletes the state.
+    pub(crate) fn of<T: Serialize + HoldsBlobs>(
+        item_key: &ItemKey<T>,
+        before: Option<&'a T>,
+        after: Option<&'a T>,
+        requeue: Requeue,
+    ) -> Result<Self, StoreError> {
+        Ok(Self {
+            state: Some(Write::put_or_delete(item_key, after)?),
+            writes: Vec::new(),
+            old_blobs: blobs_of(before),
+            new_blobs: blobs_of(after),
+            requeue,
+        })
+    }
 }
 
 pub(crate) fn blobs_of<T: HoldsBlobs>(state: Option<&T>) -> Vec<&BlobLocation> {

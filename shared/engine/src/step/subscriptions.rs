@@ -5,19 +5,15 @@ use std::{
     time::Duration,
 };
 
-use coracle_core::{
-    app::Request,
-    revision::{Freshness, RepoSubscription, ResolvedRef, commit_log, commit_log::CommitLogs, usable_ref},
+use coracle_core::revision::{
+    Freshness, RepoSubscription, ResolvedRef, commit_log, commit_log::CommitLogs, usable_ref,
 };
 use coracle_protocol::{Fault, Priority, Reference, RepoKey, Subject};
 use coracle_store::{StoreError, Write, keys};
 use futures_util::future::{join_all, try_join_all};
 
 use super::Step;
-use crate::{
-    Engine,
-    connect::{BreakerPolicy, table_fault},
-};
+use crate::{Engine, connect::BreakerPolicy};
 
 /// The TTL of a waiter's item. A waiter also rechecks on its own schedule, and writes the item again then.
 const WAITERS_KEPT: Duration = Duration::from_hours(1);
@@ -33,11 +29,7 @@ impl Step<'_> {
                 .await;
             commit_log.map(|commit_log| (key, commit_log))
         });
-        Ok(try_join_all(commit_logs)
-            .await
-            .map_err(table_fault)?
-            .into_iter()
-            .collect())
+        Ok(try_join_all(commit_logs).await?.into_iter().collect())
     }
 
     /// Resolves `references`, in their order. If the `commit_logs` of the `followed` refs are given, a recent result is
@@ -105,7 +97,7 @@ impl Step<'_> {
             }
             if again.contains(&key) || after.seen().any(|seen| before.find(&seen.reference).is_none()) {
                 let repository = Subject::Repository(key);
-                writes.push(self.store.request(&repository, &Request::Recheck)?);
+                writes.push(self.store.recheck(&repository)?);
                 woken.push(repository);
             }
         }
@@ -119,37 +111,21 @@ impl Step<'_> {
 
     /// Asks to be woken when the subject `of` changes. This only saves time, so a failure is ignored.
     pub(crate) async fn await_change(&self, of: &Subject) {
-        let write = Write::put(&keys::waiters(of).item(self.subject), self.subject);
-        self.store
-            .write(
-                write
-                    .into_iter()
-                    .map(|write| write.expires(self.now() + WAITERS_KEPT))
-                    .collect(),
-            )
-            .await
-            .ok();
+        if let Ok(write) = Write::put(&keys::waiters(of).item(self.subject), self.subject) {
+            self.store
+                .write(vec![write.expires(self.now() + WAITERS_KEPT)])
+                .await
+                .ok();
+        }
     }
 
     pub(crate) async fn wake_waiters(&self) {
         let partition = keys::waiters(self.subject);
-        for waiters in self.store.list(&partition).await.unwrap_or_default().chunks(50) {
+        for waiters in self.store.values(&partition).await.unwrap_or_default().chunks(50) {
             // Delete before waking, so that a waiter that registers again stays registered.
-            self.store
-                .write(
-                    waiters
-                        .iter()
-                        .map(|one| Write::delete(&partition.item(&one.value)))
-                        .collect(),
-                )
-                .await
-                .ok();
-            self.engine
-                .wake(
-                    Priority::Urgent,
-                    waiters.iter().map(|one| one.value.clone()).collect::<Vec<_>>(),
-                )
-                .await;
+            let deletes = waiters.iter().map(|one| Write::delete(&partition.item(one))).collect();
+            self.store.write(deletes).await.ok();
+            self.engine.wake(Priority::Urgent, waiters.to_vec()).await;
         }
     }
 }

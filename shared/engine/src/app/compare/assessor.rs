@@ -5,7 +5,7 @@ use coracle_core::{
     diff::{Present, Verdict},
     k8s::{ApiRejection, health},
 };
-use coracle_protocol::{Fault, Health, HealthScript, HealthStatus, ObjectKey};
+use coracle_protocol::{Health, HealthScript, HealthStatus, ObjectKey};
 use serde_json::Value;
 
 use super::termination::scrubbed;
@@ -23,32 +23,26 @@ pub(crate) struct Assessor<'a> {
 impl Assessor<'_> {
     /// Runs the kind's health script, or returns `None` if it has none. It ignores a deletion that is in progress.
     async fn scripted(&self, live: &Value) -> Option<Result<Option<Health>, ApiRejection>> {
+        let script = self.script.as_ref()?;
         let scrub = |message: &str| self.session.secrecy().scrub(message, [live]);
-        Some(
-            match self.step.engine.scripts.health(self.script.as_ref()?, live).await {
-                Ok(health) => Ok(health.map(|health| health.status.because(scrub(&health.message)))),
-                Err(Fault {
-                    message,
-                    transient: true,
-                    ..
-                }) => Err(ApiRejection::Unavailable(message)),
-                Err(fault) => Ok(Some(HealthStatus::Unknown.because(scrub(&fault.message)))),
-            },
-        )
+        Some(match self.step.engine.scripts.health(script, live).await {
+            Ok(health) => Ok(health.map(|health| health.status.because(scrub(&health.message)))),
+            Err(fault) if fault.transient => Err(ApiRejection::Unavailable(fault.message)),
+            Err(fault) => Ok(Some(HealthStatus::Unknown.because(scrub(&fault.message)))),
+        })
     }
 
     /// Scrubs secret values from a health message, because a controller's message can quote the object's spec.
     fn redact(&self, health: Option<Health>, live: &Value) -> Option<Health> {
-        let worded = |health: &Health| !health.message.is_empty();
-        let scrub = |health: Health| {
-            health
-                .status
-                .because(self.session.secrecy().scrub(&health.message, [live]))
-        };
-        health.map(|health| if worded(&health) { scrub(health) } else { health })
+        let health = health?;
+        if health.message.is_empty() {
+            return Some(health);
+        }
+        let message = self.session.secrecy().scrub(&health.message, [live]);
+        Some(health.status.because(message))
     }
 
-    pub(super) async fn hook_health(&self, live: &Value) -> Result<Option<Health>, ApiRejection> {
+    pub(crate) async fn hook_health(&self, live: &Value) -> Result<Option<Health>, ApiRejection> {
         if let Some(health) = self.scripted(live).await {
             return health;
         }

@@ -12,7 +12,7 @@ use coracle_protocol::{Fault, ObjectKey, SyncStatus, Timestamp, api::ObjectDiff}
 use coracle_store::StoreError;
 
 use super::Observation;
-use crate::{connect::table_fault, step::Step};
+use crate::step::Step;
 
 #[derive(Default)]
 pub(crate) struct KnownObjects {
@@ -117,11 +117,10 @@ impl KnownObjects {
         ));
         objects.retain(|object| !unread.contains(&object.key));
         let objects = bounded(objects);
-        let blobs = futures_util::try_join!(
+        let (read, diffs) = futures_util::try_join!(
             step.store.put_blob(step.subject, &read, None),
             step.store.put_blob(step.subject, &objects, None)
-        );
-        let (read, diffs) = blobs.map_err(table_fault)?;
+        )?;
         self.save_checkpoint(step, state, &partial, Some(ReadProgress { began_at, read, diffs }))
             .await?;
         Ok((partial, status))
@@ -136,11 +135,7 @@ impl KnownObjects {
     ) -> Result<(), Fault> {
         let resources = self.resources.values().cloned().collect();
         let previous = state.checkpoint.as_ref().map(|checkpoint| &checkpoint.known);
-        let known = step
-            .store
-            .put_blob(step.subject, &resources, previous)
-            .await
-            .map_err(table_fault)?;
+        let known = step.store.put_blob(step.subject, &resources, previous).await?;
         state.checkpoint = Some(Checkpoint {
             cluster: partial.cluster.clone(),
             full: self.full,

@@ -8,12 +8,9 @@ use coracle_core::{
 use coracle_protocol::{ClusterKey, Fault, ObjectKey, SyncStatus};
 
 use super::KnownObjects;
-use crate::{
-    app::{
-        context::{AppContext, Workspace},
-        save::AppRecord,
-    },
-    connect::table_fault,
+use crate::app::{
+    context::{AppContext, Workspace},
+    save::AppRecord,
 };
 
 pub(in crate::app) async fn connect(
@@ -53,7 +50,7 @@ async fn follow_identity(
     let generation = ws.session()?.generation();
     let has_history = record.state.comparison.is_some() || record.state.operation.is_some();
     if generation != record.state.cluster_generation && has_history {
-        record.forget_cluster(cx.step, cluster).await.map_err(table_fault)?;
+        record.forget_cluster(cx.step, cluster).await?;
         ws.known = KnownObjects::default();
     }
     record.state.cluster_generation = generation;
@@ -61,7 +58,7 @@ async fn follow_identity(
     let mut others = record.inventory.clusters();
     others.remove(cluster);
     if !others.is_empty() {
-        let addresses = cx.step.addresses_of(ws.session()?).await.map_err(table_fault)?;
+        let addresses = cx.step.addresses_of(ws.session()?).await?;
         for old_address in others.intersection(&addresses) {
             record.inventory.change_address(old_address, cluster);
         }

@@ -12,7 +12,7 @@ use coracle_core::{
     spec::{App, Handover, config::rule_applies},
     sync::Inventory,
 };
-use coracle_protocol::{Fault, Health, HealthScript, IgnoreRule, ObjectKey};
+use coracle_protocol::{Fault, HealthScript, IgnoreRule, ObjectKey};
 use serde_json::Value;
 
 use super::{assessor::Assessor, update::Update};
@@ -59,11 +59,8 @@ impl Differ<'_> {
     }
 
     pub(crate) fn desired(&self, snapshot: &Snapshot, inventory: &Inventory) -> Result<Desired, Fault> {
-        let Session {
-            key: cluster,
-            discovery,
-            ..
-        } = self.session;
+        let cluster = &self.session.key;
+        let discovery = &self.session.discovery;
         let has_objects = inventory.within(cluster).any(|(_, entry)| !entry.hook);
         // Without automatic sync, an empty render cannot prune anything by itself.
         let allow_empty = self.app.automated().is_none_or(|policy| policy.allow_empty);
@@ -123,11 +120,9 @@ impl Differ<'_> {
     }
 
     pub(crate) fn resource(&self, manifest: &Manifest, live: Live) -> Resource {
-        let key = manifest.key.clone();
-        let api_version = manifest.api_version().to_owned();
         Resource {
-            key,
-            api_version,
+            key: manifest.key.clone(),
+            api_version: manifest.api_version().to_owned(),
             desired: Some(self.digest(manifest)),
             job: self.job(manifest),
             live,
@@ -138,17 +133,13 @@ impl Differ<'_> {
         manifest.ttl().map(|_| self.hasher.value(&manifest.body))
     }
 
-    fn assessor(&self, key: &ObjectKey) -> Assessor<'_> {
+    pub(crate) fn assessor(&self, key: &ObjectKey) -> Assessor<'_> {
         Assessor {
             step: self.step,
             session: self.session,
             hasher: self.hasher,
             script: self.script(key),
         }
-    }
-
-    pub(crate) async fn hook_health(&self, key: &ObjectKey, live: &Value) -> Result<Option<Health>, ApiRejection> {
-        self.assessor(key).hook_health(live).await
     }
 
     pub(crate) async fn present(&self, key: &ObjectKey, live: &Value) -> Result<Present, ApiRejection> {

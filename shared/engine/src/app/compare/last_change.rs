@@ -10,7 +10,7 @@ use coracle_core::{
 };
 use coracle_protocol::{CommitNote, Fault, Revision, Source};
 
-use crate::app::context::AppContext;
+use crate::{app::context::AppContext, fleet::logged_paths};
 
 /// The sync waits for the search, and each commit is one more fetch.
 const SEARCH_LIMIT: Duration = Duration::from_secs(2);
@@ -105,16 +105,6 @@ async fn find(
         commit = parent.clone();
     }
     Ok(LastChange::NotFound)
-}
-
-/// Returns the paths that a commit changed, if a poll compared it with its parent. That saves fetching the parent.
-fn logged_paths<'a>(commit_log: &'a [ResolvedRef], parent: &Revision, commit: &Revision) -> Option<&'a PathSet> {
-    commit_log
-        .iter()
-        .filter(|entry| entry.resolution.commit.as_ref() == Ok(parent))
-        .filter_map(|entry| entry.change.as_deref())
-        .find(|change| change.to.revision == *commit)
-        .map(|change| &change.paths)
 }
 
 /// The first source that is rendered from Git, with its index and its part of the revision.

@@ -48,7 +48,7 @@ use super::{
     context::{AppContext, Workspace},
     save::AppRecord,
 };
-use crate::{connect::table_fault, step::stage};
+use crate::step::stage;
 
 /// Why there is no complete comparison.
 struct Incomplete {
@@ -209,11 +209,7 @@ async fn prepare_deletion(cx: &AppContext<'_>, ws: &mut Workspace, record: &mut 
     state.remotes.clear();
     state.ancestor = None;
     if let Some(last) = &state.snapshot {
-        ws.rendered = Some(Rendered::new(
-            &last.blob,
-            ws.open_snapshot(cx, &last.blob).await?,
-            cx.hasher(),
-        ));
+        ws.rendered = Some(Rendered::open(cx, ws, &last.blob).await?);
     }
     Ok(())
 }
@@ -232,11 +228,7 @@ async fn compare_offline(
     let blob = record.state.snapshot.as_ref()?.blob.clone();
     let placement = cx.placement(&connect(cx, ws, record).await.ok()?);
     let revision = app::render::stored_revision(&record.state, &render::key(cx, ws.session().ok()?, &placement))?;
-    ws.rendered = Some(Rendered::new(
-        &blob,
-        ws.open_snapshot(cx, &blob).await.ok()?,
-        cx.hasher(),
-    ));
+    ws.rendered = Some(Rendered::open(cx, ws, &blob).await.ok()?);
     Some(match compare_render(cx, ws, record, Some(revision), began_at).await {
         Ok(diff) => Diff::Offline(diff),
         Err(incomplete) => incomplete.diff,
@@ -282,8 +274,7 @@ async fn compare_render(
         &mut diff.resources,
         &mut inventory,
     ))
-    .await
-    .map_err(table_fault)?;
+    .await?;
     record.inventory = inventory;
     store::run(cx, ws, record, &diff, objects, began_at).await?;
     let snapshot = record.state.snapshot.as_ref().map(|snapshot| snapshot.blob.clone());

@@ -22,7 +22,7 @@ use serde_json::Value;
 use tokio::time::{sleep, timeout};
 
 use super::{checkpoint::KnownObjects, differ::Differ, prediction::Prediction};
-use crate::{connect::table_fault, step::FAN_OUT};
+use crate::step::FAN_OUT;
 
 /// Below this many objects of one kind in one namespace, reading them one by one is cheaper than a list.
 const MIN_OBJECTS_TO_LIST: usize = 3;
@@ -35,8 +35,8 @@ struct Item<'a> {
     /// The manifest and its digest. `None` once the object has left Git.
     manifest: Option<(&'a Manifest, Digest)>,
     remembered: Option<&'a Present>,
-    earlier_warnings: Option<&'a Warnings>,
-    was_autoscaled: bool,
+    /// The object at its last comparison, even if its manifest has changed since.
+    earlier: Option<&'a Present>,
     /// Whether Argo CD listed the object, and Coracle has not stamped it since.
     is_imported: bool,
     /// What an earlier step of this comparison found.
@@ -86,10 +86,7 @@ impl Differ<'_> {
                 api_version: manifest.api_version(),
                 manifest: Some((manifest, digest)),
                 remembered,
-                earlier_warnings: before.and_then(Resource::present).map(|live| &live.warnings),
-                was_autoscaled: before
-                    .and_then(Resource::present)
-                    .is_some_and(|live| live.autoscaled || live.autoscaler_gone),
+                earlier: before.and_then(Resource::present),
                 is_imported: entry.is_some_and(|entry| entry.seeded),
                 from_checkpoint,
                 if_absent,
@@ -107,8 +104,7 @@ impl Differ<'_> {
             api_version: &entry.api_version,
             manifest: None,
             remembered: None,
-            earlier_warnings: None,
-            was_autoscaled: false,
+            earlier: None,
             is_imported: entry.seeded,
             from_checkpoint: from_checkpoint(key, None),
             if_absent: Live::Absent,
@@ -139,7 +135,7 @@ impl Differ<'_> {
                 && let Some(owner) = present.owner.clone().filter(|owner| *owner != self.app.name)
             {
                 if !wants.contains_key(&owner) {
-                    wants.insert(owner.clone(), self.wanted_by(&owner).await.map_err(table_fault)?);
+                    wants.insert(owner.clone(), self.wanted_by(&owner).await?);
                 }
                 if wants.get(&owner).is_some_and(|keys| keys.contains(item.key)) {
                     present.verdict = Verdict::Claimed(owner);
@@ -148,13 +144,12 @@ impl Differ<'_> {
                     diff = None;
                 }
             }
-            let wanted = item.manifest.as_ref().map(|(_, digest)| digest.clone());
-            let job = item.manifest.as_ref().and_then(|(manifest, _)| self.job(manifest));
+            let manifest = item.manifest.as_ref();
             let resource = Resource {
                 key: item.key.clone(),
                 api_version: item.api_version.to_owned(),
-                desired: wanted,
-                job,
+                desired: manifest.map(|(_, digest)| digest.clone()),
+                job: manifest.and_then(|(manifest, _)| self.job(manifest)),
                 live,
             };
             diffs.extend(self.with_note(&resource, diff));
@@ -288,18 +283,12 @@ impl Differ<'_> {
         &self,
         manifest: &Manifest,
         live: &Value,
-        Item {
-            remembered,
-            earlier_warnings,
-            was_autoscaled,
-            is_imported,
-            ..
-        }: &Item<'_>,
+        item: &Item<'_>,
         may_read_again: bool,
     ) -> Result<Finding, ApiRejection> {
         let key = &manifest.key;
         let mut present = self.present(key, live).await?;
-        if let Some(known) = remembered.filter(|known| known.fingerprint == present.fingerprint) {
+        if let Some(known) = item.remembered.filter(|known| known.fingerprint == present.fingerprint) {
             return Ok((
                 Live::Present(Present {
                     added_fields: known.added_fields.clone(),
@@ -311,7 +300,7 @@ impl Differ<'_> {
         }
         let mut manifest = Cow::Borrowed(manifest);
         let prediction = loop {
-            let cause = match Box::pin(self.predict(&manifest, live, *is_imported)).await {
+            let cause = match Box::pin(self.predict(&manifest, live, item.is_imported)).await {
                 Err(ApiRejection::SchemaMismatch(cause)) => cause,
                 prediction => break prediction?,
             };
@@ -320,21 +309,17 @@ impl Differ<'_> {
                 Err(rejection) => break Prediction::refused(rejection, &manifest.body)?,
             }
         };
-        let Prediction {
-            verdict,
-            target,
-            is_autoscaled,
-            has_stray_replicas,
-            added_fields,
-            warnings,
-        } = prediction;
-        present.autoscaled = is_autoscaled;
-        present.autoscaler_gone = *was_autoscaled && has_stray_replicas;
-        present.added_fields = added_fields;
+        let was_autoscaled = item
+            .earlier
+            .is_some_and(|earlier| earlier.autoscaled || earlier.autoscaler_gone);
+        present.autoscaled = prediction.is_autoscaled;
+        present.autoscaler_gone = was_autoscaled && prediction.has_stray_replicas;
+        present.added_fields = prediction.added_fields;
         present.dropped_fields.clone_from(&manifest.dropped_fields);
         present.warnings = self
-            .current_warnings(&manifest, live, warnings, *earlier_warnings)
+            .current_warnings(&manifest, live, prediction.warnings, item.earlier)
             .await;
+        let Prediction { verdict, target, .. } = prediction;
         if verdict == Verdict::Same {
             return Ok((Live::Present(present), None));
         }
@@ -342,7 +327,6 @@ impl Differ<'_> {
             return Err(ApiRejection::Conflict("it changed while it was compared".into()));
         }
         // Apps, sets and projects are not cached, because reading them from the table is cheap.
-
         if verdict == Verdict::Differs && !present.terminating && !self.is_virtual(key) {
             self.session.compared_objects.keep(key, live);
         }

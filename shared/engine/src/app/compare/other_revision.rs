@@ -9,30 +9,26 @@ use coracle_core::{
     util::{Blob, Sealed, reply::bounded},
 };
 use coracle_protocol::{
-    ClusterKey, Fault, Render, Revision, Source,
+    ClusterKey, Fault, Render, Revision,
     api::{DiffReply, SyncRequest},
 };
 use coracle_store::keys;
 use serde_json::{Value, json};
 
 use super::{connect, examine, generated, render, resolve};
-use crate::{
-    app::{
-        context::{AppContext, Workspace},
-        save::AppRecord,
-    },
-    connect::table_fault,
+use crate::app::{
+    context::{AppContext, Workspace},
+    save::AppRecord,
 };
 
 async fn snapshot_at(
     cx: &AppContext<'_>,
     ws: &mut Workspace,
     record: &mut AppRecord,
-    sources: &[Source],
     revision: &Revision,
 ) -> Result<Snapshot, Failure> {
     let cluster = connect(cx, ws, record).await?;
-    Ok(render::from_sources(cx, ws.session()?, sources, revision, cx.placement(&cluster)).await?)
+    Ok(render::from_sources(cx, ws.session()?, cx.app.sources(), revision, cx.placement(&cluster)).await?)
 }
 
 /// What a rollback, or a sync of another revision, is planned from.
@@ -54,7 +50,7 @@ pub(in crate::app) async fn for_sync(
     } else {
         let revision = resolve::named(cx, &record.state, request.revision.as_deref()).await?;
         check_is_accepted(cx, &record.state, &revision).await?;
-        let snapshot = snapshot_at(cx, ws, record, cx.app.sources(), &revision).await?;
+        let snapshot = snapshot_at(cx, ws, record, &revision).await?;
         (revision, snapshot, false)
     };
     Box::pin(generated::carry_over(cx, ws.session()?, &mut snapshot)).await?;
@@ -79,12 +75,7 @@ async fn history_entry(
     record: &mut AppRecord,
     id: u64,
 ) -> Result<(Revision, Snapshot, bool), Failure> {
-    let entry = cx
-        .step
-        .store
-        .value(&keys::history_entry(&cx.app.name, id))
-        .await
-        .map_err(table_fault)?;
+    let entry = cx.step.store.value(&keys::history_entry(&cx.app.name, id)).await?;
     let entry = entry.ok_or_else(|| Fault::permanent(format!("there is no entry {id} in `coracle app history`")))?;
     let (sources, revision) = if entry.sources.is_empty() {
         (vec![entry.source], entry.revision)
@@ -171,7 +162,7 @@ pub(in crate::app) async fn diff(
     revision: Option<&str>,
 ) -> Result<Value, Failure> {
     let revision = resolve::named(cx, &record.state, revision).await?;
-    let snapshot = snapshot_at(cx, ws, record, cx.app.sources(), &revision).await?;
+    let snapshot = snapshot_at(cx, ws, record, &revision).await?;
     diff_reply(cx, ws, record, own, &snapshot, Some(revision)).await
 }
 
@@ -184,12 +175,7 @@ pub(in crate::app) async fn diff_local(
     objects: &Blob<Sealed<Vec<Value>>>,
     mask_values: bool,
 ) -> Result<Value, Failure> {
-    let objects = cx
-        .step
-        .store
-        .sealed(cx.step.subject, objects, cx.keys)
-        .await
-        .map_err(table_fault)?;
+    let objects = cx.step.store.sealed(cx.step.subject, objects, cx.keys).await?;
     let snapshot = Snapshot {
         sources: cx.app.sources().to_vec(),
         placement: cx.placement(&connect(cx, ws, record).await?),
@@ -236,7 +222,7 @@ pub(in crate::app) async fn manifests(
         ws.open_snapshot(cx, blob).await?
     } else {
         let revision = resolve::named(cx, &record.state, revision).await?;
-        snapshot_at(cx, ws, record, cx.app.sources(), &revision).await?.into()
+        snapshot_at(cx, ws, record, &revision).await?.into()
     };
     let session = ws.session()?;
     session.mask_values_if(snapshot.render.mask_values);

@@ -3,7 +3,7 @@
 use std::{convert::Infallible, future::pending, sync::Arc};
 
 use coracle_core::{
-    Digest, Hasher,
+    Digest,
     app::{
         AppState,
         compare::Depth,
@@ -22,7 +22,7 @@ use futures_util::future::BoxFuture;
 use super::{Answers, fetch, generated, last_change, pin, resolve};
 use crate::{
     app::context::{AppContext, Workspace},
-    connect::{Session, table_fault},
+    connect::Session,
 };
 
 /// A snapshot that has been decrypted.
@@ -33,12 +33,17 @@ pub(in crate::app) struct Rendered {
 }
 
 impl Rendered {
-    pub(super) fn new(blob: &Blob<Sealed<Snapshot>>, snapshot: Arc<Snapshot>, hasher: &Hasher) -> Self {
-        Self {
+    pub(super) async fn open(
+        cx: &AppContext<'_>,
+        ws: &Workspace,
+        blob: &Blob<Sealed<Snapshot>>,
+    ) -> Result<Self, Fault> {
+        let snapshot = ws.open_snapshot(cx, blob).await?;
+        Ok(Self {
             checksum: blob.checksum.clone(),
-            digest: snapshot.digest(hasher),
+            digest: snapshot.digest(cx.hasher()),
             snapshot,
-        }
+        })
     }
 
     pub(in crate::app) fn is_stored_in(&self, blob: &Blob<Sealed<Snapshot>>) -> bool {
@@ -95,8 +100,7 @@ pub(super) async fn run(
     let mut usable = state.snapshot.clone();
     if let Some(SnapshotRef { blob, .. }) = render::reusable(state, &key, revision, &ws.commit_logs, depth)? {
         if !ws.rendered.as_ref().is_some_and(|rendered| rendered.is_stored_in(blob)) {
-            let snapshot = ws.open_snapshot(cx, blob).await.ok();
-            ws.rendered = snapshot.map(|snapshot| Rendered::new(blob, snapshot, cx.hasher()));
+            ws.rendered = Rendered::open(cx, ws, blob).await.ok();
         }
         // The snapshot is only a cache here, so one that cannot be read is rendered again.
         if ws.rendered.is_none() {
@@ -222,11 +226,8 @@ async fn are_lookups_current(cx: &AppContext<'_>, ws: &Workspace, state: &AppSta
 }
 
 pub(super) async fn seal(cx: &AppContext<'_>, snapshot: &Snapshot) -> Result<Blob<Sealed<Snapshot>>, Fault> {
-    cx.step
-        .store
-        .put_sealed(cx.step.subject, snapshot, cx.keys.public())
-        .await
-        .map_err(table_fault)
+    let step = cx.step;
+    Ok(step.store.put_sealed(step.subject, snapshot, cx.keys.public()).await?)
 }
 
 pub(super) async fn from_sources(

@@ -14,11 +14,7 @@ use coracle_core::{
 use coracle_protocol::{Content, Fault, Reference, Revision, Source};
 use coracle_store::StoreError;
 
-use crate::{
-    app::context::AppContext,
-    connect::{BreakerPolicy, table_fault},
-    fleet::hierarchy::Descendant,
-};
+use crate::{app::context::AppContext, connect::BreakerPolicy, fleet::hierarchy::Descendant};
 
 /// Returns the revision that the app follows. Usually a poll of its repositories has just resolved it.
 pub(super) async fn run(
@@ -95,7 +91,7 @@ async fn wait_for_ancestors(
     };
     match cx.step.wait_for_ancestors(descendant).await {
         Err(StoreError::Conflict) => Err(Fault::transient("its definition has just been changed")),
-        wait => wait.map_err(table_fault),
+        wait => Ok(wait?),
     }
 }
 

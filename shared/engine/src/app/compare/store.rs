@@ -16,7 +16,7 @@ use crate::{
         context::{AppContext, Workspace},
         save::AppRecord,
     },
-    connect::{Session, table_fault},
+    connect::Session,
     step::Step,
 };
 
@@ -69,8 +69,7 @@ pub(super) async fn run(
         store.put_blob(subject, &diff.resources, previous.map(|previous| &previous.resources)),
         store.put_blob(subject, &objects, previous.map(|previous| &previous.diffs)),
         store.put_blob(subject, &versions, previous.map(|previous| &previous.seen)),
-    )
-    .map_err(table_fault)?;
+    )?;
     let previous_scopes = previous.and_then(|previous| previous.wanted_scopes.as_ref());
     let with_same_holds = previous.filter(|previous| previous.summary.held == summary.held);
     state.comparison = Some(Comparison {

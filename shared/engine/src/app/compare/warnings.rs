@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use coracle_core::k8s::{ApiRejection, Warnings, object::Manifest};
+use coracle_core::{
+    diff::Present,
+    k8s::{ApiRejection, Warnings, object::Manifest},
+};
 use serde_json::Value;
 use tokio::time::timeout;
 
@@ -12,7 +15,7 @@ use super::differ::Differ;
 const RECHECK_LIMIT: Duration = Duration::from_secs(5);
 
 impl Differ<'_> {
-    /// Returns the `latest` warnings, from the dry run of an update, and those `earlier` ones that still hold.
+    /// Returns the `latest` warnings, from the dry run of an update, and those of the `earlier` object that still hold.
     ///
     /// The server checks a Pod or a Pod template only if the request changes it, and a webhook may match only creates.
     /// So a warning is dropped only if the dry run of a create does not repeat it either.
@@ -21,8 +24,9 @@ impl Differ<'_> {
         manifest: &Manifest,
         live: &Value,
         latest: Warnings,
-        earlier: Option<&Warnings>,
+        earlier: Option<&Present>,
     ) -> Warnings {
+        let earlier = earlier.map(|object| &object.warnings);
         let Some(earlier) = earlier.filter(|earlier| !latest.includes(earlier)) else {
             return latest;
         };

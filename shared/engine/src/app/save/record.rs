@@ -369,10 +369,7 @@ impl AppRecord {
             writes.push(Write::put(&item_key(after), &subscription)?);
         }
         if in_same_cluster.is_none() {
-            writes.push(
-                step.store
-                    .request(&Subject::Cluster(after.cluster.clone()), &Request::Recheck)?,
-            );
+            writes.push(step.store.recheck(&Subject::Cluster(after.cluster.clone()))?);
         }
         Ok(())
     }

@@ -16,7 +16,6 @@ use coracle_store::{AppWithState, LatestChecks, StoreError, keys};
 use crate::{
     StepError,
     app::{context::AppContext, save::AppRecord},
-    connect::table_fault,
     step::Step,
 };
 
@@ -31,11 +30,7 @@ pub(in crate::app) async fn check(cx: &AppContext<'_>) -> Result<(), Failure> {
         let btree_map::Entry::Vacant(node) = graph.entry(other) else {
             continue;
         };
-        let definition = step
-            .store
-            .value(&keys::apps().item(node.key()))
-            .await
-            .map_err(table_fault)?;
+        let definition = step.store.value(&keys::apps().item(node.key())).await?;
         if let Some(other) = &definition
             && (descends(step, other, name).await? || descends(step, &cx.definition.value, &other.name).await?)
         {
@@ -57,7 +52,7 @@ pub(in crate::app) async fn check(cx: &AppContext<'_>) -> Result<(), Failure> {
 }
 
 async fn descends(step: &Step<'_>, app: &AppDefinition, from: &AppName) -> Result<bool, Fault> {
-    let ancestors = step.store.owners(Kind::App, app).await.map_err(table_fault)?;
+    let ancestors = step.store.owners(Kind::App, app).await?;
     Ok(ancestors
         .iter()
         .any(|(kind, ancestor)| *kind == Kind::App && ancestor.name == *from))

@@ -1,6 +1,7 @@
 //! Creates a hook, and checks how its run has ended.
 
 use coracle_core::{
+    Json,
     k8s::{
         ApiRejection, health,
         object::{
@@ -43,7 +44,7 @@ pub(super) async fn release_hook(
         live = session.patch(key, &live, &patch, step.write_limit().await?).await?;
     }
     if delete && !health::is_terminating(&live) {
-        let api_version = live.get("apiVersion").and_then(Value::as_str).unwrap_or_default();
+        let api_version = live.text("/apiVersion");
         session
             .delete(
                 key,
@@ -72,13 +73,8 @@ impl Writer<'_> {
 
     async fn run(&self, key: &ObjectKey, live: &Value) -> Result<Run, ApiRejection> {
         let live = &*scrubbed(self.differ.session, live).await?;
-        run_of(
-            self.differ.session,
-            key,
-            live,
-            self.differ.hook_health(key, live).await?,
-        )
-        .await
+        let health = self.differ.assessor(key).hook_health(live).await?;
+        run_of(self.differ.session, key, live, health).await
     }
 
     pub(super) async fn start_hook(&self, task: &mut Task, index: usize, policy: Policy) -> Result<(), Stop> {

@@ -17,7 +17,7 @@ use std::{
 };
 
 use coracle_core::{
-    app::{AppState, Request},
+    app::AppState,
     diff::{Diff, Snapshot},
     k8s::object::{Desired, Placement},
     sync::{Action, Interruption, Operation, Outcome, Task, gate},
@@ -35,7 +35,7 @@ use super::{
     context::{AppContext, Workspace},
     save::{AppRecord, CLUSTER_REPLACED},
 };
-use crate::{StepError, connect::table_fault, step::Step};
+use crate::{StepError, step::Step};
 
 /// An operation, with the blobs that it points to.
 struct OpenOperation {
@@ -201,8 +201,7 @@ async fn open(
         .step
         .store
         .blob_or_default(cx.step.subject, operation.tasks.as_ref())
-        .await
-        .map_err(table_fault)?;
+        .await?;
     let mut visited = BTreeSet::new();
     for (index, task) in tasks.iter_mut().enumerate() {
         if std::mem::take(&mut task.visited) && !is_ending {
@@ -290,9 +289,7 @@ async fn recheck_control_namespace(step: &Step<'_>, open: &OpenOperation, before
         .filter(|(task, earlier)| task.is_done() && !earlier.is_done());
     if open.placement.cluster.is_default() && written.any(|(task, _)| is_setting(&task.key)) {
         let cluster = Subject::Cluster(open.placement.cluster.clone());
-        step.store
-            .write(vec![step.store.request(&cluster, &Request::Recheck)?])
-            .await?;
+        step.store.write(vec![step.store.recheck(&cluster)?]).await?;
         step.engine.wake(Priority::Urgent, [cluster]).await;
     }
     Ok(())

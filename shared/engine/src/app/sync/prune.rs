@@ -38,11 +38,9 @@ impl Writer<'_> {
             return Ok(());
         };
         let options = self.options.delete_options(&live.uid, &live.resource_version);
-        let key = task.key.clone();
-        let api_version = task.api_version.clone();
         let resource = Resource {
-            key,
-            api_version,
+            key: task.key.clone(),
+            api_version: task.api_version.clone(),
             desired: None,
             job: None,
             live: Live::Present(live),
