@@ -1,8 +1,6 @@
 //! The list of apps, and the changes since an earlier list.
 
-use std::sync::Arc;
-
-use axum::{Json, extract::State, http::StatusCode};
+use axum::{Json, http::StatusCode};
 use coracle_core::{
     fleet::list_cursor::ListCursor,
     util::{labels::LabelSelector, reply::weight},
@@ -15,7 +13,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use crate::{
-    Api, FAN_OUT,
+    Api, ApiState, FAN_OUT,
     app_filter::AppFilter,
     error::ApiError,
     extract::{Params, bad},
@@ -109,10 +107,7 @@ fn parse_continue_token(token: &str) -> Option<(AppName, Option<ListCursor>)> {
     }
 }
 
-pub(crate) async fn list(
-    State(api): State<Arc<Api>>,
-    Params(listing): Params<Listing>,
-) -> Result<Json<ApplicationPage>, ApiError> {
+pub(crate) async fn list(api: ApiState, Params(listing): Params<Listing>) -> Result<Json<ApplicationPage>, ApiError> {
     let filter = listing.filter()?;
     let Some(since) = &listing.since else {
         return Ok(Json(Box::pin(page(&api, &listing, &filter)).await?));

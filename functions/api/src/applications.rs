@@ -1,8 +1,6 @@
 //! Reading apps.
 
-use std::sync::Arc;
-
-use axum::{Json, extract::State, http::StatusCode};
+use axum::Json;
 use coracle_core::{app::view, k8s::kind::Kind, spec::AppDefinition, util::reply::weight};
 use coracle_protocol::{
     AppName, Application, Subject,
@@ -13,7 +11,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{Api, error::ApiError, extract::Named};
+use crate::{Api, ApiState, error::ApiError, extract::Named};
 
 const PAGE_APPS: usize = 200;
 /// The size limit of a page. The item that exceeds it is the last of its page.
@@ -32,9 +30,7 @@ impl Api {
         let checks = LatestChecks::to_show(&self.store, std::slice::from_mut(&mut app)).await?;
         Ok((app, checks))
     }
-}
 
-impl Api {
     /// Returns one page of projects or sets, each converted by `show`.
     pub(crate) async fn page<F: Future<Output = Result<Value, StoreError>>>(
         &self,
@@ -64,13 +60,13 @@ impl Api {
     }
 }
 
-pub(crate) async fn get(State(api): State<Arc<Api>>, Named(name): Named) -> Result<Json<Application>, ApiError> {
+pub(crate) async fn get(api: ApiState, Named(name): Named) -> Result<Json<Application>, ApiError> {
     let (app, checks) = api.load(&name).await?;
     Ok(Json(api.application(&app, &checks, false).await?))
 }
 
 /// Returns an error for an app whose status is Unknown, because an empty diff would look like "no difference".
-pub(crate) async fn diff(State(api): State<Arc<Api>>, Named(name): Named) -> Result<Json<DiffReply>, ApiError> {
+pub(crate) async fn diff(api: ApiState, Named(name): Named) -> Result<Json<DiffReply>, ApiError> {
     let (app, checks) = api.load(&name).await?;
     let (comparison, _) = view::current_comparison(&checks.status_inputs(&app), &api.settings, api.clock.now())
         .map_err(|failure| {
@@ -78,7 +74,7 @@ pub(crate) async fn diff(State(api): State<Arc<Api>>, Named(name): Named) -> Res
                 || "it has not been compared yet".into(),
                 |failure| failure.fault().to_string(),
             );
-            ApiError::new(StatusCode::CONFLICT, format!("`{name}` could not be compared: {cause}"))
+            ApiError::conflict(format!("`{name}` could not be compared: {cause}"))
         })?;
     let mut items = api.store.blob(&Subject::App(name), &comparison.diffs).await?;
     api.mask_definitions(

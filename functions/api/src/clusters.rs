@@ -1,8 +1,8 @@
 //! Listing and removing clusters, and confirming that a cluster was replaced. Nothing here calls a cluster.
 
-use std::{collections::BTreeMap, num::NonZeroUsize, sync::Arc};
+use std::{collections::BTreeMap, num::NonZeroUsize};
 
-use axum::{Json, extract::State, http::StatusCode};
+use axum::{Json, http::StatusCode};
 use coracle_core::{
     app::Request,
     fleet::clusters::{dependents, users, with_default},
@@ -13,7 +13,7 @@ use coracle_store::{StoreError, Write, keys};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::{Api, error::ApiError, extract::Params, paging::page};
+use crate::{Api, ApiState, error::ApiError, extract::Params, paging::page};
 
 /// A cluster's name or server URL. It is a query parameter because either can contain slashes.
 #[derive(Deserialize, JsonSchema)]
@@ -35,7 +35,7 @@ pub(crate) struct Listing {
 }
 
 pub(crate) async fn list(
-    State(api): State<Arc<Api>>,
+    api: ApiState,
     Params(Listing { id, limit, after }): Params<Listing>,
 ) -> Result<Json<Vec<ClusterStatus>>, ApiError> {
     let (stored, apps) = Box::pin(definitions(&api)).await?;
@@ -74,23 +74,17 @@ pub(crate) async fn list(
     ))
 }
 
-pub(crate) async fn remove(
-    State(api): State<Arc<Api>>,
-    Params(Which { id }): Params<Which>,
-) -> Result<StatusCode, ApiError> {
+pub(crate) async fn remove(api: ApiState, Params(Which { id }): Params<Which>) -> Result<StatusCode, ApiError> {
     let (stored, apps) = Box::pin(definitions(&api)).await?;
     let default_has_secret = stored.iter().any(|cluster| cluster.server.is_default());
     let all = with_default(stored);
     let cluster = find(&all, &id)?;
     if cluster.server.is_default() && !default_has_secret {
-        return Err(ApiError::new(
-            StatusCode::UNPROCESSABLE_ENTITY,
-            "the default cluster cannot be removed",
-        ));
+        return Err(ApiError::unprocessable("the default cluster cannot be removed"));
     }
     if let Some(secret) = cluster.origin.secret() {
         let error = format!("it is read from the Secret `{secret}` in the control namespace; delete that instead");
-        return Err(ApiError::new(StatusCode::CONFLICT, error));
+        return Err(ApiError::conflict(error));
     }
     let users: Vec<_> = dependents(cluster, &all, &apps)
         .into_iter()
@@ -98,27 +92,20 @@ pub(crate) async fn remove(
         .collect();
     if !users.is_empty() {
         let error = format!("these apps use the cluster `{id}`; move them, or run `coracle app delete`, first");
-        return Err(ApiError::new(StatusCode::CONFLICT, error).with_details(&users));
+        return Err(ApiError::conflict(error).with_details(&users));
     }
-    // The default cluster's drift check notifies the sets, and finds any Secret that this definition overrode.
-    let default = Subject::Cluster(ClusterKey::of_default());
-    let mut writes = vec![
-        Write::delete(&keys::clusters().item(&cluster.server)),
-        api.store.request(&default, &Request::Recheck)?,
-    ];
+    let mut writes = vec![Write::delete(&keys::clusters().item(&cluster.server))];
     // The default cluster is still in use without its Secret.
     if !cluster.server.is_default() {
         writes.push(Write::delete(&keys::cluster_identities().item(&cluster.server)));
     }
-    api.store.write(writes).await?;
-    api.wake([default]).await;
+    // The default cluster's drift check notifies the sets, and finds any Secret that this definition overrode.
+    let default = Subject::Cluster(ClusterKey::of_default());
+    api.write_and_recheck(writes, vec![default]).await?;
     Ok(StatusCode::OK)
 }
 
-pub(crate) async fn confirm(
-    State(api): State<Arc<Api>>,
-    Params(Which { id }): Params<Which>,
-) -> Result<StatusCode, ApiError> {
+pub(crate) async fn confirm(api: ApiState, Params(Which { id }): Params<Which>) -> Result<StatusCode, ApiError> {
     let (stored, apps) = Box::pin(definitions(&api)).await?;
     let all = with_default(stored);
     let cluster = find(&all, &id)?;
@@ -126,7 +113,7 @@ pub(crate) async fn confirm(
     let known = api.store.get(&item_key).await?;
     let Some((confirmed, version)) = known.and_then(|known| Some((known.value.confirmed()?, known.version))) else {
         let error = format!("the cluster `{id}` has not been seen to change, so there is nothing to confirm");
-        return Err(ApiError::new(StatusCode::CONFLICT, error));
+        return Err(ApiError::conflict(error));
     };
     let drift_check = Subject::Cluster(cluster.server.clone());
     let recheck = api.store.request(&drift_check, &Request::Recheck)?;
@@ -158,9 +145,8 @@ fn find<'a>(all: &'a [ClusterDefinition], id: &str) -> Result<&'a ClusterDefinit
     match (found.next(), found.next()) {
         (Some(cluster), None) => Ok(cluster),
         (None, _) => Err(ApiError::not_found("cluster", id)),
-        _ => Err(ApiError::new(
-            StatusCode::CONFLICT,
-            format!("more than one cluster is named `{id}`; give its URL"),
-        )),
+        _ => Err(ApiError::conflict(format!(
+            "more than one cluster is named `{id}`; give its URL"
+        ))),
     }
 }

@@ -1,12 +1,8 @@
 //! Recording users' commands for an app, and reporting their progress.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
-use axum::{
-    Extension, Json,
-    extract::{Path, State},
-    http::StatusCode,
-};
+use axum::{Json, extract::Path, http::StatusCode};
 use coracle_core::{
     app::{Answer, COMMAND_TIMEOUT, Command, CommandKind, NEVER_STARTED, Request},
     k8s::kind::Kind,
@@ -21,9 +17,9 @@ use coracle_store::keys;
 use serde::Deserialize;
 
 use crate::{
-    Api,
+    Api, ApiState,
     error::ApiError,
-    extract::{Body, Named},
+    extract::{Body, Named, bad},
     guard::Caller,
 };
 
@@ -36,10 +32,7 @@ impl Api {
     async fn command(&self, name: AppName, caller: Caller, kind: CommandKind) -> Reply {
         let definition = self.definition(Kind::App, &name).await?.value;
         if serde_json::to_vec(&kind).is_ok_and(|json| json.len() > MAX_COMMAND_BYTES) {
-            return Err(ApiError::new(
-                StatusCode::BAD_REQUEST,
-                "a request's revision and resources may take up to 16 KiB",
-            ));
+            return Err(bad("a request's revision and resources may take up to 16 KiB"));
         }
         // Extend the deadline, because a sync may have to wait until a running sync ends.
         let app = App::read(&definition.manifest, &self.settings, &mut Vec::new()).ok();
@@ -87,42 +80,32 @@ impl Api {
 }
 
 pub(crate) async fn refresh(
-    State(api): State<Arc<Api>>,
+    api: ApiState,
     Named(name): Named,
-    Extension(caller): Extension<Caller>,
+    caller: Caller,
     Body(RefreshRequest { hard }): Body<RefreshRequest>,
 ) -> Reply {
     api.command(name, caller, CommandKind::Refresh { hard }).await
 }
 
-pub(crate) async fn sync(
-    State(api): State<Arc<Api>>,
-    Named(name): Named,
-    Extension(caller): Extension<Caller>,
-    Body(request): Body<SyncRequest>,
-) -> Reply {
+pub(crate) async fn sync(api: ApiState, Named(name): Named, caller: Caller, Body(request): Body<SyncRequest>) -> Reply {
     api.command(name, caller, CommandKind::Sync(request)).await
 }
 
-pub(crate) async fn confirm_deletion(
-    State(api): State<Arc<Api>>,
-    Named(name): Named,
-    Extension(caller): Extension<Caller>,
-) -> Reply {
+pub(crate) async fn confirm_deletion(api: ApiState, Named(name): Named, caller: Caller) -> Reply {
     let (app, _) = api.load(&name).await?;
     let held = app
         .state
         .compared()
         .and_then(|comparison| comparison.summary.held.clone());
-    let held =
-        held.ok_or_else(|| ApiError::new(StatusCode::CONFLICT, format!("`{name}` has no deletion to confirm")))?;
+    let held = held.ok_or_else(|| ApiError::conflict(format!("`{name}` has no deletion to confirm")))?;
     api.command(name, caller, CommandKind::ConfirmDeletion { held }).await
 }
 
 pub(crate) async fn diff(
-    State(api): State<Arc<Api>>,
+    api: ApiState,
     Named(name): Named,
-    Extension(caller): Extension<Caller>,
+    caller: Caller,
     Body(QueryRequest {
         revision,
         objects,
@@ -151,9 +134,9 @@ pub(crate) async fn diff(
 }
 
 pub(crate) async fn manifests(
-    State(api): State<Arc<Api>>,
+    api: ApiState,
     Named(name): Named,
-    Extension(caller): Extension<Caller>,
+    caller: Caller,
     Body(QueryRequest { revision, .. }): Body<QueryRequest>,
 ) -> Reply {
     api.command(name, caller, CommandKind::Manifests { revision }).await
@@ -161,11 +144,7 @@ pub(crate) async fn manifests(
 
 /// Renders the app's current revision. This is a separate route because viewers may not choose the revision, and IAM
 /// cannot see a request's body.
-pub(crate) async fn current_manifests(
-    State(api): State<Arc<Api>>,
-    Named(name): Named,
-    Extension(caller): Extension<Caller>,
-) -> Reply {
+pub(crate) async fn current_manifests(api: ApiState, Named(name): Named, caller: Caller) -> Reply {
     api.command(name, caller, CommandKind::Manifests { revision: None })
         .await
 }
@@ -176,7 +155,7 @@ pub(crate) struct CommandId {
 }
 
 pub(crate) async fn status(
-    State(api): State<Arc<Api>>,
+    api: ApiState,
     Named(name): Named,
     Path(CommandId { id }): Path<CommandId>,
 ) -> Result<Json<RequestStatus>, ApiError> {

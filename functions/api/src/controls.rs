@@ -1,11 +1,8 @@
 //! Deleting, pausing and resuming an app, and changing its sync policy. These need no lease, so they take effect even
 //! during an operation.
 
-use std::sync::Arc;
-
-use axum::{Extension, extract::State, http::StatusCode};
+use axum::http::StatusCode;
 use coracle_core::{
-    app::Request,
     k8s::kind::Kind,
     spec::{App, AppDefinition, Deletion, Pause},
 };
@@ -15,7 +12,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{
-    Api,
+    Api, ApiState,
     error::ApiError,
     extract::{Body, Named, Params},
     guard::Caller,
@@ -30,11 +27,8 @@ impl Api {
         change: impl FnOnce(Stored<AppDefinition>) -> Result<Write, ApiError>,
     ) -> Reply {
         let stored = self.definition(Kind::App, &name).await?;
-        let subject = Subject::App(name);
-        self.store
-            .write(vec![change(stored)?, self.store.request(&subject, &Request::Recheck)?])
+        self.write_and_recheck(vec![change(stored)?], vec![Subject::App(name)])
             .await?;
-        self.wake([subject]).await;
         Ok(StatusCode::ACCEPTED)
     }
 }
@@ -50,9 +44,9 @@ pub(crate) struct Cascade {
 
 /// Marks the definition for deletion. A worker then deletes the app's objects (with `cascade`) and the app.
 pub(crate) async fn delete(
-    State(api): State<Arc<Api>>,
+    api: ApiState,
     Named(name): Named,
-    Extension(Caller(by)): Extension<Caller>,
+    Caller(by): Caller,
     Params(Cascade { cascade }): Params<Cascade>,
 ) -> Reply {
     let cascade = cascade.unwrap_or(true);
@@ -70,10 +64,9 @@ pub(crate) async fn delete(
             .unwrap_or_default();
         if state.automation.unrestored(Some(&restore)).is_some() {
             let why = "came from an export and has not been compared, so its objects are not known yet";
-            return Err(ApiError::new(
-                StatusCode::CONFLICT,
-                format!("`{name}` {why}; `--cascade=false` keeps them"),
-            ));
+            return Err(ApiError::conflict(format!(
+                "`{name}` {why}; `--cascade=false` keeps them"
+            )));
         }
     }
     let deletion = Some(Deletion {
@@ -94,24 +87,15 @@ pub(crate) async fn delete(
     .await
 }
 
-pub(crate) async fn set_policy(
-    State(api): State<Arc<Api>>,
-    Named(name): Named,
-    Body(change): Body<PolicyChange>,
-) -> Reply {
+pub(crate) async fn set_policy(api: ApiState, Named(name): Named, Body(change): Body<PolicyChange>) -> Reply {
     api.control(name, |stored| {
-        let manifest = App::with_policy(&stored.value.manifest, change);
-        let manifest = manifest.map_err(|cause| ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, cause))?;
+        let manifest = App::with_policy(&stored.value.manifest, change).map_err(ApiError::unprocessable)?;
         redefine(&stored.value.edited(manifest), &stored.version)
     })
     .await
 }
 
-pub(crate) async fn pause(
-    State(api): State<Arc<Api>>,
-    Named(name): Named,
-    Extension(Caller(by)): Extension<Caller>,
-) -> Reply {
+pub(crate) async fn pause(api: ApiState, Named(name): Named, Caller(by): Caller) -> Reply {
     let imported = api
         .store
         .value(&keys::pauses().item(&name))
@@ -128,7 +112,7 @@ pub(crate) async fn pause(
     .await
 }
 
-pub(crate) async fn resume(State(api): State<Arc<Api>>, Named(name): Named) -> Reply {
+pub(crate) async fn resume(api: ApiState, Named(name): Named) -> Reply {
     api.control(name, |stored| {
         Ok(Write::delete(&keys::pauses().item(&stored.value.name)))
     })

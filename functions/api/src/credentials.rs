@@ -1,6 +1,5 @@
 //! Preparing definitions that may contain credentials for storage. Only literal credentials are sealed.
 
-use axum::http::StatusCode;
 use coracle_core::{
     Json,
     apply::AnyDefinition,
@@ -16,7 +15,7 @@ use coracle_store::keys;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::{Api, error::ApiError};
+use crate::{Api, definitions::change_of, error::ApiError};
 
 pub(crate) type Defined = (String, Change, AnyDefinition);
 
@@ -47,11 +46,7 @@ impl Api {
         let keeps_old = old.as_ref().is_some_and(|old| !new.origin.replaces(&old.origin));
         Ok((
             new.url.to_string(),
-            if keeps_old {
-                Change::Unchanged
-            } else {
-                change(old.as_ref(), &new)
-            },
+            change(old.as_ref(), &new, keeps_old),
             AnyDefinition::Repository(new),
         ))
     }
@@ -109,13 +104,9 @@ impl Api {
         let old = self.store.value(&keys::clusters().item(&secret.server)).await?;
         let sealed = self.seal(secret.literal.as_ref()).await?;
         self.seal_proxy(&mut secret.proxy).await?;
-        let new = secret.define(sealed, old.as_ref()).map_err(|cause| {
-            ApiError::new(
-                StatusCode::UNPROCESSABLE_ENTITY,
-                "nothing was stored, because of these errors",
-            )
-            .with_details(&[cause])
-        })?;
+        let new = secret
+            .define(sealed, old.as_ref())
+            .map_err(|cause| ApiError::invalid(&[cause]))?;
         let others = self.store.list(&keys::clusters()).await?;
         let same_name = others
             .iter()
@@ -131,24 +122,14 @@ impl Api {
         let keeps_old = old.as_ref().is_some_and(|old| !new.origin.replaces(&old.origin));
         Ok((
             new.name.clone(),
-            if keeps_old {
-                Change::Unchanged
-            } else {
-                change(old.as_ref(), &new)
-            },
+            change(old.as_ref(), &new, keeps_old),
             AnyDefinition::Cluster(new),
         ))
     }
 
     /// Completes the Secret of a repeated `cluster add` or `repo add` with the settings stored for the same address.
     pub(crate) async fn with_stored_settings(&self, given: &Value) -> Result<Value, ApiError> {
-        let field = |name: &str| {
-            given
-                .at("/stringData")
-                .get(name)
-                .and_then(Value::as_str)
-                .unwrap_or_default()
-        };
+        let field = |name: &str| given.text(&format!("/stringData/{name}"));
         let stored = match (
             given.at("/metadata/labels").get(TYPE_LABEL).and_then(Value::as_str),
             field("url").parse(),
@@ -196,11 +177,7 @@ impl Api {
         let keeps_old = new.imported && old.as_ref().is_some_and(|old| old.origin == Origin::Applied);
         Ok((
             name,
-            if keeps_old {
-                Change::Unchanged
-            } else {
-                change(old.as_ref(), &new)
-            },
+            change(old.as_ref(), &new, keeps_old),
             AnyDefinition::Notifications(new),
         ))
     }
@@ -218,12 +195,9 @@ impl Api {
 }
 
 /// Sealing gives a different result each time, so a definition with a literal credential always counts as changed.
-fn change<T: Serialize>(old: Option<&T>, new: &T) -> Change {
-    old.map_or(Change::Created, |old| {
-        if json!(old) == json!(new) {
-            Change::Unchanged
-        } else {
-            Change::Configured
-        }
-    })
+fn change<T: Serialize>(old: Option<&T>, new: &T, keeps_old: bool) -> Change {
+    if keeps_old {
+        return Change::Unchanged;
+    }
+    change_of(old.map(|old| json!(old)).as_ref(), &json!(new))
 }

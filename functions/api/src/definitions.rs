@@ -1,8 +1,8 @@
 //! `coracle apply`: check every definition, then store all or none.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
 
-use axum::{Extension, Json, extract::State, http::StatusCode};
+use axum::Json;
 use coracle_core::{
     apply::{AnyDefinition, Checked, Definition, check},
     spec::{CONFIG_NAME, DiscoveredMap, MAX_SETTINGS_BYTES, config::ProjectSettings},
@@ -14,26 +14,20 @@ use coracle_protocol::{
 use coracle_store::{Store, StoreError, keys};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use crate::{Api, FAN_OUT, error::ApiError, extract::Body, guard::Caller, masking::refuse_masked};
+use crate::{Api, ApiState, FAN_OUT, error::ApiError, extract::Body, guard::Caller, masking::refuse_masked};
 
 pub(crate) async fn apply(
-    State(api): State<Arc<Api>>,
-    Extension(Caller(by)): Extension<Caller>,
+    api: ApiState,
+    Caller(by): Caller,
     Body(mut request): Body<ApplyRequest>,
 ) -> Result<Json<ApplyReply>, ApiError> {
     let too_long = |library: &ScriptLibrary| library.values().map(String::len).sum::<usize>() > MAX_SETTINGS_BYTES;
     match &request.scripts {
         None if request.documents.is_empty() && request.argo_cd.is_none() => {
-            return Err(ApiError::new(
-                StatusCode::UNPROCESSABLE_ENTITY,
-                "there is no object to apply",
-            ));
+            return Err(ApiError::unprocessable("there is no object to apply"));
         }
         Some(library) if too_long(library) => {
-            return Err(ApiError::new(
-                StatusCode::UNPROCESSABLE_ENTITY,
-                "health scripts may take up to 1 MiB in all",
-            ));
+            return Err(ApiError::unprocessable("health scripts may take up to 1 MiB in all"));
         }
         _ => {}
     }
@@ -46,13 +40,7 @@ pub(crate) async fn apply(
     let Checked {
         mut definitions,
         mut notices,
-    } = check(&request.documents, &api.settings).map_err(|errors| {
-        ApiError::new(
-            StatusCode::UNPROCESSABLE_ENTITY,
-            "nothing was stored, because of these errors",
-        )
-        .with_details(&errors)
-    })?;
+    } = check(&request.documents, &api.settings).map_err(|errors| ApiError::invalid(&errors))?;
     if let Some(library) = request.scripts {
         definitions.retain(|definition| !matches!(definition, Definition::Scripts(_)));
         definitions.push(Definition::Scripts(library));
@@ -191,13 +179,9 @@ async fn prepare(
             let old = store.value(&keys::discovered(&name)).await?;
             let new = DiscoveredMap {
                 data,
-                problem: None,
+                problem: old.as_ref().and_then(|old| old.problem.clone()),
                 imported: true,
                 is_uninstalled: false,
-            };
-            let new = DiscoveredMap {
-                problem: old.as_ref().and_then(|old| old.problem.clone()),
-                ..new
             };
             (
                 name.clone(),

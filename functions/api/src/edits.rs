@@ -1,8 +1,6 @@
 //! Creating and editing one app. Both validate as `apply` does, and write only if the stored version is unchanged.
 
-use std::sync::Arc;
-
-use axum::{Extension, Json, extract::State, http::StatusCode};
+use axum::Json;
 use coracle_core::{
     app::QueryKind,
     apply::{AnyDefinition, Definition},
@@ -17,7 +15,7 @@ use coracle_store::{StoreError, keys};
 use serde_json::Value;
 
 use crate::{
-    Api, commands,
+    Api, ApiState, commands,
     definitions::change_of,
     error::ApiError,
     extract::{Body, Named},
@@ -29,14 +27,6 @@ use crate::{
 const TRIES: usize = 16;
 
 type Reply = Result<Json<ApplyReply>, ApiError>;
-
-fn invalid(errors: &[String]) -> ApiError {
-    ApiError::new(
-        StatusCode::UNPROCESSABLE_ENTITY,
-        "nothing was stored, because of these errors",
-    )
-    .with_details(errors)
-}
 
 fn reply(name: String, change: Change, notices: Vec<String>) -> Json<ApplyReply> {
     Json(ApplyReply {
@@ -52,15 +42,15 @@ fn reply(name: String, change: Change, notices: Vec<String>) -> Json<ApplyReply>
 impl Api {
     async fn checked(&self, object: &Value) -> Result<(App, Vec<String>), ApiError> {
         if Kind::of(object) != Some(Kind::App) || object.get("apiVersion") != Some(&Kind::API_VERSION.into()) {
-            return Err(invalid(&[
+            return Err(ApiError::invalid(&[
                 "it is not an Application; use `coracle apply` for other kinds".into(),
             ]));
         }
         refuse_masked(object)?;
         let mut notices = Vec::new();
-        let app = App::read(object, &self.settings, &mut notices).map_err(|errors| invalid(&errors))?;
+        let app = App::read(object, &self.settings, &mut notices).map_err(|errors| ApiError::invalid(&errors))?;
         if app.import_options != ImportOptions::default() {
-            return Err(invalid(&[
+            return Err(ApiError::invalid(&[
                 "only `coracle apply` takes the annotations of an export or an import".into(),
             ]));
         }
@@ -69,7 +59,7 @@ impl Api {
     }
 
     async fn edited(&self, manifest: &Value, request: &EditRequest) -> Result<(App, Vec<String>), ApiError> {
-        let manifest = with_edits(manifest, request).map_err(|cause| invalid(&[cause]))?;
+        let manifest = with_edits(manifest, request).map_err(|cause| ApiError::invalid(&[cause]))?;
         self.checked(&manifest).await
     }
 
@@ -85,8 +75,8 @@ impl Api {
 }
 
 pub(crate) async fn create(
-    State(api): State<Arc<Api>>,
-    Extension(Caller(by)): Extension<Caller>,
+    api: ApiState,
+    Caller(by): Caller,
     Body(CreateRequest { object, upsert }): Body<CreateRequest>,
 ) -> Reply {
     let (app, mut notices) = api.checked(&object).await?;
@@ -104,7 +94,7 @@ pub(crate) async fn create(
             let error = format!(
                 "the app `{name}` exists, and differs; `--upsert` replaces it, and `coracle app set` changes a part"
             );
-            return Err(ApiError::new(StatusCode::CONFLICT, error));
+            return Err(ApiError::conflict(error));
         }
         if change == Change::Unchanged || api.swap(&new, version.as_deref()).await? {
             notices.extend(notice);
@@ -114,7 +104,7 @@ pub(crate) async fn create(
     Err(StoreError::Conflict.into())
 }
 
-pub(crate) async fn edit(State(api): State<Arc<Api>>, Named(name): Named, Body(request): Body<EditRequest>) -> Reply {
+pub(crate) async fn edit(api: ApiState, Named(name): Named, Body(request): Body<EditRequest>) -> Reply {
     for _ in 0..TRIES {
         let old = api.definition(Kind::App, &name).await?;
         let (app, notices) = api.edited(&old.value.manifest, &request).await?;
@@ -129,9 +119,9 @@ pub(crate) async fn edit(State(api): State<Arc<Api>>, Named(name): Named, Body(r
 
 /// Asks a worker to render the app as it would be after the edits. Nothing is stored.
 pub(crate) async fn validate(
-    State(api): State<Arc<Api>>,
+    api: ApiState,
     Named(name): Named,
-    Extension(caller): Extension<Caller>,
+    caller: Caller,
     Body(request): Body<EditRequest>,
 ) -> commands::Reply {
     let old = api.definition(Kind::App, &name).await?;

@@ -1,5 +1,7 @@
 //! The API's error replies.
 
+use std::fmt::Display;
+
 use axum::{
     Json,
     http::StatusCode,
@@ -17,14 +19,26 @@ pub(crate) struct ApiError {
 }
 
 impl ApiError {
-    pub(crate) fn new(status: StatusCode, error: impl std::fmt::Display) -> Self {
+    pub(crate) fn new(status: StatusCode, error: impl Display) -> Self {
         Self {
             status,
             reply: ErrorReply::new(error),
         }
     }
 
-    pub(crate) fn not_found(kind: &str, name: impl std::fmt::Display) -> Self {
+    pub(crate) fn conflict(error: impl Display) -> Self {
+        Self::new(StatusCode::CONFLICT, error)
+    }
+
+    pub(crate) fn unprocessable(error: impl Display) -> Self {
+        Self::new(StatusCode::UNPROCESSABLE_ENTITY, error)
+    }
+
+    pub(crate) fn invalid(errors: &[String]) -> Self {
+        Self::unprocessable("nothing was stored, because of these errors").with_details(errors)
+    }
+
+    pub(crate) fn not_found(kind: &str, name: impl Display) -> Self {
         Self {
             status: StatusCode::NOT_FOUND,
             reply: ErrorReply::not_found(kind, name),
@@ -44,15 +58,11 @@ impl ApiError {
 
 impl From<StoreError> for ApiError {
     fn from(error: StoreError) -> Self {
-        let conflict = error == StoreError::Conflict;
-        Self::new(
-            if conflict {
-                StatusCode::CONFLICT
-            } else {
-                StatusCode::SERVICE_UNAVAILABLE
-            },
-            error,
-        )
+        if error == StoreError::Conflict {
+            Self::conflict(error)
+        } else {
+            Self::new(StatusCode::SERVICE_UNAVAILABLE, error)
+        }
     }
 }
 

@@ -1,11 +1,8 @@
 //! Exporting every definition, in the form that `apply` reads.
 
-use std::{
-    future::{Ready, ready},
-    sync::Arc,
-};
+use std::future::{Ready, ready};
 
-use axum::{Json, extract::State, http::StatusCode};
+use axum::Json;
 use coracle_core::{
     Json as _,
     app::AppState,
@@ -24,12 +21,26 @@ use schemars::JsonSchema;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use crate::{Api, FAN_OUT, error::ApiError, extract::Params};
+use crate::{
+    ApiState, FAN_OUT,
+    error::ApiError,
+    extract::{Params, bad},
+};
 
 const PAGE_ITEMS: usize = 200;
 const PAGE_BYTES: usize = 1024 * 1024;
 /// DynamoDB's limit on a sort key.
 const MAX_KEY_BYTES: usize = 1024;
+/// Sets come last. If a set were applied before its apps, it would recreate them without their pauses and pins.
+const SECTIONS: [&str; 7] = [
+    "plugins",
+    "templates",
+    "repositories",
+    "clusters",
+    "projects",
+    "apps",
+    "sets",
+];
 
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct Position {
@@ -43,7 +54,7 @@ pub(crate) struct Position {
 type Entry = Result<Value, String>;
 
 pub(crate) async fn masked(
-    State(api): State<Arc<Api>>,
+    api: ApiState,
     Params(Position { after }): Params<Position>,
 ) -> Result<Json<ExportPage>, ApiError> {
     let mut page = page(&api.store, after).await?;
@@ -59,7 +70,7 @@ pub(crate) async fn masked(
 
 /// This route is a `POST` because viewers may call every `GET`.
 pub(crate) async fn unmasked(
-    State(api): State<Arc<Api>>,
+    api: ApiState,
     Params(Position { after }): Params<Position>,
 ) -> Result<Json<ExportPage>, ApiError> {
     Ok(Json(page(&api.store, after).await?))
@@ -74,54 +85,34 @@ async fn page(store: &Store, after: Option<String>) -> Result<ExportPage, ApiErr
         .filter(|(_, key)| key.len() <= MAX_KEY_BYTES)
         .unwrap_or_default();
     let key = Some(key).filter(|key| !key.is_empty());
-    let (entries, following) = match part {
-        "plugins" => (
-            read(store, &keys::plugins(), key, |one| ready(Ok(Ok(one)))).await?,
-            Some("templates:"),
-        ),
-        "templates" => (
+    let entries = match part {
+        "plugins" => read(store, &keys::plugins(), key, |one| ready(Ok(Ok(one)))).await?,
+        "templates" => {
             read(store, &keys::templates(), key, |one| {
                 secret(one.exported(), &one.origin)
             })
-            .await?,
-            Some("repositories:"),
-        ),
-        "repositories" => (
+            .await?
+        }
+        "repositories" => {
             read(store, &keys::repositories(), key, |one| {
                 secret(one.exported(), &one.origin)
             })
-            .await?,
-            Some("clusters:"),
-        ),
-        "clusters" => (
-            read(store, &keys::clusters(), key, |one| secret(one.exported(), &one.origin)).await?,
-            Some("projects:"),
-        ),
-        "projects" => (
+            .await?
+        }
+        "clusters" => read(store, &keys::clusters(), key, |one| secret(one.exported(), &one.origin)).await?,
+        "projects" => {
             read(store, &keys::definitions(Kind::Project), key, |one| {
                 ready(Ok(Ok(one.manifest)))
             })
-            .await?,
-            Some("apps:"),
-        ),
-        // Sets come last. If a set were applied before its apps, it would recreate them without their pauses and pins.
-        "apps" => (
-            read(store, &keys::apps(), key, |one| app(store, one)).await?,
-            Some("sets:"),
-        ),
-        "sets" => (
-            read(store, &keys::definitions(Kind::Set), key, |one| set(store, one)).await?,
-            None,
-        ),
-        _ => {
-            return Err(ApiError::new(
-                StatusCode::BAD_REQUEST,
-                "`continue` is not a token from an earlier page",
-            ));
+            .await?
         }
+        "apps" => read(store, &keys::apps(), key, |one| app(store, one)).await?,
+        "sets" => read(store, &keys::definitions(Kind::Set), key, |one| set(store, one)).await?,
+        _ => return Err(bad("`continue` is not a token from an earlier page")),
     };
+    let following = SECTIONS.into_iter().skip_while(|section| *section != part).nth(1);
     let mut page = ExportPage {
-        next: following.map(str::to_owned),
+        next: following.map(|section| format!("{section}:")),
         ..ExportPage::default()
     };
     let mut bytes = 0;

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use axum::{
-    extract::{Request, State},
-    http::{Method, StatusCode, header::AUTHORIZATION},
+    Extension,
+    extract::{FromRequestParts, Request, State, rejection::ExtensionRejection},
+    http::{Method, StatusCode, header::AUTHORIZATION, request::Parts},
     middleware::Next,
     response::Response,
 };
@@ -13,7 +14,7 @@ use lambda_http::{RequestExt as _, request::RequestContext};
 use percent_encoding::percent_decode_str;
 use subtle::ConstantTimeEq;
 
-use crate::{PREFIX, error::ApiError};
+use crate::{PREFIX, error::ApiError, extract::bad};
 
 pub enum Guard {
     /// API Gateway has checked the signature. A request without an IAM identity from API Gateway is rejected.
@@ -24,6 +25,15 @@ pub enum Guard {
 /// Who made a request, for the history.
 #[derive(Clone)]
 pub(crate) struct Caller(pub(crate) String);
+
+impl<S: Send + Sync> FromRequestParts<S> for Caller {
+    type Rejection = ExtensionRejection;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, ExtensionRejection> {
+        let Extension(caller) = Extension::<Self>::from_request_parts(parts, state).await?;
+        Ok(caller)
+    }
+}
 
 impl Guard {
     fn caller(&self, request: &Request) -> Option<String> {
@@ -56,10 +66,7 @@ pub(crate) async fn admit(
     })?;
     let path = format!("{PREFIX}{}", request.uri().path());
     if matches!(*guard, Guard::Iam) && !is_same_path(request.raw_http_path(), &path) {
-        return Err(ApiError::new(
-            StatusCode::BAD_REQUEST,
-            "a path may hold no `?`, `#`, `\\`, `.` or `..` part",
-        ));
+        return Err(bad("a path may hold no `?`, `#`, `\\`, `.` or `..` part"));
     }
     let method = request.method().clone();
     request.extensions_mut().insert(Caller(caller.clone()));

@@ -2,13 +2,13 @@
 
 use std::{sync::Arc, time::Duration};
 
-use axum::{Extension, extract::State, http::StatusCode};
+use axum::{Extension, http::StatusCode};
 use coracle_core::util::schedule::{is_fresh, self_check_interval};
 use coracle_protocol::{Subject, Timestamp};
 use coracle_store::{PublicKey, Write, keys};
 use tokio::sync::Mutex;
 
-use crate::{Api, error::ApiError};
+use crate::{Api, ApiState, error::ApiError};
 
 /// How many times to poll for a new stack's first self-check. The total wait is well within API Gateway's 30 s.
 const KEY_POLLS: usize = 60;
@@ -41,7 +41,7 @@ impl WriteCheck {
     }
 }
 
-pub(crate) async fn healthz(State(api): State<Arc<Api>>, Extension(write_check): Extension<WriteCheck>) -> StatusCode {
+pub(crate) async fn healthz(api: ApiState, Extension(write_check): Extension<WriteCheck>) -> StatusCode {
     let interval = self_check_interval(&api.settings);
     let self_check = api.store.value(&keys::self_check()).await.ok().flatten();
     let has_worker =

@@ -33,11 +33,17 @@ mod validations;
 
 use std::{sync::Arc, time::Duration};
 
-use axum::{Extension, Router, extract::DefaultBodyLimit, http::StatusCode, middleware, routing::get};
-use coracle_core::{k8s::kind::Kind, spec::AppDefinition};
+use axum::{
+    Extension, Router,
+    extract::{DefaultBodyLimit, State},
+    http::StatusCode,
+    middleware,
+    routing::get,
+};
+use coracle_core::{app::Request, k8s::kind::Kind, spec::AppDefinition};
 use coracle_protocol::{AppName, Clock, Ids, Message, Priority, Settings, Subject};
 use coracle_queue::Queue;
-use coracle_store::{Store, Stored, keys};
+use coracle_store::{Store, StoreError, Stored, Write, keys};
 
 use crate::error::ApiError;
 pub use crate::guard::Guard;
@@ -55,6 +61,8 @@ pub struct Api {
     pub ids: Arc<dyn Ids>,
     pub settings: Settings,
 }
+
+type ApiState = State<Arc<Api>>;
 
 /// Returns the content of `openapi.yaml`, which describes [`router`] and the webhooks.
 pub fn description() -> serde_json::Value {
@@ -84,6 +92,16 @@ impl Api {
             .get(&keys::definitions(kind).item(name))
             .await?
             .ok_or_else(missing)
+    }
+
+    /// Stores the writes together with a request for each subject to recheck, and wakes the subjects.
+    async fn write_and_recheck(&self, mut writes: Vec<Write>, subjects: Vec<Subject>) -> Result<(), StoreError> {
+        for subject in &subjects {
+            writes.push(self.store.request(subject, &Request::Recheck)?);
+        }
+        self.store.write(writes).await?;
+        self.wake(subjects).await;
+        Ok(())
     }
 
     /// Wakes the subjects. Their work is already stored and due, so a failed wake-up only delays it until the next

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use axum::http::StatusCode;
 use coracle_core::{
     apply::{AnyDefinition, Definition},
     appset::AppSet,
@@ -41,20 +40,12 @@ impl Api {
     /// Checks that each app's project is stored or is among `definitions`. An app that violates its project gets only a
     /// notice here; the error appears later on the app.
     pub(crate) async fn check_projects(&self, definitions: &[Definition]) -> Result<Vec<String>, ApiError> {
-        let apps: Vec<_> = definitions
-            .iter()
-            .filter_map(|one| {
-                if let Definition::App(app) = one {
-                    Some(app)
-                } else {
-                    None
-                }
-            })
-            .collect();
+        let mut apps = Vec::new();
         let mut defined = Vec::new();
         let mut project_settings = None;
         for definition in definitions {
             match definition {
+                Definition::App(app) => apps.push(app),
                 Definition::Project(project) => defined.push(&**project),
                 Definition::Config(data) => project_settings = ProjectSettings::read(data).ok(),
                 Definition::ImportedMap(name, data) if name == CONFIG_NAME => {
@@ -95,11 +86,7 @@ impl Api {
         if errors.is_empty() {
             Ok(notices)
         } else {
-            Err(ApiError::new(
-                StatusCode::UNPROCESSABLE_ENTITY,
-                "nothing was stored, because of these errors",
-            )
-            .with_details(&errors))
+            Err(ApiError::invalid(&errors))
         }
     }
 

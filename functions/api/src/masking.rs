@@ -1,6 +1,5 @@
 //! Masking the secret parameters of the Applications and sets in a reply.
 
-use axum::http::StatusCode;
 use coracle_core::{Json, spec::parameters::is_masked};
 use coracle_store::StoreError;
 use serde_json::Value;
@@ -18,11 +17,7 @@ pub(crate) fn refuse_masked(definition: &Value) -> Result<(), ApiError> {
         definition.text("/kind"),
         definition.text("/metadata/name"),
     );
-    Err(ApiError::new(
-        StatusCode::UNPROCESSABLE_ENTITY,
-        "nothing was stored, because of these errors",
-    )
-    .with_details(&[error]))
+    Err(ApiError::invalid(&[error]))
 }
 
 impl Api {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use axum::{
-    Extension, Json, Router,
+    Json, Router,
     extract::{Path, State},
     handler::Handler,
     http::{Method, StatusCode},
@@ -18,6 +18,7 @@ use serde_json::{Value, json};
 use crate::{
     Api, PREFIX,
     extract::{Body, Named, Params, refuse_unknown_parameters},
+    guard::Caller,
 };
 
 /// A handler's argument or result type, which can add to the description of its operation.
@@ -39,7 +40,7 @@ fn as_json<T: JsonSchema>(schemas: &mut SchemaGenerator) -> Value {
 }
 
 impl<T> Described for State<T> {}
-impl<T> Described for Extension<T> {}
+impl Described for Caller {}
 /// Path parameters are read from the route's path instead.
 impl<T> Described for Path<T> {}
 impl Described for StatusCode {}

@@ -1,15 +1,13 @@
 //! Reading and refreshing the preview of a pull request.
 
-use std::sync::Arc;
-
-use axum::{Json, extract::State, http::StatusCode};
-use coracle_core::{app::Request, preview::Cut, util::reply::MAX_ANSWER};
+use axum::{Json, http::StatusCode};
+use coracle_core::{preview::Cut, util::reply::MAX_ANSWER};
 use coracle_protocol::{RepoUrl, Subject, api::PreviewReply};
 use coracle_store::keys;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::{Api, error::ApiError, extract::Params};
+use crate::{ApiState, error::ApiError, extract::Params};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -19,7 +17,7 @@ pub(crate) struct Which {
 }
 
 pub(crate) async fn get(
-    State(api): State<Arc<Api>>,
+    api: ApiState,
     Params(Which { repo, number }): Params<Which>,
 ) -> Result<Json<PreviewReply>, ApiError> {
     let state = api.store.value(&keys::previews(&repo.key()).item(&number)).await?;
@@ -41,7 +39,7 @@ pub(crate) async fn get(
 /// Runs a preview again. This is useful if it failed for a reason other than its commit, or its target branch has
 /// moved.
 pub(crate) async fn refresh(
-    State(api): State<Arc<Api>>,
+    api: ApiState,
     Params(Which { repo, number }): Params<Which>,
 ) -> Result<StatusCode, ApiError> {
     let subject = Subject::Preview(repo.key(), number);
@@ -49,10 +47,7 @@ pub(crate) async fn refresh(
         .get(&keys::open_pull_requests(&repo.key()).item(&number))
         .await?
         .ok_or_else(|| missing(&repo, number))?;
-    api.store
-        .write(vec![api.store.request(&subject, &Request::Recheck)?])
-        .await?;
-    api.wake([subject]).await;
+    api.write_and_recheck(Vec::new(), vec![subject]).await?;
     Ok(StatusCode::ACCEPTED)
 }
 

@@ -1,8 +1,8 @@
 //! Reading and removing projects.
 
-use std::{future::ready, sync::Arc};
+use std::future::ready;
 
-use axum::{Json, extract::State, http::StatusCode};
+use axum::{Json, http::StatusCode};
 use coracle_core::{
     k8s::kind::Kind,
     spec::project::{DEFAULT_PROJECT, Project},
@@ -12,14 +12,14 @@ use coracle_store::{Write, keys};
 use serde_json::Value;
 
 use crate::{
-    Api,
+    ApiState,
     applications::Paging,
     error::ApiError,
     extract::{Named, Params},
 };
 
 pub(crate) async fn list(
-    State(api): State<Arc<Api>>,
+    api: ApiState,
     Params(Paging { after }): Params<Paging>,
 ) -> Result<Json<DefinitionPage>, ApiError> {
     let mut page = api
@@ -37,19 +37,16 @@ pub(crate) async fn list(
     Ok(Json(page))
 }
 
-pub(crate) async fn get(State(api): State<Arc<Api>>, Named(name): Named) -> Result<Json<Value>, ApiError> {
+pub(crate) async fn get(api: ApiState, Named(name): Named) -> Result<Json<Value>, ApiError> {
     let stored = api.store.value(&keys::definitions(Kind::Project).item(&name)).await?;
     let implicit = || (name.as_str() == DEFAULT_PROJECT).then(|| Project::open_manifest(&api.settings));
     let found = stored.map(|project| project.manifest).or_else(implicit);
     found.map(Json).ok_or_else(|| ApiError::not_found("project", name))
 }
 
-pub(crate) async fn delete(State(api): State<Arc<Api>>, Named(name): Named) -> Result<StatusCode, ApiError> {
+pub(crate) async fn delete(api: ApiState, Named(name): Named) -> Result<StatusCode, ApiError> {
     if name.as_str() == DEFAULT_PROJECT {
-        return Err(ApiError::new(
-            StatusCode::UNPROCESSABLE_ENTITY,
-            "the project `default` cannot be removed",
-        ));
+        return Err(ApiError::unprocessable("the project `default` cannot be removed"));
     }
     let stored = api.definition(Kind::Project, &name).await?;
     let users: Vec<_> = api
@@ -61,7 +58,7 @@ pub(crate) async fn delete(State(api): State<Arc<Api>>, Named(name): Named) -> R
         .collect();
     if !users.is_empty() {
         let error = format!("these apps are in the project `{name}`; move them, or run `coracle app delete`, first");
-        return Err(ApiError::new(StatusCode::CONFLICT, error).with_details(&users));
+        return Err(ApiError::conflict(error).with_details(&users));
     }
     api.store
         .write(vec![

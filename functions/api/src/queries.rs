@@ -1,12 +1,8 @@
 //! Recording queries, which a worker answers outside any app's step, and running the API's own `doctor` checks.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
-use axum::{
-    Extension, Json,
-    extract::{Path, State},
-    http::StatusCode,
-};
+use axum::{Json, extract::Path};
 use coracle_core::{
     app::{CommandKind, QueryKind},
     inspect::{deployed::commit_id, doctor},
@@ -21,10 +17,10 @@ use coracle_protocol::{
 use coracle_store::{PublicKey, keys};
 
 use crate::{
-    Api,
+    Api, ApiState,
     commands::{CommandId, Reply, progress},
     error::ApiError,
-    extract::{Body, Named},
+    extract::{Body, Named, bad},
     guard::Caller,
 };
 
@@ -32,15 +28,9 @@ use crate::{
 const QUERY_PREFIX: char = 'q';
 const MAX_QUERY_BYTES: usize = 4096;
 
-fn bad(cause: impl std::fmt::Display) -> ApiError {
-    ApiError::new(StatusCode::BAD_REQUEST, cause)
-}
-
 impl Api {
-    async fn query(&self, app: Option<&AppName>, caller: Caller, query: QueryKind) -> Reply {
-        if let Some(app) = app {
-            self.definition(Kind::App, app).await?;
-        }
+    async fn query(&self, app: &AppName, caller: Caller, query: QueryKind) -> Reply {
+        self.definition(Kind::App, app).await?;
         if weight(&query) > MAX_QUERY_BYTES {
             return Err(bad("a query may take up to 4 KiB"));
         }
@@ -64,28 +54,18 @@ pub(crate) fn locate(id: &str, otherwise: Subject) -> (Subject, &str) {
         .map_or((otherwise, id), |id| (Subject::Query(id.to_owned()), id))
 }
 
-pub(crate) async fn tree(
-    State(api): State<Arc<Api>>,
-    Named(app): Named,
-    Extension(caller): Extension<Caller>,
-) -> Reply {
-    api.query(Some(&app), caller, QueryKind::Tree { app: app.clone() })
-        .await
+pub(crate) async fn tree(api: ApiState, Named(app): Named, caller: Caller) -> Reply {
+    api.query(&app, caller, QueryKind::Tree { app: app.clone() }).await
 }
 
-pub(crate) async fn logs(
-    State(api): State<Arc<Api>>,
-    Named(app): Named,
-    Extension(caller): Extension<Caller>,
-    Body(request): Body<LogsRequest>,
-) -> Reply {
+pub(crate) async fn logs(api: ApiState, Named(app): Named, caller: Caller, Body(request): Body<LogsRequest>) -> Reply {
     if !(1..=LogsRequest::MAX_TAIL).contains(&request.tail) {
         return Err(bad(format!("`tail` must be from 1 to {}", LogsRequest::MAX_TAIL)));
     }
     let usable = PublicKey::decode(&request.public_key).and_then(|key| key.seal(&()));
     usable.map_err(|_| bad("`publicKey` must be an X25519 public key, in base64"))?;
     api.query(
-        Some(&app),
+        &app,
         caller,
         QueryKind::Logs {
             app: app.clone(),
@@ -96,13 +76,13 @@ pub(crate) async fn logs(
 }
 
 pub(crate) async fn restart(
-    State(api): State<Arc<Api>>,
+    api: ApiState,
     Named(app): Named,
-    Extension(caller): Extension<Caller>,
+    caller: Caller,
     Body(request): Body<RestartRequest>,
 ) -> Reply {
     api.query(
-        Some(&app),
+        &app,
         caller,
         QueryKind::Restart {
             app: app.clone(),
@@ -114,14 +94,14 @@ pub(crate) async fn restart(
 }
 
 pub(crate) async fn ancestry(
-    State(api): State<Arc<Api>>,
+    api: ApiState,
     Named(app): Named,
-    Extension(caller): Extension<Caller>,
+    caller: Caller,
     Body(mut request): Body<AncestryRequest>,
 ) -> Reply {
     request.commit = commit_id(&request.commit).map_err(bad)?;
     api.query(
-        Some(&app),
+        &app,
         caller,
         QueryKind::Ancestry {
             app: app.clone(),
@@ -132,7 +112,7 @@ pub(crate) async fn ancestry(
 }
 
 /// Runs the `doctor` checks that need no worker. It replies even if the table is unavailable.
-pub(crate) async fn api_checks(State(api): State<Arc<Api>>) -> Json<DoctorReply> {
+pub(crate) async fn api_checks(api: ApiState) -> Json<DoctorReply> {
     let item_key = keys::self_check();
     let (last, dead_letters) = futures_util::join!(api.store.value(&item_key), api.queue.dead_letters());
     let mut checks = match last {
@@ -150,12 +130,12 @@ pub(crate) async fn api_checks(State(api): State<Arc<Api>>) -> Json<DoctorReply>
     Json(DoctorReply { checks })
 }
 
-pub(crate) async fn examine(State(api): State<Arc<Api>>, Extension(caller): Extension<Caller>) -> Reply {
-    api.query(None, caller, QueryKind::Doctor).await
+pub(crate) async fn examine(api: ApiState, caller: Caller) -> Reply {
+    api.start_query(caller, QueryKind::Doctor).await
 }
 
 pub(crate) async fn status(
-    State(api): State<Arc<Api>>,
+    api: ApiState,
     Path(CommandId { id }): Path<CommandId>,
 ) -> Result<Json<RequestStatus>, ApiError> {
     let (subject, id) = locate(&id, Subject::Query(String::new()));

@@ -1,14 +1,14 @@
 //! Listing the repositories that are registered, are in use, or are known only from a webhook.
 
-use std::{collections::BTreeMap, num::NonZeroUsize, sync::Arc};
+use std::{collections::BTreeMap, num::NonZeroUsize};
 
-use axum::{Json, extract::State};
+use axum::Json;
 use coracle_protocol::{Subject, api::RepositoryStatus};
 use coracle_store::keys;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::{Api, error::ApiError, extract::Params, paging::page};
+use crate::{ApiState, error::ApiError, extract::Params, paging::page};
 
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct Listing {
@@ -20,7 +20,7 @@ pub(crate) struct Listing {
 }
 
 pub(crate) async fn list(
-    State(api): State<Arc<Api>>,
+    api: ApiState,
     Params(Listing { limit, after }): Params<Listing>,
 ) -> Result<Json<Vec<RepositoryStatus>>, ApiError> {
     let store = &api.store;

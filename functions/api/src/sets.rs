@@ -1,12 +1,8 @@
 //! Reading ApplicationSets, and recording users' commands for them.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
-use axum::{
-    Extension, Json,
-    extract::{Path, State},
-    http::StatusCode,
-};
+use axum::{Json, extract::Path, http::StatusCode};
 use coracle_core::{
     app::{CommandKind, view},
     appset::AppSet,
@@ -21,7 +17,7 @@ use coracle_store::{AppWithState, LatestChecks, SetWithState, StoreError, keys};
 use serde_json::{Value, json};
 
 use crate::{
-    Api,
+    Api, ApiState,
     applications::Paging,
     commands::{self, CommandId, Reply},
     controls::Cascade,
@@ -41,7 +37,7 @@ impl Api {
 }
 
 pub(crate) async fn list(
-    State(api): State<Arc<Api>>,
+    api: ApiState,
     Params(Paging { after }): Params<Paging>,
 ) -> Result<Json<DefinitionPage>, ApiError> {
     let mut page = api.page(Kind::Set, after.as_ref(), |set| api.set(set, None)).await?;
@@ -49,7 +45,7 @@ pub(crate) async fn list(
     Ok(Json(page))
 }
 
-pub(crate) async fn get(State(api): State<Arc<Api>>, Named(name): Named) -> Result<Json<Value>, ApiError> {
+pub(crate) async fn get(api: ApiState, Named(name): Named) -> Result<Json<Value>, ApiError> {
     let definition = api.definition(Kind::Set, &name).await?.value;
     let apps = api.store.apps_of_set(&name).await?;
     let mut apps = AppWithState::many(&api.store, apps.into_iter().map(|app| app.value).collect()).await?;
@@ -76,9 +72,9 @@ pub(crate) async fn get(State(api): State<Arc<Api>>, Named(name): Named) -> Resu
 
 /// Marks the definition for deletion. A worker then deletes or orphans the set's apps, and deletes the set.
 pub(crate) async fn delete(
-    State(api): State<Arc<Api>>,
+    api: ApiState,
     Named(name): Named,
-    Extension(Caller(by)): Extension<Caller>,
+    Caller(by): Caller,
     Params(Cascade { cascade }): Params<Cascade>,
 ) -> Result<StatusCode, ApiError> {
     let stored = api.definition(Kind::Set, &name).await?;
@@ -102,14 +98,8 @@ pub(crate) async fn delete(
     Ok(StatusCode::ACCEPTED)
 }
 
-pub(crate) async fn generate(
-    State(api): State<Arc<Api>>,
-    Named(name): Named,
-    Extension(caller): Extension<Caller>,
-    Body(object): Body<Value>,
-) -> Reply {
-    let set = AppSet::read(&object, &api.settings, &mut Vec::new())
-        .map_err(|cause| ApiError::new(StatusCode::UNPROCESSABLE_ENTITY, cause))?;
+pub(crate) async fn generate(api: ApiState, Named(name): Named, caller: Caller, Body(object): Body<Value>) -> Reply {
+    let set = AppSet::read(&object, &api.settings, &mut Vec::new()).map_err(ApiError::unprocessable)?;
     api.ask(
         Subject::Set(name),
         caller,
@@ -119,19 +109,14 @@ pub(crate) async fn generate(
     .await
 }
 
-pub(crate) async fn confirm_deletion(
-    State(api): State<Arc<Api>>,
-    Named(name): Named,
-    Extension(caller): Extension<Caller>,
-) -> Reply {
+pub(crate) async fn confirm_deletion(api: ApiState, Named(name): Named, caller: Caller) -> Reply {
     api.definition(Kind::Set, &name).await?;
     let held = api
         .store
         .value(&keys::set_states().item(&name))
         .await?
         .and_then(|state| state.held);
-    let (held, _) =
-        held.ok_or_else(|| ApiError::new(StatusCode::CONFLICT, format!("`{name}` has no deletion to confirm")))?;
+    let (held, _) = held.ok_or_else(|| ApiError::conflict(format!("`{name}` has no deletion to confirm")))?;
     api.ask(
         Subject::Set(name),
         caller,
@@ -142,7 +127,7 @@ pub(crate) async fn confirm_deletion(
 }
 
 pub(crate) async fn status(
-    State(api): State<Arc<Api>>,
+    api: ApiState,
     Named(name): Named,
     Path(CommandId { id }): Path<CommandId>,
 ) -> Result<Json<RequestStatus>, ApiError> {

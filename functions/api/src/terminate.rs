@@ -1,33 +1,22 @@
 //! `terminate-op`. It ends the operation in one write, without a worker, so there is no Terminating phase.
 
-use std::sync::Arc;
-
-use axum::{Extension, extract::State, http::StatusCode};
+use axum::http::StatusCode;
 use coracle_core::{k8s::kind::Kind, sync::Outcome, util::HoldsBlobs};
 use coracle_protocol::{AppName, Reason, Revision, Subject};
 use coracle_store::{StoreError, Write, keys};
 
-use crate::{Api, error::ApiError, extract::Named, guard::Caller};
+use crate::{Api, ApiState, error::ApiError, extract::Named, guard::Caller};
 
 /// The write is retried because a busy worker may save between the read and the write.
 const TRIES: usize = 20;
 
-pub(crate) async fn terminate(
-    State(api): State<Arc<Api>>,
-    Named(name): Named,
-    Extension(Caller(by)): Extension<Caller>,
-) -> Result<StatusCode, ApiError> {
+pub(crate) async fn terminate(api: ApiState, Named(name): Named, Caller(by): Caller) -> Result<StatusCode, ApiError> {
     api.definition(Kind::App, &name).await?;
     for _ in 0..TRIES {
         match Box::pin(end(&api, &name, &by)).await {
             Err(StoreError::Conflict) => {}
             Err(error) => return Err(error.into()),
-            Ok(false) => {
-                return Err(ApiError::new(
-                    StatusCode::CONFLICT,
-                    format!("`{name}` has no operation or hook running"),
-                ));
-            }
+            Ok(false) => return Err(ApiError::conflict(format!("`{name}` has no operation or hook running"))),
             Ok(true) => {
                 api.wake([Subject::App(name)]).await;
                 return Ok(StatusCode::OK);

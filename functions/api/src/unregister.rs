@@ -1,22 +1,22 @@
 //! Removing a repository's credential and settings.
 
-use std::sync::Arc;
-
-use axum::{extract::State, http::StatusCode};
-use coracle_core::{app::Request, spec::RepositoryDefinition};
+use axum::http::StatusCode;
+use coracle_core::spec::RepositoryDefinition;
 use coracle_protocol::{ClusterKey, RepoUrl, Subject, api::RepositoryId};
 use coracle_store::{Write, keys};
 
-use crate::{Api, error::ApiError, extract::Params};
+use crate::{
+    ApiState,
+    error::ApiError,
+    extract::{Params, bad},
+};
 
 pub(crate) async fn repository(
-    State(api): State<Arc<Api>>,
+    api: ApiState,
     Params(RepositoryId { id, project }): Params<RepositoryId>,
 ) -> Result<StatusCode, ApiError> {
     let (text, template) = id.strip_suffix('*').map_or((id.as_str(), false), |text| (text, true));
-    let url = text
-        .parse::<RepoUrl>()
-        .map_err(|error| ApiError::new(StatusCode::BAD_REQUEST, error))?;
+    let url = text.parse::<RepoUrl>().map_err(bad)?;
     let mut found = api
         .store
         .list(&if template {
@@ -37,23 +37,19 @@ pub(crate) async fn repository(
         several => {
             let urls: Vec<_> = several.iter().map(|one| describe(&one.value)).collect();
             let error = format!("`{id}` is registered under several URLs or projects; give one of them");
-            return Err(ApiError::new(StatusCode::CONFLICT, error).with_details(&urls));
+            return Err(ApiError::conflict(error).with_details(&urls));
         }
     };
     if let Some(secret) = stored.value.origin.secret() {
         let error = format!("it is read from the Secret `{secret}` in the control namespace; delete that instead");
-        return Err(ApiError::new(StatusCode::CONFLICT, error));
+        return Err(ApiError::conflict(error));
     }
     // The default cluster's drift check finds any Secret that this definition overrode.
     let mut subjects = vec![Subject::Cluster(ClusterKey::of_default())];
     subjects.extend((!template).then(|| Subject::Repository(url.key())));
     let item_key = keys::repository(&stored.value.url, &stored.value.settings);
-    let mut writes = vec![Write::delete(&item_key).if_version(Some(&stored.version))];
-    for subject in &subjects {
-        writes.push(api.store.request(subject, &Request::Recheck)?);
-    }
-    api.store.write(writes).await?;
-    api.wake(subjects).await;
+    let delete = Write::delete(&item_key).if_version(Some(&stored.version));
+    api.write_and_recheck(vec![delete], subjects).await?;
     Ok(StatusCode::OK)
 }
 

@@ -1,31 +1,21 @@
 //! Asks a worker to validate an app or a repository before it is stored, as `argocd app create` and `repo add` do.
 
-use std::sync::Arc;
-
-use axum::{Extension, extract::State, http::StatusCode};
 use coracle_core::{
     app::QueryKind,
     apply::{AnyDefinition, Checked, Definition, check},
 };
 use coracle_protocol::api::{Document, ValidationRequest};
 
-use crate::{Api, commands::Reply, error::ApiError, extract::Body, guard::Caller, masking::refuse_masked};
+use crate::{ApiState, commands::Reply, error::ApiError, extract::Body, guard::Caller, masking::refuse_masked};
 
 pub(crate) async fn validate(
-    State(api): State<Arc<Api>>,
-    Extension(caller): Extension<Caller>,
+    api: ApiState,
+    caller: Caller,
     Body(ValidationRequest {
         mut object,
         keep_stored_settings,
     }): Body<ValidationRequest>,
 ) -> Reply {
-    let invalid = |errors: &[String]| {
-        ApiError::new(
-            StatusCode::UNPROCESSABLE_ENTITY,
-            "nothing was stored, because of these errors",
-        )
-        .with_details(errors)
-    };
     refuse_masked(&object)?;
     if keep_stored_settings {
         object = api.with_stored_settings(&object).await?;
@@ -34,7 +24,8 @@ pub(crate) async fn validate(
         origin: String::new(),
         object,
     };
-    let Checked { mut definitions, .. } = check(&[document], &api.settings).map_err(|errors| invalid(&errors))?;
+    let Checked { mut definitions, .. } =
+        check(&[document], &api.settings).map_err(|errors| ApiError::invalid(&errors))?;
     api.check_projects(&definitions).await?;
     let query = match definitions.pop() {
         Some(Definition::App(app)) => Some(QueryKind::ValidateApp { manifest: app.manifest }),
@@ -48,6 +39,7 @@ pub(crate) async fn validate(
         }
         _ => None,
     };
-    let query = query.ok_or_else(|| invalid(&["it is neither an Application nor a repository's Secret".into()]))?;
+    let query =
+        query.ok_or_else(|| ApiError::invalid(&["it is neither an Application nor a repository's Secret".into()]))?;
     api.start_query(caller, query).await
 }
