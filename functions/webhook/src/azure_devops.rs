@@ -1,13 +1,12 @@
 //! The deliveries of Azure Repos. A service hook signs nothing, and sends a password with basic authentication.
 
-use axum::http::HeaderMap;
 use base64::{Engine as _, engine::general_purpose::STANDARD};
-use coracle_protocol::{RepoUrl, Timestamp};
+use coracle_protocol::RepoUrl;
 use serde::Deserialize;
 
 use crate::{
     WebhookSecrets,
-    provider::{Event, GitProvider, header, is_same, parse},
+    provider::{Delivery, Event, GitProvider, is_same, parse},
     reply::Reply,
 };
 
@@ -43,8 +42,8 @@ impl GitProvider for AzureDevOps {
     const AUTH_HEADERS: &[&str] = &[AUTHORIZATION];
 
     /// Accepts the shared secret as the password of any user, or the user and password that Argo CD expected.
-    fn is_authentic(headers: &HeaderMap, _: &[u8], secrets: &WebhookSecrets, _: Timestamp) -> bool {
-        let Some((user, password)) = basic_credentials(headers) else {
+    fn is_authentic(delivery: &Delivery, secrets: &WebhookSecrets) -> bool {
+        let Some((user, password)) = basic_credentials(delivery) else {
             return false;
         };
         let is_password = |secret: &str| is_same(&password, secret);
@@ -55,7 +54,8 @@ impl GitProvider for AzureDevOps {
             || (secrets.get("webhook.azuredevops.password").is_some_and(is_password) && is_user)
     }
 
-    fn read(_: &HeaderMap, body: &[u8]) -> Result<Event, Reply> {
+    fn read(delivery: &Delivery) -> Result<Event, Reply> {
+        let body = &delivery.body.bytes;
         if parse::<Kind>(body)?.event_type != "git.push" {
             return Ok(Event::Ignored);
         }
@@ -66,8 +66,8 @@ impl GitProvider for AzureDevOps {
     }
 }
 
-fn basic_credentials(headers: &HeaderMap) -> Option<(String, String)> {
-    let (scheme, encoded) = header(headers, AUTHORIZATION)?.split_once(' ')?;
+fn basic_credentials(delivery: &Delivery) -> Option<(String, String)> {
+    let (scheme, encoded) = delivery.header(AUTHORIZATION)?.split_once(' ')?;
     let decoded = String::from_utf8(STANDARD.decode(encoded.trim()).ok()?).ok()?;
     let (user, password) = decoded.split_once(':')?;
     scheme

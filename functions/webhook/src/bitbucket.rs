@@ -1,12 +1,10 @@
 //! The deliveries of Bitbucket Cloud and Bitbucket Data Center.
 
-use axum::http::HeaderMap;
-use coracle_protocol::Timestamp;
 use serde::Deserialize;
 
 use crate::{
     WebhookSecrets,
-    provider::{Event, GitProvider, has_hub_signature, header, is_same, parse},
+    provider::{Delivery, Event, GitProvider, is_same, parse},
     reply::Reply,
 };
 
@@ -47,19 +45,19 @@ impl GitProvider for BitbucketCloud {
     const AUTH_HEADERS: &[&str] = &[SIGNATURE, HOOK_UUID];
 
     /// Accepts a signature, or the hook's UUID. Argo CD checks only the UUID, so a hook made for it may have no secret.
-    fn is_authentic(headers: &HeaderMap, body: &[u8], secrets: &WebhookSecrets, _: Timestamp) -> bool {
+    fn is_authentic(delivery: &Delivery, secrets: &WebhookSecrets) -> bool {
         // Bitbucket's API shows a UUID in braces.
-        let uuid = header(headers, HOOK_UUID).map(|uuid| uuid.trim_matches(['{', '}']));
+        let uuid = delivery.header(HOOK_UUID).map(|uuid| uuid.trim_matches(['{', '}']));
         let has_uuid =
             |secret: &str| uuid.is_some_and(|uuid| !uuid.is_empty() && is_same(uuid, secret.trim_matches(['{', '}'])));
         secrets.any("webhook.bitbucket.uuid", has_uuid)
             || secrets
                 .shared()
-                .is_some_and(|secret| has_hub_signature(headers, SIGNATURE, body, secret))
+                .is_some_and(|secret| delivery.has_hub_signature(SIGNATURE, secret))
     }
 
-    fn read(headers: &HeaderMap, body: &[u8]) -> Result<Event, Reply> {
-        read_push(headers, body, &["repo:push"])
+    fn read(delivery: &Delivery) -> Result<Event, Reply> {
+        read_push(delivery, &["repo:push"])
     }
 }
 
@@ -68,22 +66,22 @@ impl GitProvider for BitbucketDataCenter {
     const IDENTIFYING_HEADER: &str = EVENT;
     const AUTH_HEADERS: &[&str] = &[SIGNATURE];
 
-    fn is_authentic(headers: &HeaderMap, body: &[u8], secrets: &WebhookSecrets, _: Timestamp) -> bool {
+    fn is_authentic(delivery: &Delivery, secrets: &WebhookSecrets) -> bool {
         secrets.any("webhook.bitbucketserver.secret", |secret| {
-            has_hub_signature(headers, SIGNATURE, body, secret)
+            delivery.has_hub_signature(SIGNATURE, secret)
         })
     }
 
-    fn read(headers: &HeaderMap, body: &[u8]) -> Result<Event, Reply> {
-        read_push(headers, body, &["repo:refs_changed", "mirror:repo_synchronized"])
+    fn read(delivery: &Delivery) -> Result<Event, Reply> {
+        read_push(delivery, &["repo:refs_changed", "mirror:repo_synchronized"])
     }
 }
 
-fn read_push(headers: &HeaderMap, body: &[u8], push_events: &[&str]) -> Result<Event, Reply> {
-    if !push_events.contains(&header(headers, EVENT).ok_or(Reply::NoEvent)?) {
+fn read_push(delivery: &Delivery, push_events: &[&str]) -> Result<Event, Reply> {
+    if !push_events.contains(&delivery.header(EVENT).ok_or(Reply::NoEvent)?) {
         return Ok(Event::Ignored);
     }
-    let Links { html, clones } = parse::<Payload>(body)?.repository.links;
+    let Links { html, clones } = parse::<Payload>(&delivery.body.bytes)?.repository.links;
     let urls = html.into_iter().chain(clones).map(|link| link.href);
     Ok(Event::Push(urls.collect()))
 }

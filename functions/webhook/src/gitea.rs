@@ -1,11 +1,8 @@
 //! The deliveries of Gitea, Forgejo and Gogs. All three send Gogs's headers, and bodies in GitHub's format.
 
-use axum::http::HeaderMap;
-use coracle_protocol::Timestamp;
-
 use crate::{
     WebhookSecrets, github,
-    provider::{Event, GitProvider, header, is_signed, payload},
+    provider::{Delivery, Event, GitProvider, is_signed, payload},
     reply::Reply,
 };
 
@@ -19,13 +16,14 @@ impl GitProvider for Gitea {
     const AUTH_HEADERS: &[&str] = &[SIGNATURE];
 
     /// Unlike GitHub, Gitea signs the JSON inside a form, and not the form itself.
-    fn is_authentic(headers: &HeaderMap, body: &[u8], secrets: &WebhookSecrets, _: Timestamp) -> bool {
-        let json = payload(body);
-        header(headers, SIGNATURE)
+    fn is_authentic(delivery: &Delivery, secrets: &WebhookSecrets) -> bool {
+        let json = payload(&delivery.body.bytes);
+        delivery
+            .header(SIGNATURE)
             .is_some_and(|signature| secrets.any("webhook.gogs.secret", |secret| is_signed(signature, &json, secret)))
     }
 
-    fn read(headers: &HeaderMap, body: &[u8]) -> Result<Event, Reply> {
-        github::read_event(header(headers, Self::IDENTIFYING_HEADER).ok_or(Reply::NoEvent)?, body)
+    fn read(delivery: &Delivery) -> Result<Event, Reply> {
+        github::read_event(delivery, Self::IDENTIFYING_HEADER)
     }
 }

@@ -1,12 +1,11 @@
 //! GitHub's deliveries.
 
-use axum::http::HeaderMap;
-use coracle_protocol::{MERGE_QUEUE_BRANCHES, Timestamp};
+use coracle_protocol::MERGE_QUEUE_BRANCHES;
 use serde::Deserialize;
 
 use crate::{
     WebhookSecrets,
-    provider::{Event, GitProvider, has_hub_signature, header, parse, payload},
+    provider::{Delivery, Event, GitProvider, parse, payload},
     reply::Reply,
 };
 
@@ -49,19 +48,20 @@ impl GitProvider for GitHub {
     const IDENTIFYING_HEADER: &str = "x-github-event";
     const AUTH_HEADERS: &[&str] = &[SIGNATURE];
 
-    fn is_authentic(headers: &HeaderMap, body: &[u8], secrets: &WebhookSecrets, _: Timestamp) -> bool {
+    fn is_authentic(delivery: &Delivery, secrets: &WebhookSecrets) -> bool {
         secrets.any("webhook.github.secret", |secret| {
-            has_hub_signature(headers, SIGNATURE, body, secret)
+            delivery.has_hub_signature(SIGNATURE, secret)
         })
     }
 
-    fn read(headers: &HeaderMap, body: &[u8]) -> Result<Event, Reply> {
-        read_event(header(headers, Self::IDENTIFYING_HEADER).ok_or(Reply::NoEvent)?, body)
+    fn read(delivery: &Delivery) -> Result<Event, Reply> {
+        read_event(delivery, Self::IDENTIFYING_HEADER)
     }
 }
 
-/// Reads the event of this name from a body in GitHub's format.
-pub(crate) fn read_event(name: &str, body: &[u8]) -> Result<Event, Reply> {
+/// Reads a body in GitHub's format, for the event that `header` names.
+pub(crate) fn read_event(delivery: &Delivery, header: &str) -> Result<Event, Reply> {
+    let name = delivery.header(header).ok_or(Reply::NoEvent)?;
     if !["push", "pull_request", "merge_group"].contains(&name) {
         return Ok(Event::Ignored);
     }
@@ -69,7 +69,7 @@ pub(crate) fn read_event(name: &str, body: &[u8]) -> Result<Event, Reply> {
         reference,
         action,
         repository: Repository { web, http, ssh },
-    } = parse(&payload(body))?;
+    } = parse(&payload(&delivery.body.bytes))?;
     let urls = [web, http, ssh].into_iter().flatten().collect();
     // A push to a merge queue's branch stands in for `merge_group`, to which a hook may not be subscribed.
     let is_queued = reference.is_some_and(|reference| reference.starts_with(MERGE_QUEUE_BRANCHES));

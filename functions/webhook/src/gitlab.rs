@@ -1,15 +1,13 @@
 //! GitLab's deliveries, which carry the secret itself, a Standard Webhooks signature, or both.
 
-use axum::http::HeaderMap;
 use base64::{Engine as _, engine::general_purpose::STANDARD};
-use coracle_protocol::Timestamp;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use subtle::ConstantTimeEq as _;
 
 use crate::{
     WebhookSecrets,
-    provider::{Event, GitProvider, header, is_same, parse, sign},
+    provider::{Delivery, Event, GitProvider, is_same, parse, sign},
     reply::Reply,
 };
 
@@ -69,15 +67,16 @@ impl GitProvider for GitLab {
 
     /// Accepts a valid token or a valid signature, since either shows that the sender knows the secret. A hook that is
     /// migrating between the two sends both, made from different secrets, so only one can match.
-    fn is_authentic(headers: &HeaderMap, body: &[u8], secrets: &WebhookSecrets, now: Timestamp) -> bool {
+    fn is_authentic(delivery: &Delivery, secrets: &WebhookSecrets) -> bool {
         secrets.any("webhook.gitlab.secret", |secret| {
-            headers.get(TOKEN).is_some_and(|token| is_same(token, secret))
-                || has_signature(headers, body, secret, now).unwrap_or(false)
+            delivery.headers.get(TOKEN).is_some_and(|token| is_same(token, secret))
+                || has_signature(delivery, secret).unwrap_or(false)
         })
     }
 
-    fn read(headers: &HeaderMap, body: &[u8]) -> Result<Event, Reply> {
-        match header(headers, Self::IDENTIFYING_HEADER).ok_or(Reply::NoEvent)? {
+    fn read(delivery: &Delivery) -> Result<Event, Reply> {
+        let body = &delivery.body.bytes;
+        match delivery.header(Self::IDENTIFYING_HEADER).ok_or(Reply::NoEvent)? {
             "Push Hook" | "Tag Push Hook" => read_push(body),
             "Merge Request Hook" => read_merge_request(body),
             "System Hook" => {
@@ -134,17 +133,17 @@ impl Request {
     }
 }
 
-fn has_signature(headers: &HeaderMap, body: &[u8], secret: &str, now: Timestamp) -> Option<bool> {
-    let id = header(headers, "webhook-id")?;
-    let time = header(headers, "webhook-timestamp")?;
-    if time.parse::<i64>().ok()?.abs_diff(now.seconds()) > WINDOW_SECONDS {
+fn has_signature(delivery: &Delivery, secret: &str) -> Option<bool> {
+    let id = delivery.header("webhook-id")?;
+    let time = delivery.header("webhook-timestamp")?;
+    if time.parse::<i64>().ok()?.abs_diff(delivery.received_at.seconds()) > WINDOW_SECONDS {
         return Some(false);
     }
     let right = sign(
         &signing_key(secret)?,
-        &[id.as_bytes(), b".", time.as_bytes(), b".", body],
+        &[id.as_bytes(), b".", time.as_bytes(), b".", &delivery.body.bytes],
     )?;
-    let given = header(headers, SIGNATURE)?.split_whitespace();
+    let given = delivery.header(SIGNATURE)?.split_whitespace();
     let mut given = given.filter_map(|signature| STANDARD.decode(signature.strip_prefix("v1,")?).ok());
     Some(given.any(|signature| signature.ct_eq(&right).into()))
 }

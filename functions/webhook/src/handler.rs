@@ -5,11 +5,10 @@ use std::{sync::Arc, time::Duration};
 use axum::{
     Router,
     extract::{Request, State},
-    http::HeaderMap,
     routing::post,
 };
 use coracle_host::RotatingSecret;
-use coracle_protocol::{Clock, Message, Priority, RepoKey, RepoUrl};
+use coracle_protocol::{Clock, Message, Priority, RepoKey, RepoUrl, Secret};
 use coracle_queue::Queue;
 
 use crate::{
@@ -20,7 +19,7 @@ use crate::{
     gitea::Gitea,
     github::GitHub,
     gitlab::GitLab,
-    provider::{Event, GitProvider},
+    provider::{Delivery, Event, GitProvider},
     reply::Reply,
 };
 
@@ -84,8 +83,8 @@ fn git_urls(urls: &[String]) -> Vec<RepoUrl> {
 
 impl Webhook {
     async fn deliver<F: GitProvider>(&self, request: Request) -> Result<Reply, Reply> {
-        let (headers, body) = self.authenticate::<F>(request).await?;
-        match F::read(&headers, &body.bytes)? {
+        let delivery = self.authenticate::<F>(request).await?;
+        match F::read(&delivery)? {
             Event::Ignored => Ok(Reply::Ignored),
             Event::Push(urls) => self.wake("push", Message::Pushed, &git_urls(&urls)).await,
             Event::PullRequest { urls, project_id } => {
@@ -101,25 +100,27 @@ impl Webhook {
         }
     }
 
-    async fn authenticate<F: GitProvider>(&self, request: Request) -> Result<(HeaderMap, Body), Reply> {
+    async fn authenticate<F: GitProvider>(&self, request: Request) -> Result<Delivery, Reply> {
         let headers = request.headers().clone();
         if !F::AUTH_HEADERS.iter().any(|name| headers.contains_key(*name)) {
             return Err(Reply::NotAuthentic);
         }
-        let body = Body::read(request).await?;
-        let now = self.clock.now();
+        let delivery = Delivery {
+            headers,
+            body: Body::read(request).await?,
+            received_at: self.clock.now(),
+        };
+        let proves = |secret: &Secret| F::is_authentic(&delivery, &WebhookSecrets::parse(secret));
         let authentic = self
             .secret
-            .admits(now, |secret| {
-                F::is_authentic(&headers, &body.bytes, &WebhookSecrets::parse(secret), now)
-            })
-            .await;
-        let authentic = authentic.map_err(|fault| {
-            tracing::error!("{fault}");
-            Reply::NoSecret
-        })?;
+            .admits(delivery.received_at, proves)
+            .await
+            .map_err(|fault| {
+                tracing::error!("{fault}");
+                Reply::NoSecret
+            })?;
         if authentic {
-            Ok((headers, body))
+            Ok(delivery)
         } else {
             Err(Reply::NotAuthentic)
         }

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use sha2::{Digest as _, Sha256};
 use subtle::ConstantTimeEq as _;
 
-use crate::{WebhookSecrets, reply::Reply};
+use crate::{WebhookSecrets, body::Body, reply::Reply};
 
 pub(crate) trait GitProvider {
     const NAME: &str;
@@ -19,9 +19,9 @@ pub(crate) trait GitProvider {
     const AUTH_HEADERS: &[&str];
 
     /// Checks the token or the signature, in constant time.
-    fn is_authentic(headers: &HeaderMap, body: &[u8], secrets: &WebhookSecrets, now: Timestamp) -> bool;
+    fn is_authentic(delivery: &Delivery, secrets: &WebhookSecrets) -> bool;
 
-    fn read(headers: &HeaderMap, body: &[u8]) -> Result<Event, Reply>;
+    fn read(delivery: &Delivery) -> Result<Event, Reply>;
 }
 
 /// What Coracle reads from a delivery. The URLs are those of one repository, with its web URL first.
@@ -36,8 +36,23 @@ pub(crate) enum Event {
     Ignored,
 }
 
-pub(crate) fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
-    headers.get(name)?.to_str().ok()
+pub(crate) struct Delivery {
+    pub(crate) headers: HeaderMap,
+    pub(crate) body: Body,
+    pub(crate) received_at: Timestamp,
+}
+
+impl Delivery {
+    pub(crate) fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name)?.to_str().ok()
+    }
+
+    /// Like [`is_signed`], for a header whose value begins with `sha256=`.
+    pub(crate) fn has_hub_signature(&self, header: &str, secret: &str) -> bool {
+        self.header(header)
+            .and_then(|value| value.strip_prefix("sha256="))
+            .is_some_and(|signature| is_signed(signature, &self.body.bytes, secret))
+    }
 }
 
 /// Returns the JSON of a body that is either JSON or a form with the field `payload`.
@@ -67,13 +82,6 @@ pub(crate) fn is_signed(signature: &str, body: &[u8], secret: &str) -> bool {
         .ok()
         .zip(sign(secret.as_bytes(), &[body]))
         .is_some_and(|(given, right)| given.ct_eq(&right).into())
-}
-
-/// Like [`is_signed`], for a header whose value begins with `sha256=`.
-pub(crate) fn has_hub_signature(headers: &HeaderMap, name: &str, body: &[u8], secret: &str) -> bool {
-    header(headers, name)
-        .and_then(|value| value.strip_prefix("sha256="))
-        .is_some_and(|signature| is_signed(signature, body, secret))
 }
 
 /// Returns the HMAC-SHA256 of the concatenated parts.
