@@ -89,10 +89,25 @@ impl Routes<SharedHttpConnector> {
 }
 
 impl HttpConnector for Routes<SharedHttpConnector> {
+    /// Logs each request at the debug level, with its action's name but not its body.
     fn call(&self, request: HttpRequest) -> HttpConnectorFuture {
-        match self.choose(request.uri()) {
+        let host = request.uri().split('/').nth(2).unwrap_or_default();
+        let call = request.headers().get("x-amz-target").unwrap_or(host).to_owned();
+        let began_at = tokio::time::Instant::now();
+        let response = match self.choose(request.uri()) {
             Ok(connector) => connector.call(request),
             Err(fault) => HttpConnectorFuture::ready(Err(ConnectorError::other(fault.into(), None))),
-        }
+        };
+        HttpConnectorFuture::new(async move {
+            let response = response.await;
+            let status = response.as_ref().ok().map(|response| response.status().as_u16());
+            tracing::debug!(
+                call,
+                status,
+                elapsed_ms = began_at.elapsed().as_millis(),
+                "AWS was called"
+            );
+            response
+        })
     }
 }

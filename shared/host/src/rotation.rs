@@ -8,7 +8,7 @@ use coracle_cache::{Cache, Entry};
 use coracle_protocol::{Fault, Secret, Timestamp};
 use tokio::{sync::OnceCell, time::Instant};
 
-use crate::secret::{KEPT_FOR, Version, checked, fetch, fetch_previous};
+use crate::secret::{KEPT_FOR, Version, checked_fixed, fetch, fetch_previous};
 
 /// How long the previous value stays valid after a rotation.
 const GRACE: Duration = Duration::from_hours(24);
@@ -52,11 +52,8 @@ impl RotatingSecret {
         let (client, id, known) = match &self.0 {
             Source::Managed { client, id, known } => (client, id, known),
             Source::Fixed(values) => {
-                let values: Result<Vec<_>, _> = values.iter().map(|value| checked(value.expose())).collect();
-                return Ok(values
-                    .map_err(|fault| fault.context("the given secret"))?
-                    .iter()
-                    .any(proves));
+                let values: Result<Vec<_>, _> = values.iter().map(checked_fixed).collect();
+                return Ok(values?.iter().any(proves));
             }
         };
         let in_grace = |known: &Known| now.since(known.current.created_at) < GRACE;

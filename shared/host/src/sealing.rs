@@ -1,16 +1,13 @@
 //! The sealing secret, together with its value from before the last rotation.
 
-use std::{
-    sync::{Mutex, PoisonError},
-    time::Duration,
-};
+use std::time::Duration;
 
 use aws_config::SdkConfig;
 use aws_sdk_secretsmanager::Client;
+use coracle_cache::{Cache, Entry};
 use coracle_protocol::{Fault, Secret, Timestamp};
-use tokio::time::Instant;
 
-use crate::secret::{KEPT_FOR, Version, checked, fetch, fetch_previous};
+use crate::secret::{KEPT_FOR, Version, checked_fixed, fetch, fetch_previous};
 
 /// A new value is not used for sealing until it is this old, so that every worker has had time to read it.
 const PROPAGATION_TIME: Duration = KEPT_FOR.saturating_add(Duration::from_mins(3));
@@ -22,15 +19,9 @@ enum Source {
     Managed {
         client: Client,
         id: String,
-        known: Mutex<Option<Known>>,
+        /// The current version, and the previous value.
+        known: Cache<(), (Version, Option<Secret>)>,
     },
-}
-
-#[derive(Clone)]
-struct Known {
-    at: Instant,
-    current: Version,
-    previous: Option<Secret>,
 }
 
 #[derive(Clone)]
@@ -55,7 +46,7 @@ impl SealingSecret {
         Self(Source::Managed {
             client: Client::new(config),
             id,
-            known: Mutex::default(),
+            known: Cache::new(1),
         })
     }
 
@@ -63,35 +54,19 @@ impl SealingSecret {
         let (client, id, known) = match &self.0 {
             Source::Managed { client, id, known } => (client, id, known),
             Source::Fixed(values) => {
-                checked(values.current.expose()).map_err(|fault| fault.context("the given secret"))?;
+                checked_fixed(&values.current)?;
                 return Ok(values.clone());
             }
         };
-        let cached = known.lock().unwrap_or_else(PoisonError::into_inner).clone();
-        let Known { current, previous, .. } = if let Some(fresh) = cached.filter(|known| known.at.elapsed() < KEPT_FOR)
-        {
-            fresh
-        } else {
-            let fetched = Box::pin(fetch_both(client, id)).await?;
-            known
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-                .insert(fetched)
-                .clone()
+        let fetch_both = |_| async {
+            let (current, previous) = tokio::join!(fetch(client, id, None), fetch_previous(client, id));
+            Ok::<_, Fault>(Entry::new((current?, previous?)).expires_after(KEPT_FOR))
         };
+        let (current, previous) = Box::pin(known.get_or_fetch((), |_| true, fetch_both)).await?;
         Ok(SealingValues {
             is_spreading: now.since(current.created_at) < PROPAGATION_TIME,
             current: current.secret,
             previous,
         })
     }
-}
-
-async fn fetch_both(client: &Client, id: &str) -> Result<Known, Fault> {
-    let (current, previous) = tokio::join!(fetch(client, id, None), fetch_previous(client, id));
-    Ok(Known {
-        at: Instant::now(),
-        current: current?,
-        previous: previous?,
-    })
 }

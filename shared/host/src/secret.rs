@@ -1,6 +1,6 @@
 //! A secret that is either a fixed value or stored in Secrets Manager.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use aws_config::SdkConfig;
 use aws_sdk_secretsmanager::{
@@ -13,20 +13,15 @@ use coracle_protocol::{Fault, Secret, Timestamp, error_chain};
 /// How long a value is cached, and so how long a rotation can go unnoticed.
 pub(crate) const KEPT_FOR: Duration = Duration::from_mins(5);
 
-/// Clones share one cache.
-#[derive(Clone)]
 pub struct SecretSource(Source);
 
-#[derive(Clone)]
 enum Source {
     Fixed(Secret),
-    Managed(Arc<Managed>),
-}
-
-struct Managed {
-    client: Client,
-    id: String,
-    cache: Cache<(), Secret>,
+    Managed {
+        client: Client,
+        id: String,
+        cache: Cache<(), Secret>,
+    },
 }
 
 impl SecretSource {
@@ -36,26 +31,21 @@ impl SecretSource {
 
     /// `id` is a name or an ARN. Nothing is fetched before the first read.
     pub fn secrets_manager(config: &SdkConfig, id: String) -> Self {
-        Self(Source::Managed(Arc::new(Managed {
+        Self(Source::Managed {
             client: Client::new(config),
             id,
             cache: Cache::new(1),
-        })))
+        })
     }
 
     /// Returns the secret. An empty secret is an error, because anyone can sign with an empty key.
     pub async fn read(&self) -> Result<Secret, Fault> {
-        match &self.0 {
-            Source::Fixed(secret) => checked(secret.expose()).map_err(|fault| fault.context("the given secret")),
-            Source::Managed(managed) => managed.read().await,
-        }
-    }
-}
-
-impl Managed {
-    async fn read(&self) -> Result<Secret, Fault> {
-        let fetch = async |_| Ok(Entry::new(fetch(&self.client, &self.id, None).await?.secret).expires_after(KEPT_FOR));
-        self.cache.get_or_fetch((), |_| true, fetch).await
+        let (client, id, cache) = match &self.0 {
+            Source::Managed { client, id, cache } => (client, id, cache),
+            Source::Fixed(secret) => return checked_fixed(secret),
+        };
+        let fetch = async |_| Ok(Entry::new(fetch(client, id, None).await?.secret).expires_after(KEPT_FOR));
+        cache.get_or_fetch((), |_| true, fetch).await
     }
 }
 
@@ -97,7 +87,11 @@ pub(crate) async fn fetch_previous(client: &Client, id: &str) -> Result<Option<S
     }
 }
 
-pub(crate) fn checked(text: &str) -> Result<Secret, Fault> {
+pub(crate) fn checked_fixed(secret: &Secret) -> Result<Secret, Fault> {
+    checked(secret.expose()).map_err(|fault| fault.context("the given secret"))
+}
+
+fn checked(text: &str) -> Result<Secret, Fault> {
     if text.trim().is_empty() {
         return Err(Fault::permanent("it is empty"));
     }
@@ -120,7 +114,7 @@ pub(crate) fn fault<E: ProvideErrorMetadata + std::error::Error + 'static>(error
 
 #[cfg(test)]
 pub(crate) mod tests {
-    use std::sync::Mutex;
+    use std::sync::{Arc, Mutex};
 
     use aws_config::{BehaviorVersion, Region};
     use aws_sdk_secretsmanager::config::{Credentials, SharedCredentialsProvider};
@@ -162,7 +156,7 @@ pub(crate) mod tests {
     async fn a_secret_is_kept_for_some_minutes() {
         let source = source(vec![json!({"SecretString": "old\n"}), json!({"SecretString": "new"})]).await;
         assert_eq!(source.read().await.unwrap().expose(), "old");
-        assert_eq!(source.clone().read().await.unwrap().expose(), "old");
+        assert_eq!(source.read().await.unwrap().expose(), "old");
         tokio::time::pause();
         tokio::time::advance(KEPT_FOR).await;
         tokio::time::resume();

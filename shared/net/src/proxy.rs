@@ -1,14 +1,10 @@
 //! Choosing the proxy for a request, and keeping the [`Guard`] in front of it.
 
-use std::{
-    pin::Pin,
-    sync::LazyLock,
-    task::{Context, Poll},
-};
+use std::sync::LazyLock;
 
 use coracle_protocol::{Fault, Proxy, ProxyUrl, ProxyVariables};
 use reqwest::ClientBuilder;
-use tower::{BoxError, Layer, Service};
+use tower::{BoxError, util::MapFutureLayer};
 use url::Url;
 
 use crate::Guard;
@@ -57,49 +53,15 @@ impl Route {
             .map_err(|fault| fault.context("the proxy"))?;
         let proxy = reqwest::Proxy::all(for_reqwest(&self.proxy))
             .map_err(|_| Fault::permanent(format!("the proxy {} cannot be used", self.proxy)))?;
-        Ok(builder.proxy(proxy).dns_resolver(guard).connector_layer(self.clone()))
-    }
-}
-
-impl<S> Layer<S> for Route {
-    type Service = Guarded<S>;
-
-    fn layer(&self, connector: S) -> Guarded<S> {
-        Guarded {
-            route: self.clone(),
-            connector,
-        }
-    }
-}
-
-/// Checks the host's name before each connection to the proxy. The client's resolver sees only the proxy's name.
-#[derive(Clone)]
-pub(crate) struct Guarded<S> {
-    route: Route,
-    connector: S,
-}
-
-impl<S, R> Service<R> for Guarded<S>
-where
-    S: Service<R, Error = BoxError>,
-    S::Response: 'static,
-    S::Future: Send + 'static,
-{
-    type Response = S::Response;
-    type Error = BoxError;
-    type Future = Pin<Box<dyn Future<Output = Result<S::Response, BoxError>> + Send>>;
-
-    fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
-        self.connector.poll_ready(context)
+        let route = self.clone();
+        let check_host = MapFutureLayer::new(move |connecting| route.clone().connect_if_allowed(connecting));
+        Ok(builder.proxy(proxy).dns_resolver(guard).connector_layer(check_host))
     }
 
-    fn call(&mut self, destination: R) -> Self::Future {
-        let Route { host, guard, .. } = self.route.clone();
-        let connecting = self.connector.call(destination);
-        Box::pin(async move {
-            guard.check_for_proxy(&host).await?;
-            connecting.await
-        })
+    /// Checks the host's name before each connection to the proxy. The client's resolver sees only the proxy's name.
+    async fn connect_if_allowed<T>(self, connecting: impl Future<Output = Result<T, BoxError>>) -> Result<T, BoxError> {
+        self.guard.check_for_proxy(&self.host).await?;
+        connecting.await
     }
 }
 
