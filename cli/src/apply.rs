@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use clap::Args;
 use coracle_protocol::api::{ApplyReply, ApplyRequest, Change, Document};
 use reqwest::Method;
+use serde_json::Value;
 
 use crate::{
     client::Client,
@@ -41,18 +42,13 @@ impl Apply {
         let documents = read(&self.files, self.recursive)?;
         crate::scripts::check(&documents)?;
         let scripts = self.scripts.as_deref().map(crate::scripts::read_library).transpose()?;
-        store(
-            connection,
-            &ApplyRequest {
-                argo_cd: None,
-                documents,
-                scripts,
-                dry_run: self.dry_run,
-                keep_stored_settings: false,
-            },
-            self.output,
-        )
-        .await
+        let request = ApplyRequest {
+            documents,
+            scripts,
+            dry_run: self.dry_run,
+            ..ApplyRequest::default()
+        };
+        store(connection, &request, self.output).await
     }
 }
 
@@ -75,6 +71,18 @@ pub(crate) fn read(paths: &[PathBuf], recursive: bool) -> Result<Vec<Document>> 
         }
     }
     Ok(documents)
+}
+
+/// Returns the request of `cluster add` or `repo add`.
+pub(crate) fn secret_request(secret: Value, upsert: bool) -> ApplyRequest {
+    ApplyRequest {
+        documents: vec![Document {
+            origin: String::new(),
+            object: secret,
+        }],
+        keep_stored_settings: !upsert,
+        ..ApplyRequest::default()
+    }
 }
 
 pub(crate) async fn store(connection: &Connection, request: &ApplyRequest, output: Output) -> Result<()> {

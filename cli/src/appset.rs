@@ -13,7 +13,7 @@ use crate::{
     app::{Progress, Timeout},
     client::{Client, PollInterval, SETS, is_gone},
     connection::Connection,
-    output::{Consent, Output, facts, listed, note, titled},
+    output::{Consent, Output, facts, joined, listed, note, titled},
 };
 
 #[derive(Subcommand)]
@@ -124,7 +124,7 @@ impl SetCommand {
 }
 
 async fn get(client: &Client, set: &AppName) -> Result<Value> {
-    client.read(|| client.among(SETS, Method::GET, set, "")).await
+    client.get_named(SETS, set, "").await
 }
 
 async fn generate(client: &Client, file: PathBuf) -> Result<Vec<Value>> {
@@ -172,24 +172,15 @@ async fn until_gone(client: &Client, name: &AppName) -> Result<()> {
 
 fn generated(apps: &[Value]) -> String {
     let row = |app: &Value| {
-        let sources: Vec<_> = app
-            .pointer("/spec/source")
-            .into_iter()
-            .chain(app.list("/spec/sources"))
-            .collect();
-        let source = |one: &&Value| {
-            ["/repoURL", "/path", "/chart", "/targetRevision"]
-                .map(|field| one.text(field))
-                .join(" ")
-        };
-        let sources = sources
-            .iter()
-            .map(|one| source(one).split_whitespace().collect::<Vec<_>>().join(" "))
-            .collect::<Vec<_>>();
+        let sources = app.pointer("/spec/source").into_iter().chain(app.list("/spec/sources"));
+        let sources = sources.map(|source| {
+            let fields = ["/repoURL", "/path", "/chart", "/targetRevision"].map(|field| source.text(field));
+            joined(fields.join(" ").split_whitespace(), " ")
+        });
         let cluster = [app.text("/spec/destination/server"), app.text("/spec/destination/name")].concat();
         let [name, project, namespace] =
             ["/metadata/name", "/spec/project", "/spec/destination/namespace"].map(|field| app.text(field).to_owned());
-        [name, project, cluster, namespace, sources.join(", ")]
+        [name, project, cluster, namespace, joined(sources, ", ")]
     };
     titled(
         ["NAME", "PROJECT", "CLUSTER", "NAMESPACE", "SOURCE"],

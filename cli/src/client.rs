@@ -44,7 +44,7 @@ pub(crate) struct Client {
 /// An error response from the API.
 #[derive(Debug)]
 pub(crate) struct Refused {
-    pub(crate) status: StatusCode,
+    status: StatusCode,
     reply: ErrorReply,
     pub(crate) hint: Option<&'static str>,
 }
@@ -151,22 +151,20 @@ impl Client {
         }
     }
 
-    pub(crate) fn about(&self, method: Method, app: &AppName, path: &str) -> RequestBuilder {
-        self.among(APPS, method, app, path)
+    pub(crate) fn post_to(&self, app: &AppName, path: &str) -> RequestBuilder {
+        self.among(APPS, Method::POST, app, path)
     }
 
     pub(crate) fn among(&self, collection: &str, method: Method, name: &AppName, path: &str) -> RequestBuilder {
         let request = self.request(method, &format!("{collection}/{}{path}", name.short()));
-        name.namespace().into_iter().fold(request, |request, namespace| {
-            request.query(&[("appNamespace", namespace)])
-        })
+        request.query(&[("appNamespace", name.namespace())])
     }
 
     /// Sends a request, and retries it if it is throttled. A throttled request had no effect, so any is safe to resend.
     pub(crate) async fn send<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
         for (tries, copy) in (1..TRIES).map_while(|tries| Some((tries, request.try_clone()?))) {
             match self.send_once(copy).await {
-                Err(error) if has_status(&error, StatusCode::TOO_MANY_REQUESTS) => {
+                Err(error) if status_of(&error) == Some(StatusCode::TOO_MANY_REQUESTS) => {
                     tokio::time::sleep(THROTTLE_BACKOFF.jittered(tries, std::process::id())).await;
                 }
                 result => return result,
@@ -249,12 +247,25 @@ impl Client {
         self.send(request()).await
     }
 
+    pub(crate) async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+        self.read(|| self.request(Method::GET, path)).await
+    }
+
+    pub(crate) async fn get_named<T: DeserializeOwned>(
+        &self,
+        collection: &str,
+        name: &AppName,
+        path: &str,
+    ) -> Result<T> {
+        self.read(|| self.among(collection, Method::GET, name, path)).await
+    }
+
     pub(crate) async fn application(&self, app: &AppName) -> Result<Application> {
         Ok(self.application_reply(app).await?.value)
     }
 
     pub(crate) async fn application_reply(&self, app: &AppName) -> Result<Reply<Application>> {
-        self.read(|| self.about(Method::GET, app, "")).await
+        self.get_named(APPS, app, "").await
     }
 
     /// Polls until a command ends. The server reports an end by the command's deadline at the latest.
@@ -268,12 +279,25 @@ impl Client {
         let path = format!("/requests/{}", command.id);
         let mut poll_interval = PollInterval::default();
         loop {
-            let reply: Reply<RequestStatus> = self.read(|| self.among(collection, Method::GET, app, &path)).await?;
+            let reply: Reply<RequestStatus> = self.get_named(collection, app, &path).await?;
             let status = &reply.value;
             match &status.error {
                 Some(error) => return Err(anyhow!("`{app}`: {error}")),
                 None if status.done => return Ok(reply),
                 None => progress(status),
+            }
+            poll_interval.pause().await;
+        }
+    }
+
+    /// Polls until a request that belongs to no app ends.
+    pub(crate) async fn outcome(&self, collection: &str, request: &Accepted) -> Result<RequestStatus> {
+        let path = format!("{collection}/requests/{}", request.id);
+        let mut poll_interval = PollInterval::default();
+        loop {
+            let status: RequestStatus = self.get(&path).await?;
+            if status.done {
+                return Ok(status);
             }
             poll_interval.pause().await;
         }
@@ -286,9 +310,9 @@ impl Client {
         path: &str,
         request: &impl Serialize,
     ) -> Result<T> {
-        let command = self.send(self.about(Method::POST, app, path).json(request)).await?;
+        let command = self.send(self.post_to(app, path).json(request)).await?;
         let result = self.follow(APPS, app, &command, |_| {}).await?.value.result;
-        serde_json::from_value(result.unwrap_or_default()).context("the server's response has an unexpected format")
+        parsed(result.unwrap_or_default())
     }
 
     /// Lists the apps of `projects`, or all apps if that is empty. With `brief`, their objects and history are left
@@ -318,7 +342,7 @@ impl Client {
     pub(crate) async fn changed_applications(&self, cursor: &str) -> Result<Option<ApplicationPage>> {
         let query = [("brief", "true"), ("consistentRead", "false"), ("since", cursor)];
         match self.read(|| self.request(Method::GET, APPS).query(&query)).await {
-            Err(error) if has_status(&error, StatusCode::GONE) => Ok(None),
+            Err(error) if status_of(&error) == Some(StatusCode::GONE) => Ok(None),
             changes => changes.map(Some),
         }
     }
@@ -351,7 +375,7 @@ impl Client {
             let is_last = page.len() != PAGE_ROWS;
             all.extend(page);
             if is_last {
-                return serde_json::from_value(all.into()).context("the server's response has an unexpected format");
+                return parsed(all.into());
             }
         }
     }
@@ -369,20 +393,24 @@ impl Client {
     }
 }
 
-pub(crate) fn is_gone(error: &anyhow::Error) -> bool {
-    has_status(error, StatusCode::NOT_FOUND)
+pub(crate) fn parsed<T: DeserializeOwned>(reply: Value) -> Result<T> {
+    serde_json::from_value(reply).context("the server's response has an unexpected format")
 }
 
-pub(crate) fn has_status(error: &anyhow::Error, status: StatusCode) -> bool {
-    error
-        .downcast_ref::<Refused>()
-        .is_some_and(|refused| refused.status == status)
+pub(crate) fn is_gone(error: &anyhow::Error) -> bool {
+    status_of(error) == Some(StatusCode::NOT_FOUND)
+}
+
+pub(crate) fn status_of(error: &anyhow::Error) -> Option<StatusCode> {
+    Some(error.downcast_ref::<Refused>()?.status)
 }
 
 fn is_transient(error: &anyhow::Error) -> bool {
-    match (error.downcast_ref::<Refused>(), error.downcast_ref::<reqwest::Error>()) {
-        (Some(refused), _) => refused.status.is_server_error(),
-        (_, transport) => transport.is_some_and(|error| !error.is_timeout()),
+    match status_of(error) {
+        Some(status) => status.is_server_error(),
+        None => error
+            .downcast_ref::<reqwest::Error>()
+            .is_some_and(|error| !error.is_timeout()),
     }
 }
 

@@ -8,7 +8,7 @@ use reqwest::{Method, StatusCode};
 use serde_json::json;
 
 use crate::{
-    client::{Client, has_status},
+    client::{Client, status_of},
     connection::Connection,
     output::{data, json, note},
     render::Format,
@@ -46,7 +46,7 @@ pub(crate) async fn read(client: &Client) -> Result<ExportPage> {
         return Ok(masked);
     }
     match all_pages(client, Method::POST, "/export/unmasked").await {
-        Err(error) if has_status(&error, StatusCode::FORBIDDEN) => Ok(masked),
+        Err(error) if status_of(&error) == Some(StatusCode::FORBIDDEN) => Ok(masked),
         unmasked => unmasked,
     }
 }

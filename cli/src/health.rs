@@ -88,5 +88,5 @@ fn settings(path: &Path) -> Result<Config> {
     if let Some(data) = config_map.get_mut("data").and_then(Value::as_object_mut) {
         data.retain(|key, _| key.starts_with("resource.customizations"));
     }
-    read_settings(&config_map, &mut Vec::new()).map_err(|errors| anyhow!("{file}: {}", errors.join("\n")))
+    read_settings(&config_map).map_err(|errors| anyhow!("{file}: {}", errors.join("\n")))
 }

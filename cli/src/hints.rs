@@ -8,7 +8,7 @@ use coracle_protocol::{Application, ClusterStatus, RepoUrl};
 
 use crate::{
     client::{Client, Refused, SETS},
-    output::note,
+    output::{joined, note},
     project::PROJECTS,
 };
 
@@ -84,9 +84,9 @@ pub(crate) async fn report(error: &Error, client: Option<&Client>) {
     if error.is::<reqwest::Error>() {
         // The errors between ours and the root cause add no information.
         let ours = error.chain().take_while(|cause| !cause.is::<reqwest::Error>());
-        let causes: Vec<_> = ours.chain([error.root_cause()]).map(ToString::to_string).collect();
+        let causes = joined(ours.chain([error.root_cause()]), ": ");
         let hint = "name your stack with `--stack`, or a server with CORACLE_SERVER, or start `coracle serve`";
-        return note(format!("error: {}\n\nhint: {hint}", causes.join(": ")));
+        return note(format!("error: {causes}\n\nhint: {hint}"));
     }
     let hint = match missing(error).zip(client) {
         Some(((command, name), client)) => format!("\n\nhint: {}", suggest(client, command, &name).await),

@@ -80,6 +80,28 @@ enum Command {
     Completions(completions::Completions),
 }
 
+impl Command {
+    async fn run(self, connection: &Connection) -> anyhow::Result<ExitCode> {
+        match self {
+            Self::App(app) => return app.run(connection).await,
+            Self::Doctor(doctor) => return doctor.run(connection).await,
+            Self::Apply(apply) => apply.run(connection).await,
+            Self::Appset(set) => set.run(connection).await,
+            Self::Proj(project) => project.run(connection).await,
+            Self::Import(import) => import.run(connection).await,
+            Self::Cluster(cluster) => cluster.run(connection).await,
+            Self::Repo(repo) => repo.run(connection).await,
+            Self::Export(export) => export.run(connection).await,
+            Self::Render(render) => render.run().await,
+            Self::Health(health) => health.run().await,
+            Self::Ui(ui) => ui.run(connection).await,
+            Self::Serve(serve) => serve.run().await,
+            Self::Completions(completions) => completions.run(),
+        }
+        .map(|()| ExitCode::SUCCESS)
+    }
+}
+
 fn command() -> clap::Command {
     examples::attach(Cli::command(), "")
 }
@@ -101,23 +123,7 @@ async fn run() -> ExitCode {
     } else {
         1
     };
-    let result = match command {
-        Command::Apply(apply) => apply.run(&connection).await.map(|()| ExitCode::SUCCESS),
-        Command::App(app) => app.run(&connection).await,
-        Command::Appset(set) => set.run(&connection).await.map(|()| ExitCode::SUCCESS),
-        Command::Proj(project) => project.run(&connection).await.map(|()| ExitCode::SUCCESS),
-        Command::Import(import) => import.run(&connection).await.map(|()| ExitCode::SUCCESS),
-        Command::Cluster(cluster) => cluster.run(&connection).await.map(|()| ExitCode::SUCCESS),
-        Command::Repo(repo) => repo.run(&connection).await.map(|()| ExitCode::SUCCESS),
-        Command::Export(export) => export.run(&connection).await.map(|()| ExitCode::SUCCESS),
-        Command::Render(render) => render.run().await.map(|()| ExitCode::SUCCESS),
-        Command::Health(health) => health.run().await.map(|()| ExitCode::SUCCESS),
-        Command::Ui(ui) => ui.run(&connection).await.map(|()| ExitCode::SUCCESS),
-        Command::Doctor(doctor) => doctor.run(&connection).await,
-        Command::Serve(serve) => serve.run().await.map(|()| ExitCode::SUCCESS),
-        Command::Completions(completions) => completions.run().map(|()| ExitCode::SUCCESS),
-    };
-    match result {
+    match Box::pin(command.run(&connection)).await {
         Ok(code) => code,
         Err(error) => {
             let client = if hints::names_something_missing(&error) {

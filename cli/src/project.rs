@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::{
     connection::Connection,
-    output::{Consent, Output, data, facts, titled},
+    output::{Consent, Output, data, facts, joined, titled},
 };
 
 pub(crate) const PROJECTS: &str = "/projects";
@@ -53,17 +53,10 @@ impl ProjectCommand {
                     projects.iter().map(row),
                 )
             }),
-            Self::Get { project, output } => output.print(
-                &client
-                    .read(|| client.among(PROJECTS, Method::GET, &project, ""))
-                    .await?,
-                show,
-            ),
+            Self::Get { project, output } => output.print(&client.get_named(PROJECTS, &project, "").await?, show),
             Self::Rm { project, consent } => {
                 if consent.is_needed() {
-                    client
-                        .read::<Value>(|| client.among(PROJECTS, Method::GET, &project, ""))
-                        .await?;
+                    client.get_named::<Value>(PROJECTS, &project, "").await?;
                     consent.ask(&format!("Remove the project `{project}`, with its rules?"))?;
                 }
                 client
@@ -83,19 +76,10 @@ fn rule(project: &Value, field: &str) -> String {
             "syncWindows" => &["/kind", "/schedule", "/duration", "/timeZone"],
             _ => &["", "/group", "/kind", "/name"],
         };
-        parts
-            .iter()
-            .map(|part| entry.text(part))
-            .filter(|part| !part.is_empty())
-            .collect::<Vec<_>>()
-            .join(" ")
+        let texts = parts.iter().map(|part| entry.text(part));
+        joined(texts.filter(|part| !part.is_empty()), " ")
     };
-    project
-        .list(&format!("/spec/{field}"))
-        .iter()
-        .map(entry)
-        .collect::<Vec<_>>()
-        .join(", ")
+    joined(project.list(&format!("/spec/{field}")).iter().map(entry), ", ")
 }
 
 fn show(project: &Value) -> String {

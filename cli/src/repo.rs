@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use clap::{Args, Subcommand};
 use coracle_protocol::{
     GitHubApp, GitProvider, Proxy, RepoAccess, RepoCredential, RepoSignIn, RepoUrl, Secret,
-    api::{ApplyRequest, Document, PreviewReply, RepositoryId, RepositoryStatus, ValidationRequest},
+    api::{PreviewReply, RepositoryId, RepositoryStatus, ValidationRequest},
     read_text, read_text_file,
 };
 use reqwest::Method;
@@ -301,16 +301,7 @@ impl Add {
             object: object.clone(),
             keep_stored_settings: !self.upsert,
         };
-        let request = ApplyRequest {
-            argo_cd: None,
-            documents: vec![Document {
-                origin: String::new(),
-                object,
-            }],
-            scripts: None,
-            dry_run: false,
-            keep_stored_settings: !self.upsert,
-        };
+        let request = apply::secret_request(object, self.upsert);
         if !self.webhook.is_wanted() {
             let client = connection.open().await?;
             self.validation.run(&client, &validation).await?;
@@ -356,14 +347,12 @@ impl Add {
 
 fn list(repositories: &[RepositoryStatus]) -> String {
     let rows = repositories.iter().map(|row| {
-        let checked = or_blank(row.checked_at);
-        let webhook = or_blank(row.last_webhook_at);
         [
             row.repo.clone(),
             yes_or_no(row.in_use),
             yes_or_no(row.has_credential),
-            checked,
-            webhook,
+            or_blank(row.checked_at),
+            or_blank(row.last_webhook_at),
             row.message.clone(),
         ]
     });

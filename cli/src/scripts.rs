@@ -63,7 +63,7 @@ pub(crate) fn check(documents: &[Document]) -> Result<()> {
                 .filter_map(|one| jq_error("`spec.ignoreDifferences`", one.as_str()?))
                 .collect()
         } else if is_settings(object) {
-            read_settings(object, &mut Vec::new())
+            read_settings(object)
                 .map(|config| settings_errors(&config))
                 .unwrap_or_default()
         } else if (object.text("/kind"), object.text("/metadata/name")) == ("ConfigMap", SCRIPTS_NAME) {
@@ -85,7 +85,7 @@ pub(crate) fn is_settings(object: &Value) -> bool {
     object.text("/kind") == "ConfigMap" && object.text("/metadata/name") == "argocd-cm"
 }
 
-pub(crate) fn read_settings(config_map: &Value, notices: &mut Vec<String>) -> Result<Config, Vec<String>> {
+pub(crate) fn read_settings(config_map: &Value) -> Result<Config, Vec<String>> {
     let entries = config_map.entries("/data");
     let data = entries.filter(|(_, value)| !value.is_null()).map(|(key, value)| {
         (
@@ -93,7 +93,7 @@ pub(crate) fn read_settings(config_map: &Value, notices: &mut Vec<String>) -> Re
             value.as_str().map_or_else(|| value.to_string(), str::to_owned),
         )
     });
-    Config::read(&data.collect(), notices)
+    Config::read(&data.collect(), &mut Vec::new())
 }
 
 fn settings_errors(config: &Config) -> Vec<String> {

@@ -2,13 +2,10 @@
 
 use anyhow::{Result, bail};
 use clap::{ArgAction, Args};
-use coracle_protocol::{
-    AppName, EditRequest,
-    api::{Accepted, RequestStatus, ValidationRequest},
-};
+use coracle_protocol::{AppName, EditRequest, api::ValidationRequest};
 use reqwest::{Method, RequestBuilder};
 
-use crate::client::{Client, PollInterval};
+use crate::client::Client;
 
 #[derive(Args, Clone, Copy)]
 pub(crate) struct Validation {
@@ -26,7 +23,7 @@ impl Validation {
 
     /// The server applies the edits, because the CLI sees the app's secret parameters only in masked form.
     pub(crate) async fn run_for_edit(self, client: &Client, app: &AppName, request: &EditRequest) -> Result<()> {
-        self.send(client, client.about(Method::POST, app, "/validate-edit").json(request))
+        self.send(client, client.post_to(app, "/validate-edit").json(request))
             .await
     }
 
@@ -34,17 +31,10 @@ impl Validation {
         if !self.validate {
             return Ok(());
         }
-        let accepted: Accepted = client.send(request).await?;
-        let path = format!("/validations/requests/{}", accepted.id);
-        let mut poll_interval = PollInterval::default();
-        loop {
-            match client.read(|| client.request(Method::GET, &path)).await? {
-                RequestStatus { error: Some(cause), .. } => {
-                    bail!("nothing was stored: {cause}\n\nhint: `--validate=false` stores it without this check")
-                }
-                RequestStatus { done: true, .. } => return Ok(()),
-                RequestStatus { .. } => poll_interval.pause().await,
-            }
+        let accepted = client.send(request).await?;
+        if let Some(cause) = client.outcome("/validations", &accepted).await?.error {
+            bail!("nothing was stored: {cause}\n\nhint: `--validate=false` stores it without this check");
         }
+        Ok(())
     }
 }

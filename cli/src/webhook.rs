@@ -1,7 +1,7 @@
 //! `coracle repo add --webhook`. The CLI calls the Git provider itself, so no function has to return the webhook
 //! secret.
 
-use std::{net::IpAddr, path::PathBuf, sync::Arc};
+use std::{path::PathBuf, sync::Arc};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use async_trait::async_trait;
@@ -9,7 +9,7 @@ use clap::Args;
 use coracle_host::{AwsVault, SecretSource, SystemClock, optional};
 use coracle_protocol::{
     Fault, GitProvider, Permission, ProviderAccess, RepoAccess, RepoSignIn, RepoUrl, Scheme, Secret, SecretArn, Trust,
-    Vault, api::Applied, read_text_file,
+    Vault, api::Applied, ip_address, is_loopback, read_text_file,
 };
 use coracle_report::{Providers, RemoteProviders};
 use coracle_source::{CredentialProvider, PluginRunner, RemoteSources, Sources};
@@ -165,8 +165,7 @@ fn web_url(text: &str) -> Result<RepoUrl> {
 }
 
 fn is_this_machine(url: &RepoUrl) -> bool {
-    let address = url.host().trim_matches(['[', ']']).parse::<IpAddr>();
-    url.host() == "localhost" || address.is_ok_and(|address| address.is_loopback() || address.is_unspecified())
+    is_loopback(url.host()) || ip_address(url.host()).is_some_and(|address| address.is_unspecified())
 }
 
 async fn token(repository: &RepoUrl, api: &RepoUrl, mut access: RepoAccess) -> Result<Secret> {

@@ -2,10 +2,9 @@
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use coracle_protocol::{AppName, OperationPhase};
-use reqwest::Method;
+use coracle_protocol::AppName;
 
-use super::select::Selection;
+use super::{fields::running, select::Selection};
 use crate::{
     client::Client,
     hints,
@@ -32,10 +31,7 @@ impl AppsOrAll {
         };
         let mut failed = 0;
         for app in &apps {
-            match client
-                .send::<()>(client.about(Method::POST, app, &format!("/{verb}")))
-                .await
-            {
+            match client.send::<()>(client.post_to(app, &format!("/{verb}"))).await {
                 Ok(()) => note(format!("{app}: {verb}d")),
                 Err(error) => {
                     hints::report(&error, Some(client)).await;
@@ -59,8 +55,7 @@ pub(crate) struct Terminate {
 impl Terminate {
     pub(super) async fn run(self, client: &Client) -> Result<()> {
         if self.consent.is_needed()
-            && let Some(operation) = client.application(&self.app).await?.status.operation_state
-            && operation.phase == OperationPhase::Running
+            && let Some(operation) = running(&client.application(&self.app).await?.status).cloned()
         {
             let app = &self.app;
             let message = operation.message;
@@ -78,9 +73,7 @@ impl Terminate {
                 "nothing was terminated: another operation has replaced it\n\nhint: look at it with `coracle app get {app}`"
             );
         }
-        client
-            .send::<()>(client.about(Method::POST, &self.app, "/terminate-op"))
-            .await?;
+        client.send::<()>(client.post_to(&self.app, "/terminate-op")).await?;
         note(format!("{}: terminated", self.app));
         Ok(())
     }

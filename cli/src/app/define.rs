@@ -147,7 +147,7 @@ impl Set {
         }
         // This route skips validation, so automated sync can be turned off even if the app or its project is invalid.
         client
-            .send::<()>(client.about(Method::POST, &app, "/sync-policy").json(&request.policy))
+            .send::<()>(client.post_to(&app, "/sync-policy").json(&request.policy))
             .await?;
         note(format!(
             "{app}: the sync policy is {}",
@@ -177,8 +177,6 @@ async fn edit(client: &Client, app: &AppName, request: &EditRequest, verb: &str)
             "nothing to {verb}\n\nhint: `coracle app {verb} --help` lists the flags"
         )));
     }
-    let reply: ApplyReply = client
-        .send(client.about(Method::POST, app, "/edit").json(request))
-        .await?;
+    let reply: ApplyReply = client.send(client.post_to(app, "/edit").json(request)).await?;
     apply::show(&reply, false, Output::default())
 }

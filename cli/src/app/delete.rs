@@ -7,7 +7,7 @@ use reqwest::Method;
 
 use super::{Progress, Timeout, fields::running, select::Selection};
 use crate::{
-    client::{Client, PollInterval, is_gone},
+    client::{APPS, Client, PollInterval, is_gone},
     output::{Consent, listed, note},
 };
 
@@ -20,12 +20,6 @@ pub(crate) struct Delete {
     cascade: bool,
     #[command(flatten)]
     consent: Consent,
-    #[command(flatten)]
-    waiting: Waiting,
-}
-
-#[derive(Args)]
-struct Waiting {
     /// Do not wait for the deletion to finish
     #[arg(long = "async", conflicts_with = "wait")]
     detach: bool,
@@ -61,13 +55,13 @@ impl Delete {
             client
                 .send::<()>(
                     client
-                        .about(Method::DELETE, app, "")
+                        .among(APPS, Method::DELETE, app, "")
                         .query(&[("cascade", self.cascade)]),
                 )
                 .await?;
         }
         let all = async {
-            for app in apps.iter().filter(|_| !self.waiting.detach) {
+            for app in apps.iter().filter(|_| !self.detach) {
                 until_gone(client, app, self.cascade).await?;
                 note(format!(
                     "{app}: deleted{}",
@@ -80,7 +74,7 @@ impl Delete {
             }
             Ok(())
         };
-        self.waiting.timeout.bound(all).await
+        self.timeout.bound(all).await
     }
 }
 

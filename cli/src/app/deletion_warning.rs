@@ -7,7 +7,7 @@ use coracle_protocol::{
     api::{DiffReply, QueryRequest, SyncRequest},
 };
 
-use super::fields::whole_revision;
+use super::fields::{prunable, whole_revision};
 use crate::{client::Client, output::listed};
 
 /// Returns the text of the prompt, or `None` if the request needs no confirmation.
@@ -84,12 +84,7 @@ async fn extraneous(client: &Client, app: &AppName, revision: Option<String>) ->
         status.sync.status != SyncStatus::Unknown,
         "the app could not be compared"
     );
-    Ok(status
-        .resources
-        .into_iter()
-        .filter(|one| one.requires_pruning)
-        .map(|one| one.key)
-        .collect())
+    Ok(prunable(&status))
 }
 
 /// Returns the objects that a prune would delete, or `None` if the diff is incomplete. An object that is too large to

@@ -13,13 +13,12 @@ use coracle_protocol::{
     api::{DiffReply, ExportPage, ObjectDiff, QueryRequest},
 };
 use coracle_source::{LocalOptions, render_local, to_yaml};
-use reqwest::Method;
 use serde_json::{Value, json};
 use similar::TextDiff;
 
 use super::read::Refresh;
 use crate::{
-    client::Client,
+    client::{APPS, Client},
     output::{Output, data, sanitize, terminal},
 };
 
@@ -76,7 +75,7 @@ impl Diff {
         }
         // A stale diff could report no difference for a commit that was just pushed.
         client.refresh(&self.app, self.refresh.hard_refresh).await?;
-        client.read(|| client.about(Method::GET, &self.app, "/diff")).await
+        client.get_named(APPS, &self.app, "/diff").await
     }
 
     pub(super) async fn run(self, client: &Client) -> Result<ExitCode> {
@@ -111,10 +110,8 @@ fn unified(
     if !note.is_empty() {
         writeln!(text, "# {note}")?;
     }
-    let [live, target] =
-        [live, target].map(|side| side.as_ref().map(to_yaml).transpose().map(Option::unwrap_or_default));
-    let live = live?;
-    let target = target?;
+    let live = live.as_ref().map(to_yaml).transpose()?.unwrap_or_default();
+    let target = target.as_ref().map(to_yaml).transpose()?.unwrap_or_default();
     writeln!(
         text,
         "{}",
@@ -152,7 +149,7 @@ async fn unmasked_spec(client: &Client, app: &Application) -> Result<Value> {
 
 /// Reads the default from an applied or imported `argocd-cm`, which is on the first page of an export.
 async fn default_helm_version(client: &Client) -> Result<HelmVersion> {
-    let page: ExportPage = client.read(|| client.request(Method::GET, "/export")).await?;
+    let page: ExportPage = client.get("/export").await?;
     let config = page.items.iter().find(|one| one.text("/metadata/name") == CONFIG_NAME);
     let name = config.and_then(|config| config.at("/data").get(HELM_VERSION)?.as_str());
     Ok(name

@@ -2,7 +2,8 @@
 
 use coracle_core::{Json, spec::automated_in};
 use coracle_protocol::{
-    AppStatus, Application, ConditionType, Initiator, OperationPhase, OperationState, ResourceResult, Revision,
+    AppStatus, Application, ConditionType, Initiator, ObjectKey, OperationPhase, OperationState, ResourceResult,
+    Revision,
 };
 use serde_json::Value;
 
@@ -34,6 +35,11 @@ pub(crate) fn running(status: &AppStatus) -> Option<&OperationState> {
         .operation_state
         .as_ref()
         .filter(|operation| operation.phase == OperationPhase::Running)
+}
+
+pub(crate) fn prunable(status: &AppStatus) -> Vec<ObjectKey> {
+    let extraneous = status.resources.iter().filter(|one| one.requires_pruning);
+    extraneous.map(|one| one.key.clone()).collect()
 }
 
 /// Combines Argo CD's `revision` and `revisions`. The latter is empty unless the app has several sources.

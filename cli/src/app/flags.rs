@@ -1,6 +1,6 @@
 //! The flags of `argocd app create`, `set` and `unset`, as edits of an Application.
 
-use clap::{Args, ValueEnum};
+use clap::{Arg, Args, ValueEnum};
 use coracle_protocol::{Edit, EditAction, EditRequest, api::PolicyChange};
 use serde_json::{Value, json};
 
@@ -10,6 +10,21 @@ pub(crate) fn pair(text: &str) -> Result<Pair, &'static str> {
     text.split_once('=')
         .map(|(key, value)| (key.to_owned(), value.to_owned()))
         .ok_or("it must be `KEY=VALUE`")
+}
+
+trait ArgExt {
+    /// Takes `--flag` and `--flag=false`, as `argocd` does.
+    fn optional_bool(self) -> Self;
+}
+
+impl ArgExt for Arg {
+    fn optional_bool(self) -> Self {
+        self.num_args(0..=1)
+            .require_equals(true)
+            .default_missing_value("true")
+            .value_name("BOOL")
+            .hide_possible_values(true)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -51,7 +66,7 @@ pub(super) struct Settings {
     #[arg(long, value_name = "N", help_heading = "Source")]
     source_position: Option<usize>,
     /// Include the subdirectories of a plain directory
-    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL", hide_possible_values = true, help_heading = "Source")]
+    #[arg(long, optional_bool(), help_heading = "Source")]
     directory_recurse: Option<bool>,
     /// Include only the files that match this glob
     #[arg(long, value_name = "GLOB", help_heading = "Source")]
@@ -80,13 +95,13 @@ pub(super) struct Settings {
     #[arg(long, value_enum, value_name = "POLICY", help_heading = "Syncing")]
     sync_policy: Option<Policy>,
     /// Prune during automated syncs
-    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL", hide_possible_values = true, help_heading = "Syncing")]
+    #[arg(long, optional_bool(), help_heading = "Syncing")]
     auto_prune: Option<bool>,
     /// Revert drift in the cluster automatically
-    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL", hide_possible_values = true, help_heading = "Syncing")]
+    #[arg(long, optional_bool(), help_heading = "Syncing")]
     self_heal: Option<bool>,
     /// Allow the app to render no objects
-    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL", hide_possible_values = true, help_heading = "Syncing")]
+    #[arg(long, optional_bool(), help_heading = "Syncing")]
     allow_empty: Option<bool>,
     /// Add a sync option such as `CreateNamespace=true`, or remove one by prefixing it with `!`; may be repeated
     #[arg(long, value_name = "OPTION", help_heading = "Syncing")]
@@ -114,10 +129,10 @@ pub(super) struct Settings {
     #[arg(long, value_name = "KEY=FILE", value_parser = pair, help_heading = "Helm")]
     helm_set_file: Vec<Pair>,
     /// Skip the chart's CRDs
-    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL", hide_possible_values = true, help_heading = "Helm")]
+    #[arg(long, optional_bool(), help_heading = "Helm")]
     helm_skip_crds: Option<bool>,
     /// Ignore values files that do not exist
-    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL", hide_possible_values = true, help_heading = "Helm")]
+    #[arg(long, optional_bool(), help_heading = "Helm")]
     ignore_missing_value_files: Option<bool>,
 
     /// Override an image, as in `nginx:1.28` or `nginx=mirror/nginx:1.28`; may be repeated

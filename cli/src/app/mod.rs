@@ -75,7 +75,7 @@ impl AppCommand {
             Self::Get(get) => get.run(client).await,
             Self::Sync(sync) => sync.run(client).await,
             Self::Wait(wait) => wait.run(client).await,
-            Self::History(part) => part.history(client).await,
+            Self::History(history) => history.run(client).await,
             Self::Resources(resources) => resources.run(client).await,
             Self::Logs(logs) => logs.run(client).await,
             Self::Actions(actions) => actions.run(client).await,

@@ -97,7 +97,7 @@ impl Resources {
 }
 
 impl HistoryArgs {
-    pub(super) async fn history(self, client: &Client) -> Result<()> {
+    pub(super) async fn run(self, client: &Client) -> Result<()> {
         let Reply { value: app, json } = client.application_reply(&self.app).await?;
         self.output
             .print(json.at("/status/history"), |_| show::history(&app.status.history))

@@ -4,7 +4,7 @@ use coracle_core::Json;
 use coracle_protocol::{Application, HistoryEntry, OperationState, ResourceStatus, Revision, SyncState};
 
 use super::fields::{sources, sync_policy, who, whole_revision};
-use crate::output::{facts, or_blank, titled};
+use crate::output::{facts, joined, or_blank, titled};
 
 fn cluster(app: &Application) -> String {
     format!(
@@ -37,12 +37,7 @@ pub(super) fn list<'a>(apps: impl Iterator<Item = &'a Application>) -> String {
             or_blank(status.operation_state.as_ref().map(|operation| operation.phase)),
             cluster(app),
             app.spec.text("/destination/namespace").to_owned(),
-            status
-                .conditions
-                .iter()
-                .map(|condition| condition.kind.to_string())
-                .collect::<Vec<_>>()
-                .join(", "),
+            joined(status.conditions.iter().map(|condition| &condition.kind), ", "),
         ]
     });
     titled(
@@ -70,7 +65,7 @@ pub(super) fn application(app: &Application) -> String {
         if all.concat().is_empty() {
             String::new()
         } else {
-            dashed.collect::<Vec<_>>().join(", ")
+            joined(dashed, ", ")
         }
     };
     let rows = [

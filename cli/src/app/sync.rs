@@ -7,12 +7,11 @@ use coracle_protocol::{
     AppName, OperationPhase, OperationState, Reason, SyncStatus,
     api::{Accepted, RequestStatus, Selector, SyncRequest},
 };
-use reqwest::Method;
 
 use super::{Progress, Timeout, deletion_warning, select::Selection, show};
 use crate::{
     client::{APPS, Client},
-    output::{Consent, Output, note},
+    output::{Consent, Output, joined, note},
 };
 
 #[derive(Args)]
@@ -112,12 +111,7 @@ impl SyncArgs {
         }
         let mut commands = Vec::new();
         for app in apps {
-            commands.push((
-                app,
-                client
-                    .send(client.about(Method::POST, app, "/sync").json(&request))
-                    .await?,
-            ));
+            commands.push((app, client.send(client.post_to(app, "/sync").json(&request)).await?));
             note(format!("{app}: sync requested"));
         }
         if self.detach {
@@ -168,14 +162,7 @@ impl Confirm {
             let among = if among.is_empty() {
                 String::new()
             } else {
-                format!(
-                    "They are among these:\n{}\n",
-                    among
-                        .iter()
-                        .map(|key| format!("  {key}"))
-                        .collect::<Vec<_>>()
-                        .join("\n")
-                )
+                format!("They are among these:\n  {}\n", joined(&among, "\n  "))
             };
             let question = format!("{}: {names}\n{among}Delete the held objects and their data?", self.app);
             if agreed.as_ref() == Some(&question) {
@@ -183,9 +170,7 @@ impl Confirm {
             }
             self.consent.ask(agreed.insert(question))?;
         }
-        let command = client
-            .send(client.about(Method::POST, &self.app, "/confirm-deletion"))
-            .await?;
+        let command = client.send(client.post_to(&self.app, "/confirm-deletion")).await?;
         self.timeout
             .bound(follow_all(client, &[(&self.app, command)], self.output))
             .await

@@ -10,11 +10,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use base64::{Engine as _, prelude::BASE64_STANDARD};
 use clap::{ArgGroup, Args};
 use coracle_core::spec::TYPE_LABEL;
-use coracle_protocol::{
-    SecretArn,
-    api::{ApplyRequest, Document},
-    is_namespace, read_text, read_text_file,
-};
+use coracle_protocol::{SecretArn, is_namespace, read_text, read_text_file};
 use serde_json::json;
 
 use crate::{app::pair, apply, connection::Connection, output::Output};
@@ -130,16 +126,7 @@ impl Add {
                 "clusterResources": self.cluster_resources.to_string(),
             },
         });
-        let request = ApplyRequest {
-            argo_cd: None,
-            documents: vec![Document {
-                origin: String::new(),
-                object,
-            }],
-            scripts: None,
-            dry_run: false,
-            keep_stored_settings: !self.upsert,
-        };
+        let request = apply::secret_request(object, self.upsert);
         apply::store(connection, &request, self.output).await
     }
 }

@@ -9,7 +9,7 @@ use reqwest::Method;
 
 use crate::{
     connection::Connection,
-    output::{Consent, Output, data, facts, or_blank, sanitize, titled},
+    output::{Consent, Output, data, facts, joined, or_blank, sanitize, titled},
 };
 
 #[derive(Subcommand)]
@@ -82,15 +82,12 @@ impl ClusterCommand {
 
 fn list(clusters: &[ClusterStatus]) -> String {
     let rows = clusters.iter().map(|one| {
-        let server = one.server.to_string();
-        let apps = one.apps.to_string();
-        let status = format!("{:?}", one.status);
         [
             one.name.clone(),
-            server,
+            one.server.to_string(),
             one.sign_in.clone(),
-            apps,
-            status,
+            one.apps.to_string(),
+            format!("{:?}", one.status),
             or_blank(one.checked_at),
             one.message.clone(),
         ]
@@ -102,12 +99,13 @@ fn list(clusters: &[ClusterStatus]) -> String {
 }
 
 fn show(cluster: &ClusterStatus) -> String {
-    let namespaces = cluster.namespaces.iter().cloned().collect::<Vec<_>>().join(", ");
+    let namespaces = joined(&cluster.namespaces, ", ");
     let scope = match (namespaces.as_str(), cluster.cluster_resources) {
         ("", _) => "the whole cluster".into(),
         (_, true) => format!("{namespaces}, and cluster-scoped objects"),
         (_, false) => namespaces,
     };
+    let labels = cluster.labels.iter().map(|(key, value)| format!("{key}={value}"));
     let rows = [
         ("Name", cluster.name.clone()),
         ("Server", cluster.server.to_string()),
@@ -117,15 +115,7 @@ fn show(cluster: &ClusterStatus) -> String {
         ("Role", or_blank(cluster.role_arn.as_ref())),
         ("Secret", or_blank(cluster.secret_arn.as_ref())),
         ("Read from", or_blank(cluster.read_from.as_ref())),
-        (
-            "Labels",
-            cluster
-                .labels
-                .iter()
-                .map(|(key, value)| format!("{key}={value}"))
-                .collect::<Vec<_>>()
-                .join(", "),
-        ),
+        ("Labels", joined(labels, ", ")),
         ("Manages", scope),
         ("Apps", cluster.apps.to_string()),
         ("Status", format!("{:?}", cluster.status)),

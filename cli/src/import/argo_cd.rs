@@ -50,11 +50,9 @@ impl ArgoCd {
             .list(resource, namespace, selector)
             .await
             .with_context(|| format!("could not list {}", resource.plural))?;
-        for object in all.iter_mut().filter_map(Value::as_object_mut) {
-            object.extend([
-                ("apiVersion".into(), resource.api_version().into()),
-                ("kind".into(), kind.into()),
-            ]);
+        for object in &mut all {
+            object.put(&["apiVersion"], resource.api_version().into());
+            object.put(&["kind"], kind.into());
         }
         Ok(all)
     }

@@ -15,10 +15,9 @@ use coracle_core::{
 };
 use coracle_protocol::{
     Settings,
-    api::{ApplyReply, ApplyRequest, ArgoCdListing, Change, Document},
+    api::{ApplyRequest, ArgoCdListing, Change, Document},
     is_namespace,
 };
-use reqwest::Method;
 use serde_json::Value;
 
 use self::argo_cd::ArgoCd;
@@ -148,7 +147,7 @@ async fn store(
             bytes = size;
         }
     }
-    let own: Value = client.read(|| client.request(Method::GET, "/projects/default")).await?;
+    let own: Value = client.get("/projects/default").await?;
     let own = own.text("/metadata/namespace");
     ensure!(
         own == namespace,
@@ -162,13 +161,9 @@ async fn store(
         let request = ApplyRequest {
             documents,
             argo_cd,
-            scripts: None,
-            dry_run: false,
-            keep_stored_settings: false,
+            ..ApplyRequest::default()
         };
-        let reply: ApplyReply = client
-            .send(client.request(Method::POST, "/definitions").json(&request))
-            .await?;
+        let reply = crate::apply::send(client, &request).await?;
         // The report has already listed the settings that have no effect.
         reply
             .notices

@@ -75,19 +75,12 @@ struct Available {
 }
 
 impl From<ObjectFlags> for ObjectFilter {
-    fn from(
-        ObjectFlags {
-            kind,
-            resource_name,
-            namespace,
-            group,
-        }: ObjectFlags,
-    ) -> Self {
+    fn from(flags: ObjectFlags) -> Self {
         Self {
-            group,
-            kind,
-            namespace,
-            name: resource_name,
+            group: flags.group,
+            kind: flags.kind,
+            namespace: flags.namespace,
+            name: flags.resource_name,
         }
     }
 }

@@ -2,11 +2,11 @@
 
 use std::{fmt::Write as _, process::ExitCode, time::Duration};
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Result, bail};
 use clap::Args;
 use coracle_core::inspect::doctor::{broken_table, conclude};
 use coracle_protocol::{
-    api::{Accepted, RequestStatus},
+    api::Accepted,
     inspect::{
         Check,
         CheckStatus::{self, Failed, Passed, Skipped, Warning},
@@ -16,7 +16,7 @@ use coracle_protocol::{
 use reqwest::{Method, StatusCode};
 
 use crate::{
-    client::{Client, PollInterval, Refused},
+    client::{Client, parsed, status_of},
     connection::Connection,
     hints::{AwsError, message_and_hint},
     output::{Output, titled},
@@ -56,10 +56,7 @@ impl Doctor {
     /// Runs the checks. An error is a failed check that prevents the remaining checks.
     async fn examine(&self, connection: &Connection, checks: &mut Vec<Check>) -> Result<(), Box<Check>> {
         let client = connection.open().await.map_err(|error| access_failure(&error))?;
-        let api_checks: DoctorReply = client
-            .read(|| client.request(Method::GET, "/doctor"))
-            .await
-            .map_err(|error| access_failure(&error))?;
+        let api_checks: DoctorReply = client.get("/doctor").await.map_err(|error| access_failure(&error))?;
         checks.extend([
             Topic::Credentials.is(Passed, "they are accepted"),
             Topic::Api.is(Passed, "it answers"),
@@ -74,7 +71,7 @@ impl Doctor {
         let query = client
             .send(client.request(Method::POST, "/doctor"))
             .await
-            .map_err(|error| match status(&error) {
+            .map_err(|error| match status_of(&error) {
                 Some(StatusCode::SERVICE_UNAVAILABLE) => broken_table(error),
                 _ => access_failure(&error),
             })?;
@@ -89,23 +86,11 @@ impl Doctor {
 }
 
 async fn answer(client: &Client, query: &Accepted) -> Result<DoctorReply> {
-    let path = format!("/doctor/requests/{}", query.id);
-    let mut poll_interval = PollInterval::default();
-    loop {
-        match client.read(|| client.request(Method::GET, &path)).await? {
-            RequestStatus { error: Some(error), .. } => bail!(error),
-            RequestStatus {
-                result: Some(result), ..
-            } => {
-                return serde_json::from_value(result).context("the server's response has an unexpected format");
-            }
-            RequestStatus { .. } => poll_interval.pause().await,
-        }
+    let status = client.outcome("/doctor", query).await?;
+    match status.error {
+        Some(error) => bail!(error),
+        None => parsed(status.result.unwrap_or_default()),
     }
-}
-
-fn status(error: &anyhow::Error) -> Option<StatusCode> {
-    error.downcast_ref::<Refused>().map(|refused| refused.status)
 }
 
 /// Returns the failed check for an API that is unreachable or denies access. The error's hint, if any, is the remedy.
@@ -114,7 +99,7 @@ fn access_failure(error: &anyhow::Error) -> Check {
     let by_aws = error
         .downcast_ref::<AwsError>()
         .is_some_and(|aws| aws.is_about_credentials);
-    let (topic, remedy) = match status(error) {
+    let (topic, remedy) = match status_of(error) {
         Some(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => (Topic::Credentials, "sign in as a viewer at least"),
         Some(StatusCode::NOT_FOUND) => (
             Topic::Api,

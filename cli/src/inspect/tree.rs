@@ -10,7 +10,7 @@ use coracle_protocol::{
 
 use crate::{
     client::Client,
-    output::{Output, note, or_blank, titled},
+    output::{Output, joined, note, or_blank, titled},
 };
 
 pub(super) async fn fetch(client: &Client, app: &AppName) -> Result<TreeReply> {
@@ -73,11 +73,7 @@ fn draw(nodes: &[TreeNode]) -> String {
             };
             margins.insert(key, format!("{margin}{below}"));
             let said = [health.as_ref().map_or("", |health| &health.message), warning];
-            let message = said
-                .into_iter()
-                .filter(|words| !words.is_empty())
-                .collect::<Vec<_>>()
-                .join("; ");
+            let message = joined(said.into_iter().filter(|words| !words.is_empty()), "; ");
             let health = or_blank(health.as_ref().map(|health| health.status));
             [
                 format!("{margin}{branch}{}/{}", key.kind, key.name),

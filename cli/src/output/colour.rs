@@ -4,13 +4,13 @@ use std::io::IsTerminal;
 
 use anstyle::{AnsiColor, Style};
 
-use super::{sanitize, terminal};
+use super::{joined, sanitize, terminal};
 
 /// Sanitizes the text, and colours it if the stream supports colour.
 pub(crate) fn painted(stream: &impl IsTerminal, text: &str) -> String {
     let text = sanitize(text);
     if terminal::has_colour(stream) {
-        text.split('\n').map(line).collect::<Vec<_>>().join("\n")
+        joined(text.split('\n').map(line), "\n")
     } else {
         text
     }

@@ -76,6 +76,11 @@ pub(crate) fn json(value: &(impl Serialize + ?Sized)) -> Result<String> {
     Ok(text + "\n")
 }
 
+pub(crate) fn joined(items: impl IntoIterator<Item = impl ToString>, separator: &str) -> String {
+    let texts: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
+    texts.join(separator)
+}
+
 pub(crate) fn or_blank(value: Option<impl ToString>) -> String {
     value.map(|value| value.to_string()).unwrap_or_default()
 }

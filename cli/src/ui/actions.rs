@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use askama::Template;
 use axum::{
-    extract::{Path, State},
+    extract::Path,
     http::StatusCode,
     response::{IntoResponse, Redirect, Response},
 };
@@ -13,18 +13,20 @@ use coracle_protocol::{
     AppName, ObjectKey,
     api::{Accepted, DiffReply, QueryRequest, RefreshRequest, SyncRequest},
 };
-use reqwest::Method;
 
 use super::{
     app::{Frame, named},
     diff::Changes,
-    feed::Feed,
+    feed::{Feed, FeedState},
     page::{Head, Page, PageError, Params, shown},
     parts::{Commit, count, link},
 };
-use crate::app::{
-    deletion_warning,
-    fields::{running, whole_revision},
+use crate::{
+    app::{
+        deletion_warning,
+        fields::{prunable, running, whole_revision},
+    },
+    output::joined,
 };
 
 const MAX_DELETIONS: usize = 200;
@@ -65,21 +67,10 @@ fn conflict(message: &str) -> PageError {
     PageError::new(StatusCode::CONFLICT, message)
 }
 
-fn prunable(frame: &Frame) -> Vec<ObjectKey> {
-    frame
-        .app
-        .status
-        .resources
-        .iter()
-        .filter(|one| one.requires_pruning)
-        .map(|one| one.key.clone())
-        .collect()
-}
-
 async fn sync(feed: &Feed, frame: &Frame) -> Result<Question, PageError> {
     let app = &frame.app;
     let diff = feed.diff(&frame.app.name).await?;
-    let deletions = prunable(frame);
+    let deletions = prunable(&frame.app.status);
     let keys: Vec<_> = diff.items.iter().map(|item| &item.key).collect();
     let mut effects = vec![match diff
         .items
@@ -163,7 +154,6 @@ async fn rollback(feed: &Feed, frame: &Frame, id: &str) -> Result<Question, Page
 
 fn terminate(frame: &Frame) -> Result<Question, PageError> {
     let operation = running(&frame.app.status).ok_or_else(|| conflict("the app has no operation running"))?;
-    let result = &operation.sync_result;
     Ok(Question {
         title: format!("Terminate the operation of {}?", frame.app.name),
         button: "Terminate",
@@ -173,10 +163,7 @@ fn terminate(frame: &Frame) -> Result<Question, PageError> {
             "It ends at once, as failed. A hook that is running is killed, with its Pods.".into(),
             "What it has applied stays, and automated sync does not retry the same manifests.".into(),
         ],
-        commit: result
-            .revision
-            .as_ref()
-            .map(|first| Commit::new(&frame.app, first, &result.revisions)),
+        commit: Commit::of_operation(&frame.app, operation),
         seen: operation.id.clone(),
         ..Question::default()
     })
@@ -185,11 +172,10 @@ fn terminate(frame: &Frame) -> Result<Question, PageError> {
 fn confirm_deletion(frame: &Frame) -> Result<Question, PageError> {
     let (names, among) =
         deletion_warning::held(&frame.app).ok_or_else(|| conflict("the app has no deletion to confirm"))?;
-    let listed = among.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
     let listed = if among.is_empty() {
-        listed
+        String::new()
     } else {
-        format!(" They are among these: {listed}.")
+        format!(" They are among these: {}.", joined(&among, ", "))
     };
     Ok(Question {
         title: format!("Delete the held objects of {}?", frame.app.name),
@@ -200,7 +186,7 @@ fn confirm_deletion(frame: &Frame) -> Result<Question, PageError> {
             "A volume's data, a namespace's contents and a CRD's objects go with them. No rollback brings those back."
                 .into(),
         ],
-        seen: digest(&(names, among, prunable(frame))),
+        seen: digest(&(names, among, prunable(&frame.app.status))),
         ..Question::default()
     })
 }
@@ -233,11 +219,7 @@ async fn question(feed: &Feed, segment: &str, action: &str, params: &Params) -> 
     Ok((frame, question))
 }
 
-pub(super) async fn ask(
-    State(feed): State<Arc<Feed>>,
-    Path((segment, action)): Path<(String, String)>,
-    params: Params,
-) -> Page {
+pub(super) async fn ask(feed: FeedState, Path((segment, action)): Path<(String, String)>, params: Params) -> Page {
     let name = named(&segment)?;
     let (frame, question) = match question(&feed, &segment, &action, &params).await {
         Ok(found) => found,
@@ -273,7 +255,7 @@ async fn send(feed: &Feed, name: &AppName, action: &str, form: &Params) -> Resul
             format!("/{action}?changed=1")
         });
     }
-    let post = |path| client.about(Method::POST, name, path);
+    let post = |path| client.post_to(name, path);
     let sync = |rollback| SyncRequest {
         prune: form.get("prune") == "on",
         rollback,
@@ -302,7 +284,7 @@ async fn send(feed: &Feed, name: &AppName, action: &str, form: &Params) -> Resul
 }
 
 pub(super) async fn act(
-    State(feed): State<Arc<Feed>>,
+    feed: FeedState,
     Path((segment, action)): Path<(String, String)>,
     form: String,
 ) -> Result<Response, PageError> {

@@ -3,10 +3,7 @@
 use std::sync::Arc;
 
 use askama::Template;
-use axum::{
-    extract::{Path, State},
-    http::StatusCode,
-};
+use axum::{extract::Path, http::StatusCode};
 use coracle_core::{
     Json,
     inspect::why::{Why, explain},
@@ -15,7 +12,7 @@ use coracle_protocol::{AppName, Application, ConditionType, HealthStatus, SyncSt
 
 use super::{
     apps::concern,
-    feed::Feed,
+    feed::{Feed, FeedState},
     page::{Head, Page, PageError, Params, shown},
     parts::{Badge, Commit, Tone, When, cluster, link, project, span},
     tree::Objects,
@@ -160,7 +157,7 @@ struct Overview<'a> {
     objects: Objects,
 }
 
-pub(super) async fn overview(State(feed): State<Arc<Feed>>, Path(segment): Path<String>, params: Params) -> Page {
+pub(super) async fn overview(feed: FeedState, Path(segment): Path<String>, params: Params) -> Page {
     let frame = Frame::read(&feed, &segment, "Overview", &params).await?;
     let app = &*frame.app;
     let status = &frame.app.status;
@@ -226,7 +223,7 @@ struct Deployment<'a> {
     by: &'a str,
 }
 
-pub(super) async fn history(State(feed): State<Arc<Feed>>, Path(segment): Path<String>, params: Params) -> Page {
+pub(super) async fn history(feed: FeedState, Path(segment): Path<String>, params: Params) -> Page {
     let frame = Frame::read(&feed, &segment, "History", &params).await?;
     let syncs = frame.app.status.history.iter().rev().map(|entry| Deployment {
         id: entry.id,

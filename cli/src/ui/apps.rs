@@ -1,18 +1,20 @@
 //! The list of apps, with those that need attention first.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
 
 use askama::Template;
-use axum::extract::State;
 use coracle_core::Json;
 use coracle_protocol::{Application, HealthStatus, SyncStatus};
 
 use super::{
-    feed::Feed,
+    feed::FeedState,
     page::{Head, Page, Pager, Params, shown},
     parts::{Badge, Commit, Tone, When, cluster, link, project},
 };
-use crate::app::fields::{is_paused, running, sources};
+use crate::{
+    app::fields::{is_paused, running, sources},
+    output::joined,
+};
 
 const PAGE_APPS: usize = 50;
 
@@ -111,12 +113,7 @@ fn searchable(app: &Application) -> String {
         cluster(app),
         app.spec.text("/destination/namespace"),
     ];
-    own.into_iter()
-        .chain(sources)
-        .map(str::to_owned)
-        .chain(labels)
-        .collect::<Vec<_>>()
-        .join(" ")
+    joined(own.into_iter().chain(sources).map(str::to_owned).chain(labels), " ")
 }
 
 fn row(app: &Application) -> Row<'_> {
@@ -152,7 +149,7 @@ fn choices<'a>(names: impl Iterator<Item = &'a str>, chosen: &'a str) -> Vec<Cho
         .collect()
 }
 
-pub(super) async fn page(State(feed): State<Arc<Feed>>, params: Params) -> Page {
+pub(super) async fn page(feed: FeedState, params: Params) -> Page {
     let listing = feed.all().await?;
     let passes = |name, own| ["", own].contains(&params.get(name));
     let mut apps: Vec<_> = listing

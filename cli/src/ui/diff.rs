@@ -1,15 +1,9 @@
 //! How the cluster differs from Git, line by line.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use askama::{Template, filters::HtmlSafe};
-use axum::{
-    extract::{Path, State},
-    http::StatusCode,
-};
+use axum::{extract::Path, http::StatusCode};
 use coracle_protocol::{
     ObjectKey, SyncStatus,
     api::{DiffReply, ObjectDiff},
@@ -19,7 +13,7 @@ use similar::{ChangeTag, TextDiff};
 
 use super::{
     app::Frame,
-    feed::Feed,
+    feed::FeedState,
     page::{Head, Page, PageError, Pager, Params, shown},
     parts::Commit,
 };
@@ -142,7 +136,7 @@ struct Diff<'a> {
     changes: Result<Changes, PageError>,
 }
 
-pub(super) async fn page(State(feed): State<Arc<Feed>>, Path(segment): Path<String>, params: Params) -> Page {
+pub(super) async fn page(feed: FeedState, Path(segment): Path<String>, params: Params) -> Page {
     let frame = Frame::read(&feed, &segment, "Diff", &params).await?;
     let reply = match feed.diff(&frame.app.name).await {
         // A 409 means that the app could not be compared. The page shows that, instead of a connection error.

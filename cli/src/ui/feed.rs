@@ -5,13 +5,13 @@ use std::{
     time::Duration,
 };
 
+use axum::extract::State;
 use coracle_cache::Cache;
 use coracle_core::{Digest, Hasher};
 use coracle_protocol::{
     AppName, Application, ClusterStatus, HealthStatus, Timestamp,
     api::{DiffReply, QueryRequest, RepositoryStatus, RequestStatus, TreeReply},
 };
-use reqwest::Method;
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
@@ -21,11 +21,12 @@ use super::{
     page::PageError,
     parts::now,
 };
-use crate::client::Client;
+use crate::client::{APPS, Client};
 
 /// Slightly shorter than the list page's poll, so that each poll finds it expired and several tabs share one call.
 const LISTING_TTL: Duration = Duration::from_secs(3);
 
+pub(super) type FeedState = State<Arc<Feed>>;
 type Read<T> = Result<Arc<T>, PageError>;
 
 pub(super) struct Feed {
@@ -179,7 +180,7 @@ impl Feed {
     ) -> impl Future<Output = anyhow::Result<T>> + use<T> {
         let client = self.client.clone();
         let name = name.clone();
-        async move { client.read(|| client.about(Method::GET, &name, &path)).await }
+        async move { client.get_named(APPS, &name, &path).await }
     }
 
     fn list<T: DeserializeOwned>(

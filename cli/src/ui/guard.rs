@@ -5,7 +5,6 @@
 
 use std::{
     collections::VecDeque,
-    net::IpAddr,
     sync::{Arc, Mutex},
 };
 
@@ -17,7 +16,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use coracle_host::random_hex;
-use coracle_protocol::Secret;
+use coracle_protocol::{Secret, ip_address};
 use subtle::ConstantTimeEq;
 
 use super::{
@@ -109,7 +108,7 @@ impl Gate {
             return false;
         };
         let name = authority.host();
-        let address = name.trim_matches(['[', ']']).parse::<IpAddr>().ok();
+        let address = ip_address(name);
         name.eq_ignore_ascii_case("localhost")
             || match &self.key {
                 Key::Launch { .. } => address.is_some_and(|address| address.is_loopback()),

@@ -9,7 +9,7 @@ use axum::{
     response::{Html, IntoResponse, Response},
 };
 
-use crate::{client::Refused, hints::message_and_hint};
+use crate::{client::status_of, hints::message_and_hint};
 
 pub(super) type Page = Result<Response, PageError>;
 
@@ -65,7 +65,7 @@ struct Failed<'a> {
 
 impl From<anyhow::Error> for PageError {
     fn from(error: anyhow::Error) -> Self {
-        let status = match error.downcast_ref::<Refused>().map(|refused| refused.status) {
+        let status = match status_of(&error) {
             // The script takes a 401 to mean that its own session has ended.
             Some(StatusCode::UNAUTHORIZED) => StatusCode::FORBIDDEN,
             Some(status) if status.is_client_error() => status,
@@ -100,27 +100,22 @@ impl PageError {
 
     /// Renders an action's failure. The page does not poll, so the error stays until the user navigates away.
     pub(super) fn of_action(&self, back: &str) -> Response {
-        html(
-            self.status,
-            &Failed {
-                head: Head::new(self.title(), "", 0),
-                trouble: self,
-                back,
-            },
-        )
+        self.page(back, 0)
+    }
+
+    fn page(&self, back: &str, poll: u32) -> Response {
+        let page = Failed {
+            head: Head::new(self.title(), "", poll),
+            trouble: self,
+            back,
+        };
+        html(self.status, &page)
     }
 }
 
 impl IntoResponse for PageError {
     fn into_response(self) -> Response {
-        html(
-            self.status,
-            &Failed {
-                head: Head::new(self.title(), "", 5),
-                trouble: &self,
-                back: "/",
-            },
-        )
+        self.page("/", 5)
     }
 }
 

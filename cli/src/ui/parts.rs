@@ -189,12 +189,14 @@ impl Commit {
         }
     }
 
+    pub(super) fn of_operation(app: &Application, operation: &OperationState) -> Option<Self> {
+        let result = &operation.sync_result;
+        Some(Self::new(app, result.revision.as_ref()?, &result.revisions))
+    }
+
     pub(super) fn compared(app: &Application) -> Option<Self> {
-        app.status
-            .sync
-            .revision
-            .as_ref()
-            .map(|first| Self::new(app, first, &app.status.sync.revisions))
+        let sync = &app.status.sync;
+        Some(Self::new(app, sync.revision.as_ref()?, &sync.revisions))
     }
 }
 

@@ -1,13 +1,10 @@
 //! The lists of clusters and repositories, with failing ones first.
 
-use std::sync::Arc;
-
 use askama::Template;
-use axum::extract::State;
 use coracle_protocol::{ClusterStatus, Reachability, api::RepositoryStatus};
 
 use super::{
-    feed::Feed,
+    feed::FeedState,
     page::{Head, Page, Pager, Params, shown},
     parts::{Badge, Tone, When},
 };
@@ -23,7 +20,7 @@ struct Clusters<'a> {
     pager: Pager,
 }
 
-pub(super) async fn clusters(State(feed): State<Arc<Feed>>, params: Params) -> Page {
+pub(super) async fn clusters(feed: FeedState, params: Params) -> Page {
     let all = feed.clusters().await?;
     let badge = |one: &ClusterStatus| match one.status {
         Reachability::Successful => Tone::Good.says("Reachable"),
@@ -57,7 +54,7 @@ struct Repositories<'a> {
     pager: Pager,
 }
 
-pub(super) async fn repositories(State(feed): State<Arc<Feed>>, params: Params) -> Page {
+pub(super) async fn repositories(feed: FeedState, params: Params) -> Page {
     let all = feed.repositories().await?;
     let badge = |one: &RepositoryStatus| match (one.in_use, one.message.is_empty()) {
         (true, true) => Tone::Good.says("Reachable"),

@@ -1,14 +1,12 @@
 //! The page that shows an operation's phases and waves.
 
-use std::sync::Arc;
-
 use askama::Template;
-use axum::extract::{Path, State};
+use axum::extract::Path;
 use coracle_protocol::{Application, OperationPhase, OperationState, ResourceResult, ResultCode};
 
 use super::{
     app::Frame,
-    feed::Feed,
+    feed::FeedState,
     page::{Head, Page, Pager, Params, shown},
     parts::{Badge, Commit, Tone, When, now, span},
 };
@@ -112,10 +110,7 @@ impl<'a> Run<'a> {
         Self {
             state,
             badge: Badge::operation(state),
-            commit: result
-                .revision
-                .as_ref()
-                .map(|first| Commit::new(app, first, &result.revisions)),
+            commit: Commit::of_operation(app, state),
             by: who(&state.operation.initiated_by),
             started: When::new(state.started_at),
             took: span(state.started_at, state.finished_at.unwrap_or_else(now)),
@@ -127,7 +122,7 @@ impl<'a> Run<'a> {
     }
 }
 
-pub(super) async fn page(State(feed): State<Arc<Feed>>, Path(segment): Path<String>, params: Params) -> Page {
+pub(super) async fn page(feed: FeedState, Path(segment): Path<String>, params: Params) -> Page {
     let frame = Frame::read(&feed, &segment, "Operation", &params).await?;
     let run = frame
         .app

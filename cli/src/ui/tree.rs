@@ -9,6 +9,7 @@ use super::{
     page::{Pager, Params},
     parts::{Badge, Tone, When},
 };
+use crate::output::joined;
 
 const PAGE_OBJECTS: usize = 100;
 /// The limits on the direct children and on all the descendants that are shown for one object.
@@ -116,7 +117,7 @@ impl Objects {
                 .added_fields
                 .iter()
                 .map(|field| format!("{} (set by {})", field.path, field.manager));
-            let added = added.collect::<Vec<_>>().join(", ");
+            let added = joined(added, ", ");
             let added = if added.is_empty() {
                 added
             } else {

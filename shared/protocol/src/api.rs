@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::{AppName, Application, ObjectKey, OperationState, Revision, ScriptLibrary, SyncStatus, Timestamp};
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct ApplyRequest {
     #[serde(default)]
@@ -47,21 +47,13 @@ pub struct ValidationRequest {
     pub keep_stored_settings: bool,
 }
 
+// The type has no `Debug`, because the object may be a Secret.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Document {
     /// Where the document was read from, for use in messages.
     #[serde(default)]
     pub origin: String,
     pub object: Value,
-}
-
-/// Omits the object, which may be a Secret.
-impl std::fmt::Debug for Document {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Document")
-            .field("origin", &self.origin)
-            .finish_non_exhaustive()
-    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -172,8 +164,8 @@ impl TryFrom<String> for Selector {
     }
 }
 
-impl std::fmt::Display for Selector {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl fmt::Display for Selector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
     }
 }
