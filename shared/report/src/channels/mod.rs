@@ -41,11 +41,11 @@ impl RemoteChannels {
 #[async_trait]
 impl Channels for RemoteChannels {
     async fn call(&self, request: &HttpCall) -> Result<Vec<u8>, ProviderError> {
-        within(CALL_TIME, web::call(&self.clients, &*self.clock, request)).await
+        within(CALL_TIME, web::call(self, request)).await
     }
 
     async fn fetch(&self, request: &HttpCall, timeout: Duration) -> Result<Vec<u8>, ProviderError> {
-        within(timeout, web::fetch(&self.clients, &*self.clock, request)).await
+        within(timeout, web::fetch(self, request)).await
     }
 
     async fn publish(&self, topic: &str, id: &str, message: &SnsMessage) -> Result<(), ProviderError> {

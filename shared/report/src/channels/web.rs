@@ -1,41 +1,37 @@
 //! HTTP calls to Slack, any other webhook, and the services of plugin generators.
 
-use coracle_net::{Clients, network_fault};
-use coracle_protocol::{Clock, Fault};
+use coracle_net::network_fault;
+use coracle_protocol::Fault;
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use reqwest::Response;
 use url::Url;
 
-use crate::{HttpCall, ProviderError, provider_error::wait};
+use crate::{HttpCall, ProviderError, RemoteChannels, provider_error::wait};
 
 const MAX_ANSWER_BYTES: usize = 256 << 10;
 const MAX_FETCHED_BYTES: usize = 8 << 20;
 const MAX_REASON_BYTES: usize = 48;
 
-pub(super) async fn call(clients: &Clients, clock: &dyn Clock, call: &HttpCall) -> Result<Vec<u8>, ProviderError> {
-    let mut response = send("notification", clients, clock, call).await?;
+pub(super) async fn call(channels: &RemoteChannels, call: &HttpCall) -> Result<Vec<u8>, ProviderError> {
+    let mut response = send("notification", channels, call).await?;
     Ok(start_of_body(&mut response).await)
 }
 
-pub(super) async fn fetch(clients: &Clients, clock: &dyn Clock, call: &HttpCall) -> Result<Vec<u8>, ProviderError> {
-    let response = send("plugin generator", clients, clock, call).await?;
+pub(super) async fn fetch(channels: &RemoteChannels, call: &HttpCall) -> Result<Vec<u8>, ProviderError> {
+    let response = send("plugin generator", channels, call).await?;
     Ok(coracle_net::body(response, MAX_FETCHED_BYTES).await?.to_vec())
 }
 
 /// Returns a 2xx response, whose body has not been read. `kind` names the kind of host in the log.
-async fn send(
-    kind: &'static str,
-    clients: &Clients,
-    clock: &dyn Clock,
-    call: &HttpCall,
-) -> Result<Response, ProviderError> {
+async fn send(kind: &'static str, channels: &RemoteChannels, call: &HttpCall) -> Result<Response, ProviderError> {
     let url = Url::parse(call.url.expose())
         .ok()
         .filter(|url| matches!(url.scheme(), "http" | "https"));
     let url = url.ok_or_else(|| Fault::permanent("the address is not an HTTP(S) URL"))?;
     let method = Method::from_bytes(call.method.to_uppercase().as_bytes());
     let method = method.map_err(|_| Fault::permanent("the method is not one that HTTP allows"))?;
-    let request = clients
+    let request = channels
+        .clients
         .request(method, &url, &call.trust)?
         .headers(headers(call)?)
         .body(call.body.clone());
@@ -54,7 +50,7 @@ async fn send(
     Err(ProviderError::answered(
         status,
         message,
-        wait(status, response.headers(), "", clock.now()),
+        wait(status, response.headers(), "", channels.clock.now()),
     ))
 }
 

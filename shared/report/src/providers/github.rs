@@ -12,18 +12,12 @@ use serde_json::{Value, json};
 
 use super::{
     Numbered, is_comment_lost,
-    session::{MAX_PAGES, Session, escape_segments, next_query},
+    session::{FULL_PAGES, MAX_PAGES, Session, escape_segments, next_query},
 };
 use crate::{Comment, ProviderError};
 
-pub(super) const WRITE_STATUSES: &str = "the permission `Commit statuses: write`, or the scope `repo:status`";
-pub(super) const READ_REQUESTS: &str = "the permission `Pull requests: read`, or the scope `repo`";
-pub(super) const WRITE_COMMENTS: &str = "the permission `Pull requests: write`, or the scope `repo`";
-pub(super) const WRITE_HOOKS: &str = "the permission `Webhooks: write`, or the scope `admin:repo_hook`";
-
 /// The version is pinned because a pull request's fields about its test merge depend on it.
 const API_VERSION: &str = "2022-11-28";
-const FULL_PAGES: &str = "per_page=100";
 /// GitHub sends tags as push events.
 const EVENTS: &[&str] = &["push", "pull_request", "merge_group"];
 /// GitHub documents `merge_group` only for Apps, and an older Enterprise Server lacks it. A hook can do without it,

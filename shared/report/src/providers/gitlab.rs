@@ -7,17 +7,10 @@ use serde_json::{Map, Value, json};
 
 use super::{
     Numbered, is_comment_lost,
-    session::{Session, escape},
+    session::{FULL_PAGES, Session, escape},
 };
 use crate::{Comment, ProviderError};
 
-pub(super) const WRITE_STATUSES: &str =
-    "the scope `api` and the role Developer, and on a protected branch a role that may merge to it";
-pub(super) const READ_REQUESTS: &str = "the scope `read_api` and the role Reporter";
-pub(super) const WRITE_COMMENTS: &str = "the scope `api` and the role Reporter";
-pub(super) const WRITE_HOOKS: &str = "the scope `api` and the role Maintainer";
-
-const FULL_PAGES: &str = "per_page=100";
 /// Pages of notes are small, because a note can be a megabyte long.
 const PAGES_OF_NOTES: &str = "order_by=created_at&sort=asc&per_page=30";
 const EVENTS: [&str; 3] = ["push_events", "tag_push_events", "merge_requests_events"];
@@ -132,7 +125,7 @@ pub(super) async fn set_status(
         .filter(|job| job.status == "running" && job.pipeline_id.is_some())
     {
         let body = json!({"state": state, "name": context, "description": description, "pipeline_id": pipeline_id, "ref": reference});
-        session.read::<Numbered>(&session.ask(Method::POST, &path, Some(&body)).await?)?;
+        session.write::<Numbered>(Method::POST, &path, &body).await?;
     }
     Ok(())
 }

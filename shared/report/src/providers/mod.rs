@@ -10,19 +10,43 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use async_trait::async_trait;
 use coracle_net::{Clients, within};
 use coracle_protocol::{
-    Clock, CommitStatus, Fault, GitProvider, GroupScope, HostedBranch, HostedRepository, Merge, ProviderAccess,
-    PullRequest, Revision, Secret, api::Change,
+    Clock, CommitStatus, GitProvider, GroupScope, HostedBranch, HostedRepository, Merge, ProviderAccess, PullRequest,
+    Revision, Secret, api::Change,
 };
 use http::StatusCode;
 use serde::Deserialize;
 
-use self::{github::GitHub, session::Session};
+use self::{
+    github::GitHub,
+    session::{Needs, Session},
+};
 use crate::{Comment, ProviderError, Providers};
 
 /// The time limit for all the HTTP requests of one call.
 const CALL_TIME: Duration = Duration::from_secs(30);
 /// The time limit for listing an organization's repositories, which can take many pages.
 const LISTING_TIME: Duration = Duration::from_mins(2);
+
+const WRITE_STATUSES: Needs = Needs {
+    github: "the permission `Commit statuses: write`, or the scope `repo:status`",
+    gitlab: "the scope `api` and the role Developer, and on a protected branch a role that may merge to it",
+};
+const READ_REQUESTS: Needs = Needs {
+    github: "the permission `Pull requests: read`, or the scope `repo`",
+    gitlab: "the scope `read_api` and the role Reporter",
+};
+const READ_CONTENTS: Needs = Needs {
+    github: "the permission `Contents: read`, or the scope `repo`",
+    ..READ_REQUESTS
+};
+const WRITE_COMMENTS: Needs = Needs {
+    github: "the permission `Pull requests: write`, or the scope `repo`",
+    gitlab: "the scope `api` and the role Reporter",
+};
+const WRITE_HOOKS: Needs = Needs {
+    github: "the permission `Webhooks: write`, or the scope `admin:repo_hook`",
+    gitlab: "the scope `api` and the role Maintainer",
+};
 
 pub struct RemoteProviders {
     clients: Arc<Clients>,
@@ -42,11 +66,6 @@ impl RemoteProviders {
             clock,
         }
     }
-
-    /// `needs` is the permission to suggest if the provider denies access.
-    fn session(&self, access: &ProviderAccess, needs: &'static str) -> Result<Session, Fault> {
-        Session::new(&self.clients, &self.clock, access, needs)
-    }
 }
 
 /// Returns a one-line description that the provider accepts. GitHub rejects four-byte UTF-8 characters.
@@ -65,20 +84,6 @@ fn description(provider: GitProvider, text: &str) -> String {
     }
 }
 
-/// Lists the pull requests, twice if there are several pages. If a pull request closes between two pages, another moves
-/// onto a page that was already read, and would be mistaken for closed.
-async fn all_requests<F>(session: &Session, list: impl Fn() -> F) -> Result<Vec<PullRequest>, ProviderError>
-where
-    F: Future<Output = Result<Vec<PullRequest>, ProviderError>>,
-{
-    let mut found = list().await?;
-    if session.has_turned_a_page() {
-        found.extend(list().await?);
-    }
-    let by_number: BTreeMap<_, _> = found.into_iter().map(|request| (request.number, request)).collect();
-    Ok(by_number.into_values().collect())
-}
-
 /// Whether an edit failed because the comment was deleted, or was written with an earlier token.
 fn is_comment_lost(status: StatusCode) -> bool {
     matches!(status, StatusCode::FORBIDDEN | StatusCode::NOT_FOUND | StatusCode::GONE)
@@ -94,33 +99,30 @@ impl Providers for RemoteProviders {
         status: &CommitStatus,
     ) -> Result<(), ProviderError> {
         let text = description(access.provider, &status.description);
+        let session = Session::new(self, access, WRITE_STATUSES)?;
+        let state = status.state;
         match access.provider {
             GitProvider::GitHub => {
-                let github = GitHub::new(self.session(access, github::WRITE_STATUSES)?);
-                within(CALL_TIME, github.set_status(commit, context, status.state, &text)).await
+                let github = GitHub::new(session);
+                within(CALL_TIME, github.set_status(commit, context, state, &text)).await
             }
-            GitProvider::GitLab => {
-                let session = self.session(access, gitlab::WRITE_STATUSES)?;
-                within(
-                    CALL_TIME,
-                    gitlab::set_status(&session, commit, context, status.state, &text),
-                )
-                .await
-            }
+            GitProvider::GitLab => within(CALL_TIME, gitlab::set_status(&session, commit, context, state, &text)).await,
         }
     }
 
     async fn requests(&self, access: &ProviderAccess, state: Option<&str>) -> Result<Vec<PullRequest>, ProviderError> {
-        match access.provider {
+        let session = Session::new(self, access, READ_REQUESTS)?;
+        let found = match access.provider {
             GitProvider::GitHub => {
-                let github = GitHub::new(self.session(access, github::READ_REQUESTS)?);
-                within(CALL_TIME, all_requests(&github.session, || github.requests())).await
+                let github = GitHub::new(session);
+                within(CALL_TIME, github.session.twice_if_paged(|| github.requests())).await?
             }
             GitProvider::GitLab => {
-                let session = self.session(access, gitlab::READ_REQUESTS)?;
-                within(CALL_TIME, all_requests(&session, || gitlab::requests(&session, state))).await
+                within(CALL_TIME, session.twice_if_paged(|| gitlab::requests(&session, state))).await?
             }
-        }
+        };
+        let by_number: BTreeMap<_, _> = found.into_iter().map(|request| (request.number, request)).collect();
+        Ok(by_number.into_values().collect())
     }
 
     async fn repositories(
@@ -128,70 +130,49 @@ impl Providers for RemoteProviders {
         access: &ProviderAccess,
         scope: &GroupScope,
     ) -> Result<Vec<HostedRepository>, ProviderError> {
-        let needs = repositories::permission(access.provider);
-        let session = Session::for_owner(&self.clients, &self.clock, access, needs)?;
+        let session = Session::for_owner(self, access, READ_CONTENTS)?;
         within(LISTING_TIME, repositories::all(&session, scope)).await
     }
 
     async fn branches(&self, access: &ProviderAccess, only: Option<&str>) -> Result<Vec<HostedBranch>, ProviderError> {
-        let session = self.session(access, repositories::permission(access.provider))?;
+        let session = Session::new(self, access, READ_CONTENTS)?;
         within(CALL_TIME, repositories::branches(&session, only)).await
     }
 
     async fn has_path(&self, access: &ProviderAccess, commit: &Revision, path: &str) -> Result<bool, ProviderError> {
-        let session = self.session(access, repositories::permission(access.provider))?;
+        let session = Session::new(self, access, READ_CONTENTS)?;
         within(CALL_TIME, repositories::has_path(&session, commit, path)).await
     }
 
     async fn merge(&self, access: &ProviderAccess, number: u64) -> Result<Merge, ProviderError> {
+        let session = Session::new(self, access, READ_REQUESTS)?;
         match access.provider {
-            GitProvider::GitHub => {
-                let github = GitHub::new(self.session(access, github::READ_REQUESTS)?);
-                within(CALL_TIME, github.merge(number)).await
-            }
-            GitProvider::GitLab => {
-                let session = self.session(access, gitlab::READ_REQUESTS)?;
-                within(CALL_TIME, gitlab::merge(&session, number)).await
-            }
+            GitProvider::GitHub => within(CALL_TIME, GitHub::new(session).merge(number)).await,
+            GitProvider::GitLab => within(CALL_TIME, gitlab::merge(&session, number)).await,
         }
     }
 
     async fn default_branch(&self, access: &ProviderAccess, number: u64) -> Result<String, ProviderError> {
+        let session = Session::new(self, access, READ_REQUESTS)?;
         match access.provider {
-            GitProvider::GitHub => {
-                let github = GitHub::new(self.session(access, github::READ_REQUESTS)?);
-                within(CALL_TIME, github.default_branch(number)).await
-            }
-            GitProvider::GitLab => {
-                let session = self.session(access, gitlab::READ_REQUESTS)?;
-                within(CALL_TIME, gitlab::default_branch(&session)).await
-            }
+            GitProvider::GitHub => within(CALL_TIME, GitHub::new(session).default_branch(number)).await,
+            GitProvider::GitLab => within(CALL_TIME, gitlab::default_branch(&session)).await,
         }
     }
 
     async fn comment(&self, access: &ProviderAccess, comment: &Comment<'_>) -> Result<u64, ProviderError> {
+        let session = Session::new(self, access, WRITE_COMMENTS)?;
         match access.provider {
-            GitProvider::GitHub => {
-                let github = GitHub::new(self.session(access, github::WRITE_COMMENTS)?);
-                within(CALL_TIME, github.comment(comment)).await
-            }
-            GitProvider::GitLab => {
-                let session = self.session(access, gitlab::WRITE_COMMENTS)?;
-                within(CALL_TIME, gitlab::comment(&session, comment)).await
-            }
+            GitProvider::GitHub => within(CALL_TIME, GitHub::new(session).comment(comment)).await,
+            GitProvider::GitLab => within(CALL_TIME, gitlab::comment(&session, comment)).await,
         }
     }
 
     async fn hook(&self, access: &ProviderAccess, url: &str, secret: &Secret) -> Result<Change, ProviderError> {
+        let session = Session::new(self, access, WRITE_HOOKS)?.withholding(secret);
         match access.provider {
-            GitProvider::GitHub => {
-                let github = GitHub::new(self.session(access, github::WRITE_HOOKS)?.withholding(secret));
-                within(CALL_TIME, github.hook(url, secret)).await
-            }
-            GitProvider::GitLab => {
-                let session = self.session(access, gitlab::WRITE_HOOKS)?.withholding(secret);
-                within(CALL_TIME, gitlab::hook(&session, url, secret)).await
-            }
+            GitProvider::GitHub => within(CALL_TIME, GitHub::new(session).hook(url, secret)).await,
+            GitProvider::GitLab => within(CALL_TIME, gitlab::hook(&session, url, secret)).await,
         }
     }
 }

@@ -9,10 +9,8 @@ use serde::{
     de::{DeserializeOwned, IgnoredAny},
 };
 
-use super::session::{Session, escape, escape_segments, is_plain_path};
+use super::session::{FULL_PAGES, Session, escape, escape_segments, is_plain_path};
 use crate::ProviderError;
-
-const FULL_PAGES: &str = "per_page=100";
 
 #[derive(Deserialize)]
 struct GitHubRepository {
@@ -95,14 +93,6 @@ impl GitLabProject {
     }
 }
 
-/// Returns the permission to suggest if the provider denies access.
-pub(super) fn permission(provider: GitProvider) -> &'static str {
-    match provider {
-        GitProvider::GitHub => "the permission `Contents: read`, or the scope `repo`",
-        GitProvider::GitLab => "the scope `read_api` and the role Reporter",
-    }
-}
-
 /// Returns the route under which the repository's branches and files are.
 fn route(session: &Session) -> String {
     match session.access.provider {
@@ -111,15 +101,8 @@ fn route(session: &Session) -> String {
     }
 }
 
-/// Reads a list, twice if it has several pages, so the result can hold an item twice. If an item is deleted between two
-/// pages, another moves onto a page that was already read, and would be mistaken for deleted.
 async fn list<T: DeserializeOwned>(session: &Session, path: &str, query: &str) -> Result<Vec<T>, ProviderError> {
-    let mut found: Vec<T> = session.list(path, query, Some).await?;
-    if session.has_turned_a_page() {
-        let again: Vec<T> = session.list(path, query, Some).await?;
-        found.extend(again);
-    }
-    Ok(found)
+    session.twice_if_paged(|| session.list(path, query, Some)).await
 }
 
 pub(super) async fn all(session: &Session, scope: &GroupScope) -> Result<Vec<HostedRepository>, ProviderError> {

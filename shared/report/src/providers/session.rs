@@ -18,7 +18,7 @@ use serde_json::Value;
 use url::Url;
 
 use crate::{
-    ProviderError,
+    ProviderError, RemoteProviders,
     provider_error::{header, wait},
 };
 
@@ -27,15 +27,23 @@ const REQUEST_TIME: Duration = Duration::from_secs(15);
 const MAX_ANSWER_BYTES: usize = 32 << 20;
 const MAX_REDIRECTS: usize = 5;
 pub(super) const MAX_PAGES: usize = 200;
+pub(super) const FULL_PAGES: &str = "per_page=100";
 const MAX_REASON_CHARS: usize = 300;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+
+/// The permission to suggest if a provider denies access.
+#[derive(Clone, Copy)]
+pub(super) struct Needs {
+    pub(super) github: &'static str,
+    pub(super) gitlab: &'static str,
+}
 
 /// Sends the HTTP requests of one call. They go only to the API's host.
 pub(super) struct Session {
     pub(super) access: ProviderAccess,
     clients: Arc<Clients>,
     clock: Arc<dyn Clock>,
-    needs: &'static str,
+    needs: Needs,
     /// Secrets to remove from any quoted error message of the host.
     withheld: Vec<Secret>,
     turned_a_page: AtomicBool,
@@ -63,12 +71,7 @@ pub(super) fn is_plain_path(path: &str) -> bool {
 }
 
 impl Session {
-    pub(super) fn new(
-        clients: &Arc<Clients>,
-        clock: &Arc<dyn Clock>,
-        access: &ProviderAccess,
-        needs: &'static str,
-    ) -> Result<Self, Fault> {
+    pub(super) fn new(providers: &RemoteProviders, access: &ProviderAccess, needs: Needs) -> Result<Self, Fault> {
         if !is_plain_path(&access.path)
             || (access.provider == GitProvider::GitHub && access.path.split('/').count() != 2)
         {
@@ -77,16 +80,11 @@ impl Session {
                 access.path
             )));
         }
-        Self::for_owner(clients, clock, access, needs)
+        Self::for_owner(providers, access, needs)
     }
 
     /// Like [`Self::new`], where `access.path` may also be an organization or a group.
-    pub(super) fn for_owner(
-        clients: &Arc<Clients>,
-        clock: &Arc<dyn Clock>,
-        access: &ProviderAccess,
-        needs: &'static str,
-    ) -> Result<Self, Fault> {
+    pub(super) fn for_owner(providers: &RemoteProviders, access: &ProviderAccess, needs: Needs) -> Result<Self, Fault> {
         if !is_plain_path(&access.path) {
             return Err(Fault::permanent(format!(
                 "`{}` is not the path of an organization or a group",
@@ -95,8 +93,8 @@ impl Session {
         }
         Ok(Self {
             access: access.clone(),
-            clients: Arc::clone(clients),
-            clock: Arc::clone(clock),
+            clients: Arc::clone(&providers.clients),
+            clock: Arc::clone(&providers.clock),
             needs,
             withheld: access.token.iter().cloned().collect(),
             turned_a_page: AtomicBool::new(false),
@@ -112,8 +110,17 @@ impl Session {
         self.turned_a_page.store(true, Ordering::Relaxed);
     }
 
-    pub(super) fn has_turned_a_page(&self) -> bool {
-        self.turned_a_page.load(Ordering::Relaxed)
+    /// Calls `list` again if it read several pages, so the result can hold an item twice. If an item is removed between
+    /// two pages, another moves onto a page that was already read, and would be mistaken for removed.
+    pub(super) async fn twice_if_paged<T, F>(&self, list: impl Fn() -> F) -> Result<Vec<T>, ProviderError>
+    where
+        F: Future<Output = Result<Vec<T>, ProviderError>>,
+    {
+        let mut found = list().await?;
+        if self.turned_a_page.load(Ordering::Relaxed) {
+            found.extend(list().await?);
+        }
+        Ok(found)
     }
 
     fn name(&self) -> &'static str {
@@ -123,13 +130,7 @@ impl Session {
         }
     }
 
-    async fn exchange(
-        &self,
-        method: Method,
-        url: &Url,
-        headers: HeaderMap,
-        body: Bytes,
-    ) -> Result<(StatusCode, HeaderMap, Bytes), Fault> {
+    async fn exchange(&self, method: Method, url: &Url, headers: HeaderMap, body: Bytes) -> Result<Answer, Fault> {
         let mut request = self.clients.request(method, url, &self.access.trust)?.headers(headers);
         if let Some(token) = &self.access.token {
             let token = token.expose().trim();
@@ -141,11 +142,19 @@ impl Session {
             .await
             .map_err(network_fault)?;
         let headers = std::mem::take(response.headers_mut());
-        Ok((
-            response.status(),
+        let status = response.status();
+        let body = coracle_net::body(response, MAX_ANSWER_BYTES).await?;
+        let said = if status.is_success() {
+            String::new()
+        } else {
+            self.reason(&body)
+        };
+        Ok(Answer {
+            status,
+            said,
             headers,
-            coracle_net::body(response, MAX_ANSWER_BYTES).await?,
-        ))
+            body,
+        })
     }
 
     pub(super) async fn ask(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Answer, ProviderError> {
@@ -180,26 +189,16 @@ impl Session {
                 Box::pin(self.exchange(method.clone(), &url, headers.clone(), body.clone())),
             )
             .await;
-            let (status, headers, body) = sent.map_err(|fault| fault.context(format!("{} at `{api}`", self.name())))?;
+            let answer = sent.map_err(|fault| fault.context(format!("{} at `{api}`", self.name())))?;
+            let status = answer.status;
             // A renamed repository responds with a redirect.
-            if let Some(location) = header(&headers, "location").filter(|_| status.is_redirection()) {
+            if let Some(location) = header(&answer.headers, "location").filter(|_| status.is_redirection()) {
                 let next = url.join(location).ok().filter(|next| next.origin() == url.origin());
                 url = next.ok_or_else(|| {
                     Fault::permanent(format!("`{api}` redirects to another host, which is not followed"))
                 })?;
                 continue;
             }
-            let said = if status.is_success() {
-                String::new()
-            } else {
-                self.reason(&body)
-            };
-            let answer = Answer {
-                status,
-                said,
-                headers,
-                body,
-            };
             return match wait(status, &answer.headers, &answer.said, self.clock.now()) {
                 Some(wait) => {
                     let message = format!("{}; Coracle waits {} s", self.quote(&answer), wait.as_secs());
@@ -247,7 +246,10 @@ impl Session {
 
     pub(super) fn check(&self, answer: &Answer) -> Result<(), ProviderError> {
         let path = &self.access.path;
-        let needs = self.needs;
+        let needs = match self.access.provider {
+            GitProvider::GitHub => self.needs.github,
+            GitProvider::GitLab => self.needs.gitlab,
+        };
         let hint = match answer.status.as_u16() {
             200..300 => return Ok(()),
             401 | 403 | 404 if self.access.token.is_none() => {
