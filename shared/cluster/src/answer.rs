@@ -132,10 +132,7 @@ impl Answer {
             _ if self.status == StatusCode::UNPROCESSABLE_ENTITY && names_fields => {
                 ClusterError::Invalid { message, fields }
             }
-            _ => ClusterError::Refused {
-                code: self.code(),
-                message,
-            },
+            _ => ClusterError::refused(self.code(), message),
         })
     }
 
@@ -158,8 +155,5 @@ impl Answer {
 /// The error for a response that cannot be used. It is not `Unreachable`, because the server did respond and only one
 /// aggregated API may be broken.
 pub(crate) fn unusable(why: &str) -> ClusterError {
-    ClusterError::Refused {
-        code: 502,
-        message: format!("the server's answer cannot be used: {why}"),
-    }
+    ClusterError::refused(502, format!("the server's answer cannot be used: {why}"))
 }

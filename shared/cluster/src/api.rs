@@ -129,3 +129,12 @@ pub enum ClusterError {
     #[error("{0}")]
     InvalidCertificate(String),
 }
+
+impl ClusterError {
+    pub(crate) fn refused(code: u16, message: impl Into<String>) -> Self {
+        Self::Refused {
+            code,
+            message: message.into(),
+        }
+    }
+}

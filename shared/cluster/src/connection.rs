@@ -26,7 +26,10 @@ impl Cluster for Connection {
     }
 
     fn impersonate(&self, user: &str) -> Arc<dyn Cluster> {
-        Arc::new(Self(self.0.impersonating(user)))
+        Arc::new(Self(Transport {
+            user: Some(user.to_owned()),
+            ..self.0.clone()
+        }))
     }
 
     async fn discover(&self) -> Result<Discovery, ClusterError> {

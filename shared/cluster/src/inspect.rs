@@ -10,7 +10,7 @@ use crate::{
     ClusterError, Target,
     connection::Connection,
     list,
-    request::{Request, object_path},
+    request::{Request, collection_path, object_path},
 };
 
 /// Fields that this manager owns do not count as drift, and a sync does not take them over.
@@ -64,7 +64,9 @@ impl Inspect for Connection {
         fields: &str,
         from: &str,
     ) -> Result<(Vec<Value>, String), ClusterError> {
-        list::page(&self.0, resource, namespace, fields, from).await
+        let request = Request::get(collection_path(resource, namespace)?).with("fieldSelector", fields);
+        let (objects, next) = list::read_page(&self.0, request, from).await?;
+        Ok((list::typed(objects, resource), next))
     }
 
     async fn metadata_page(
@@ -73,7 +75,8 @@ impl Inspect for Connection {
         namespace: &str,
         from: &str,
     ) -> Result<(Vec<Value>, String), ClusterError> {
-        list::metadata_page(&self.0, resource, namespace, from).await
+        let request = Request::get(collection_path(resource, namespace)?).accepting(list::METADATA);
+        list::read_page(&self.0, request, from).await
     }
 
     async fn log(&self, pod: Target<'_>, options: LogOptions<'_>) -> Result<Vec<u8>, ClusterError> {

@@ -64,13 +64,7 @@ fn read(paths: &[PathBuf], context: Option<String>) -> Result<(Config, Option<Pr
 
 /// As in kubectl, `NO_PROXY` does not apply to this proxy.
 fn own_proxy(file: &Kubeconfig) -> Result<Option<Proxy>, Fault> {
-    let context = file
-        .contexts
-        .iter()
-        .find(|context| Some(&context.name) == file.current_context.as_ref());
-    let name = context
-        .and_then(|named| named.context.as_ref())
-        .map(|context| &context.cluster);
+    let name = kubeconfig_file::current_context(file).map(|context| &context.cluster);
     let cluster = file.clusters.iter().find(|cluster| Some(&cluster.name) == name);
     let url = cluster.and_then(|named| named.cluster.as_ref()?.proxy_url.as_deref());
     let Some(url) = url.filter(|url| !url.is_empty()) else {

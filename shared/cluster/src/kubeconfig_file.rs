@@ -7,15 +7,13 @@ use std::{
 
 use base64::{Engine as _, engine::general_purpose::STANDARD};
 use coracle_protocol::{Fault, decode_lossy, read_text_file};
-use kube::config::{AuthInfo, Kubeconfig};
+use kube::config::{AuthInfo, Context, Kubeconfig};
 
 /// Returns the merged kubeconfig, with `context` as its current context and with that context's files read into it.
 pub(crate) fn load(paths: &[PathBuf], context: Option<String>) -> Result<Kubeconfig, Fault> {
     let mut file = merged(paths)?;
     file.current_context = context.or(file.current_context);
-    let mut contexts = file.contexts.iter();
-    let current = contexts.find(|named| Some(&named.name) == file.current_context.as_ref());
-    let Some(current) = current.and_then(|named| named.context.clone()) else {
+    let Some(current) = current_context(&file).cloned() else {
         return Ok(file);
     };
     let cluster = file.clusters.iter_mut().find(|named| named.name == current.cluster);
@@ -30,6 +28,11 @@ pub(crate) fn load(paths: &[PathBuf], context: Option<String>) -> Result<Kubecon
         read_credentials(user)?;
     }
     Ok(file)
+}
+
+pub(crate) fn current_context(file: &Kubeconfig) -> Option<&Context> {
+    let name = file.current_context.as_ref()?;
+    file.contexts.iter().find(|named| named.name == *name)?.context.as_ref()
 }
 
 /// As in kubectl, the first file that sets a value, or defines a name, wins.

@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// Falls back to plain JSON, because some aggregated APIs can only send full objects.
-const METADATA: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+pub(crate) const METADATA: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 const PAGE_SIZE: &str = "500";
 const MAX_PAGES: usize = 1000;
 const RESTARTS: usize = 2;
@@ -51,8 +51,8 @@ pub(crate) async fn versions(
     resource: &ApiResource,
     namespace: &str,
 ) -> Result<Versions, ClusterError> {
-    let path = collection_path(resource, namespace)?;
-    let items: Vec<Item> = list(transport, || Request::get(&path).accepting(METADATA)).await?;
+    let request = Request::get(collection_path(resource, namespace)?).accepting(METADATA);
+    let items: Vec<Item> = list(transport, &request).await?;
     Ok(items
         .into_iter()
         .map(|Item { metadata }| ((metadata.namespace, metadata.name), metadata.resource_version))
@@ -65,39 +65,12 @@ pub(crate) async fn objects(
     namespace: &str,
     selector: &str,
 ) -> Result<Vec<Value>, ClusterError> {
-    let path = collection_path(resource, namespace)?;
-    Ok(typed(
-        list(transport, || Request::get(&path).with("labelSelector", selector)).await?,
-        resource,
-    ))
-}
-
-/// Returns one page, and the continue token of the next.
-pub(crate) async fn page(
-    transport: &Transport,
-    resource: &ApiResource,
-    namespace: &str,
-    fields: &str,
-    from: &str,
-) -> Result<(Vec<Value>, String), ClusterError> {
-    let request = Request::get(collection_path(resource, namespace)?).with("fieldSelector", fields);
-    let (objects, next) = read_page(transport, request, from).await?;
-    Ok((typed(objects, resource), next))
-}
-
-/// Returns one page of objects that have only their metadata.
-pub(crate) async fn metadata_page(
-    transport: &Transport,
-    resource: &ApiResource,
-    namespace: &str,
-    from: &str,
-) -> Result<(Vec<Value>, String), ClusterError> {
-    let request = Request::get(collection_path(resource, namespace)?).accepting(METADATA);
-    read_page(transport, request, from).await
+    let request = Request::get(collection_path(resource, namespace)?).with("labelSelector", selector);
+    Ok(typed(list(transport, &request).await?, resource))
 }
 
 /// Adds `apiVersion` and `kind`, which the items of a list lack.
-fn typed(mut objects: Vec<Value>, resource: &ApiResource) -> Vec<Value> {
+pub(crate) fn typed(mut objects: Vec<Value>, resource: &ApiResource) -> Vec<Value> {
     for object in objects.iter_mut().filter_map(Value::as_object_mut) {
         object.extend([
             ("apiVersion".into(), resource.api_version().into()),
@@ -107,28 +80,22 @@ fn typed(mut objects: Vec<Value>, resource: &ApiResource) -> Vec<Value> {
     objects
 }
 
-async fn list<T: DeserializeOwned>(
-    transport: &Transport,
-    request: impl Fn() -> Request,
-) -> Result<Vec<T>, ClusterError> {
+async fn list<T: DeserializeOwned>(transport: &Transport, request: &Request) -> Result<Vec<T>, ClusterError> {
     for _ in 0..RESTARTS {
-        match read_pages(transport, &request).await {
+        match read_pages(transport, request).await {
             // The continue token expired because etcd compacted its revision, so start again.
             Err(ClusterError::Refused { code: 410, .. }) => {}
             outcome => return outcome,
         }
     }
-    read_pages(transport, &request).await
+    read_pages(transport, request).await
 }
 
-async fn read_pages<T: DeserializeOwned>(
-    transport: &Transport,
-    request: impl Fn() -> Request,
-) -> Result<Vec<T>, ClusterError> {
+async fn read_pages<T: DeserializeOwned>(transport: &Transport, request: &Request) -> Result<Vec<T>, ClusterError> {
     let mut items = Vec::new();
     let mut from = String::new();
     for _ in 0..MAX_PAGES {
-        let (more, next) = read_page::<T>(transport, request(), &from).await?;
+        let (more, next) = read_page::<T>(transport, request.clone(), &from).await?;
         items.extend(more);
         if next.is_empty() {
             return Ok(items);
@@ -138,7 +105,8 @@ async fn read_pages<T: DeserializeOwned>(
     Err(unusable("the list does not end"))
 }
 
-async fn read_page<T: DeserializeOwned>(
+/// Returns one page, and the continue token of the next.
+pub(crate) async fn read_page<T: DeserializeOwned>(
     transport: &Transport,
     request: Request,
     from: &str,

@@ -16,6 +16,7 @@ const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b
 /// kube panics if a URL reaches 64 KiB.
 pub(crate) const MAX_URL_BYTES: usize = 16 << 10;
 
+#[derive(Clone)]
 pub(crate) struct Request {
     method: Method,
     path: String,
@@ -178,7 +179,7 @@ pub(crate) fn segment<'a>(what: &str, text: &'a str) -> Result<PercentEncode<'a>
 
 /// Returns the 400 that the server would have sent.
 fn invalid(message: String) -> ClusterError {
-    ClusterError::Refused { code: 400, message }
+    ClusterError::refused(400, message)
 }
 
 /// Escapes the characters that JSON allows unescaped but YAML rejects or folds. The server parses an apply as YAML.
@@ -201,16 +202,15 @@ fn yaml_safe_json(value: &Value) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::tests::config_maps;
+    use crate::tests::target;
 
     #[test]
     fn no_name_changes_the_path() {
-        let resource = &config_maps();
         let path = |namespace, name| {
             object_path(Target {
-                resource,
                 namespace,
                 name,
+                ..target()
             })
         };
         assert_eq!(

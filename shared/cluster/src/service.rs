@@ -38,10 +38,7 @@ fn request(call: &ServiceCall) -> Result<http::Request<Body>, ClusterError> {
         .body(Bytes::from(call.body.clone()).into())
         .ok()
         .filter(|_| url.len() <= MAX_URL_BYTES)
-        .ok_or_else(|| ClusterError::Refused {
-            code: 400,
-            message: "its method, its URL or a header is not one that HTTP allows".into(),
-        })
+        .ok_or_else(|| ClusterError::refused(400, "its method, its URL or a header is not one that HTTP allows"))
 }
 
 /// Converts an error response. Only the API server's message is kept, because a Service's could echo the URL or a
@@ -57,10 +54,7 @@ fn refusal(call: &ServiceCall, answer: &Answer) -> ClusterError {
         Some(words) => words.to_owned(),
         None => format!("the service answered HTTP {}", answer.status),
     };
-    ClusterError::Refused {
-        code: answer.status.as_u16(),
-        message,
-    }
+    ClusterError::refused(answer.status.as_u16(), message)
 }
 
 pub(crate) async fn call(transport: &Transport, call: &ServiceCall) -> Result<Vec<u8>, ServiceRefusal> {

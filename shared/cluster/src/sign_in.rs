@@ -102,7 +102,6 @@ impl Session {
         Self::new(config, tls.proxy.as_ref(), remedies).map_err(|fault| fault.context("the client certificate"))
     }
 
-    /// Marks the cached values that the session was built from as stale.
     pub(crate) fn mark_stale(&self) {
         self.stale_flags.iter().for_each(StaleFlag::raise);
     }

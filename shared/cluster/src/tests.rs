@@ -2,7 +2,7 @@
 
 use std::{
     io::Write as _,
-    sync::{Arc, Mutex},
+    sync::{Arc, LazyLock, Mutex},
     time::Duration,
 };
 
@@ -17,22 +17,17 @@ use crate::{Cluster, ClusterError, Clusters, DefaultCluster, KubeClusters, Targe
 
 const LIMIT: Duration = Duration::from_secs(10);
 
-pub(crate) fn config_maps() -> ApiResource {
-    let version = "v1".into();
-    let kind = "ConfigMap".into();
-    let plural = "configmaps".into();
-    ApiResource {
-        group: String::new(),
-        version,
-        kind,
-        plural,
-        namespaced: true,
-    }
-}
+static CONFIG_MAPS: LazyLock<ApiResource> = LazyLock::new(|| ApiResource {
+    group: String::new(),
+    version: "v1".into(),
+    kind: "ConfigMap".into(),
+    plural: "configmaps".into(),
+    namespaced: true,
+});
 
-fn target(resource: &ApiResource) -> Target<'_> {
+pub(crate) fn target() -> Target<'static> {
     Target {
-        resource,
+        resource: &CONFIG_MAPS,
         namespace: "shop",
         name: "a",
     }
@@ -63,6 +58,10 @@ async fn serve(router: Router) -> ClusterAccess {
     access(&server, "token\n")
 }
 
+async fn connect(router: Router) -> Box<dyn Cluster> {
+    clusters().connect(&serve(router).await).await.unwrap()
+}
+
 /// Returns a cluster that gives these responses in order, and the list of URLs that it receives.
 async fn scripted(answers: Vec<(u16, Value)>) -> (Box<dyn Cluster>, Arc<Mutex<Vec<String>>>) {
     let asked = Arc::new(Mutex::new(Vec::new()));
@@ -80,13 +79,7 @@ async fn scripted(answers: Vec<(u16, Value)>) -> (Box<dyn Cluster>, Arc<Mutex<Ve
             .body(body.to_string())
             .unwrap()
     };
-    (
-        clusters()
-            .connect(&serve(Router::new().fallback(answer)).await)
-            .await
-            .unwrap(),
-        asked,
-    )
+    (connect(Router::new().fallback(answer)).await, asked)
 }
 
 fn code<T>(outcome: Result<T, ClusterError>) -> u16 {
@@ -113,7 +106,7 @@ fn page(name: &str, next: &str) -> (u16, Value) {
 async fn a_read_is_retried_twice_after_a_transient_error() {
     for codes in [&[429, 503, 200][..], &[500, 502, 500], &[504], &[403]] {
         let (cluster, asked) = scripted(statuses(codes)).await;
-        assert_eq!(code(cluster.get(target(&config_maps())).await), *codes.last().unwrap());
+        assert_eq!(code(cluster.get(target()).await), *codes.last().unwrap());
         assert_eq!(asked.lock().unwrap().len(), codes.len());
     }
 }
@@ -123,11 +116,7 @@ async fn a_write_is_repeated_only_after_a_429() {
     for codes in [&[429, 200][..], &[429, 429, 429], &[500], &[503], &[504]] {
         let (cluster, asked) = scripted(statuses(codes)).await;
         assert_eq!(
-            code(
-                cluster
-                    .apply(target(&config_maps()), &json!({}), LIMIT, &mut Vec::new())
-                    .await
-            ),
+            code(cluster.apply(target(), &json!({}), LIMIT, &mut Vec::new()).await),
             *codes.last().unwrap()
         );
         assert_eq!(asked.lock().unwrap().len(), codes.len());
@@ -145,16 +134,14 @@ async fn warnings_are_returned_with_a_success_and_with_a_refusal() {
                 .body("{}".to_owned())
                 .unwrap()
         };
-        let access = serve(Router::new().fallback(answer)).await;
-        let cluster = clusters().connect(&access).await.unwrap();
-        let resource = config_maps();
+        let cluster = connect(Router::new().fallback(answer)).await;
         let body = json!({});
         let mut warnings = Vec::new();
         let outcomes = [
-            cluster.dry_run(target(&resource), &body, &mut warnings).await,
-            cluster.dry_run_put(target(&resource), &body, &mut warnings).await,
-            cluster.apply(target(&resource), &body, LIMIT, &mut warnings).await,
-            cluster.put(target(&resource), &body, LIMIT, &mut warnings).await,
+            cluster.dry_run(target(), &body, &mut warnings).await,
+            cluster.dry_run_put(target(), &body, &mut warnings).await,
+            cluster.apply(target(), &body, LIMIT, &mut warnings).await,
+            cluster.put(target(), &body, LIMIT, &mut warnings).await,
         ];
         assert_eq!(outcomes.map(code), [status; 4]);
         assert_eq!(warnings, ["one", "two"].repeat(4));
@@ -169,7 +156,7 @@ async fn only_an_rbac_403_suggests_granting_a_permission() {
     ] {
         let message = format!(r#"configmaps "a" is forbidden: {cause}"#);
         let (cluster, _) = scripted(vec![(403, json!({"message": message}))]).await;
-        let said = cluster.get(target(&config_maps())).await.unwrap_err().to_string();
+        let said = cluster.get(target()).await.unwrap_err().to_string();
         assert!(
             said.starts_with(&message) && said.ends_with("a Role or a ClusterRole") == remedy,
             "{said}"
@@ -181,10 +168,7 @@ async fn only_an_rbac_403_suggests_granting_a_permission() {
 async fn a_write_is_not_sent_past_its_limit() {
     let (cluster, asked) = scripted(vec![(429, json!({"details": {"retryAfterSeconds": u64::MAX}}))]).await;
     for limit in [Duration::ZERO, Duration::MAX] {
-        assert_eq!(
-            code(cluster.delete(target(&config_maps()), &json!({}), limit).await),
-            429
-        );
+        assert_eq!(code(cluster.delete(target(), &json!({}), limit).await), 429);
     }
     assert_eq!(asked.lock().unwrap().len(), 1);
 }
@@ -198,7 +182,7 @@ async fn a_list_restarts_when_its_continue_token_expires() {
         page("b", ""),
     ])
     .await;
-    let versions = cluster.versions(&config_maps(), "shop").await.unwrap();
+    let versions = cluster.versions(&CONFIG_MAPS, "shop").await.unwrap();
     assert_eq!(versions.keys().map(|(_, name)| name).collect::<Vec<_>>(), ["a", "b"]);
     let asked = asked.lock().unwrap();
     assert!(
@@ -218,9 +202,8 @@ async fn a_list_asks_for_gzip_and_refuses_a_truncated_answer() {
             assert_eq!(request.headers()["accept-encoding"], "gzip");
             ([("content-encoding", "gzip")], body)
         };
-        let access = serve(Router::new().fallback(answer)).await;
-        let cluster = clusters().connect(&access).await.unwrap();
-        assert_eq!(code(cluster.versions(&config_maps(), "shop").await), expected);
+        let cluster = connect(Router::new().fallback(answer)).await;
+        assert_eq!(code(cluster.versions(&CONFIG_MAPS, "shop").await), expected);
     }
 }
 
@@ -228,7 +211,7 @@ async fn a_list_asks_for_gzip_and_refuses_a_truncated_answer() {
 async fn only_a_clear_answer_shows_that_objects_are_absent() {
     for odd in [json!({}), json!({"kind": "Status", "metadata": {}}), json!("hunter2")] {
         let (cluster, _) = scripted(vec![(200, odd)]).await;
-        let error = cluster.versions(&config_maps(), "").await.unwrap_err();
+        let error = cluster.versions(&CONFIG_MAPS, "").await.unwrap_err();
         assert!(matches!(&error, ClusterError::Refused { code: 502, message } if !message.contains("hunter2")));
     }
     for other in [
@@ -236,7 +219,7 @@ async fn only_a_clear_answer_shows_that_objects_are_absent() {
         json!({"details": {"name": "a", "kind": "namespaces"}}),
     ] {
         let (cluster, _) = scripted(vec![(404, other)]).await;
-        assert_eq!(code(cluster.get(target(&config_maps())).await), 404);
+        assert_eq!(code(cluster.get(target()).await), 404);
     }
 }
 
@@ -253,15 +236,12 @@ async fn all_connections_to_a_cluster_share_a_limit_of_sixteen_requests() {
     };
     let access = serve(Router::new().fallback(held)).await;
     let clusters = clusters();
-    let resource = config_maps();
     let busy = clusters.connect(&access).await.unwrap();
     let other = clusters.connect(&access).await.unwrap();
-    let reads = join_all((0..20).map(|_| busy.get(target(&resource))));
+    let reads = join_all((0..20).map(|_| busy.get(target())));
     let write = async {
         arrived.acquire_many(16).await.unwrap().forget();
-        let write = other
-            .patch(target(&resource), &json!({}), Duration::from_millis(200))
-            .await;
+        let write = other.patch(target(), &json!({}), Duration::from_millis(200)).await;
         assert_eq!((code(write), arrived.available_permits()), (429, 0));
         released.add_permits(20);
     };

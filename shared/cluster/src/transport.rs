@@ -39,6 +39,7 @@ const RETRY_WINDOW: Duration = Duration::from_secs(10);
 const LEAST_FOR_RETRY: Duration = Duration::from_secs(1);
 const MAX_ANSWER_BYTES: usize = 256 << 20;
 
+#[derive(Clone)]
 pub(crate) struct Transport {
     pub(crate) session: Arc<RenewableSession>,
     /// The user that every request impersonates.
@@ -50,14 +51,6 @@ pub(crate) struct Transport {
 type Outcome = Result<Answer, ClusterError>;
 
 impl Transport {
-    pub(crate) fn impersonating(&self, user: &str) -> Self {
-        Self {
-            session: Arc::clone(&self.session),
-            user: Some(user.to_owned()),
-            permits: Arc::clone(&self.permits),
-        }
-    }
-
     /// Sends a request that changes nothing. Its time limit starts once it has a permit, so that a busy cluster does
     /// not look unreachable.
     pub(crate) async fn read(&self, request: &Request) -> Outcome {
@@ -126,10 +119,10 @@ impl Transport {
         if let (Some(user), Ok(answer)) = (user, &outcome)
             && let Some(right) = answer.missing_permission().filter(|right| right.contains(user))
         {
-            return Err(ClusterError::Refused {
-                code: 403,
-                message: format!("{right}; grant that service account the permission with a Role or a ClusterRole"),
-            });
+            return Err(ClusterError::refused(
+                403,
+                format!("{right}; grant that service account the permission with a Role or a ClusterRole"),
+            ));
         }
         session.with_remedy(outcome)
     }
@@ -137,10 +130,8 @@ impl Transport {
 
 fn as_user(mut request: http::Request<Body>, user: Option<&str>) -> Result<http::Request<Body>, ClusterError> {
     if let Some(user) = user {
-        let value = HeaderValue::from_str(user).map_err(|_| ClusterError::Refused {
-            code: 400,
-            message: "the name of the user to impersonate is not valid".into(),
-        })?;
+        let value = HeaderValue::from_str(user)
+            .map_err(|_| ClusterError::refused(400, "the name of the user to impersonate is not valid"))?;
         request.headers_mut().insert("impersonate-user", value);
     }
     Ok(request)
@@ -150,10 +141,7 @@ async fn signed_in<T>(deadline: Instant, sign_in: impl Future<Output = Result<T,
     let result = timeout_at(deadline, sign_in)
         .await
         .unwrap_or_else(|_| Err(Fault::transient("it took too long")));
-    result.map_err(|fault| ClusterError::Refused {
-        code: 401,
-        message: format!("could not sign in again: {fault}"),
-    })
+    result.map_err(|fault| ClusterError::refused(401, format!("could not sign in again: {fault}")))
 }
 
 fn is_transient(outcome: &Outcome) -> bool {
@@ -254,21 +242,18 @@ impl Session {
     fn with_remedy(&self, outcome: Outcome) -> Outcome {
         let Self { server, remedies, .. } = self;
         let error = match outcome {
-            Ok(answer) if answer.status == StatusCode::UNAUTHORIZED => ClusterError::Refused {
-                code: 401,
-                message: format!(
+            Ok(answer) if answer.status == StatusCode::UNAUTHORIZED => ClusterError::refused(
+                401,
+                format!(
                     "{server} did not accept Coracle's credentials; {}",
                     remedies.unauthorized
                 ),
-            },
+            ),
             Ok(answer) => {
                 let Some(right) = answer.missing_permission() else {
                     return Ok(answer);
                 };
-                return Err(ClusterError::Refused {
-                    code: 403,
-                    message: format!("{right}; {}", remedies.forbidden),
-                });
+                return Err(ClusterError::refused(403, format!("{right}; {}", remedies.forbidden)));
             }
             Err(ClusterError::Unreachable(cause)) => {
                 ClusterError::Unreachable(format!("could not reach {server}: {cause}; {}", remedies.unreachable))
@@ -312,8 +297,5 @@ fn time_until(deadline: Instant) -> Duration {
 
 /// Reported as a 429, which has the same meaning: nothing was done, the cluster may be healthy, and a retry may work.
 fn not_sent(why: &str) -> ClusterError {
-    ClusterError::Refused {
-        code: 429,
-        message: format!("the request was not sent: {why}"),
-    }
+    ClusterError::refused(429, format!("the request was not sent: {why}"))
 }

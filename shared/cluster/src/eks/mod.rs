@@ -31,7 +31,6 @@ pub(crate) struct Eks {
     sessions: SignInCache<EksAccess, Session>,
 }
 
-/// The credentials and the region for calls to AWS.
 struct Caller<'a> {
     aws: &'a SdkConfig,
     region: Region,
