@@ -5,6 +5,7 @@ use std::{path::PathBuf, sync::Arc};
 use bytes::Bytes;
 use coracle_cache::Cache;
 use coracle_core::revision::{self, ChangedPaths};
+use coracle_net::Clients;
 use coracle_protocol::{Clock, Content, Fault, Reference, RepoUrl, Revision, Timestamp};
 use futures_util::{TryFutureExt, future::join_all};
 
@@ -15,12 +16,12 @@ use crate::{
     files::{Archive, Files, ReadBudget, UnpackedArchives},
     git::{Checkout, CommitCache, Snapshot},
     limits::{FETCH_TIME, MAX_CACHE_ENTRIES, MAX_DERIVED_CACHE_BYTES, MAX_MEMORY_CACHE_BYTES},
-    net::{HttpCache, Identity, Net, Tokens},
+    net::{HttpCache, Identity, Tokens},
 };
 
 /// The clients and caches that a warm process keeps. They may be lost at any moment.
 pub(crate) struct Shared {
-    pub(crate) net: Net,
+    pub(crate) clients: Clients,
     pub(crate) clock: Arc<dyn Clock>,
     pub(crate) commits: Arc<CommitCache>,
     pub(crate) cache_dir: PathBuf,
@@ -56,7 +57,7 @@ impl Shared {
         clock: Arc<dyn Clock>,
     ) -> Self {
         Self {
-            net: Net::default(),
+            clients: Clients::default(),
             clock,
             commits: Arc::new(CommitCache::new(max_commit_bytes)),
             cache_dir,

@@ -44,7 +44,6 @@ pub(crate) fn jumbles<'a>(pieces: &'a [&'a str]) -> impl Iterator<Item = String>
     })
 }
 
-/// Moves the clock to just past a time limit.
 pub(crate) async fn advance_past(limit: Duration) {
     tokio::time::pause();
     tokio::time::advance(limit + Duration::from_secs(1)).await;

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use coracle_protocol::{Content, Fault, Reference, RepoUrl, Revision};
 use reqwest::Response;
-use url::Url;
 
 use super::index_file::Index;
 use crate::{
@@ -12,7 +11,7 @@ use crate::{
     fetcher::Fetcher,
     files::Archive,
     limits::{FETCH_TIME, MAX_INDEX_BYTES},
-    net::{Cacheable, HostAuth, HttpCache, body, sha256},
+    net::{Cacheable, HostAuth, HttpCache, body, sha256, url_beneath},
 };
 
 #[derive(Clone, Default)]
@@ -44,13 +43,9 @@ impl Cacheable for Known {
     }
 }
 
-fn base(url: &RepoUrl) -> Result<Url, Fault> {
-    Url::parse(&format!("{}/", url.as_str().trim_end_matches('/'))).map_err(Fault::permanent)
-}
-
 impl Fetcher {
     async fn index(&self, url: &RepoUrl, auth: &HostAuth) -> Result<Arc<Index>, Fault> {
-        let place = base(url)?.join("index.yaml").map_err(Fault::permanent)?;
+        let place = url_beneath(url, "index.yaml")?;
         let known = self.get_current(&self.shared.indexes, "`index.yaml`", &place, auth);
         Ok(known.await?.index)
     }
@@ -82,7 +77,7 @@ impl Fetcher {
         if place.starts_with("oci://") {
             return self.pull_named(place, version).await;
         }
-        let place = Self::next_url(&base(url)?, place)?;
+        let place = Self::next_url(&url_beneath(url, "")?, place)?;
         // As in Helm, the repository's credential covers its whole host, unless the chart's URL has its own credential.
         let there = self.onward(&auth, &place).await?;
         let lent = pass_credentials || auth.is_on_host_of(&place);

@@ -65,11 +65,7 @@ impl Remote {
         descendant: Option<ObjectId>,
         caller: &Caller,
     ) -> Result<Option<Ancestry>, Fault> {
-        let named: Vec<_> = Some(target)
-            .filter(|target| !target.contains(char::is_control))
-            .into_iter()
-            .collect();
-        let tips = self.tips(&named, caller)?;
+        let tips = self.tips(&[target], caller)?;
         if tips.is_empty() {
             return Ok(None);
         }
@@ -79,11 +75,7 @@ impl Remote {
             Err(Fault { transient: false, .. }) if with_descendant != tips => self.history(&tips, caller),
             pack => pack,
         }?;
-        let found: Vec<_> = pack
-            .commits_beginning(prefix)
-            .iter()
-            .filter_map(|id| Revision::commit(id))
-            .collect();
+        let found = pack.commits_beginning(prefix);
         let whole = Revision::commit(prefix).filter(|whole| found.contains(whole));
         let Some(commit) = whole.or(revision::expand(prefix, &found)?) else {
             return Ok(None);

@@ -29,7 +29,6 @@ const MAX_GREETING_BYTES: usize = 4096;
 /// moves.
 const GREETING_KEPT: Duration = Duration::from_mins(10);
 
-/// One session with a Git host.
 #[derive(Clone)]
 pub(super) struct Session(Rc<Shared>);
 
@@ -60,7 +59,7 @@ impl Session {
     fn send(&self, method: Method, tail: &str, headers: &[String], body: Vec<u8>) -> Result<Response, Fault> {
         let (url, auth) = &*self.0.current.borrow();
         let url = url.join(tail).map_err(Fault::permanent)?;
-        let mut request = self.0.remote.fetcher.shared.net.request(method, &url, auth)?.body(body);
+        let mut request = self.0.remote.fetcher.request(method, &url, auth)?.body(body);
         for (name, value) in headers.iter().filter_map(|header| header.split_once(": ")) {
             request = request.header(name, value);
         }
@@ -95,7 +94,7 @@ impl Session {
             .starts_with(b"000eversion 2\n");
         body.chunk = start.into();
         if is_version_2 && matches!(body.exchange, Exchange::Ended) && self.0.current.borrow().0 == asked {
-            greetings.insert(identity, crate::net::sized((body.chunk.clone(), now), body.chunk.len()));
+            greetings.insert(identity, net::sized((body.chunk.clone(), now), body.chunk.len()));
         }
         Ok(body)
     }

@@ -44,12 +44,8 @@ impl Fetcher {
 
     pub(crate) async fn resolve_in_git(&self, url: &RepoUrl, references: &[Reference]) -> Resolved {
         let remote = self.remote(url).await?;
-        let named = references
-            .iter()
-            .map(|one| one.target.clone())
-            .filter(|target| !target.contains(char::is_control));
+        let named: Vec<_> = references.iter().map(|one| one.target.clone()).collect();
         let lister = remote.clone();
-        let named = named.collect::<Vec<_>>();
         let refs = blocking::run(REFS_TIME, move |caller| lister.refs(&named, caller)).await?;
         let mut answers = Vec::new();
         for reference in references {

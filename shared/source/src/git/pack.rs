@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use coracle_protocol::Fault;
+use coracle_protocol::{Fault, Revision};
 use gix::{
     hash::Kind::Sha1,
     objs::{Data, Find},
@@ -81,12 +81,12 @@ impl Pack {
         self.index.lookup(id).is_some()
     }
 
-    pub(super) fn commits_beginning(&self, prefix: &str) -> Vec<String> {
+    pub(super) fn commits_beginning(&self, prefix: &str) -> Vec<Revision> {
         let is_commit =
             |id: &oid| matches!(self.try_find(id, &mut Vec::new()), Ok(Some(found)) if found.kind.is_commit());
         let ids = self.index.iter().map(|entry| (entry.oid.to_string(), entry.oid));
         ids.filter(|(text, id)| text.starts_with(prefix) && is_commit(id))
-            .map(|(text, _)| text)
+            .filter_map(|(text, _)| Revision::commit(&text))
             .collect()
     }
 

@@ -28,7 +28,6 @@ use gix::{
         },
     },
 };
-use url::Url;
 
 use super::{
     http::Session,
@@ -41,7 +40,7 @@ use crate::{
     blocking::{CallTimer, Caller},
     fetcher::Fetcher,
     limits::{MAX_GIT_OBJECT_BYTES, MAX_PACK_BYTES, MAX_REFS_BYTES, MIB},
-    net::{HostAuth, Identity},
+    net::{HostAuth, Identity, url_beneath},
 };
 
 const REF_PREFIXES: [&str; 3] = ["HEAD", "refs/heads/", "refs/tags/"];
@@ -83,7 +82,7 @@ impl Remote {
         let others = named
             .iter()
             .map(String::as_str)
-            .filter(|name| name.starts_with("refs/"));
+            .filter(|name| name.starts_with("refs/") && !name.contains(char::is_control));
         let prefixes: Vec<_> = REF_PREFIXES.into_iter().chain(others).collect();
         let refs = self.with_connection(MAX_REFS_BYTES, caller, |connection| connection.list_refs(&prefixes))?;
         let entry = |advertised: &Ref| {
@@ -127,8 +126,7 @@ impl Remote {
         if tips.is_empty() {
             return Ok(Vec::new());
         }
-        let ids = self.history(&tips, caller)?.commits_beginning(prefix);
-        Ok(ids.iter().filter_map(|id| Revision::commit(id)).collect())
+        Ok(self.history(&tips, caller)?.commits_beginning(prefix))
     }
 
     pub(super) fn fetch(
@@ -192,8 +190,7 @@ impl Remote {
                 false,
             )));
         }
-        let mut url =
-            Url::parse(&format!("{}/", self.auth.scope.as_str().trim_end_matches('/'))).map_err(Fault::permanent)?;
+        let mut url = url_beneath(&self.auth.scope, "")?;
         url.set_username("")
             .map_err(|()| Fault::permanent("the URL has no host"))?;
         let parsed = gix::url::parse(url.as_str()).map_err(Fault::permanent)?;

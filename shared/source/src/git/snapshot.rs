@@ -158,39 +158,27 @@ impl Reader {
 
     /// Returns the path and commit of the submodule at or above `folder`, if there is one.
     pub(super) fn submodule_of(&mut self, folder: &str) -> Result<Option<(String, ObjectId)>, Fault> {
-        let mut id = self.snapshot.root;
-        let mut at = String::new();
-        for name in folder.split_terminator('/') {
-            let kind;
-            (kind, id) = *self.load(id)?.get(name).ok_or_else(|| missing(folder))?;
-            at = path::child(&at, name);
-            if kind == Kind::Submodule {
-                return Ok(Some((at, id)));
-            }
-        }
-        Ok(None)
+        let (place, kind, id) = self.towards(folder)?.ok_or_else(|| missing(folder))?;
+        Ok((kind == Kind::Submodule).then_some((place, id)))
     }
 
-    /// Returns the depth, kind and id of the entry at `path`, or of the first link, file or submodule on the way to it.
-    fn towards(&mut self, path: &str) -> Result<Option<(usize, Kind, ObjectId)>, Fault> {
-        let mut found = (0, Kind::Folder, self.snapshot.root);
-        for name in path.split_terminator('/') {
+    /// Returns the path, kind and id of the entry at `wanted`, or of the first link, file or submodule on the way.
+    fn towards(&mut self, wanted: &str) -> Result<Option<(String, Kind, ObjectId)>, Fault> {
+        let mut found = (String::new(), Kind::Folder, self.snapshot.root);
+        for name in wanted.split_terminator('/') {
             if found.1 != Kind::Folder {
                 break;
             }
             let Some((kind, id)) = self.load(found.2)?.get(name) else {
                 return Ok(None);
             };
-            found = (found.0 + 1, *kind, *id);
+            found = (path::child(&found.0, name), *kind, *id);
         }
         Ok(Some(found))
     }
 
     fn entries(&mut self, folder: &str) -> Result<&Entries, Fault> {
-        let mut id = self.snapshot.root;
-        for name in folder.split_terminator('/') {
-            id = self.load(id)?.get(name).ok_or_else(|| missing(folder))?.1;
-        }
+        let (.., id) = self.towards(folder)?.ok_or_else(|| missing(folder))?;
         self.load(id)
     }
 

@@ -40,17 +40,17 @@ pub(super) const SEARCHES: [Search; 4] = [
         kinds: &[RefKind::Branch],
         depth: Some(256),
     },
-    Search {
-        kinds: BRANCHES_AND_TAGS,
-        depth: None,
-    },
+    BRANCHES_AND_TAGS,
     Search {
         kinds: &[RefKind::Other],
         depth: None,
     },
 ];
 
-const BRANCHES_AND_TAGS: &[RefKind] = &[RefKind::Branch, RefKind::Tag];
+const BRANCHES_AND_TAGS: Search = Search {
+    kinds: &[RefKind::Branch, RefKind::Tag],
+    depth: None,
+};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum RefKind {
@@ -95,13 +95,7 @@ impl Wanted<'_> {
     pub(super) fn wants(&self, only_served: Option<&[Ref]>) -> Wants {
         let (ids, depth, search) = match *self {
             Self::Commit { id, search, .. } => (BTreeSet::from([id]), Some(1), search),
-            Self::History(tips) => {
-                let search = Search {
-                    kinds: BRANCHES_AND_TAGS,
-                    depth: None,
-                };
-                (tips.clone(), None, search)
-            }
+            Self::History(tips) => (tips.clone(), None, BRANCHES_AND_TAGS),
         };
         let Some(refs) = only_served else {
             return Wants {

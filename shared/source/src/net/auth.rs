@@ -140,7 +140,7 @@ impl Fetcher {
         let mut auth = auth.clone();
         let mut redirects = Redirects::default();
         for _ in 0..=MAX_REDIRECTS {
-            let request = self.shared.net.request(method.clone(), &url, &auth)?;
+            let request = self.request(method.clone(), &url, &auth)?;
             let request = headers
                 .iter()
                 .fold(request, |request, (name, value)| request.header(*name, *value));

@@ -8,13 +8,14 @@ use aws_lc_rs::{
 };
 use base64::{Engine as _, prelude::BASE64_URL_SAFE_NO_PAD as BASE64_URL};
 use coracle_cache::{Cache, Entry};
+use coracle_core::Json as _;
 use coracle_protocol::{Fault, GitHubApp, Permission, RepoAccess, RepoSignIn, RepoUrl, Secret, Timestamp};
 use reqwest::{Method, Response, StatusCode};
 use rustls::pki_types::{PrivateKeyDer, pem::PemObject};
 use serde_json::{Value, json};
 use url::Url;
 
-use super::{HostAuth, Identity, body, send, status_fault};
+use super::{HostAuth, Identity, body, header, send, status_fault, url_beneath};
 use crate::{fetcher::Fetcher, limits::MAX_ANSWER_BYTES};
 
 const PUBLIC_API: &str = "https://api.github.com";
@@ -78,7 +79,7 @@ fn permission_names(permissions: &[Permission]) -> Permissions {
 
 /// Returns where GitHub's API sends a request about a renamed repository. The App's JWT must not leave that API.
 fn moved_to(response: &Response, from: &Url) -> Option<Url> {
-    let target = from.join(super::header(response, "location")?).ok()?;
+    let target = from.join(header(response, "location")?).ok()?;
     (response.status() == StatusCode::MOVED_PERMANENTLY && target.origin() == from.origin()).then_some(target)
 }
 
@@ -146,11 +147,10 @@ impl Fetcher {
         };
         let path = format!("app/installations/{installation}/access_tokens");
         let answer = self.call_api(auth, &path, Some(wanted)).await?;
-        let text = |name: &str| answer.get(name).and_then(Value::as_str);
-        let value = Secret::new(text("token").ok_or_else(|| Fault::transient("GitHub's answer holds no token"))?);
+        let value = answer.at("/token").as_str().map(Secret::new);
         Ok(Token {
-            value,
-            expires_at: text("expires_at").and_then(Timestamp::parse).unwrap_or_default(),
+            value: value.ok_or_else(|| Fault::transient("GitHub's answer holds no token"))?,
+            expires_at: Timestamp::parse(answer.text("/expires_at")).unwrap_or_default(),
         })
     }
 
@@ -161,7 +161,7 @@ impl Fetcher {
         let path = format!("{route}/{}/installation", names.join("/").trim_end_matches(".git"));
         let installation = self.call_api(auth, &path, None).await?;
         // Tokens are cached by the owner in the URL. Another owner's token could not read that owner's repositories.
-        let owner = installation.pointer("/account/login").and_then(Value::as_str);
+        let owner = installation.at("/account/login").as_str();
         if let Some((owner, named)) = owner.zip(names.first())
             && !owner.eq_ignore_ascii_case(named)
         {
@@ -169,18 +169,17 @@ impl Fetcher {
                 "`{url}` now belongs to `{owner}`; use the repository's new URL"
             )));
         }
-        let id = installation.get("id").and_then(Value::as_u64);
+        let id = installation.at("/id").as_u64();
         id.map(|id| id.to_string())
             .ok_or_else(|| Fault::transient("GitHub's answer holds no installation"))
     }
 
     async fn call_api(&self, auth: &HostAuth, path: &str, wanted: Option<&Permissions>) -> Result<Value, Fault> {
         let post = wanted.map(|wanted| json!({"permissions": wanted}));
-        let url =
-            Url::parse(&format!("{}/{path}", auth.scope.as_str().trim_end_matches('/'))).map_err(Fault::permanent)?;
+        let url = url_beneath(&auth.scope, path)?;
         let request = |url: &Url| -> Result<reqwest::RequestBuilder, Fault> {
             let method = if post.is_some() { Method::POST } else { Method::GET };
-            let request = self.shared.net.request(method, url, auth)?;
+            let request = self.request(method, url, auth)?;
             Ok(post.iter().fold(
                 request.header("accept", "application/vnd.github+json"),
                 reqwest::RequestBuilder::json,
@@ -191,8 +190,8 @@ impl Fetcher {
         if let Some(target) = moved_to(&response, &url) {
             response = send(request(&target)?).await?;
         }
-        let limited = response.headers().contains_key("retry-after")
-            || super::header(&response, "x-ratelimit-remaining") == Some("0");
+        let limited =
+            response.headers().contains_key("retry-after") || header(&response, "x-ratelimit-remaining") == Some("0");
         match response.status() {
             status if status.is_success() => {
                 Ok(serde_json::from_slice(&body(response, MAX_ANSWER_BYTES).await?).unwrap_or_default())

@@ -7,9 +7,8 @@ mod http_cache;
 mod rate_limit;
 
 use coracle_cache::Entry;
-use coracle_net::Clients;
 pub(crate) use coracle_net::{body, network_fault, too_much};
-use coracle_protocol::{Fault, Trust};
+use coracle_protocol::{Fault, RepoUrl, Trust};
 use reqwest::{Method, RequestBuilder, Response, StatusCode, header::AUTHORIZATION};
 use url::Url;
 
@@ -19,12 +18,12 @@ pub(crate) use self::{
     github_app::Tokens,
     http_cache::{Cacheable, Cached, HttpCache},
 };
-use crate::limits::{MAX_CACHE_ENTRIES, MAX_MEMORY_CACHE_BYTES};
+use crate::{
+    fetcher::Fetcher,
+    limits::{MAX_CACHE_ENTRIES, MAX_MEMORY_CACHE_BYTES},
+};
 
-#[derive(Default)]
-pub(crate) struct Net(Clients);
-
-impl Net {
+impl Fetcher {
     /// Builds a request that carries the credential in `auth` and does not follow redirects.
     pub(crate) fn request(&self, method: Method, url: &Url, auth: &HostAuth) -> Result<RequestBuilder, Fault> {
         let trust = Trust {
@@ -32,7 +31,7 @@ impl Net {
             anyone: auth.access.insecure,
             proxy: auth.access.proxy.clone(),
         };
-        let request = self.0.request(method, url, &trust)?;
+        let request = self.shared.clients.request(method, url, &trust)?;
         if !url.username().is_empty() || url.password().is_some() {
             return Err(Fault::permanent(
                 "a URL may not hold a credential; register it with `coracle repo add`",
@@ -78,6 +77,10 @@ pub(crate) fn status_fault(what: &str, status: StatusCode, sent_credential: bool
         (408 | 429 | 500.., _) => Fault::transient(format!("the host answered HTTP {status}")),
         _ => Fault::permanent(format!("the host answered HTTP {status}")),
     }
+}
+
+pub(crate) fn url_beneath(base: &RepoUrl, path: &str) -> Result<Url, Fault> {
+    Url::parse(&format!("{}/{path}", base.as_str().trim_end_matches('/'))).map_err(Fault::permanent)
 }
 
 /// Strips the parts of a URL that can contain a token.

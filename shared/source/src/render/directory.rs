@@ -112,9 +112,8 @@ pub(super) fn add_file(
     let text = yaml::decode(&bytes).map_err(|parse_error| parse_error.in_file(name))?;
     match (!is_skipped).then(|| objects.parse(&text)) {
         Some(Ok(documents)) if documents.is_empty() || documents.iter().any(|it| resembles_manifest(&it.value)) => {
-            documents
-                .into_iter()
-                .try_for_each(|it| objects.add(it))
+            objects
+                .add(documents)
                 .map_err(|parse_error| parse_error.in_file(name))?;
         }
         Some(Err(parse_error)) if mentions_head_key(&text) => return Err(parse_error.in_file(name)),

@@ -151,10 +151,8 @@ pub(crate) fn sources(
                 .flat_map(|files| files.into_inner().into_paths()),
         );
     }
-    let (urls, mut paths): (Vec<_>, _) = (
-        sources.iter().map(|(source, _)| &source.repo_url).collect(),
-        paths.into_iter(),
-    );
+    let urls: Vec<_> = sources.iter().map(|(source, _)| &source.repo_url).collect();
+    let mut paths = paths.into_iter();
     let reads = Reads {
         paths: paths.next().unwrap_or_default(),
         further_paths: paths.collect(),
@@ -200,4 +198,9 @@ fn add_folder<'a>(files: &mut Files<'a>, job: &Job<'a, '_>, objects: &mut Object
         Renderer::Kustomize(settings) => kustomize::render(files, &folder, &settings, job, objects),
         Renderer::Plugin(run) => run.generate(files, objects),
     }
+}
+
+/// Go matches struct fields case-insensitively, with Unicode case folding.
+fn case_folded(text: &str) -> String {
+    text.to_uppercase().to_lowercase()
 }

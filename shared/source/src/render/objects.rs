@@ -65,18 +65,20 @@ impl Objects {
         }
     }
 
-    pub(super) fn add(&mut self, Document { line, value }: Document) -> Result<(), ParseError> {
-        check(&value).map_err(|reason| ParseError::new(line, reason))?;
-        self.bytes += Size::of(&value).bytes;
-        if self.bytes > MAX_OBJECTS_BYTES {
-            return Err(ParseError::new(line, Excess::Memory));
-        } else if self.gathered.len() == MAX_OBJECTS {
-            return Err(ParseError::new(
-                line,
-                format!("an app may have up to {MAX_OBJECTS} objects; split it"),
-            ));
+    pub(super) fn add(&mut self, documents: Vec<Document>) -> Result<(), ParseError> {
+        for Document { line, value } in documents {
+            check(&value).map_err(|reason| ParseError::new(line, reason))?;
+            self.bytes += Size::of(&value).bytes;
+            if self.bytes > MAX_OBJECTS_BYTES {
+                return Err(ParseError::new(line, Excess::Memory));
+            } else if self.gathered.len() == MAX_OBJECTS {
+                return Err(ParseError::new(
+                    line,
+                    format!("an app may have up to {MAX_OBJECTS} objects; split it"),
+                ));
+            }
+            self.gathered.push(value);
         }
-        self.gathered.push(value);
         Ok(())
     }
 
@@ -98,10 +100,8 @@ impl Objects {
                 ..Self::new(&self.memory, &self.caller)
             };
             again.add_output(program, second)?;
-            self.nondeterministic.extend(nondeterministic::find(
-                self.gathered.get(start..).unwrap_or_default(),
-                &again.gathered,
-            ));
+            let found = nondeterministic::find(self.since(start), &again.gathered);
+            self.nondeterministic.extend(found);
         }
         Ok(())
     }
@@ -115,9 +115,7 @@ impl Objects {
                 "{name} holds a Git LFS pointer, and Git LFS is not supported"
             )));
         }
-        let added = self
-            .parse(&text)
-            .and_then(|documents| documents.into_iter().try_for_each(|it| self.add(it)));
+        let added = self.parse(&text).and_then(|documents| self.add(documents));
         added.map_err(|parse_error| {
             let lines: Vec<_> = text.lines().take(parse_error.line).collect();
             let template = lines
@@ -164,6 +162,15 @@ impl Objects {
             nondeterministic: self.nondeterministic,
             warnings,
         }
+    }
+}
+
+pub(super) fn any_string(value: &Value, matches: &dyn Fn(&str) -> bool) -> bool {
+    match value {
+        Value::String(text) => matches(text),
+        Value::Array(items) => items.iter().any(|item| any_string(item, matches)),
+        Value::Object(fields) => fields.values().any(|field| any_string(field, matches)),
+        _ => false,
     }
 }
 

@@ -26,7 +26,6 @@ use crate::{
 
 const MEMORY_CHECK_INTERVAL: Duration = Duration::from_millis(10);
 
-#[derive(Clone)]
 pub(super) struct Program {
     name: String,
     path: PathBuf,

@@ -38,13 +38,13 @@ impl Inputs {
         self.files.contains_key(path)
     }
 
-    /// Adds the links that were followed in a repository whose root is at `place`.
-    pub(super) fn link(&mut self, place: &str, files: &mut Files<'_>) -> Result<(), Fault> {
+    /// Adds the links that were followed in the repository.
+    pub(super) fn link(&mut self, files: &mut Files<'_>) -> Result<(), Fault> {
         for (link, end) in files.links()? {
             // Point at the real target. The link's original text could resolve differently in the copy, where a folder
             // may have replaced another link.
-            self.links
-                .insert(path::child(place, &link), path::between(path::split(&link).0, &end));
+            let target = path::between(path::split(&link).0, &end);
+            self.links.insert(link, target);
         }
         Ok(())
     }
@@ -67,7 +67,6 @@ impl Inputs {
         archive.into_inner()
     }
 
-    /// Reads what [`Self::to_archive`] wrote.
     pub(super) fn from_archive(bytes: &[u8]) -> io::Result<Self> {
         let mut inputs = Self::default();
         for entry in tar::Archive::new(bytes).entries()? {
@@ -160,7 +159,6 @@ impl Scratch {
         self.path.join(REPOSITORY)
     }
 
-    /// Returns the total size of what was written.
     pub(super) fn bytes(&self) -> usize {
         self.written.iter().map(|(_, length)| length).sum()
     }

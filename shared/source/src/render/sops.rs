@@ -1,12 +1,16 @@
 //! Decrypts SOPS files with the `sops` program.
 
 use base64::{Engine as _, prelude::BASE64_STANDARD};
-use coracle_core::spec::project::{SOPS_KEYS, SopsKeys};
+use coracle_core::{
+    Json as _,
+    spec::project::{SOPS_KEYS, SopsKeys},
+};
 use coracle_protocol::Fault;
 use serde_json::Value;
 
 use super::{
-    Context,
+    Context, case_folded,
+    objects::any_string,
     program::{Exit, Program},
     scratch::{Inputs, Scratch},
     sops_grants,
@@ -57,7 +61,7 @@ pub(super) fn is_opaque(document: &Value) -> bool {
 }
 
 fn is_for_operator(object: &Value) -> bool {
-    object.get("kind").is_some_and(|kind| kind == OPERATORS_KIND)
+    object.text("/kind") == OPERATORS_KIND
 }
 
 pub(super) fn holds_ciphertext(object: &Value) -> bool {
@@ -68,23 +72,12 @@ pub(super) fn holds_ciphertext(object: &Value) -> bool {
                 .is_some_and(|value| value.contains(",iv:") && value.contains(",tag:"))
         })
     }
-    fn anywhere(value: &Value) -> bool {
-        match value {
-            Value::String(text) => is_cipher(text),
-            Value::Array(items) => items.iter().any(anywhere),
-            Value::Object(map) => map.values().any(anywhere),
-            _ => false,
-        }
-    }
-    let encoded = ["data", "binaryData"]
-        .into_iter()
-        .filter_map(|field| object.get(field)?.as_object())
-        .flatten();
+    let encoded = object.entries("/data").chain(object.entries("/binaryData"));
     let mut decoded =
         encoded.filter_map(|(_, value)| BASE64_STANDARD.decode(value.as_str()?.replace(['\r', '\n'], "")).ok());
     !is_for_operator(object)
         && (object.pointer("/sops/mac").is_some()
-            || anywhere(object)
+            || any_string(object, &is_cipher)
             || decoded.any(|bytes| is_cipher(&String::from_utf8_lossy(&bytes))))
 }
 
@@ -93,7 +86,7 @@ fn without_huawei_keys(text: String) -> Result<String, Fault> {
     let text = [":", "\":", "__"].into_iter().fold(text, rename);
     // Go also accepts the name escaped, or in another case.
     let parsed = Value::from(yaml::read_as_written("", text.as_bytes()).unwrap_or_default());
-    let folded = format!("{parsed} {text}").to_uppercase().to_lowercase();
+    let folded = case_folded(&format!("{parsed} {text}"));
     if ["\":", "__"]
         .iter()
         .any(|end| folded.contains(&format!("{HUAWEI_KEYS}{end}")))

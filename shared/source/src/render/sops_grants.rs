@@ -4,10 +4,11 @@
 
 use aws_lc_rs::agreement::{PrivateKey, X25519};
 use bech32::{Bech32, Hrp};
-use coracle_core::spec::project::SopsKeys;
+use coracle_core::{Json as _, spec::project::SopsKeys};
 use coracle_protocol::{Fault, Secret, read_text_file};
 use serde_json::Value;
 
+use super::case_folded;
 use crate::yaml;
 
 const AGE_KEY: &str = "SOPS_AGE_KEY";
@@ -63,7 +64,7 @@ pub(super) fn covers_kms_keys(granted: &SopsKeys, text: &str, format: &str) -> b
     let mut arns = Vec::new();
     if ["dotenv", "ini"].contains(&format) {
         let fields = text.lines().filter_map(|line| line.split_once(['=', ':']));
-        let of_keys = fields.filter(|(name, _)| folded(name).contains("__map_arn"));
+        let of_keys = fields.filter(|(name, _)| case_folded(name).contains("__map_arn"));
         arns.extend(of_keys.map(|(_, arn)| Some(arn.trim().to_owned())));
     } else {
         let Ok(documents) = yaml::read_as_written("", text.as_bytes()) else {
@@ -71,7 +72,7 @@ pub(super) fn covers_kms_keys(granted: &SopsKeys, text: &str, format: &str) -> b
         };
         let fields = documents.iter().filter_map(Value::as_object).flatten();
         fields
-            .filter(|(name, _)| folded(name) == "sops")
+            .filter(|(name, _)| case_folded(name) == "sops")
             .for_each(|(_, metadata)| find_arns(metadata, &mut arns));
     }
     !arns.is_empty()
@@ -81,20 +82,15 @@ pub(super) fn covers_kms_keys(granted: &SopsKeys, text: &str, format: &str) -> b
 }
 
 fn find_arns(value: &Value, arns: &mut Vec<Option<String>>) {
-    for item in value.as_array().into_iter().flatten() {
+    for item in value.list("") {
         find_arns(item, arns);
     }
-    for (name, value) in value.as_object().into_iter().flatten() {
-        if folded(name) == "arn" {
+    for (name, value) in value.entries("") {
+        if case_folded(name) == "arn" {
             arns.push(value.as_str().map(str::to_owned));
         }
         find_arns(value, arns);
     }
-}
-
-/// Go matches field names case-insensitively.
-fn folded(name: &str) -> String {
-    name.to_uppercase().to_lowercase()
 }
 
 #[cfg(test)]
@@ -105,27 +101,35 @@ mod tests {
     fn aws_credentials_are_given_only_if_every_kms_key_of_the_file_is_granted() {
         let [own, other] = ["own", "other"].map(|id| format!("arn:aws:kms:eu-west-1:111122223333:key/{id}"));
         let granted = SopsKeys::Only([own.clone()].into());
-        let covers = |text: String, format| covers_kms_keys(&granted, &text, format);
-        assert!(covers(
-            format!("note: {{arn: '{other}'}}\nsops: {{kms: [{{arn: '{own}'}}]}}"),
-            "yaml"
-        ));
-        assert!(!covers(
-            format!("sops: {{kms: [{{arn: '{own}'}}, {{arn: '{other}'}}]}}"),
-            "yaml"
-        ));
-        assert!(!covers(
-            format!("sops: {{kms: [{{arn: '{own}'}}], key_groups: [{{kms: [{{arn: '{other}'}}]}}]}}"),
-            "yaml"
-        ));
-        assert!(!covers(
-            format!(r#"{{"sops": {{"kms": [{{"arn": "{own}"}}, {{"\u0041rn": "{other}"}}]}}}}"#),
-            "json"
-        ));
-        assert!(covers(format!("sops_kms__list_0__map_arn={own}\n"), "dotenv"));
-        assert!(!covers(
-            format!("[sops]\nkms__list_0__map_arn = {own}\nkms__list_1__map_arn : {other}\n"),
-            "ini"
-        ));
+        for (format, is_covered, text) in [
+            (
+                "yaml",
+                true,
+                format!("note: {{arn: '{other}'}}\nsops: {{kms: [{{arn: '{own}'}}]}}"),
+            ),
+            (
+                "yaml",
+                false,
+                format!("sops: {{kms: [{{arn: '{own}'}}, {{arn: '{other}'}}]}}"),
+            ),
+            (
+                "yaml",
+                false,
+                format!("sops: {{kms: [{{arn: '{own}'}}], key_groups: [{{kms: [{{arn: '{other}'}}]}}]}}"),
+            ),
+            (
+                "json",
+                false,
+                format!(r#"{{"sops": {{"kms": [{{"arn": "{own}"}}, {{"\u0041rn": "{other}"}}]}}}}"#),
+            ),
+            ("dotenv", true, format!("sops_kms__list_0__map_arn={own}\n")),
+            (
+                "ini",
+                false,
+                format!("[sops]\nkms__list_0__map_arn = {own}\nkms__list_1__map_arn : {other}\n"),
+            ),
+        ] {
+            assert_eq!(covers_kms_keys(&granted, &text, format), is_covered, "{text}");
+        }
     }
 }

@@ -2,19 +2,29 @@
 
 #[cfg(test)]
 mod tests;
-mod text;
 
-use coracle_protocol::Fault;
+use std::borrow::Cow;
+
+use coracle_core::Json as _;
+use coracle_protocol::{Fault, NOT_TEXT, decode_lossy};
 pub use coracle_yaml::to_yaml;
 use coracle_yaml::{Dialect, documents};
 pub(crate) use coracle_yaml::{Document, Excess, ParseError, Size};
 use serde_json::{Map, Value};
 
-pub(crate) use self::text::decode;
 use crate::limits::{MAX_INPUT_BYTES, MAX_OBJECTS_BYTES, MIB};
 
 /// Every item of a List gets a copy of its type, so a type that is longer than any real one is not passed on.
 const MAX_TYPE_BYTES: usize = 512;
+
+/// Decodes a file's bytes as kubectl does.
+pub(crate) fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, ParseError> {
+    let text = decode_lossy(bytes);
+    match text.split_once('\0') {
+        Some((before, _)) => Err(ParseError::new(before.matches('\n').count() + 1, NOT_TEXT)),
+        None => Ok(text),
+    }
+}
 
 /// Reads a YAML or JSON stream, dropping empty documents and flattening Lists. `name` identifies the file in errors.
 pub fn read_documents(name: &str, bytes: &[u8]) -> Result<Vec<Value>, Fault> {
@@ -54,11 +64,7 @@ pub(crate) fn read_as_written(name: &str, bytes: &[u8]) -> Result<Vec<Value>, Fa
 }
 
 fn flatten(Document { line, mut value }: Document, flat: &mut Vec<Document>) {
-    let item_kind = value
-        .get("kind")
-        .and_then(Value::as_str)
-        .and_then(|kind| kind.strip_suffix("List"));
-    let item_kind = item_kind.map(str::to_owned);
+    let item_kind = value.text("/kind").strip_suffix("List").map(str::to_owned);
     let api_version = value.get("apiVersion").and_then(Value::as_str).map(str::to_owned);
     match (item_kind.as_deref(), value.get_mut("items")) {
         (Some(kind), Some(Value::Array(items))) => {

@@ -33,11 +33,9 @@ const UNKNOWN_KIND: &str = "no matches for kind \"";
 /// Returns the digest of a `lookup` result, ignoring the fields that change with every write.
 pub fn answer_digest(objects: &[Value]) -> String {
     let mut objects = objects.to_vec();
-    for metadata in objects
-        .iter_mut()
-        .filter_map(|object| object.get_mut("metadata")?.as_object_mut())
-    {
-        metadata.retain(|name, _| !matches!(name.as_str(), "resourceVersion" | "managedFields"));
+    for object in &mut objects {
+        object.cut("/metadata", "resourceVersion");
+        object.cut("/metadata", "managedFields");
     }
     sha256(json!(objects).to_string().as_bytes())
 }
@@ -298,15 +296,15 @@ impl Shared {
                 .cloned()
                 .or_else(|| seen.fault.is_some().then(Vec::new))
         };
-        match known {
-            Some(known) => known,
-            None => match self.live.read(&question).await {
-                Ok(objects) => self.seen().answers.entry(question).or_insert(objects).clone(),
-                Err(fault) => {
-                    self.seen().fault = Some(fault);
-                    Vec::new()
-                }
-            },
+        if let Some(known) = known {
+            return known;
+        }
+        match self.live.read(&question).await {
+            Ok(objects) => self.seen().answers.entry(question).or_insert(objects).clone(),
+            Err(fault) => {
+                self.seen().fault = Some(fault);
+                Vec::new()
+            }
         }
     }
 }

@@ -53,17 +53,12 @@ pub(super) fn template(
     let mut arguments = flags(settings, &version, &apis, job);
     // Copy each file to a plain name, since helm would split a path at its commas.
     for (index, file) in values.iter().enumerate() {
-        let bytes = if file.key.is_some() {
-            file.bytes.clone()
-        } else {
-            values::with_final_newline(file.bytes.clone())
+        let (flag, bytes) = match &file.key {
+            Some(key) => (format!("--set-file={key}"), file.bytes.clone()),
+            None => ("--values".to_owned(), values::with_final_newline(file.bytes.clone())),
         };
         let copy = scratch.write(&format!("values-{index}.yaml"), &bytes)?;
-        arguments.push(
-            file.key
-                .as_ref()
-                .map_or_else(|| format!("--values={copy}"), |key| format!("--set-file={key}={copy}")),
-        );
+        arguments.push(format!("{flag}={copy}"));
     }
     let lookups = Lookups::serve(&version, context)?;
     arguments.extend(lookups.iter().flat_map(Lookups::flags));

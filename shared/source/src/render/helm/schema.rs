@@ -1,6 +1,7 @@
 //! Helm follows the references in a `values.schema.json` to any URL or file. So Coracle embeds the referenced documents
 //! in the schema, and rejects any external reference that remains.
 
+use coracle_core::Json as _;
 use coracle_protocol::Fault;
 use serde_json::{Map, Value};
 use url::Url;
@@ -41,10 +42,7 @@ pub(super) fn bundle(name: &str, bytes: &mut Vec<u8>, context: &Context<'_>) -> 
     let Some(mut root) = schema(name, bytes)?.filter(|schema| outside_reference(schema).is_some()) else {
         return Ok(());
     };
-    let own = root
-        .get("$id")
-        .and_then(Value::as_str)
-        .and_then(|id| Url::parse(id.trim_end_matches('#')).ok());
+    let own = Url::parse(root.text("/$id").trim_end_matches('#')).ok();
     let mut urls = vec![own];
     let mut bundled = Map::new();
     redirect(&mut root, 0, &mut urls);
@@ -59,10 +57,9 @@ pub(super) fn bundle(name: &str, bytes: &mut Vec<u8>, context: &Context<'_>) -> 
             &public_url(url.as_str()),
             &context.download(url.as_str()).map_err(hint)?,
         )?;
-        document
-            .as_object_mut()
-            .into_iter()
-            .for_each(|map| map.retain(|key, _| !["$id", "id", "$schema"].contains(&key.as_str())));
+        for key in ["$id", "id", "$schema"] {
+            document.cut("", key);
+        }
         redirect(&mut document, bundled.len() + 1, &mut urls);
         bundled.insert((bundled.len() + 1).to_string(), document);
     }

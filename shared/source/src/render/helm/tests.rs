@@ -1,4 +1,4 @@
-use coracle_protocol::HelmVersion;
+use coracle_protocol::{HelmVersion, Render};
 use flate2::{Compression, write::GzEncoder};
 use serde_json::{Value, json};
 
@@ -8,6 +8,7 @@ use crate::{
 };
 
 const CHART: &str = "apiVersion: v2\nname: shop\nversion: 1.0.0\n";
+const TOKEN_SCHEMA: &str = r#"{"properties": {"token": {"pattern": "^a$"}}}"#;
 
 /// A chart in `shop` whose one object has `out: <expression>`.
 fn chart(expression: &str) -> WorkTree {
@@ -15,8 +16,16 @@ fn chart(expression: &str) -> WorkTree {
     WorkTree::new(&[("shop/Chart.yaml", CHART), ("shop/templates/a.yaml", &template)])
 }
 
+async fn rendered(tree: &WorkTree, helm: Value) -> Render {
+    tree.render("shop", json!({ "helm": helm })).await.unwrap()
+}
+
 async fn out(tree: &WorkTree, helm: Value) -> Value {
-    tree.render("shop", json!({ "helm": helm })).await.unwrap().objects[0]["out"].clone()
+    rendered(tree, helm).await.objects[0]["out"].clone()
+}
+
+async fn refuses(tree: &WorkTree, helm: Value, expected: &str) {
+    tree.refuses_with("shop", json!({ "helm": helm }), expected).await;
 }
 
 fn archive(files: &[(&str, &[u8])]) -> Vec<u8> {
@@ -45,7 +54,7 @@ async fn values_take_argo_cds_order() {
         json!({"a": "chart", "b": "file", "c": "inline", "d": 1, "e": "$ARGOCD_APP_NAME"})
     );
     helm["valuesObject"] = json!({"a": "on", "b": "0644"});
-    let render = tree.render("shop", json!({ "helm": helm })).await.unwrap();
+    let render = rendered(&tree, helm).await;
     assert_eq!(
         render.objects[0]["out"],
         json!({"a": "on", "b": "0644", "c": "file", "d": 1})
@@ -83,12 +92,7 @@ async fn parameters_are_values_and_never_flags() {
         out(&tree, json!({ "parameters": parameters })).await,
         json!({"commas": "a,b,c", "list": ["a", "b"], "text": "1", "app": "shop", "--help": "--help"})
     );
-    tree.refuses_with(
-        "shop",
-        json!({"helm": {"releaseName": "--help"}}),
-        "invalid release name",
-    )
-    .await;
+    refuses(&tree, json!({"releaseName": "--help"}), "invalid release name").await;
 }
 
 #[tokio::test]
@@ -98,7 +102,7 @@ async fn the_release_and_capabilities_can_be_set() {
     );
     tree.write("shop/Chart.yaml", format!("{CHART}kubeVersion: '>=1.25.0'"));
     let helm = json!({"releaseName": "r", "namespace": "ns", "kubeVersion": "v1.34.1-eks-113cf36", "apiVersions": ["a.test/v1/B"]});
-    let render = tree.render("shop", json!({ "helm": helm })).await.unwrap();
+    let render = rendered(&tree, helm).await;
     assert_eq!(render.objects[0]["out"], "r ns v1.34.1-eks-113cf36 true");
     assert!(!render.reads.capabilities);
     assert!(
@@ -109,8 +113,7 @@ async fn the_release_and_capabilities_can_be_set() {
             .starts_with("shop prod v1.")
     );
     let expected = "chart requires kubeVersion: >=1.25.0 which is incompatible with Kubernetes v1.20.0";
-    tree.refuses_with("shop", json!({"helm": {"kubeVersion": "v1.20.0"}}), expected)
-        .await;
+    refuses(&tree, json!({"kubeVersion": "v1.20.0"}), expected).await;
 }
 
 #[tokio::test]
@@ -147,17 +150,9 @@ async fn a_sources_helm_version_overrides_the_default_and_counts_as_an_input() {
 #[tokio::test]
 async fn helm_3_checks_the_schema_unless_that_is_skipped() {
     let tree = chart("1");
-    tree.write(
-        "shop/values.schema.json",
-        r#"{"properties": {"token": {"pattern": "^a$"}}}"#,
-    );
+    tree.write("shop/values.schema.json", TOKEN_SCHEMA);
     let mut helm = json!({"version": "v3", "values": format!("token: {CANARY}"), "skipTests": true});
-    tree.refuses_with(
-        "shop",
-        json!({ "helm": helm }),
-        "at '/token': '…' does not match pattern",
-    )
-    .await;
+    refuses(&tree, helm.clone(), "at '/token': '…' does not match pattern").await;
     helm["skipSchemaValidation"] = true.into();
     assert_eq!(out(&tree, helm).await, 1);
 }
@@ -171,8 +166,8 @@ async fn crds_and_tests_are_rendered_unless_skipped() {
         config_map("test") + "  annotations: {helm.sh/hook: test}",
     );
     assert_eq!(names(&tree.rendered("shop").await), ["crd", "shop", "test"]);
-    let skip = json!({"helm": {"skipCrds": true, "skipTests": true}});
-    assert_eq!(names(&tree.render("shop", skip).await.unwrap()), ["shop"]);
+    let skip = json!({"skipCrds": true, "skipTests": true});
+    assert_eq!(names(&rendered(&tree, skip).await), ["shop"]);
 }
 
 #[tokio::test]
@@ -262,8 +257,7 @@ async fn nothing_is_read_from_outside_the_repository() {
             "`http://127.0.0.1/a.yaml` is remote",
         ),
     ] {
-        tree.refuses_with("shop", json!({"helm": {"valueFiles": [file]}}), expected)
-            .await;
+        refuses(&tree, json!({"valueFiles": [file]}), expected).await;
     }
     for (target, expected) in [
         ("../../canary.yaml", "leads outside the repository"),
@@ -311,7 +305,7 @@ async fn a_schema_may_refer_to_no_file() {
 
 #[tokio::test]
 async fn errors_say_where_and_why_but_show_no_value() {
-    let helm = json!({"helm": {"values": format!("token: {CANARY}")}});
+    let helm = json!({"values": format!("token: {CANARY}")});
     for (expression, expected) in [
         (
             r#"{{ required "pick a flavour" .Values.flavour }}"#,
@@ -336,22 +330,18 @@ async fn errors_say_where_and_why_but_show_no_value() {
             "helm's output for shop/templates/a.yaml:1: the manifest has no `apiVersion`",
         ),
     ] {
-        chart(expression).refuses_with("shop", helm.clone(), expected).await;
+        refuses(&chart(expression), helm.clone(), expected).await;
     }
     let tree = chart("1");
     tree.write("shop/bad.yaml", format!("a: 1\ntoken: {CANARY}: x"));
-    tree.refuses_with(
-        "shop",
-        json!({"helm": {"valueFiles": ["bad.yaml"]}}),
+    refuses(
+        &tree,
+        json!({"valueFiles": ["bad.yaml"]}),
         "shop/bad.yaml:2: invalid YAML",
     )
     .await;
-    tree.write(
-        "shop/values.schema.json",
-        r#"{"properties": {"token": {"pattern": "^a$"}}}"#,
-    );
-    tree.refuses_with("shop", helm, "at '/token': '…' does not match pattern")
-        .await;
+    tree.write("shop/values.schema.json", TOKEN_SCHEMA);
+    refuses(&tree, helm, "at '/token': '…' does not match pattern").await;
 }
 
 #[tokio::test]
@@ -379,10 +369,7 @@ async fn the_digest_of_the_files_read_is_as_in_format_3() {
     let tree = chart("1");
     tree.write("shop/values.yaml", "a: 1");
     tree.write("values/prod.yaml", "a: 2");
-    let render = tree
-        .render("shop", json!({"helm": {"valueFiles": ["../values/prod.yaml"]}}))
-        .await
-        .unwrap();
+    let render = rendered(&tree, json!({"valueFiles": ["../values/prod.yaml"]})).await;
     assert_eq!(
         render.reads.contents,
         "fd9501742418974a72f95e2c22afad379f4ab4ad0fde39662502908f2db32f7c"

@@ -22,13 +22,18 @@ pub(super) struct ValuesFile {
     /// For a `fileParameter`, the key that is set to the file's content.
     pub(super) key: Option<String>,
     pub(super) bytes: Vec<u8>,
+    by_glob: bool,
 }
 
-/// A file that an entry of `valueFiles` or `fileParameters` resolves to.
-struct Candidate {
-    name: String,
-    bytes: Vec<u8>,
-    by_glob: bool,
+impl ValuesFile {
+    fn new(name: impl Into<String>, bytes: impl Into<Vec<u8>>) -> Self {
+        Self {
+            name: name.into(),
+            key: None,
+            bytes: bytes.into(),
+            by_glob: false,
+        }
+    }
 }
 
 pub(super) fn gather(
@@ -38,20 +43,15 @@ pub(super) fn gather(
     job: &Job<'_, '_>,
 ) -> Result<Vec<ValuesFile>, Fault> {
     let mut values = listed(files, chart, settings, job).map_err(|fault| fault.context("`helm.valueFiles`"))?;
-    let inline = |name: &str, text: String| ValuesFile {
-        name: name.to_owned(),
-        key: None,
-        bytes: text.into(),
-    };
     match &settings.values_object {
-        Some(object) if !object.is_null() => values.push(inline("`helm.valuesObject`", to_yaml(object)?)),
+        Some(object) if !object.is_null() => values.push(ValuesFile::new("`helm.valuesObject`", to_yaml(object)?)),
         _ if settings.values.is_empty() => {}
-        _ => values.push(inline("`helm.values`", settings.values.clone())),
+        _ => values.push(ValuesFile::new("`helm.values`", settings.values.clone())),
     }
     for parameter in &settings.file_parameters {
         let found =
             read(files, chart, &parameter.path, false, job).map_err(|fault| fault.context("`helm.fileParameters`"))?;
-        for Candidate { name, bytes, .. } in found {
+        for file in found {
             // A comma would start another assignment, whose path helm would read unchecked.
             if parameter.name.contains([',', '=']) {
                 return Err(Fault::permanent(
@@ -59,9 +59,8 @@ pub(super) fn gather(
                 ));
             }
             values.push(ValuesFile {
-                name,
                 key: Some(parameter.name.clone()),
-                bytes,
+                ..file
             });
         }
     }
@@ -92,10 +91,7 @@ fn listed(files: &mut Files<'_>, chart: &str, settings: &Helm, job: &Job<'_, '_>
         .collect();
     let mut used = HashSet::new();
     candidates.retain(|one| !(one.by_glob && named.contains(&one.name)) && used.insert(one.name.clone()));
-    Ok(candidates
-        .into_iter()
-        .map(|Candidate { name, bytes, .. }| ValuesFile { name, key: None, bytes })
-        .collect())
+    Ok(candidates)
 }
 
 fn read(
@@ -104,7 +100,7 @@ fn read(
     written: &str,
     optional: bool,
     job: &Job<'_, '_>,
-) -> Result<Vec<Candidate>, Fault> {
+) -> Result<Vec<ValuesFile>, Fault> {
     // Strip the prefix that tells the helm-secrets plugin to decrypt, and with which key. Coracle detects both from the
     // file.
     let after_key = written
@@ -125,7 +121,7 @@ fn read(
         );
         let found = found.map_err(|fault| fault.context(format!("`${alias}`")))?.into_iter();
         return Ok(found
-            .map(|one| Candidate {
+            .map(|one| ValuesFile {
                 name: format!("${alias}/{}", one.name),
                 ..one
             })
@@ -138,11 +134,7 @@ fn read(
             .plain(&public_url(&expanded), job.context.download(&expanded)?.into())?;
         // Add a digest to the name, since two URLs may differ only in the parts that are hidden.
         let name = format!("{} ({:.15})", public_url(&expanded), crate::net::sha256(&bytes));
-        return Ok(vec![Candidate {
-            name,
-            bytes,
-            by_glob: false,
-        }]);
+        return Ok(vec![ValuesFile::new(name, bytes)]);
     }
     // In Argo CD, a leading `/` means the repository's root.
     let wanted = path::join(
@@ -152,7 +144,12 @@ fn read(
     read_local(files, &wanted, optional, job)
 }
 
-fn read_local(files: &mut Files<'_>, wanted: &str, optional: bool, job: &Job<'_, '_>) -> Result<Vec<Candidate>, Fault> {
+fn read_local(
+    files: &mut Files<'_>,
+    wanted: &str,
+    optional: bool,
+    job: &Job<'_, '_>,
+) -> Result<Vec<ValuesFile>, Fault> {
     let (found, by_glob) = match files.find(wanted)? {
         Some(Found::File(file)) => (vec![file], false),
         Some(Found::Folder(_)) => return Err(Fault::permanent(format!("`{wanted}` is a folder"))),
@@ -163,10 +160,10 @@ fn read_local(files: &mut Files<'_>, wanted: &str, optional: bool, job: &Job<'_,
         return Err(missing(wanted));
     }
     let read = |name: String| {
-        Ok(Candidate {
-            bytes: job.context.plain(&name, files.read(&name)?)?,
-            name,
+        let bytes = job.context.plain(&name, files.read(&name)?)?;
+        Ok(ValuesFile {
             by_glob,
+            ..ValuesFile::new(name, bytes)
         })
     };
     found.into_iter().map(read).collect()

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use coracle_core::spec::replica_count;
+use coracle_core::{Json as _, spec::replica_count};
 use coracle_protocol::{Fault, Kustomize};
 use serde_json::{Map, Value, json};
 
@@ -16,7 +16,7 @@ use crate::render::Variables;
 pub(super) fn apply(
     kustomization: &mut Value,
     settings: &Kustomize,
-    components: Vec<String>,
+    components: &[Value],
     variables: &Variables,
 ) -> Result<Vec<Value>, Fault> {
     for (field, value) in [
@@ -65,11 +65,7 @@ pub(super) fn apply(
     })?;
     append(kustomization, "patches", settings.patches.clone())?;
     edit_list(kustomization, "components", |listed| {
-        let new: Vec<_> = components
-            .into_iter()
-            .map(Value::from)
-            .filter(|one| !listed.contains(one))
-            .collect();
+        let new: Vec<_> = components.iter().filter(|one| !listed.contains(one)).cloned().collect();
         listed.extend(new);
         Ok(())
     })?;
@@ -92,9 +88,7 @@ fn image_entry(images: &[Value], text: &str) -> Result<Value, Fault> {
             "`{text}` in `kustomize.images` is not `NAME=IMAGE`, `NAME:TAG` or `NAME@DIGEST`"
         )));
     }
-    let before = images
-        .iter()
-        .find(|image| image.get("name").is_some_and(|other| other == name));
+    let before = images.iter().find(|image| image.text("/name") == name);
     let mut entry = Map::from_iter([("name".to_owned(), json!(name))]);
     for (field, value) in [
         ("newName", old.map_or("", |_| new)),

@@ -3,6 +3,8 @@
 use coracle_core::Json as _;
 use serde_json::Value;
 
+use crate::render::objects::any_string;
+
 /// The parts of `NAME:TAG@DIGEST`. A part that is absent is empty.
 pub(super) struct Image<'a> {
     pub(super) name: &'a str,
@@ -37,16 +39,11 @@ impl<'a> Image<'a> {
 
     /// Looks at every string, because a kustomization's `configurations` can name any field as an image.
     fn is_in(&self, value: &Value) -> bool {
-        match value {
-            Value::String(text) => {
-                let found = Image::parse(text);
-                let fits = |wanted: &str, part: &str| wanted.is_empty() || wanted == part;
-                fits(self.name, found.name) && fits(self.tag, found.tag) && fits(self.digest, found.digest)
-            }
-            Value::Array(items) => items.iter().any(|item| self.is_in(item)),
-            Value::Object(fields) => fields.values().any(|field| self.is_in(field)),
-            _ => false,
-        }
+        any_string(value, &|text| {
+            let found = Image::parse(text);
+            let fits = |wanted: &str, part: &str| wanted.is_empty() || wanted == part;
+            fits(self.name, found.name) && fits(self.tag, found.tag) && fits(self.digest, found.digest)
+        })
     }
 }
 

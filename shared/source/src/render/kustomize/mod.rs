@@ -12,8 +12,6 @@ mod remote;
 mod tests;
 mod walk;
 
-use std::cell::RefCell;
-
 use coracle_protocol::{BuildOptions, Fault, Kustomize};
 use serde_json::{Value, json};
 
@@ -60,20 +58,15 @@ fn build<'a>(
     for component in &settings.components {
         let optional = settings.ignore_missing_components && !remote::is_remote(component);
         if !optional || files.find(&path::join(folder, component)?)?.is_some() {
-            components.push(component.clone());
+            components.push(json!(component));
         }
     }
     let mut walk = Walk::new(context, files);
     let edited = *settings != Kustomize::default();
-    let overrides = RefCell::new(Vec::new());
-    walk.from(folder, &|kustomization| {
+    let mut overrides = Vec::new();
+    walk.from(folder, &mut |kustomization| {
         if edited {
-            overrides.replace(edits::apply(
-                kustomization,
-                settings,
-                components.clone(),
-                &job.variables,
-            )?);
+            overrides = edits::apply(kustomization, settings, &components, &job.variables)?;
         }
         Ok(())
     })?;
@@ -104,7 +97,7 @@ fn build<'a>(
             Err(redactor.fault("kustomize build", &unredacted, &scratch))
         }
     };
-    Ok((Output::of(run, variation, context)?, overrides.into_inner()))
+    Ok((Output::of(run, variation, context)?, overrides))
 }
 
 fn flags(

@@ -4,7 +4,7 @@ use coracle_core::Json as _;
 use coracle_protocol::Fault;
 use serde_json::Value;
 
-use crate::files::path;
+use crate::{files::path, render::case_folded};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Role {
@@ -73,7 +73,7 @@ const PLUGIN: Fields = &[
 /// Returns a kustomization's references. With `of_plugins`, its resources are plugin configurations. It may then only
 /// list them, since the result of patching them could not be checked in advance.
 pub(super) fn of_kustomization(kustomization: &Value, of_plugins: bool) -> Result<Vec<Reference>, Fault> {
-    for (key, value) in kustomization.as_object().into_iter().flatten() {
+    for (key, value) in kustomization.entries("") {
         let is_any = |names: &[&str]| names.iter().any(|name| same_key(key, name));
         let is_set = !value.is_null() && value.as_array().is_none_or(|items| !items.is_empty());
         if is_set && is_any(&["helmChartInflationGenerator"]) {
@@ -162,21 +162,20 @@ pub(super) fn edit<T>(
     Ok(outcome)
 }
 
-/// Changes a field that is a list.
-pub(super) fn edit_list<T>(
+pub(super) fn edit_list(
     map: &mut Value,
     name: &str,
-    change: impl FnOnce(&mut Vec<Value>) -> Result<T, Fault>,
-) -> Result<T, Fault> {
+    change: impl FnOnce(&mut Vec<Value>) -> Result<(), Fault>,
+) -> Result<(), Fault> {
     edit(map, name, |field| {
         let mut items = match field.take() {
             Value::Null => Vec::new(),
             Value::Array(items) => items,
             _ => return Err(Fault::permanent(format!("`{name}` must be a list"))),
         };
-        let outcome = change(&mut items)?;
+        change(&mut items)?;
         *field = Some(items).filter(|items| !items.is_empty()).into();
-        Ok(outcome)
+        Ok(())
     })
 }
 
@@ -187,9 +186,8 @@ pub(super) fn append(map: &mut Value, name: &str, more: Vec<Value>) -> Result<()
     })
 }
 
-/// Go matches struct fields case-insensitively, with Unicode case folding.
 fn same_key(key: &str, name: &str) -> bool {
-    key.to_uppercase().to_lowercase() == name.to_lowercase()
+    case_folded(key) == case_folded(name)
 }
 
 /// Kustomize treats inline YAML that it cannot use as a path, so text counts as inline only if it is harmless as a

@@ -72,7 +72,7 @@ pub(super) struct Walk<'a, 'b> {
     ahead: Vec<Visit>,
 }
 
-pub(super) type Change<'a> = dyn Fn(&mut Value) -> Result<(), Fault> + 'a;
+pub(super) type Change<'a> = dyn FnMut(&mut Value) -> Result<(), Fault> + 'a;
 
 impl<'a, 'b> Walk<'a, 'b> {
     pub(super) fn new(context: &'a Context<'a>, own: &'b mut Files<'a>) -> Self {
@@ -91,7 +91,7 @@ impl<'a, 'b> Walk<'a, 'b> {
     }
 
     /// Walks from the kustomization in `folder`. `change` is applied to that kustomization only.
-    pub(super) fn from(&mut self, folder: &str, change: &Change<'_>) -> Result<(), Fault> {
+    pub(super) fn from(&mut self, folder: &str, change: &mut Change<'_>) -> Result<(), Fault> {
         let first = Visit {
             at: Place::own(folder),
             plugins_for: None,
@@ -104,7 +104,7 @@ impl<'a, 'b> Walk<'a, 'b> {
                     .remotes
                     .get(&visit.at.repository)
                     .map(|(reference, _)| format!("`{}`", reference.url));
-                self.kustomization(&visit, &|_| Ok(()))
+                self.kustomization(&visit, &mut |_| Ok(()))
                     .map_err(|fault| origin.into_iter().fold(fault, Fault::context))?;
             }
         }
@@ -121,7 +121,7 @@ impl<'a, 'b> Walk<'a, 'b> {
             .map_or(self.own, |(_, files)| files)
     }
 
-    fn kustomization(&mut self, visit: &Visit, change: &Change<'_>) -> Result<(), Fault> {
+    fn kustomization(&mut self, visit: &Visit, change: &mut Change<'_>) -> Result<(), Fault> {
         let at = &visit.at;
         let mut found = false;
         for name in KUSTOMIZATION_NAMES.map(|name| path::child(&at.folder, name)) {

@@ -52,32 +52,26 @@ fn variables(call: &PluginCall, job: &Job<'_, '_>) -> Vec<(String, String)> {
         "ARGOCD_APP_PARAMETERS".to_owned(),
         json!(Some(&call.parameters).filter(|all| !all.is_empty())).to_string(),
     ));
-    let name = |text: String| {
-        format!(
-            "PARAM_{}",
-            text.to_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_")
-        )
+    let mut add = |name: &str, value: &str| {
+        let name = name.to_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+        all.push((format!("PARAM_{name}"), value.to_owned()));
     };
     for PluginParameter {
-        name: own,
+        name,
         string,
         array,
         map,
     } in &call.parameters
     {
-        all.extend(string.iter().map(|value| (name(own.clone()), value.clone())));
-        all.extend(
-            array
-                .iter()
-                .flatten()
-                .enumerate()
-                .map(|(at, value)| (name(format!("{own}_{at}")), value.clone())),
-        );
-        all.extend(
-            map.iter()
-                .flatten()
-                .map(|(key, value)| (name(format!("{own}_{key}")), value.clone())),
-        );
+        if let Some(value) = string {
+            add(name, value);
+        }
+        for (at, value) in array.iter().flatten().enumerate() {
+            add(&format!("{name}_{at}"), value);
+        }
+        for (key, value) in map.iter().flatten() {
+            add(&format!("{name}_{key}"), value);
+        }
     }
     all
 }
@@ -155,7 +149,7 @@ impl<'a> Run<'a> {
     }
 
     /// Runs the commands in order in one copy of the repository, stopping at the first failure.
-    fn run(&mut self, steps: &[(&[String], &[String])], files: &mut Files<'_>) -> Result<Vec<Ended>, Fault> {
+    fn run(&mut self, lines: Vec<Vec<String>>, files: &mut Files<'_>) -> Result<Vec<Ended>, Fault> {
         self.context.credentials.permit_plugin()?;
         let fetcher = self
             .context
@@ -167,10 +161,7 @@ impl<'a> Run<'a> {
         let commands = Commands {
             folder: self.folder.clone(),
             variables: self.variables.clone(),
-            lines: steps
-                .iter()
-                .map(|(command, arguments)| [*command, *arguments].concat())
-                .collect(),
+            lines,
             time_limit: self.plugin.time_limit,
         };
         fetcher.shared.plugins.run(&commands, inputs, self.context.caller())
@@ -181,7 +172,7 @@ impl<'a> Run<'a> {
     fn claims(&mut self, files: &mut Files<'_>) -> Result<bool, Fault> {
         let find = &self.plugin.spec.discover.find;
         let ended = self
-            .run(&[(&find.command, &find.args)], files)?
+            .run(vec![[&*find.command, &*find.args].concat()], files)?
             .pop()
             .ok_or_else(no_answer)?;
         match ended.status.and_then(|status| status.code()) {
@@ -210,12 +201,9 @@ impl<'a> Run<'a> {
                 .budget
                 .note("plugin", spec.digest_input().to_string().as_bytes())?;
             let has_init = !spec.init.command.is_empty();
-            let init = has_init.then_some((&*spec.init.command, &*spec.init.args));
-            let steps: Vec<_> = init
-                .into_iter()
-                .chain([(&*spec.generate.command, &*spec.generate.args)])
-                .collect();
-            let mut results = self.run(&steps, files)?.into_iter();
+            let steps = has_init.then_some(&spec.init).into_iter().chain([&spec.generate]);
+            let lines = steps.map(|step| [&*step.command, &*step.args].concat()).collect();
+            let mut results = self.run(lines, files)?.into_iter();
             if has_init {
                 self.succeeded("init", &results.next().ok_or_else(no_answer)?)?;
             }
@@ -273,7 +261,7 @@ fn read_all(files: &mut Files<'_>) -> Result<Inputs, Fault> {
             Kind::Folder | Kind::Submodule => {}
         }
     }
-    inputs.link("", files)?;
+    inputs.link(files)?;
     Ok(inputs)
 }
 
