@@ -43,7 +43,6 @@ pub struct Document {
     pub value: Value,
 }
 
-/// What is wrong, and on which line.
 #[derive(Debug)]
 pub struct ParseError {
     pub line: usize,

@@ -49,11 +49,11 @@ impl Value {
     /// maps are recognized by name.
     pub(super) fn parameters(json: &Json) -> Self {
         let value = Self::from_json(json);
-        if let Self::Map(top) = &value {
-            // `flatList` gathers the parameters of every cluster.
-            if let Some(Self::List(clusters)) = top.get("clusters") {
-                clusters.iter().for_each(Self::mark_strings);
-            }
+        // `flatList` gathers the parameters of every cluster.
+        if let Self::Map(top) = &value
+            && let Some(Self::List(clusters)) = top.get("clusters")
+        {
+            clusters.iter().for_each(Self::mark_strings);
         }
         value.mark_strings();
         value

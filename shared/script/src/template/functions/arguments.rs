@@ -21,7 +21,6 @@ impl<'a> Arguments<'a> {
         format!("argument {} must be {wanted}, not {}", at + 1, self.any(at).noun())
     }
 
-    /// Reads every argument from `at` onwards with `read`.
     pub(super) fn each<T>(&self, at: usize, read: fn(&Self, usize) -> Result<T>) -> Result<Vec<T>> {
         (at..self.0.len()).map(|at| read(self, at)).collect()
     }

@@ -1,7 +1,5 @@
 //! Escapes, digests, JSON and YAML.
 
-use std::fmt::Write as _;
-
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::Value as Json;
 use sha1::Sha1;
@@ -108,17 +106,12 @@ fn json(value: &Value, margin: Option<&str>) -> Result<String> {
     let inner = margin.map(|margin| format!("{margin}  "));
     let enclose = |open: char, parts: Result<Vec<String>>, close: char| {
         let parts = parts?;
-        let inner = inner.as_deref().unwrap_or_default();
-        let mut out = String::from(open);
-        if !parts.is_empty() {
-            let _ = write!(
-                out,
-                "{inner}{}{}",
-                parts.join(&format!(",{inner}")),
-                margin.unwrap_or_default()
-            );
-        }
-        Ok(format!("{out}{close}"))
+        Ok(match (margin, &inner) {
+            (Some(margin), Some(inner)) if !parts.is_empty() => {
+                format!("{open}{inner}{}{margin}{close}", parts.join(&format!(",{inner}")))
+            }
+            _ => format!("{open}{}{close}", parts.join(",")),
+        })
     };
     let string = |text: &str| {
         Json::from(text)
