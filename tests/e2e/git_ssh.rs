@@ -16,14 +16,6 @@ impl CredentialProvider for Access {
     async fn access(&self, _: &RepoUrl) -> Result<RepoAccess, Fault> {
         Ok(self.0.clone())
     }
-
-    async fn named(&self, _: &str) -> Result<Option<RepoUrl>, Fault> {
-        Ok(None)
-    }
-
-    async fn sops_variables(&self, _: bool) -> Result<Vec<(String, Secret)>, Fault> {
-        Ok(Vec::new())
-    }
 }
 
 /// A client with an empty cache, for one repository.
