@@ -7,8 +7,8 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::{
-    diffs::{install, ship},
-    world::{NO_SCHEDULE, World, bare, patched},
+    diffs::{install, ship, with_data},
+    world::{NO_SCHEDULE, World, bare, patched, with_spec},
 };
 
 const API: &str = "admissionregistration.k8s.io/v1";
@@ -26,9 +26,15 @@ fn webhook(world: &World, name: &str, port: &Port) -> Value {
     patched(config_maps_of(world, "rules"), settings)
 }
 
+/// Writes a policy or a binding that is named after the world's namespace.
+fn write_admission(world: &World, kind: &str, spec: Value) {
+    let object = with_spec(bare(API, kind, &world.namespace), spec);
+    world.repo.write(&format!("shop/{kind}.json"), object.to_string());
+}
+
 fn wait_until_refused(world: &World, value: &str) {
     let path = format!("/api/v1/namespaces/{}/configmaps?dryRun=All", world.namespace);
-    let map = patched(bare("v1", "ConfigMap", "probe"), json!({"data": {"value": value}}));
+    let map = with_data("probe", json!({"value": value}));
     wait_for("the rule to be in force", || {
         world.kube.request(Method::POST, &path, Some(&map)).0 >= 400
     });
@@ -57,19 +63,11 @@ fn one_sync_loosens_a_policy_and_makes_use_of_it() {
         let validation =
             json!({"expression": format!("int(object.data.?value.orValue('0')) <= {limit}"), "reason": reason});
         let spec = json!({"matchConstraints": config_maps_of(&world, "resourceRules"), "validations": [validation]});
-        let policy = patched(
-            bare(API, "ValidatingAdmissionPolicy", &world.namespace),
-            json!({"spec": spec}),
-        );
-        world.repo.write("shop/policy.json", policy.to_string());
+        write_admission(&world, "ValidatingAdmissionPolicy", spec);
         world.write_config_map("a", limit);
     };
     let spec = json!({"policyName": world.namespace, "validationActions": ["Deny"]});
-    let binding = patched(
-        bare(API, "ValidatingAdmissionPolicyBinding", &world.namespace),
-        json!({"spec": spec}),
-    );
-    world.repo.write("shop/binding.json", binding.to_string());
+    write_admission(&world, "ValidatingAdmissionPolicyBinding", spec);
     allow("1", "Invalid");
     install(&world);
     // The first refusal is a 422, and the second a 403.
@@ -77,7 +75,7 @@ fn one_sync_loosens_a_policy_and_makes_use_of_it() {
         wait_until_refused(&world, limit);
         allow(limit, "Forbidden");
         ship(&world);
-        assert_eq!(world.value("a").as_deref(), Some(limit));
+        world.assert_value("a", limit);
     }
 }
 
@@ -92,13 +90,8 @@ fn one_sync_raises_a_policys_parameter_and_makes_use_of_it() {
     });
     let parameter = json!({"name": "limit", "namespace": world.namespace, "parameterNotFoundAction": "Allow"});
     let binding = json!({"policyName": world.namespace, "paramRef": parameter, "validationActions": ["Deny"]});
-    for (kind, spec) in [
-        ("ValidatingAdmissionPolicy", policy),
-        ("ValidatingAdmissionPolicyBinding", binding),
-    ] {
-        let object = patched(bare(API, kind, &world.namespace), json!({"spec": spec}));
-        world.repo.write(&format!("shop/{kind}.json"), object.to_string());
-    }
+    write_admission(&world, "ValidatingAdmissionPolicy", policy);
+    write_admission(&world, "ValidatingAdmissionPolicyBinding", binding);
     let write = |value: &str| {
         world.write_config_map("limit", value);
         world.write_config_map("a", value);
@@ -114,16 +107,14 @@ fn one_sync_raises_a_policys_parameter_and_makes_use_of_it() {
 #[test]
 fn one_sync_raises_a_quota_and_makes_use_of_it() {
     let world = World::new(NO_SCHEDULE);
-    let quota = |most: &str| {
-        patched(
-            bare("v1", "ResourceQuota", "counts"),
-            json!({"spec": {"hard": {"secrets": most}}}),
-        )
+    let write_quota = |most: &str| {
+        let spec = json!({"hard": {"secrets": most}});
+        world.write_object(&with_spec(bare("v1", "ResourceQuota", "counts"), spec));
     };
-    world.repo.write("shop/quota.json", quota("0").to_string());
+    write_quota("0");
     install(&world);
     world.wait_for_object("resourcequotas", "counts", |live| live["status"]["used"].is_object());
-    world.repo.write("shop/quota.json", quota("1").to_string());
+    write_quota("1");
     world.write_object(&bare("v1", "Secret", "a"));
     ship(&world);
     assert!(world.get("secrets", "a").is_some());
@@ -135,8 +126,7 @@ fn one_sync_hands_a_node_port_from_one_service_to_another() {
     // The server assigns ports below 30086 only when it has run out of others.
     let write = |name: &str, port: u16| {
         let spec = json!({"type": "NodePort", "ports": [{"port": 80, "nodePort": port}]});
-        let service = patched(bare("v1", "Service", name), json!({"spec": spec}));
-        world.write_object(&service);
+        world.write_object(&with_spec(bare("v1", "Service", name), spec));
     };
     write("old", 30071);
     install(&world);

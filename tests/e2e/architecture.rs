@@ -9,6 +9,8 @@ use std::{
 use coracle_rig::project_root;
 use serde_json::Value;
 
+use crate::world::elements;
+
 const ADAPTERS: [&str; 6] = [
     "coracle-cluster",
     "coracle-queue",
@@ -21,52 +23,41 @@ const ADAPTERS: [&str; 6] = [
 /// Each package's normal dependencies, by name.
 struct Graph(BTreeMap<String, BTreeSet<String>>);
 
-fn metadata() -> Value {
-    let platform = format!("{}-unknown-linux-gnu", std::env::consts::ARCH);
-    let arguments = [
-        "metadata",
-        "--format-version=1",
-        "--offline",
-        "--filter-platform",
-        &platform,
-    ];
+/// Runs `cargo` in the workspace with the words of `line`, and returns what it printed.
+pub(crate) fn cargo(line: &str) -> String {
     let output = Command::new(env!("CARGO"))
-        .args(arguments)
+        .args(line.split(' '))
+        .args(["--offline", "--locked"])
         .current_dir(project_root())
         .output()
         .unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    serde_json::from_slice(&output.stdout).unwrap()
+    String::from_utf8(output.stdout).unwrap()
+}
+
+fn metadata() -> Value {
+    let platform = format!("{}-unknown-linux-gnu", std::env::consts::ARCH);
+    let printed = cargo(&format!("metadata --format-version=1 --filter-platform {platform}"));
+    serde_json::from_str(&printed).unwrap()
 }
 
 impl Graph {
     fn read() -> Self {
         let metadata = metadata();
-        let list = |value: &Value| value.as_array().unwrap().clone();
         let text = |value: &Value| value.as_str().unwrap().to_owned();
-        let names: BTreeMap<_, _> = list(&metadata["packages"])
-            .iter()
+        let names: BTreeMap<_, _> = elements(&metadata["packages"])
             .map(|one| (text(&one["id"]), text(&one["name"])))
             .collect();
         let mut graph = BTreeMap::<_, BTreeSet<_>>::new();
-        for node in list(&metadata["resolve"]["nodes"]) {
-            let normal = list(&node["deps"])
-                .into_iter()
-                .filter(|dep| list(&dep["dep_kinds"]).iter().any(|one| one["kind"].is_null()));
+        for node in elements(&metadata["resolve"]["nodes"]) {
+            let normal =
+                elements(&node["deps"]).filter(|dep| elements(&dep["dep_kinds"]).any(|one| one["kind"].is_null()));
             graph
                 .entry(names[&text(&node["id"])].clone())
                 .or_default()
                 .extend(normal.map(|dep| names[&text(&dep["pkg"])].clone()));
         }
         Self(graph)
-    }
-
-    fn ours<'a>(&'a self, package: &str) -> BTreeSet<&'a str> {
-        self.0[package]
-            .iter()
-            .map(String::as_str)
-            .filter(|name| name.starts_with("coracle"))
-            .collect()
     }
 
     fn reaches<'a>(&'a self, package: &'a str) -> BTreeSet<&'a str> {
@@ -83,11 +74,8 @@ impl Graph {
     }
 
     fn assert_only(&self, package: &str, allowed: &[&str]) {
-        let extra: Vec<_> = self
-            .ours(package)
-            .into_iter()
-            .filter(|name| !allowed.contains(name))
-            .collect();
+        let ours = self.0[package].iter().filter(|name| name.starts_with("coracle"));
+        let extra: Vec<_> = ours.filter(|name| !allowed.contains(&name.as_str())).collect();
         assert!(extra.is_empty(), "{package} may not depend on {extra:?}");
     }
 
@@ -159,9 +147,7 @@ fn the_crates_keep_to_their_layers() {
 #[test]
 fn there_is_one_rustls_with_one_provider() {
     let metadata = metadata();
-    let nodes = metadata["resolve"]["nodes"].as_array().unwrap();
-    let rustls: Vec<_> = nodes
-        .iter()
+    let rustls: Vec<_> = elements(&metadata["resolve"]["nodes"])
         .filter(|node| node["id"].as_str().unwrap().contains("#rustls@"))
         .collect();
     assert_eq!(rustls.len(), 1);

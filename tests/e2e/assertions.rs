@@ -14,6 +14,11 @@ pub(crate) fn assert_condition(status: &Value, kind: &str, words: &str) {
     );
 }
 
+#[track_caller]
+pub(crate) fn assert_contains(text: &str, words: &str) {
+    assert!(text.contains(words), "expected {words:?} in:\n{text}");
+}
+
 /// The command must have exited with 1, and named the cause on standard error.
 #[track_caller]
 pub(crate) fn assert_failed(output: &Output, cause: &str) {

@@ -1,19 +1,15 @@
 //! Bad input is reported with its cause, makes the app Unknown, deletes nothing, and clears by itself once it is fixed.
 
-use coracle_rig::{Answer, GitHost, Port, Push, User, Webhook, http_client, unique};
+use coracle_rig::{Answer, GitHost, Port, Push, Webhook, http_client, unique};
 use serde_json::{Value, json};
 
 use crate::{
     assertions::assert_failed,
-    world::{NO_SCHEDULE, QUICK_SCHEDULE, World, cluster_secret, config_map},
+    world::{NO_SCHEDULE, QUICK_SCHEDULE, SHOP_CHART_YAML, World, application, config_map},
 };
 
 fn deployed() -> World {
-    let world = World::new(QUICK_SCHEDULE);
-    world.write_config_map("a", "1");
-    world.write_config_map("b", "1");
-    world.deploy_app("shop");
-    world
+    World::with_config_maps(QUICK_SCHEDULE, &["a", "b"])
 }
 
 fn unknown_because(world: &World, cause: &str) -> Value {
@@ -26,10 +22,9 @@ fn breaks_and_mends(world: &World, cause: &str, health: &str, mend: impl FnOnce(
     let uids = || ["a", "b"].map(|name| world.uid(name).unwrap());
     let before = uids();
     assert_eq!(unknown_because(world, cause)["health"]["status"], health);
-    assert!(world.cli("app get shop").success().contains(cause));
+    world.prints("app get shop", cause);
     assert_eq!(world.cli("app diff shop").code, 2);
-    let sync = world.cli("app sync shop --prune");
-    assert_failed(&sync, cause);
+    assert_failed(&world.cli("app sync shop --prune"), cause);
     let status = world.synced("shop", &mend());
     assert_eq!(status["conditions"], json!([]));
     assert_eq!(uids(), before);
@@ -58,7 +53,7 @@ fn a_path_that_is_gone_unparsable_empty_or_fails_its_renderer() {
         (&[("kustomization.yaml", "resources: [missing.yaml]\n")], "missing.yaml"),
         (
             &[
-                ("Chart.yaml", "{apiVersion: v2, name: a, version: 1.0.0}"),
+                ("Chart.yaml", SHOP_CHART_YAML),
                 ("templates/a.yaml", "{{ fail \"no luck\" }}"),
             ],
             "no luck",
@@ -80,10 +75,8 @@ fn a_path_that_is_gone_unparsable_empty_or_fails_its_renderer() {
 #[test]
 fn a_branch_that_is_deleted() {
     let world = deployed();
-    let mut app = world.app("shop");
-    app["spec"]["source"]["targetRevision"] = "release".into();
     let push = world.repo.switch("release").push("branch");
-    world.apply(&app);
+    world.apply_shop_with(json!({"targetRevision": "release"}));
     world.synced("shop", &push);
     world.repo.switch("main").delete_branch("release");
     breaks_and_mends(&world, "no branch or tag `release`", "Healthy", || {
@@ -104,9 +97,7 @@ fn a_git_host_that_fails() {
 #[test]
 fn a_repository_that_does_not_exist_yet() {
     let (world, path) = (World::new(QUICK_SCHEDULE), unique("team/later"));
-    let mut app = world.app("shop");
-    app["spec"]["source"]["repoURL"] = GitHost::shared().url(&path).into();
-    world.apply(&app);
+    world.apply_shop_with(json!({"repoURL": GitHost::shared().url(&path)}));
     unknown_because(&world, "not found");
     let repo = GitHost::shared().repo(&path);
     world.synced("shop", &repo.write("shop/a.yaml", config_map("a", "1")).push("first"));
@@ -114,10 +105,8 @@ fn a_repository_that_does_not_exist_yet() {
 
 /// Passes connections on to the API server, for as long as it lives.
 fn relay(port: &Port, server: &str) -> tokio::runtime::Runtime {
-    let (runtime, upstream) = (
-        tokio::runtime::Runtime::new().unwrap(),
-        server.trim_start_matches("https://").to_owned(),
-    );
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let upstream = server.trim_start_matches("https://").to_owned();
     let listener = runtime.block_on(tokio::net::TcpListener::bind(port.address())).unwrap();
     runtime.spawn(async move {
         while let Ok((mut near, _)) = listener.accept().await {
@@ -133,17 +122,10 @@ fn a_cluster_that_cannot_be_reached() {
     let (world, port) = (World::new(QUICK_SCHEDULE), Port::reserve());
     let (kube, server) = (world.kube, format!("https://{}", port.address()));
     let mut network = Some(relay(&port, kube.server()));
-    world.apply(&cluster_secret(
-        "far",
-        &server,
-        &kube.token(User::Coracle),
-        kube.ca_pem(),
-    ));
-    let mut app = world.app("shop");
-    app["spec"]["destination"]["server"] = server.into();
+    world.apply(&world.cluster_secret("far", &server));
     world.write_config_map("a", "1");
     world.write_config_map("b", "1");
-    world.deploy(&app);
+    world.deploy(&world.app_at("shop", &server));
 
     network = network.and(None);
     let push = world.write_config_map("a", "2").push("while it is down");
@@ -168,14 +150,10 @@ fn a_manifest_that_the_cluster_refuses_is_never_synced() {
 
 #[test]
 fn a_webhook_that_is_not_authentic_or_is_malformed_starts_nothing() {
-    let world = World::new(NO_SCHEDULE);
-    world.write_config_map("a", "1");
-    world.deploy_app("shop");
+    let world = World::with_config_maps(NO_SCHEDULE, &["a"]);
     world.wait_for_first_check();
-    let (push, secret) = (
-        world.write_config_map("a", "2").push("second"),
-        world.serve.webhook_secret(),
-    );
+    let push = world.write_config_map("a", "2").push("second");
+    let secret = world.serve.webhook_secret();
     for (webhook, expected) in [
         (Webhook::github(&push, "wrong"), 401),
         (
@@ -194,7 +172,7 @@ fn a_webhook_that_is_not_authentic_or_is_malformed_starts_nothing() {
     // The queue is first in, first out, so anything that those webhooks queued is handled before this other app.
     let other = GitHost::shared().repo(&unique("team/zebra"));
     let first = other.write("other/o.yaml", config_map("o", "1")).push("first");
-    world.apply(&crate::world::application("other", other.url(), &world.namespace));
+    world.apply(&application("other", other.url(), &world.namespace));
     world.synced("other", &first);
     assert!(!world.cli("repo list -o json").success().contains("lastWebhookAt"));
     world.assert_value("a", "1");
@@ -206,15 +184,11 @@ fn one_bad_definition_stores_none_and_the_api_needs_its_token() {
     let mut bad = world.app("bad");
     bad["spec"]["sourceHydrator"] = json!({"drySource": {"path": "shop"}});
     let applied = world.try_apply(&format!("{}\n---\n{bad}", world.app("good")));
-    assert_eq!(applied.code, 1);
-    assert!(
-        applied
-            .stderr
-            .contains("stdin: Application bad: `spec.sourceHydrator` is not supported"),
-        "{}",
-        applied.stderr
+    assert_failed(
+        &applied,
+        "stdin: Application bad: `spec.sourceHydrator` is not supported",
     );
-    assert_eq!(world.cli("app list -o json").json(), json!([]));
+    assert_eq!(world.cli_json("app list"), json!([]));
 
     let list = || http_client().get(format!("{}/api/v1/applications", world.serve.url()));
     let statuses = [

@@ -6,17 +6,16 @@ use serde_json::{Value, json};
 use crate::{
     assertions::assert_condition,
     health::definition,
-    world::{NO_SCHEDULE, World, bare, config_map, elements},
+    world::{CRDS, NO_SCHEDULE, World, bare, named, with_spec},
 };
 
-const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 /// Enough objects for Coracle to try a list request.
 const WIDGETS: [&str; 3] = ["one", "two", "surplus"];
 /// Drift checks are frequent, but not so frequent that a comparison goes stale on a busy machine.
 const SCHEDULE: &[(&str, &str)] = &[("CORACLE_DRIFT_INTERVAL", "5s")];
 
-fn widget_path(world: &World<&Kube>, name: &str) -> String {
-    world.path(&format!("{}/v1/widgets", world.group()), name)
+fn live_widget(world: &World<&Kube>, name: &str) -> Option<Value> {
+    world.kube.get(&world.widget_path("v1", name))
 }
 
 /// Deploys the manual app `widgets` (the [`WIDGETS`], `kept` and `old`), and `shop` (one ConfigMap).
@@ -27,15 +26,14 @@ fn deploy_both(world: &World<&Kube>) {
     let mut versions = [(); 2].map(|()| crd["spec"]["versions"][0].clone());
     (versions[0]["storage"], versions[1]["name"]) = (false.into(), "v2".into());
     crd["spec"]["versions"] = json!(versions);
-    world.kube.create(DEFINITIONS, &crd);
-    wait_for("the kind to be served", || world.kube.get(&widget_path(world, "")));
+    world.kube.create(CRDS, &crd);
+    wait_for("the kind to be served", || live_widget(world, ""));
     for name in WIDGETS {
-        let mut widget = bare(&format!("{group}/v1"), "Widget", name);
-        widget["spec"] = json!({"count": 1});
-        world.repo.write(&format!("widgets/{name}.json"), widget.to_string());
+        let widget = bare(&format!("{group}/v1"), "Widget", name);
+        world.write_json_in("widgets", &with_spec(widget, json!({"count": 1})));
     }
     for (app, name) in [("widgets", "kept"), ("widgets", "old"), ("shop", "a")] {
-        world.repo.write(&format!("{app}/{name}.yaml"), config_map(name, "1"));
+        world.write_config_map_in(app, name, "1");
     }
     world.deploy_app("shop");
     world.apply(&world.manual_app("widgets"));
@@ -43,9 +41,7 @@ fn deploy_both(world: &World<&Kube>) {
 }
 
 fn resource<'a>(status: &'a Value, name: &str) -> &'a Value {
-    elements(&status["resources"])
-        .find(|resource| resource["name"] == name)
-        .unwrap()
+    named(&status["resources"], name)
 }
 
 /// Checks the apps just after the kind has been broken. `words` are part of the server's error.
@@ -60,14 +56,10 @@ fn only_its_objects_are_unknown(world: &World<&Kube>, words: &str, mend: impl Fn
     world.write_config_map("a", "2");
     let push = world.push();
     let bystander = world.synced("shop", &push);
-    assert_eq!(
-        (&bystander["conditions"], &bystander["health"]["status"]),
-        (&json!([]), &json!("Healthy"))
-    );
+    assert_eq!(bystander["conditions"], json!([]));
+    assert_eq!(bystander["health"]["status"], "Healthy");
     world.cli("app sync widgets --prune --async").success();
-    world.wait("widgets", "a sync that fails or waits", |status| {
-        status["operationState"]["message"].as_str().unwrap().contains(words)
-    });
+    world.wait_for_message("widgets", words);
     assert!(world.value("old").is_some());
     let status = world.wait("widgets", words, |status| {
         notices(status) && status["sync"]["revision"] == push.commit
@@ -80,12 +72,9 @@ fn only_its_objects_are_unknown(world: &World<&Kube>, words: &str, mend: impl Fn
         status["sync"]["status"] == "OutOfSync" && status["operationState"]["phase"] != "Running"
     });
     // That sync was planned on an incomplete read, so it pruned nothing even if it finished.
-    assert!(world.kube.get(&widget_path(world, "surplus")).is_some() && world.value("old").is_some());
+    assert!(live_widget(world, "surplus").is_some() && world.value("old").is_some());
     world.cli("app sync widgets --prune").success();
-    assert_eq!(
-        (world.kube.get(&widget_path(world, "surplus")), world.value("old")),
-        (None, None)
-    );
+    assert_eq!((live_widget(world, "surplus"), world.value("old")), (None, None));
 }
 
 #[test]
@@ -96,7 +85,7 @@ fn a_broken_conversion_webhook() {
     deploy_both(&world);
     let convert = |conversion: Value| {
         kube.patch(
-            &format!("{DEFINITIONS}/widgets.{}", world.group()),
+            &format!("{CRDS}/widgets.{}", world.group()),
             &json!({"spec": {"conversion": conversion}}),
         );
     };
@@ -147,11 +136,11 @@ fn a_kind_that_we_may_neither_list_nor_get() {
 fn a_kind_that_we_may_get_but_not_list_is_read_one_by_one() {
     let world = restricted();
     world.grant("widgets", &["get", "create", "patch", "delete"]);
-    let uids = || WIDGETS.map(|name| world.kube.get(&widget_path(&world, name)).unwrap()["metadata"]["uid"].take());
+    let uids = || WIDGETS.map(|name| live_widget(&world, name).unwrap()["metadata"]["uid"].take());
     let before = uids();
     world
         .kube
-        .patch(&widget_path(&world, "two"), &json!({"spec": {"count": 2}}));
+        .patch(&world.widget_path("v1", "two"), &json!({"spec": {"count": 2}}));
     let status = world.wait("widgets", "a round to find the drift", |status| {
         status["sync"]["status"] == "OutOfSync"
     });
@@ -174,7 +163,7 @@ fn five_hundred_definitions_cost_no_request_of_their_own() {
     let world = World::on(&kube, User::Coracle, NO_SCHEDULE);
     for number in 0..500 {
         kube.create(
-            DEFINITIONS,
+            CRDS,
             &definition(&format!("unused-{number}.example.test"), "Thing", "things"),
         );
     }
@@ -190,7 +179,7 @@ fn five_hundred_definitions_cost_no_request_of_their_own() {
         assert_eq!(world.synced(app, &push)["conditions"], json!([]));
     }
     assert_eq!(
-        WIDGETS.map(|name| kube.get(&widget_path(&world, name)).is_some()),
+        WIDGETS.map(|name| live_widget(&world, name).is_some()),
         [true, true, false]
     );
     let needless = |uri: &String| {

@@ -32,20 +32,22 @@ fn while_wrecking(cache: &Path, work: impl FnOnce()) {
     });
 }
 
+/// Writes a wrapper that runs a line of shell and then the real tool, and returns its path.
+pub(crate) fn wrap_tool(dir: &Path, name: &str, line: &str) -> String {
+    let path = dir.join(name);
+    let script = format!("#!/bin/sh\n{line}\nexec '{}' \"$@\"\n", tool(name).display());
+    fs::write(&path, script).unwrap();
+    fs::set_permissions(&path, fs::Permissions::from_mode(0o755)).unwrap();
+    path.display().to_string()
+}
+
 /// Deploys one commit for each accident: a shell command that runs once, in the scratch copy, as a renderer starts.
 fn deploys_despite(layout: Layout, accidents: &[String]) {
     let dir = scratch_dir("accidents");
-    let [helm, kustomize, accident] = ["helm", "kustomize", "accident"].map(|name| dir.path().join(name));
-    for (name, path) in [("helm", &helm), ("kustomize", &kustomize)] {
-        let (accident, real) = (accident.display(), tool(name));
-        let script = format!("#!/bin/sh\n[ -e '{accident}' ] && . '{accident}' && rm '{accident}'\n");
-        fs::write(path, format!("{script}exec '{}' \"$@\"\n", real.display())).unwrap();
-        fs::set_permissions(path, fs::Permissions::from_mode(0o755)).unwrap();
-    }
-    let renderers = [
-        ("CORACLE_HELM", helm.to_str().unwrap()),
-        ("CORACLE_KUSTOMIZE", kustomize.to_str().unwrap()),
-    ];
+    let accident = dir.path().join("accident");
+    let strike = format!("[ -e '{0}' ] && . '{0}' && rm '{0}'", accident.display());
+    let [helm, kustomize] = ["helm", "kustomize"].map(|name| wrap_tool(dir.path(), name, &strike));
+    let renderers = [("CORACLE_HELM", &*helm), ("CORACLE_KUSTOMIZE", &*kustomize)];
     let world = World::new(&[QUICK_SCHEDULE, &renderers].concat());
     while_wrecking(&world.serve.data_dir().join("cache"), || {
         layout(&world.repo, &["a", "b", "only-0"], "0");

@@ -21,6 +21,27 @@ pub(crate) fn signed_in(door: &FrontDoor, caller: &str) -> Command {
     cli
 }
 
+/// Whether the policy of each of the [`CALLERS`] allows the request.
+pub(crate) fn may_call(template: &Template, method: &str, path: &str) -> [bool; 3] {
+    let need = Need::to_call(method, path);
+    CALLERS.map(|caller| Policy::managed(template, &format!("{caller}Policy")).allows(&need))
+}
+
+/// Every operation in `docs/openapi.yaml`, as its method in capitals, its path and its description.
+pub(crate) fn routes() -> Vec<(String, String, Value)> {
+    let file = fs::read_to_string(project_root().join("docs/openapi.yaml")).unwrap();
+    let api: Value = serde_saphyr::from_str(&file).unwrap();
+    let mut routes = Vec::new();
+    for (path, methods) in api["paths"].as_object().unwrap() {
+        for (method, operation) in methods.as_object().unwrap() {
+            if method != "parameters" {
+                routes.push((method.to_uppercase(), path.clone(), operation.clone()));
+            }
+        }
+    }
+    routes
+}
+
 #[test]
 fn each_route_is_open_to_just_the_callers_that_it_is_for() {
     let least_for = |method: &str, verb: &str| match (method, verb) {
@@ -31,31 +52,18 @@ fn each_route_is_open_to_just_the_callers_that_it_is_for() {
         ) => 1,
         _ => 2,
     };
-    let api: Value =
-        serde_saphyr::from_str(&fs::read_to_string(project_root().join("docs/openapi.yaml")).unwrap()).unwrap();
     let (template, mut seen) = (Template::with(&[]), [0; 3]);
-    for (path, methods) in api["paths"]
-        .as_object()
-        .unwrap()
-        .iter()
-        .filter(|(path, _)| path.starts_with("/api/v1/"))
-    {
-        for method in methods
-            .as_object()
-            .unwrap()
-            .keys()
-            .filter(|key| *key != "parameters")
-            .map(|key| key.to_uppercase())
-        {
-            let least = least_for(&method, path.rsplit('/').next().unwrap());
-            seen[least] += 1;
-            // An app may be named like a verb.
-            for name in ["shop", "refresh", "sync"] {
-                let need = Need::to_call(&method, &path.replace("{name}", name));
-                let allowed =
-                    CALLERS.map(|caller| Policy::managed(&template, &format!("{caller}Policy")).allows(&need));
-                assert_eq!(allowed, [0, 1, 2].map(|rank| rank >= least), "{need:?}");
-            }
+    for (method, path, _) in routes().iter().filter(|(_, path, _)| path.starts_with("/api/v1/")) {
+        let least = least_for(method, path.rsplit('/').next().unwrap());
+        seen[least] += 1;
+        // An app may be named like a verb.
+        for name in ["shop", "refresh", "sync"] {
+            let allowed = may_call(&template, method, &path.replace("{name}", name));
+            assert_eq!(
+                allowed,
+                [0, 1, 2].map(|rank| rank >= least),
+                "{method} {path} for `{name}`"
+            );
         }
     }
     assert!(seen.iter().all(|routes| *routes >= 4), "{seen:?}");
@@ -65,19 +73,15 @@ fn each_route_is_open_to_just_the_callers_that_it_is_for() {
 fn a_path_that_iam_takes_for_a_refresh_reaches_no_other_route() {
     let aws = Deployment::new(&[]);
     let template = Template::with(&[]);
-    for policy in ["ViewerPolicy", "DeployerPolicy"].map(|id| Policy::managed(&template, id)) {
-        // API Gateway would truncate these paths before passing them on, whichever spelling IAM saw.
-        for middle in [
-            "shop/sync-policy?",
-            "shop/sync-policy%3F",
-            "shop%2Fsync-policy%3F",
-            "../definitions?",
-        ] {
-            assert!(!policy.allows(&Need::to_call(
-                "POST",
-                &format!("/api/v1/applications/{middle}/refresh")
-            )));
-        }
+    // API Gateway would truncate these paths before passing them on, whichever spelling IAM saw.
+    for middle in [
+        "shop/sync-policy?",
+        "shop/sync-policy%3F",
+        "shop%2Fsync-policy%3F",
+        "../definitions?",
+    ] {
+        let path = format!("/api/v1/applications/{middle}/refresh");
+        assert_eq!(may_call(&template, "POST", &path)[..2], [false, false], "{path}");
     }
     for middle in [
         "shop/sync?",
@@ -100,7 +104,7 @@ fn a_path_that_iam_takes_for_a_refresh_reaches_no_other_route() {
 #[test]
 fn the_cli_finds_its_stack_and_signs_and_the_history_says_who_asked() {
     let world = LambdaWorld::new(NO_SCHEDULE);
-    let door = FrontDoor::start(Function::start("coracle-api", &world.aws.stack.env));
+    let door = world.door();
     world.repo.write("shop/a.yaml", config_map("a", "1")).push("first");
     let mut app = world.app("shop");
     (app["metadata"]["namespace"], app["spec"]["syncPolicy"]) = (json!("team"), json!({}));

@@ -11,7 +11,7 @@ use coracle_rig::{Moto, Policy, Port, Proxy, REGION, Site, Template, Treatment, 
 use serde_json::json;
 use tokio::runtime::Runtime;
 
-use crate::providers::assert_permanent;
+use crate::{providers::assert_permanent, world::column};
 
 const ELSEWHERE: &str = "eu-west-1";
 
@@ -113,7 +113,8 @@ fn a_webhooks_answer_says_whether_to_try_again() {
 
 #[test]
 fn a_message_reaches_a_topic_of_another_region_and_a_fifo_topic_drops_its_repeat() {
-    let (moto, url) = (Moto::shared(), Moto::shared().url());
+    let moto = Moto::shared();
+    let url = moto.url();
     let (topic, queue) = moto.create_topic(ELSEWHERE, false);
     publish(Some(&url), &topic, "one").unwrap();
     let notices = moto.take_notices(REGION, &queue);
@@ -128,12 +129,8 @@ fn a_message_reaches_a_topic_of_another_region_and_a_fifo_topic_drops_its_repeat
     for id in ["the first é", "the first é", "the second"] {
         publish(Some(&url), &fifo, id).unwrap();
     }
-    let bodies: Vec<_> = moto
-        .take_notices(REGION, &queue)
-        .iter()
-        .map(|notice| notice["Message"].clone())
-        .collect();
-    assert_eq!(bodies, ["the first é", "the second"]);
+    let notices = json!(moto.take_notices(REGION, &queue));
+    assert_eq!(column(&notices, "Message"), ["the first é", "the second"]);
     assert_permanent(publish(Some(&url), &format!("{topic}-gone"), "one"), "NotFound");
     assert_permanent(publish(Some(&url), "deploys", "one"), "is not an SNS topic's ARN");
     assert_permanent(publish(None, &topic, "one"), "started without AWS");
@@ -141,7 +138,8 @@ fn a_message_reaches_a_topic_of_another_region_and_a_fifo_topic_drops_its_repeat
 
 #[test]
 fn an_event_reaches_a_bus_by_its_name_or_by_its_arn() {
-    let (moto, url) = (Moto::shared(), Moto::shared().url());
+    let moto = Moto::shared();
+    let url = moto.url();
     for region in [REGION, ELSEWHERE] {
         let (arn, queue) = moto.create_bus(region);
         put_event(

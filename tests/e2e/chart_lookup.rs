@@ -1,13 +1,15 @@
 //! Charts that use Helm's `lookup`, and charts that generate random values.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use coracle_rig::{Kube, User, unique};
+use coracle_rig::{Kube, User};
 use serde_json::{Value, json};
 
 use crate::{
     assertions::assert_condition,
     publishing::helm,
-    world::{NO_SCHEDULE, QUICK_SCHEDULE, World, bare, condition, config_map, elements, widget_crd},
+    world::{
+        CRDS, NO_SCHEDULE, QUICK_SCHEDULE, World, bare, condition, config_map, elements, widget_crd, with_annotation,
+    },
 };
 
 const SECRET: &str = r#"apiVersion: v1
@@ -20,9 +22,8 @@ data:
 /// A template that renders differently each time, as charts do to force a restart.
 const RESTART: &str = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: restart}\ndata: {value: '{{ randAlpha 12 }}'}";
 
-fn with_lookup(mut app: Value) -> Value {
-    app["metadata"]["annotations"] = json!({"coracle/helm-lookup": "true"});
-    app
+fn with_lookup(app: Value) -> Value {
+    with_annotation(app, "coracle/helm-lookup", "true")
 }
 
 fn secret(world: &World) -> Value {
@@ -31,8 +32,7 @@ fn secret(world: &World) -> Value {
 
 fn installed_by_helm() -> (World, Value) {
     let world = World::new(NO_SCHEDULE);
-    world.write_chart_yaml();
-    world.repo.write("shop/templates/secret.yaml", SECRET);
+    world.write_chart_of(SECRET);
     let kubeconfig = world.kube.kubeconfig(User::Tester);
     helm(
         &[
@@ -85,20 +85,14 @@ fn lookup_reads_the_cluster_with_helm_3_too() {
 #[test]
 fn a_chart_that_differs_each_time_says_so_and_is_synced_once_for_each_change() {
     let world = World::new(NO_SCHEDULE);
-    world.write_chart_yaml();
-    world.repo.write("shop/templates/restart.yaml", RESTART);
+    world.write_chart_of(RESTART);
     let status = world.deploy_app("shop");
     assert_condition(&status, "UnstableRenderWarning", "ConfigMap restart at /data/value");
     let first = world.value("restart");
     world.repo.write("README.md", "elsewhere").push("unrelated");
     for _ in 0..2 {
-        assert_eq!(
-            (
-                elements(&world.settled("shop")["history"]).len(),
-                world.value("restart")
-            ),
-            (1, first.clone())
-        );
+        assert_eq!(elements(&world.settled("shop")["history"]).len(), 1);
+        assert_eq!(world.value("restart"), first);
     }
     world.repo.write("shop/values.yaml", "a: 1").push("related");
     assert_eq!(elements(&world.settled("shop")["history"]).len(), 2);
@@ -107,24 +101,18 @@ fn a_chart_that_differs_each_time_says_so_and_is_synced_once_for_each_change() {
 
 #[test]
 fn what_lookup_read_is_read_again_on_the_schedule_and_nothing_else_starts_a_sync() {
-    let (world, group) = (World::new(QUICK_SCHEDULE), format!("{}.example.test", unique("lookup")));
+    let world = World::new(QUICK_SCHEDULE);
+    let group = world.group();
     let copy = config_map(
         "copy",
         r#"{{ dig "data" "value" "nothing" (lookup "v1" "ConfigMap" .Release.Namespace "theirs") }} {{ .Release.IsInstall }}"#,
     );
     let stamp = config_map("stamp", "{{ now | unixEpoch }}");
-    world.write_chart_yaml();
-    world
-        .repo
-        .write("shop/templates/a.yaml", [copy, stamp, RESTART.into()].join("\n---\n"));
+    world.write_chart_of(&[copy, stamp, RESTART.into()].join("\n---\n"));
     // Helm checks each object against the cluster, which does not know this kind yet.
-    world
-        .repo
-        .write("shop/crds/widget.json", widget_crd(&group).to_string());
-    world.repo.write(
-        "shop/templates/widget.yaml",
-        bare(&format!("{group}/v1"), "Widget", "w").to_string(),
-    );
+    world.write_json_in("shop/crds", &widget_crd(&group));
+    let widget = bare(&format!("{group}/v1"), "Widget", "w");
+    world.repo.write("shop/templates/widget.yaml", widget.to_string());
     world.kubectl("create configmap theirs --from-literal=value=1");
     world.deploy_app("shop");
     world.assert_value("copy", "nothing true");
@@ -133,14 +121,12 @@ fn what_lookup_read_is_read_again_on_the_schedule_and_nothing_else_starts_a_sync
     world.patch("configmaps", "theirs", &json!({"data": {"value": "2"}}));
     world.wait_for_value("copy", "2 true");
     world.settled("shop");
-    let (values, writes) = (["stamp", "restart"].map(|name| world.value(name)), world.writes());
+    let observe = || (world.value("stamp"), world.value("restart"), world.writes());
+    let before = observe();
     for _ in 0..3 {
         world.settled("shop");
     }
-    assert_eq!(
-        (["stamp", "restart"].map(|name| world.value(name)), world.writes()),
-        (values, writes)
-    );
+    assert_eq!(observe(), before);
 }
 
 #[test]
@@ -150,12 +136,10 @@ fn a_certificate_stays_with_its_copies_a_hash_follows_its_password_and_an_edit_i
         |value: &str| format!("apiVersion: v1\nkind: Secret\nmetadata: {{name: db}}\nstringData: {{value: {value}}}\n");
     let change = |template: &str, values: &str| {
         world
-            .repo
-            .write("shop/templates/a.yaml", template)
+            .write_chart_of(template)
             .write("shop/values.yaml", values)
             .push("change");
     };
-    world.write_chart_yaml();
     let copies = "---\napiVersion: v1\nkind: ConfigMap\nmetadata: {name: ca}\ndata:\n{{- range .Values.copies }}\n  {{ . }}: {{ $ca.Cert | quote }}\n{{- end }}";
     let template = format!(
         "{{{{ $ca := genCA `ca` 1 }}}}\n{}{copies}",
@@ -166,9 +150,10 @@ fn a_certificate_stays_with_its_copies_a_hash_follows_its_password_and_an_edit_i
     let (key, certificate) = (secret(&world), world.value("ca"));
     change(&template, "copies: [value, added]");
     world.settled("shop");
+    assert_eq!(secret(&world), key);
     assert_eq!(
-        (secret(&world), world.live("configmaps", "ca")["data"].take()),
-        (key, json!({"value": certificate, "added": certificate}))
+        world.live("configmaps", "ca")["data"],
+        json!({"value": certificate, "added": certificate})
     );
 
     let hashed = secret_of("{{ htpasswd `admin` .Values.word | quote }}");
@@ -204,20 +189,15 @@ fn a_timestamp_in_a_looked_up_object_starts_no_sync_loop_and_a_copied_secret_is_
         "copy",
         r#"{{ (lookup "v1" "Secret" .Release.Namespace "db").data.password | b64dec }}"#,
     );
-    world.write_chart_yaml();
-    world
-        .repo
-        .write("shop/templates/a.yaml", own)
-        .write("shop/templates/b.yaml", copy);
+    world.write_chart_of(&own).write("shop/templates/b.yaml", copy);
     world.deploy(&with_lookup(world.app("shop")));
     for _ in 0..2 {
         let status = world.settled("shop");
         assert_condition(&status, "UnstableRenderWarning", "ConfigMap own");
         assert_eq!(elements(&status["history"]).len(), 1);
     }
-    assert!(
-        world.cli("app manifests shop").success().contains("name: copy") && world.value("copy").unwrap() == "CANARY"
-    );
+    world.prints("app manifests shop", "name: copy");
+    world.assert_value("copy", "CANARY");
 }
 
 #[test]
@@ -225,29 +205,25 @@ fn a_lookup_that_is_refused_fails_the_render() {
     let world = World::on(Kube::shared(), User::Limited, NO_SCHEDULE);
     world.grant("configmaps", &["*"]);
     let template = config_map("a", r#"{{ lookup "v1" "Secret" .Release.Namespace "db" | len }}"#);
-    world.write_chart_yaml();
-    world.repo.write("shop/templates/a.yaml", template).push("first");
-    world.apply(&with_lookup(world.app("shop")));
+    world.write_chart_of(&template);
+    world.define(&with_lookup(world.app("shop")));
     world.fails("shop", "the chart's `lookup`: secrets \"db\" is forbidden");
     assert_eq!(world.value("a"), None);
 }
 
 #[test]
 fn a_chart_is_rendered_again_when_the_cluster_learns_a_kind_that_it_tests_for() {
-    let (world, group) = (World::new(QUICK_SCHEDULE), format!("{}.example.test", unique("able")));
+    let world = World::new(QUICK_SCHEDULE);
+    let group = world.group();
     let has = |api: &str| format!("{{{{ .Capabilities.APIVersions.Has `{api}` }}}}");
     let value = format!(
         "{} {} {{{{ .Capabilities.KubeVersion.Minor }}}}",
         has("batch/v1/CronJob"),
         has(&format!("{group}/v1/Widget"))
     );
-    world.write_chart_yaml();
-    world.repo.write("shop/templates/a.yaml", config_map("a", &value));
+    world.write_chart_of(&config_map("a", &value));
     world.deploy_app("shop");
     world.assert_value("a", "true false 34");
-    world.kube.create(
-        "/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
-        &widget_crd(&group),
-    );
+    world.kube.create(CRDS, &widget_crd(&group));
     world.wait_for_value("a", "true true 34");
 }

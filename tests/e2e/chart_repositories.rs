@@ -10,10 +10,21 @@ use crate::{
     world::{NO_SCHEDULE, QUICK_SCHEDULE, World, config_map, repository_secret, settings},
 };
 
-fn of_chart(world: &World, url: &str, version: &str, helm: Value) -> Value {
-    let mut app = world.shop_with(json!({"repoURL": url, "path": "", "chart": "api", "targetRevision": version}));
-    app["spec"]["source"]["helm"] = helm;
-    app
+/// Defines `shop` as the chart `api`.
+fn apply_chart(world: &World, url: &str, version: &str) {
+    apply_chart_with(world, url, version, &Value::Null);
+}
+
+fn apply_chart_with(world: &World, url: &str, version: &str, helm: &Value) {
+    world.apply_shop_with(json!({"repoURL": url, "path": "", "chart": "api", "targetRevision": version, "helm": helm}));
+}
+
+/// Returns a world, and a registry that it has the credential for.
+fn with_registry(env: &[(&str, &str)]) -> (World, Registry) {
+    let world = World::new(env);
+    let registry = Registry::start("CANARY");
+    world.apply(&registry_secret(&registry, "CANARY"));
+    (world, registry)
 }
 
 #[test]
@@ -25,16 +36,14 @@ fn a_version_range_polls_its_chart_repository_and_an_exact_version_does_not() {
         .publish("api", "1.11.0-rc.1")
         .publish("api", "2.0.0");
     charts.site.require_password("CANARY");
-    world.apply(&of_chart(
+    apply_chart_with(
         &world,
         &charts.url(),
         "^1.2",
-        json!({"valueFiles": ["values-large.yaml"]}),
-    ));
+        &json!({"valueFiles": ["values-large.yaml"]}),
+    );
     world.fails("shop", "credentials are needed");
-    world
-        .cli(&format!("repo add {} --type helm --password CANARY", charts.url()))
-        .success();
+    world.repo_add(&charts.url(), "--type helm --password CANARY");
     assert_eq!(world.settled("shop")["sync"]["revision"], "1.10.0+eks");
     world.assert_value("api", "1.10.0+eks large");
     let seen = charts.site.visits().len();
@@ -50,27 +59,20 @@ fn a_version_range_polls_its_chart_repository_and_an_exact_version_does_not() {
     world.cli("app rollback shop 0").success();
     world.assert_value("api", "1.10.0+eks large");
 
-    world.apply(&of_chart(&world, &charts.url(), "3.0.0", Value::Null));
+    apply_chart(&world, &charts.url(), "3.0.0");
     world.fails("shop", "the chart `api` has no version `3.0.0`");
-    world.apply(&of_chart(&world, &charts.url(), "2.0.0", Value::Null));
+    apply_chart(&world, &charts.url(), "2.0.0");
     world.settled("shop");
     charts.site.fail("charts/index.yaml", 503);
-    assert_eq!(
-        (
-            world.settled("shop")["sync"]["revision"].clone(),
-            world.value("api").unwrap()
-        ),
-        (json!("2.0.0"), "2.0.0 default".into())
-    );
+    assert_eq!(world.settled("shop")["sync"]["revision"], "2.0.0");
+    world.assert_value("api", "2.0.0 default");
 }
 
 #[test]
 fn an_index_of_fifty_megabytes_is_read_in_bounded_memory() {
     let (world, charts) = (World::new(NO_SCHEDULE), Charts::start());
-    let (own, words) = (
-        charts.publish("api", "1.0.0").index(),
-        "a chart that nobody here uses, ".repeat(20),
-    );
+    let own = charts.publish("api", "1.0.0").index();
+    let words = "a chart that nobody here uses, ".repeat(20);
     let mut others = String::new();
     for number in 0..50_000 {
         if number % 500 == 0 {
@@ -96,7 +98,7 @@ fn an_index_of_fifty_megabytes_is_read_in_bounded_memory() {
         "charts/index.yaml",
         own.replacen("entries:\n", &format!("entries:\n{others}"), 1),
     );
-    world.apply(&of_chart(&world, &charts.url(), "*", Value::Null));
+    apply_chart(&world, &charts.url(), "*");
     world.wait_for_value("api", "1.0.0 default");
     assert_eq!(
         charts
@@ -121,22 +123,15 @@ fn a_credential_goes_to_a_chart_on_another_host_only_with_pass_credentials() {
     mirror
         .put("api.tgz", charts.packed("api-1.0.0.tgz"))
         .require_password("CANARY");
-    world
-        .cli(&format!("repo add {} --type helm --password CANARY", charts.url()))
-        .success();
-    world.apply(&of_chart(&world, &charts.url(), "1.0.0", Value::Null));
+    world.repo_add(&charts.url(), "--type helm --password CANARY");
+    apply_chart(&world, &charts.url(), "1.0.0");
     world.fails("shop", "credentials are needed");
     assert!(mirror.visits().iter().all(|visit| !visit.showed_credential));
-    world.apply(&of_chart(
-        &world,
-        &charts.url(),
-        "1.0.0",
-        json!({"passCredentials": true}),
-    ));
+    apply_chart_with(&world, &charts.url(), "1.0.0", &json!({"passCredentials": true}));
     world.wait_for_value("api", "1.0.0 default");
 
     charts.site.put("charts/index.yaml", "<html>Sign in</html>");
-    world.apply(&of_chart(&world, &charts.url(), "1.x", Value::Null));
+    apply_chart(&world, &charts.url(), "1.x");
     world.fails("shop", "is not a chart repository's index");
 }
 
@@ -148,24 +143,22 @@ fn a_registry_is_named_with_or_without_its_scheme_and_its_token_stays_with_it() 
     }
     let bare = format!("{}/charts", registry.host());
     world.apply(&registry_secret(&registry, "CANARY-wrong"));
-    world.apply(&of_chart(&world, &bare, "1.x", Value::Null));
+    apply_chart(&world, &bare, "1.x");
     world.fails("shop", "the credentials were refused");
     world.apply(&registry_secret(&registry, "CANARY"));
     assert_eq!(world.settled("shop")["sync"]["revision"], "1.2.0+eks");
-    world.apply(&of_chart(&world, &format!("oci://{bare}"), "1.0.0", Value::Null));
+    apply_chart(&world, &format!("oci://{bare}"), "1.0.0");
     world.wait_for_value("api", "1.0.0 default");
-    world.apply(
-        &world.shop_with(json!({"repoURL": format!("oci://{bare}/api"), "path": ".", "targetRevision": "2.0.0"})),
-    );
+    world.apply_shop_with(json!({"repoURL": format!("oci://{bare}/api"), "path": ".", "targetRevision": "2.0.0"}));
     world.wait_for_value("api", "2.0.0 default");
-    world.apply(&of_chart(
+    apply_chart_with(
         &world,
         &format!("oci://{bare}/api"),
         "<2",
-        json!({"values": "value: whole"}),
-    ));
+        &json!({"values": "value: whole"}),
+    );
     world.wait_for_value("api", "1.2.0+eks whole");
-    world.apply(&of_chart(&world, &bare, "9.0.0", Value::Null));
+    apply_chart(&world, &bare, "9.0.0");
     world.fails("shop", "`9.0.0` not found");
     let visits = registry.store().visits();
     assert!(
@@ -176,18 +169,12 @@ fn a_registry_is_named_with_or_without_its_scheme_and_its_token_stays_with_it() 
 
 #[test]
 fn a_chart_is_pulled_once_for_each_digest_with_the_scope_that_the_challenge_names() {
-    let (world, registry) = (World::new(NO_SCHEDULE), Registry::start("CANARY"));
+    let (world, registry) = with_registry(NO_SCHEDULE);
     push(&registry, "api", "1.0.0");
     registry.serve_behind_gateway("charts/");
-    world.apply(&registry_secret(&registry, "CANARY"));
     let deploy = |value: &str, expected: &str| {
         let values = json!({"valuesObject": {"value": value}});
-        world.apply(&of_chart(
-            &world,
-            &format!("{}/charts", registry.host()),
-            "1.0.0",
-            values,
-        ));
+        apply_chart_with(&world, &format!("{}/charts", registry.host()), "1.0.0", &values);
         world.wait_for_value("api", expected);
     };
     for value in ["one", "two", "three"] {
@@ -205,12 +192,11 @@ fn a_chart_is_pulled_once_for_each_digest_with_the_scope_that_the_challenge_name
 
 #[test]
 fn a_registry_is_left_alone_until_its_retry_after_has_passed() {
-    let (world, registry) = (World::new(QUICK_SCHEDULE), Registry::start("CANARY"));
+    let (world, registry) = with_registry(QUICK_SCHEDULE);
     push(&registry, "api", "1.0.0");
-    world.apply(&registry_secret(&registry, "CANARY"));
-    let app = |version| of_chart(&world, &format!("{}/charts", registry.host()), version, Value::Null);
+    let apply = |version| apply_chart(&world, &format!("{}/charts", registry.host()), version);
     registry.limit_for(Duration::from_secs(2));
-    world.apply(&app("1.x"));
+    apply("1.x");
     world.wait_for_value("api", "1.0.0 default");
 
     registry.limit_for(Duration::from_mins(30));
@@ -219,7 +205,7 @@ fn a_registry_is_left_alone_until_its_retry_after_has_passed() {
     world.fails("shop", "is not asked again until");
     let requests = registry.requests();
     for version in ["~1.0", "2.0.0"] {
-        world.apply(&app(version));
+        apply(version);
         world.fails("shop", "is not asked again until");
     }
     assert_eq!(registry.requests(), requests);
@@ -227,7 +213,7 @@ fn a_registry_is_left_alone_until_its_retry_after_has_passed() {
 
 #[test]
 fn a_range_sees_every_page_of_tags_and_yields_to_a_tag_of_its_name() {
-    let (world, registry) = (World::new(NO_SCHEDULE), Registry::start("CANARY"));
+    let (world, registry) = with_registry(NO_SCHEDULE);
     let layer = |value: &str| archive(&[("shop/a.yaml", config_map("a", value).as_bytes())]);
     let old = layer("old");
     for patch in 0..1999 {
@@ -236,10 +222,7 @@ fn a_range_sees_every_page_of_tags_and_yields_to_a_tag_of_its_name() {
     // This tag ends the second page, so the third is empty.
     registry.push_artifact("shop", "1.1.0", &layer("highest"));
     registry.omit_links();
-    world.apply(&registry_secret(&registry, "CANARY"));
-    world.apply(
-        &world.shop_with(json!({"repoURL": format!("oci://{}/shop", registry.host()), "targetRevision": "1.x"})),
-    );
+    world.apply_shop_with(json!({"repoURL": format!("oci://{}/shop", registry.host()), "targetRevision": "1.x"}));
     world.wait_for_value("a", "highest");
 
     let literal = registry.push_artifact("shop", "1.x", &layer("literal"));
@@ -262,7 +245,7 @@ fn ecr_is_accessed_with_the_hosts_own_role() {
         "argocd-tls-certs-cm",
         json!({"127.0.0.1": fs::read_to_string(front.ca_file()).unwrap()}),
     ));
-    world.apply(&of_chart(&world, &format!("{host}/charts"), "1.x", Value::Null));
+    apply_chart(&world, &format!("{host}/charts"), "1.x");
     world.fails("shop", "credentials are needed");
     let mut secret = repository_secret("repository", json!({"url": format!("oci://{host}")}));
     secret["metadata"]["annotations"] = json!({"coracle/aws-region": "us-east-1"});
@@ -273,12 +256,7 @@ fn ecr_is_accessed_with_the_hosts_own_role() {
 
     secret["stringData"] = json!({"url": format!("oci://{}", registry.host()), "insecureOCIForceHttp": "true"});
     world.apply(&secret);
-    world.apply(&of_chart(
-        &world,
-        &format!("{}/charts", registry.host()),
-        "1.x",
-        Value::Null,
-    ));
+    apply_chart(&world, &format!("{}/charts", registry.host()), "1.x");
     world.wait_for_value("api", "1.0.0 default");
 }
 
@@ -322,9 +300,7 @@ fn dependencies_come_from_every_kind_of_repository_and_the_lock_is_honoured() {
     world.fails("shop", "`Chart.lock` does not agree with `Chart.yaml`");
     world.repo.remove("shop/Chart.lock").push("unlocked");
     world.fails("shop", "no repository Secret has the `name` `ours`");
-    world
-        .cli(&format!("repo add {} --type helm --name ours", charts.url()))
-        .success();
+    world.repo_add(&charts.url(), "--type helm --name ours");
     world.apply(&registry_secret(&registry, "CANARY"));
     world.settled("shop");
     assert_eq!(
@@ -368,7 +344,7 @@ fn an_old_charts_requirements_and_a_schemas_remote_parts_are_fetched() {
     );
     world.deploy_app("shop");
     world.assert_value("db", "1.0.0 default");
-    world.apply(&world.shop_with(json!({"helm": {"values": "size: 6"}})));
+    world.apply_shop_with(json!({"helm": {"values": "size: 6"}}));
     world.fails("shop", "maximum");
 
     world
@@ -392,7 +368,7 @@ fn an_old_charts_requirements_and_a_schemas_remote_parts_are_fetched() {
 
 #[test]
 fn an_artifact_follows_its_tag_and_must_match_its_digest() {
-    let (world, registry) = (World::new(QUICK_SCHEDULE), Registry::start("CANARY"));
+    let (world, registry) = with_registry(QUICK_SCHEDULE);
     let layer = |value: &str| {
         archive(&[
             ("./shop/a.yaml", config_map("a", value).as_bytes()),
@@ -400,23 +376,22 @@ fn an_artifact_follows_its_tag_and_must_match_its_digest() {
         ])
     };
     let first = registry.push_artifact("team/shop", "stable", &layer("1"));
-    let app = |target: &str| {
-        world.shop_with(json!({"repoURL": format!("oci://{}/team/shop", registry.host()), "targetRevision": target}))
+    let apply = |target: &str| {
+        world.apply_shop_with(
+            json!({"repoURL": format!("oci://{}/team/shop", registry.host()), "targetRevision": target}),
+        );
     };
-    world.apply(&registry_secret(&registry, "CANARY"));
-    world.apply(&app("stable"));
-    assert_eq!(
-        (world.settled("shop")["sync"]["revision"].clone(), world.value("b")),
-        (json!(first), None)
-    );
+    apply("stable");
+    assert_eq!(world.settled("shop")["sync"]["revision"], first);
+    assert_eq!(world.value("b"), None);
     registry.push_artifact("team/shop", "stable", &layer("2"));
     world.wait_for_value("a", "2");
-    world.apply(&app(&first));
+    apply(&first);
     world.wait_for_value("a", "1");
     for version in ["1.2.0", "1.10.0", "2.0.0"] {
         registry.push_artifact("team/shop", version, &layer(version));
     }
-    world.apply(&app("1.*"));
+    apply("1.*");
     world.wait_for_value("a", "1.10.0");
 
     let swapped = layer("3");
@@ -428,6 +403,6 @@ fn an_artifact_follows_its_tag_and_must_match_its_digest() {
         ),
         layer("forged"),
     );
-    world.apply(&app("swapped"));
+    apply("swapped");
     world.fails("shop", "does not match its digest");
 }

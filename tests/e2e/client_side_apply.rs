@@ -5,13 +5,10 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::{
-    diffs::{assert_names, assert_no_drift, define, install, live_deployment, ship, widget_definition},
-    world::{NO_SCHEDULE, RBAC, World, annotated, bare, condition, config_map, deployment, patched},
+    assertions::assert_condition,
+    diffs::{assert_names, assert_no_drift, container, define, install, live_deployment, ship, widget_definition},
+    world::{CRDS, NO_SCHEDULE, RBAC, World, bare, condition, deployment, patched, with_spec},
 };
-
-fn widget_path(world: &World, version: &str) -> String {
-    world.path(&format!("{}/{version}/widgets", world.group()), "a")
-}
 
 /// Installs or upgrades the kind `Widget`, with these properties in its spec and these versions.
 fn install_widgets(world: &World, properties: &Value, versions: &[&str]) {
@@ -22,15 +19,15 @@ fn install_widgets(world: &World, properties: &Value, versions: &[&str]) {
     crd["spec"]["versions"] = versions.iter().map(version).collect();
     world.kubectl_apply("", &crd);
     for version in versions {
-        let collection = world.path(&format!("{}/{version}/widgets", world.group()), "");
-        wait_for("the kind to be served", || world.kube.get(&collection));
+        wait_for("the kind to be served", || {
+            world.kube.get(&world.widget_path(version, ""))
+        });
     }
 }
 
 fn write_widget(world: &World, spec: Value) {
-    let mut widget = bare(&format!("{}/v1", world.group()), "Widget", "a");
-    widget["spec"] = spec;
-    world.write_object(&widget);
+    let widget = bare(&format!("{}/v1", world.group()), "Widget", "a");
+    world.write_object(&with_spec(widget, spec));
 }
 
 /// Discovery may take a moment to list a new kind.
@@ -39,13 +36,13 @@ fn install_once_discovered(world: &World) {
     wait_for("the first sync", || world.cli("app sync shop").code == 0);
 }
 
-fn live_spec(world: &World) -> Value {
-    world.kube.get(&widget_path(world, "v1")).unwrap()["spec"].take()
+fn live_widget(world: &World) -> Value {
+    world.kube.get(&world.widget_path("v1", "a")).unwrap()
 }
 
 fn with_unknown_fields(image: &str) -> Value {
-    let unknown = json!({"spec": {"fromNextRelease": true, "template": {"spec": {"imagePullPolicy": "Always"}}}});
-    patched(deployment("web", image), unknown)
+    let unknown = json!({"fromNextRelease": true, "template": {"spec": {"imagePullPolicy": "Always"}}});
+    with_spec(deployment("web", image), unknown)
 }
 
 #[test]
@@ -53,21 +50,14 @@ fn unknown_fields_are_dropped_with_a_warning() {
     let world = World::new(NO_SCHEDULE);
     let hook = patched(bare("v1", "ConfigMap", "hook"), json!({"dta": {"a": "b"}}));
     world.write_hook("PreSync", hook);
-    world
-        .repo
-        .write("shop/web.json", with_unknown_fields("web:1").to_string());
+    world.write_object(&with_unknown_fields("web:1"));
     install(&world);
     let names = ["`spec.fromNextRelease`", "`spec.template.spec.imagePullPolicy`"];
     assert_names(condition(&world.status("shop"), "ManifestWarning"), &names);
     assert_names(condition(&world.status("shop"), "SyncWarning"), &["/hook", "`dta`"]);
-    world
-        .repo
-        .write("shop/web.json", with_unknown_fields("web:2").to_string());
+    world.write_object(&with_unknown_fields("web:2"));
     ship(&world);
-    assert_eq!(
-        live_deployment(&world, "web")["spec"]["template"]["spec"]["containers"][0]["image"],
-        "web:2"
-    );
+    assert_eq!(container(&live_deployment(&world, "web"))["image"], "web:2");
     assert_names(condition(&world.refreshed("shop"), "ManifestWarning"), &names);
     assert_no_drift(&world);
 }
@@ -75,13 +65,13 @@ fn unknown_fields_are_dropped_with_a_warning() {
 #[test]
 fn an_unknown_field_is_an_error_under_server_side_apply_and_where_it_restricts() {
     let world = World::new(NO_SCHEDULE);
-    let server_side = annotated(with_unknown_fields("web"), &[("sync-options", "ServerSideApply=true")]);
-    world.repo.write("shop/a.json", server_side);
+    world.write_annotated(with_unknown_fields("web"), &[("sync-options", "ServerSideApply=true")]);
     world.write_config_map("b", "1");
     define(&world);
     world.refuses("app sync shop", "an error under `ServerSideApply=true`");
     let rule = json!({"apiGroups": [""], "resources": ["secrets"], "verbs": ["get"], "resourceName": ["one"]});
     let role = patched(bare(RBAC, "Role", "a"), json!({"rules": [rule]}));
+    world.repo.remove("shop/web.json");
     world.write_object(&role).push("change");
     world.refuses("app sync shop", "`rules[0].resourceName` is an unknown field");
     assert_eq!(world.writes(), 0);
@@ -95,13 +85,10 @@ fn a_dropped_field_is_set_once_its_crd_knows_it() {
     let spec = json!({"size": "1", "compression": "on"});
     write_widget(&world, spec.clone());
     install_once_discovered(&world);
-    assert_names(
-        condition(&assert_no_drift(&world), "ManifestWarning"),
-        &["`spec.compression`"],
-    );
+    assert_condition(&assert_no_drift(&world), "ManifestWarning", "`spec.compression`");
     install_widgets(&world, &json!({"size": text, "compression": text}), &["v1"]);
     wait_for("the field to be set", || {
-        world.cli("app sync shop").code == 0 && live_spec(&world) == spec
+        world.cli("app sync shop").code == 0 && live_widget(&world)["spec"] == spec
     });
     assert_eq!(condition(&world.status("shop"), "ManifestWarning"), "");
 }
@@ -120,11 +107,11 @@ fn nulls_and_emptied_maps_in_a_custom_object_work_as_with_kubectl() {
     install_once_discovered(&world);
     write_widget(&world, json!({"map": {}}));
     ship(&world);
-    assert_eq!(live_spec(&world), json!({"map": {}}));
+    assert_eq!(live_widget(&world)["spec"], json!({"map": {}}));
     assert_no_drift(&world);
     write_widget(&world, json!({"policy": null, "map": null, "values": {"unset": null}}));
     ship(&world);
-    assert_eq!(live_spec(&world), json!({"values": {"unset": null}}));
+    assert_eq!(live_widget(&world)["spec"], json!({"values": {"unset": null}}));
     assert_no_drift(&world);
 }
 
@@ -135,7 +122,7 @@ fn an_object_can_be_updated_after_its_crd_drops_a_version_that_an_operator_used(
     install_widgets(&world, &properties, &["v1", "v1alpha1"]);
     write_widget(&world, json!({"size": "1"}));
     install_once_discovered(&world);
-    let old_path = widget_path(&world, "v1alpha1");
+    let old_path = world.widget_path("v1alpha1", "a");
     world
         .kube
         .patch(&old_path, &json!({"metadata": {"labels": {"seen": "yes"}}}));
@@ -145,11 +132,9 @@ fn an_object_can_be_updated_after_its_crd_drops_a_version_that_an_operator_used(
     });
     write_widget(&world, json!({"size": "2"}));
     ship(&world);
-    let live = world.kube.get(&widget_path(&world, "v1")).unwrap();
-    assert_eq!(
-        (&live["spec"]["size"], &live["metadata"]["labels"]["seen"]),
-        (&json!("2"), &json!("yes"))
-    );
+    let live = live_widget(&world);
+    assert_eq!(live["spec"]["size"], "2");
+    assert_eq!(live["metadata"]["labels"]["seen"], "yes");
 }
 
 #[test]
@@ -158,22 +143,19 @@ fn a_crd_can_drop_its_conversion_webhook_after_a_ca_was_injected() {
     let world = World::new(NO_SCHEDULE);
     let crd = widget_definition(&world.group(), &[]);
     let webhook = json!({"conversionReviewVersions": ["v1"], "clientConfig": {"url": "https://127.0.0.1:1"}});
-    let converting = patched(
+    let converting = with_spec(
         crd.clone(),
-        json!({"spec": {"conversion": {"strategy": "Webhook", "webhook": webhook}}}),
+        json!({"conversion": {"strategy": "Webhook", "webhook": webhook}}),
     );
-    world.repo.write("shop/crd.json", converting.to_string());
+    world.write_object(&converting);
     install(&world);
-    let path = format!(
-        "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/widgets.{}",
-        world.group()
-    );
+    let path = format!("{CRDS}/widgets.{}", world.group());
     let bundle = base64::prelude::BASE64_STANDARD.encode(world.kube.ca_pem());
     world.kube.patch(
         &path,
         &json!({"spec": {"conversion": {"webhook": {"clientConfig": {"caBundle": bundle}}}}}),
     );
-    world.repo.write("shop/crd.json", crd.to_string());
+    world.write_object(&crd);
     ship(&world);
     assert_eq!(
         world.kube.get(&path).unwrap()["spec"]["conversion"],
@@ -187,8 +169,8 @@ fn two_apps_can_label_one_namespace() {
     for app in ["left", "right"] {
         let metadata = json!({"labels": {"team": "shop", app: "yes"}});
         let policy = json!({"syncOptions": ["CreateNamespace=true"], "managedNamespaceMetadata": metadata});
-        world.repo.write(&format!("{app}/a.yaml"), config_map(app, "1"));
-        world.deploy(&patched(world.app(app), json!({"spec": {"syncPolicy": policy}})));
+        world.write_config_map_in(app, app, "1");
+        world.deploy(&with_spec(world.app(app), json!({"syncPolicy": policy})));
     }
     let namespace = world
         .kube
@@ -205,10 +187,7 @@ fn an_empty_render_is_only_a_warning_without_automatic_sync() {
     let world = World::new(NO_SCHEDULE);
     world.repo.write("shop/a.yaml", "# switched off\n");
     define(&world);
-    assert_names(
-        condition(&assert_no_drift(&world), "ManifestWarning"),
-        &["holds no object"],
-    );
+    assert_condition(&assert_no_drift(&world), "ManifestWarning", "holds no object");
 }
 
 #[test]
@@ -219,10 +198,10 @@ fn one_commit_changes_a_fields_type_in_the_crd_and_in_the_object() {
         let mut crd = widget_definition(&world.group(), &[]);
         let schema = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
         schema["properties"]["spec"]["properties"] = json!({"size": {"type": kind}});
-        world.repo.write("shop/crd.json", crd.to_string());
+        world.write_object(&crd);
         write_widget(&world, json!({"size": size}));
         ship(&world);
-        assert_eq!(live_spec(&world), json!({"size": size}));
+        assert_eq!(live_widget(&world)["spec"], json!({"size": size}));
     }
     assert_no_drift(&world);
 }

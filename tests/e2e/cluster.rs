@@ -1,7 +1,11 @@
 //! The cluster adapter, against a real API server.
 #![expect(clippy::panic, reason = "a test's helpers fail the test by panicking")]
 
-use std::{fmt::Debug, sync::Arc, time::Duration};
+use std::{
+    fmt::Debug,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
 use coracle_cluster::{Cluster, ClusterError, Clusters, DefaultCluster, KubeClusters, Target, Versions};
 use coracle_host::SystemClock;
@@ -17,6 +21,7 @@ use tokio::{
 };
 
 const LIMIT: Duration = Duration::from_secs(30);
+pub(crate) static CONFIG_MAPS: LazyLock<ApiResource> = LazyLock::new(|| resource("v1", "ConfigMap", true));
 
 fn resource(api_version: &str, kind: &str, namespaced: bool) -> ApiResource {
     let (group, version) = split_api_version(api_version);
@@ -30,8 +35,12 @@ fn resource(api_version: &str, kind: &str, namespaced: bool) -> ApiResource {
     }
 }
 
-fn config_maps() -> ApiResource {
-    resource("v1", "ConfigMap", true)
+pub(crate) fn config_map_at<'a>(namespace: &'a str, name: &'a str) -> Target<'a> {
+    Target {
+        resource: &CONFIG_MAPS,
+        namespace,
+        name,
+    }
 }
 
 /// An object with these top-level fields.
@@ -67,9 +76,9 @@ async fn shared() -> &'static Kube {
     spawn_blocking(Kube::shared).await.unwrap()
 }
 
-fn trusting(kube: &Kube) -> Tls {
+pub(crate) fn trusting(ca_pem: &str) -> Tls {
     Tls {
-        ca: Some(kube.ca_pem().into()),
+        ca: Some(ca_pem.into()),
         ..Tls::default()
     }
 }
@@ -113,14 +122,10 @@ async fn an_object_goes_through_its_life_by_kubeconfig_and_by_token() {
     let kube = shared().await;
     for cluster in [
         by_kubeconfig(kube).await,
-        by_token(kube.server(), &kube.token(User::Tester), trusting(kube)).await,
+        by_token(kube.server(), &kube.token(User::Tester), trusting(kube.ca_pem())).await,
     ] {
-        let (resource, namespace) = (&config_maps(), &new_namespace(&*cluster).await);
-        let target = Target {
-            resource,
-            namespace,
-            name: "settings",
-        };
+        let namespace = &new_namespace(&*cluster).await;
+        let target = config_map_at(namespace, "settings");
         let body = object(target, json!({"data": {"a": "1"}}));
 
         assert_eq!(
@@ -138,7 +143,7 @@ async fn an_object_goes_through_its_life_by_kubeconfig_and_by_token() {
             .await
             .unwrap();
         for scope in [namespace, ""] {
-            let versions = cluster.versions(resource, scope).await.unwrap();
+            let versions = cluster.versions(target.resource, scope).await.unwrap();
             assert_eq!(
                 versions[&(namespace.clone(), "settings".into())],
                 patched["metadata"]["resourceVersion"]
@@ -151,7 +156,7 @@ async fn an_object_goes_through_its_life_by_kubeconfig_and_by_token() {
             assert_eq!(cluster.delete(target, &json!({}), LIMIT).await, Ok(()));
             assert_eq!(cluster.get(target).await, Ok(None));
         }
-        assert!(cluster.discover().await.unwrap().resources.contains(resource));
+        assert!(cluster.discover().await.unwrap().resources.contains(target.resource));
     }
 }
 
@@ -159,11 +164,8 @@ async fn an_object_goes_through_its_life_by_kubeconfig_and_by_token() {
 #[tokio::test]
 async fn an_apply_at_resource_version_one_only_creates() {
     let cluster = by_kubeconfig(shared().await).await;
-    let target = Target {
-        resource: &config_maps(),
-        namespace: &new_namespace(&*cluster).await,
-        name: "once",
-    };
+    let namespace = new_namespace(&*cluster).await;
+    let target = config_map_at(&namespace, "once");
     let fields = json!({"metadata": {"resourceVersion": "1"}});
     apply(&*cluster, target, fields.clone()).await.unwrap();
     assert_eq!(refusal(apply(&*cluster, target, fields).await).0, 409);
@@ -172,17 +174,12 @@ async fn an_apply_at_resource_version_one_only_creates() {
 #[tokio::test]
 async fn a_write_based_on_an_older_object_is_a_conflict() {
     let cluster = by_kubeconfig(shared().await).await;
-    let target = Target {
-        resource: &config_maps(),
-        namespace: &new_namespace(&*cluster).await,
-        name: "moved",
-    };
+    let namespace = new_namespace(&*cluster).await;
+    let target = config_map_at(&namespace, "moved");
     let first = apply(&*cluster, target, json!({})).await.unwrap();
     let seen = json!({"uid": first["metadata"]["uid"], "resourceVersion": first["metadata"]["resourceVersion"]});
-    let (write, delete) = (
-        json!({"metadata": seen, "data": {"a": "late"}}),
-        json!({"preconditions": seen}),
-    );
+    let write = json!({"metadata": seen, "data": {"a": "late"}});
+    let delete = json!({"preconditions": seen});
     let all_conflict = async || {
         assert_eq!(refusal(apply(&*cluster, target, write.clone()).await).0, 409);
         assert_eq!(refusal(cluster.patch(target, &write, LIMIT).await).0, 409);
@@ -216,11 +213,7 @@ async fn a_kind_that_is_not_served_says_nothing_about_its_objects() {
         assert_eq!(refusal(cluster.delete(target, &json!({}), LIMIT).await).0, 404);
         assert_eq!(refusal(cluster.versions(target.resource, "").await).0, 404);
     }
-    let target = Target {
-        resource: &config_maps(),
-        namespace: "absent",
-        name: "a",
-    };
+    let target = config_map_at("absent", "a");
     assert_eq!(cluster.get(target).await, Ok(None));
     assert_eq!(cluster.delete(target, &json!({}), LIMIT).await, Ok(()));
     assert_eq!(cluster.versions(target.resource, "absent").await, Ok(Versions::new()));
@@ -229,13 +222,9 @@ async fn a_kind_that_is_not_served_says_nothing_about_its_objects() {
 #[tokio::test]
 async fn odd_names_and_text_arrive_unchanged() {
     let cluster = by_kubeconfig(shared().await).await;
-    let (resource, namespace) = (
-        &resource("rbac.authorization.k8s.io/v1", "Role", true),
-        &new_namespace(&*cluster).await,
-    );
     let target = Target {
-        resource,
-        namespace,
+        resource: &resource("rbac.authorization.k8s.io/v1", "Role", true),
+        namespace: &new_namespace(&*cluster).await,
         name: "shop:reader?a=b#c é",
     };
     let text = "a\u{0}\u{7f}b\u{85} c\u{2028} d\u{feff}\u{ffff} 🛶\n\t\\/";
@@ -250,11 +239,7 @@ async fn odd_names_and_text_arrive_unchanged() {
 #[tokio::test]
 async fn a_manifest_that_does_not_fit_its_schema_is_not_a_server_error() {
     let cluster = by_kubeconfig(shared().await).await;
-    let target = Target {
-        resource: &config_maps(),
-        namespace: "default",
-        name: "misspelt",
-    };
+    let target = config_map_at("default", "misspelt");
     let body = object(target, json!({"dta": {}, "datta": {}}));
     let applied = cluster.dry_run(target, &body, &mut Vec::new()).await;
     assert!(
@@ -318,7 +303,7 @@ async fn a_broken_api_service_is_stale_and_the_rest_works() {
         "{}",
         discovery.server_version
     );
-    assert!(discovery.resources.contains(services) && discovery.resources.contains(&config_maps()));
+    assert!(discovery.resources.contains(services) && discovery.resources.contains(&CONFIG_MAPS));
     assert!(
         discovery
             .resources
@@ -340,23 +325,16 @@ async fn a_broken_api_service_is_stale_and_the_rest_works() {
         name: "a",
     };
     assert_eq!(refusal(cluster.get(widget).await).0, 503);
-    apply(
-        &*cluster,
-        Target {
-            resource: &config_maps(),
-            ..widget
-        },
-        json!({}),
-    )
-    .await
-    .unwrap();
+    apply(&*cluster, config_map_at("default", "a"), json!({}))
+        .await
+        .unwrap();
 }
 
 #[tokio::test]
 async fn a_failure_to_sign_in_says_how_to_fix_it() {
     let kube = shared().await;
     let (code, message) = refusal(
-        by_token(kube.server(), "hunter2", trusting(kube))
+        by_token(kube.server(), "hunter2", trusting(kube.ca_pem()))
             .await
             .discover()
             .await,
@@ -368,7 +346,7 @@ async fn a_failure_to_sign_in_says_how_to_fix_it() {
 
     let misnamed = Tls {
         server_name: Some("other.example.test".into()),
-        ..trusting(kube)
+        ..trusting(kube.ca_pem())
     };
     for tls in [Tls::default(), misnamed] {
         let cluster = by_token(kube.server(), &kube.token(User::Tester), tls.clone()).await;
@@ -389,11 +367,7 @@ async fn a_failure_to_sign_in_says_how_to_fix_it() {
 async fn a_server_that_never_answers_times_out() {
     // The kernel accepts connections to this listener, and nothing reads them.
     let silent = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let target = Target {
-        resource: &config_maps(),
-        namespace: "default",
-        name: "a",
-    };
+    let target = config_map_at("default", "a");
     for scheme in ["http", "https"] {
         let server = format!("{scheme}://{}", silent.local_addr().unwrap());
         let cluster = by_token(&server, "token", Tls::default()).await;

@@ -1,12 +1,17 @@
 //! The commands, as a person or a pipeline uses them.
 
-use coracle_rig::{binary, command, http_client, project_root, run, scratch_dir, tool, wait_for};
+use coracle_rig::{binary, command, find_canary, http_client, project_root, run, scratch_dir, tool, wait_for};
 use serde_json::json;
 
 use crate::{
     assertions::{assert_condition, assert_failed},
+    callers::routes,
+    diffs::{assert_names, install},
     hooks::write_marker,
-    world::{NO_SCHEDULE, World, claim, condition, deployment, secret_with},
+    world::{
+        NO_SCHEDULE, World, claim, cluster_secret, column, condition, deployment, elements, repository_secret,
+        secret_with,
+    },
 };
 
 #[test]
@@ -27,10 +32,8 @@ fn a_manual_app_is_diffed_synced_waited_for_and_pruned_on_request() {
         diff.stdout
     );
     let status = world.status("shop");
-    assert_eq!(
-        (&status["sync"]["status"], &status["health"]["status"]),
-        (&json!("OutOfSync"), &json!("Missing"))
-    );
+    assert_eq!(status["sync"]["status"], "OutOfSync");
+    assert_eq!(status["health"]["status"], "Missing");
     assert_eq!(world.cli("app wait shop --timeout 1").code, 1);
     assert_eq!(world.writes(), 0);
 
@@ -52,14 +55,8 @@ fn a_manual_app_is_diffed_synced_waited_for_and_pruned_on_request() {
     world.prints("app sync shop --prune", "Pruned");
     assert_eq!(world.value("a"), None);
 
-    let history = world.cli("app history shop -o json").json();
-    let revisions: Vec<_> = history
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|entry| entry["revision"].as_str().unwrap())
-        .collect();
-    assert_eq!(revisions, [&first.commit, &second.commit, &second.commit]);
+    let revisions = column(&world.cli_json("app history shop"), "revision");
+    assert_eq!(revisions, [first.commit, second.commit.clone(), second.commit]);
     assert!(
         world
             .cli("app list")
@@ -76,19 +73,13 @@ fn a_manual_app_is_diffed_synced_waited_for_and_pruned_on_request() {
 #[test]
 fn a_secrets_diff_names_its_keys_and_no_value_is_shown_or_stored_readable() {
     let world = World::new(NO_SCHEDULE);
-    let secret = |data| secret_with("s", data);
-    world.repo.write(
-        "shop/s.json",
-        secret(json!({"kept": "CANARY-1", "dropped": "CANARY-2"})).to_string(),
-    );
-    world.define(&world.manual_app("shop"));
-    world.cli("app sync shop").success();
+    world.write_object(&secret_with("s", json!({"kept": "CANARY-1", "dropped": "CANARY-2"})));
+    install(&world);
     world
-        .repo
-        .write("shop/s.json", secret(json!({"kept": "CANARY-3"})).to_string())
+        .write_object(&secret_with("s", json!({"kept": "CANARY-3"})))
         .push("second");
     let diff = world.cli("app diff shop").stdout;
-    assert!(diff.contains("-  dropped:") && diff.contains("(after)"), "{diff}");
+    assert_names(&diff, &["-  dropped:", "(after)"]);
 
     let shown = [
         diff,
@@ -96,12 +87,7 @@ fn a_secrets_diff_names_its_keys_and_no_value_is_shown_or_stored_readable() {
         world.serve.log(),
         crate::store::readable(world.serve.data_dir()),
     ];
-    // The second string is how `CANARY` begins in base64.
-    assert!(
-        shown
-            .iter()
-            .all(|text| !text.contains("CANARY") && !text.contains("Q0FOQVJZ"))
-    );
+    assert_eq!(find_canary(&shown.join("\n")), None);
     world.cli("app sync shop").success();
     assert_eq!(world.live("secrets", "s")["data"], json!({"kept": "Q0FOQVJZLTM="}));
 }
@@ -122,17 +108,14 @@ fn deleting_an_app_takes_its_objects_but_holds_data_and_spares_what_is_protected
     assert!(world.value("a").is_none() && world.get("persistentvolumeclaims", "data").is_some());
 
     world.cli("app confirm-deletion shop").success();
-    assert_eq!(world.cli("app list -o json").json(), json!([]));
+    assert_eq!(world.cli_json("app list"), json!([]));
     assert!(world.get("persistentvolumeclaims", "data").is_none());
     assert!(world.value("kept").is_some() && world.value("not-ours").is_some());
 }
 
 #[test]
 fn an_app_deleted_without_cascade_leaves_its_objects_and_readopts_them_without_a_write() {
-    let world = World::new(NO_SCHEDULE);
-    world.write_config_map("a", "1");
-    world.write_config_map("b", "1");
-    world.deploy_app("shop");
+    let world = World::with_config_maps(NO_SCHEDULE, &["a", "b"]);
     let before = world.get("configmaps", "a");
     world.cli("app delete shop --cascade=false").success();
     assert_eq!(world.cli("app get shop").code, 1);
@@ -185,7 +168,7 @@ fn an_apply_too_large_for_one_transaction_and_a_list_too_long_for_one_page_are_w
             .count(),
         210
     );
-    assert_eq!(world.cli("app list -o json").json().as_array().unwrap().len(), 210);
+    assert_eq!(world.apps("").len(), 210);
     wait_for("a status", || {
         condition(&world.status("team/app-000"), "InvalidSpecError").contains("no cluster is named `nowhere`")
     });
@@ -208,11 +191,7 @@ fn render_works_offline_on_each_example() {
     ] {
         let objects = render(example, "json").json();
         assert!(
-            objects
-                .as_array()
-                .unwrap()
-                .iter()
-                .any(|object| object["kind"] == "Deployment"),
+            elements(&objects).any(|object| object["kind"] == "Deployment"),
             "{example}"
         );
         let yaml = render(example, "yaml").success();
@@ -227,10 +206,8 @@ fn render_works_offline_on_each_example() {
 
 #[test]
 fn the_openapi_file_is_what_the_code_describes() {
-    let (path, described) = (
-        project_root().join("docs/openapi.yaml"),
-        coracle_source::to_yaml(&coracle_api::description()).unwrap(),
-    );
+    let path = project_root().join("docs/openapi.yaml");
+    let described = coracle_source::to_yaml(&coracle_api::description()).unwrap();
     if std::env::var_os("UPDATE_OPENAPI").is_some() {
         std::fs::write(&path, &described).unwrap();
     }
@@ -243,21 +220,18 @@ fn the_openapi_file_is_what_the_code_describes() {
 #[test]
 fn clusters_and_repositories_come_in_pages() {
     let world = World::new(NO_SCHEDULE);
-    let secrets = (0..3).flat_map(|number| {
+    for number in 0..3 {
         let url = format!("https://127.0.0.1:1/{number}");
-        let cluster = crate::world::cluster_secret(&format!("c{number}"), &url, "CANARY", world.kube.ca_pem());
-        [
-            cluster,
-            crate::world::repository_secret("repository", serde_json::json!({"url": url})),
-        ]
-    });
-    secrets.for_each(|secret| world.apply(&secret));
+        world.apply(&cluster_secret(
+            &format!("c{number}"),
+            &url,
+            "CANARY",
+            world.kube.ca_pem(),
+        ));
+        world.apply(&repository_secret("repository", json!({"url": url})));
+    }
     for (path, key, count) in [("/clusters", "server", 4), ("/repositories", "repo", 3)] {
-        let keys = |query: &str| -> Vec<String> {
-            let rows: Vec<serde_json::Value> =
-                serde_json::from_str(&world.serve.request("GET", &format!("{path}{query}"), String::new()).1).unwrap();
-            rows.iter().map(|row| row[key].as_str().unwrap().to_owned()).collect()
-        };
+        let keys = |query: &str| column(&world.serve.get(&format!("{path}{query}")), key);
         let (all, mut paged) = (keys(""), keys("?limit=1"));
         while paged.len() < count {
             let page = keys(&format!("?limit=1&continue={}", paged.last().unwrap()));
@@ -274,32 +248,23 @@ fn clusters_and_repositories_come_in_pages() {
 #[test]
 fn the_server_answers_on_every_route_of_the_openapi_file() {
     let world = World::new(NO_SCHEDULE);
-    let file = std::fs::read(project_root().join("docs/openapi.yaml")).unwrap();
-    let description = coracle_source::read_documents("openapi.yaml", &file).unwrap().remove(0);
-    for (path, methods) in description["paths"].as_object().unwrap() {
-        for (method, operation) in methods
-            .as_object()
-            .unwrap()
-            .iter()
-            .filter(|(method, _)| *method != "parameters")
-        {
-            let url = format!(
-                "{}{}",
-                world.serve.url(),
-                path.replace("{name}", "shop").replace("{id}", "0")
-            );
-            let request = http_client().request(method.to_uppercase().parse().unwrap(), url);
-            let response = request.bearer_auth(world.serve.token()).send().unwrap();
-            assert!(
-                operation["responses"].get(response.status().as_str()).is_some()
-                    || (response.status().is_client_error()
-                        && response.status() != 405
-                        && operation["responses"].get("default").is_some()),
-                "{method} {path}: {}",
-                response.status()
-            );
-            assert!(!response.text().unwrap().contains("no such route"), "{method} {path}");
-        }
+    for (method, path, operation) in routes() {
+        let url = format!(
+            "{}{}",
+            world.serve.url(),
+            path.replace("{name}", "shop").replace("{id}", "0")
+        );
+        let request = http_client().request(method.parse().unwrap(), url);
+        let response = request.bearer_auth(world.serve.token()).send().unwrap();
+        assert!(
+            operation["responses"].get(response.status().as_str()).is_some()
+                || (response.status().is_client_error()
+                    && response.status() != 405
+                    && operation["responses"].get("default").is_some()),
+            "{method} {path}: {}",
+            response.status()
+        );
+        assert!(!response.text().unwrap().contains("no such route"), "{method} {path}");
     }
 }
 
@@ -312,7 +277,5 @@ fn the_demo_runs_to_completion() {
         "",
     )
     .success();
-    for words in ["nginx:1.28", "undid it after", "was gone"] {
-        assert!(story.contains(words), "{story}");
-    }
+    assert_names(&story, &["nginx:1.28", "undid it after", "was gone"]);
 }

@@ -3,12 +3,15 @@
 use std::fs;
 
 use coracle_core::spec::{ClusterDefinition, RepositoryDefinition};
-use coracle_rig::{Authority, Eks, IamRole, Kube, Moto, Relay, Table, User, scratch_dir, wait_for};
+use coracle_rig::{Authority, Eks, IamRole, Moto, Relay, Table, User, scratch_dir, wait_for};
 use serde_json::{Value, json};
 
 use crate::{
-    assertions::assert_condition,
-    world::{NO_SCHEDULE, QUICK_SCHEDULE, World, bare, cluster_secret, condition},
+    assertions::{assert_condition, assert_failed},
+    diffs::{assert_reads, with_data},
+    eks::describe_at,
+    lambda_world::such,
+    world::{NO_SCHEDULE, QUICK_SCHEDULE, World, bare, cluster_secret, folder_with},
 };
 
 /// `serve` with AWS, as `role`. Its default cluster is the rig's EKS, by a kubeconfig.
@@ -35,62 +38,34 @@ fn far_app(world: &World) -> Value {
     app
 }
 
-#[track_caller]
-fn is_unknown(world: &World, cause: &str) {
-    let status = world.refreshed("shop");
-    assert!(
-        status["sync"]["status"] == "Unknown" && condition(&status, "ComparisonError").contains(cause),
-        "{status:#}"
-    );
-}
-
-#[track_caller]
-fn is_synced(world: &World) {
-    let status = world.refreshed("shop");
-    assert_eq!(status["sync"]["status"], "Synced", "{status:#}");
-}
-
 fn wait_for_cluster(world: &World, status: &str) -> Value {
     wait_for(&format!("the cluster to read {status}"), || {
-        let cluster = world.cli("cluster get far -o json").json();
-        if cluster["status"] == status {
-            Ok(cluster)
-        } else {
-            Err(cluster)
-        }
+        such(world.cli_json("cluster get far"), |cluster| cluster["status"] == status)
     })
 }
 
 #[test]
 fn a_cluster_is_added_listed_checked_and_removed() {
-    let (world, files) = (World::new(QUICK_SCHEDULE), scratch_dir("ca"));
-    let (relay, ca) = (Relay::start(world.kube), files.path().join("ca.pem"));
-    fs::write(&ca, world.kube.ca_pem()).unwrap();
+    let world = World::new(QUICK_SCHEDULE);
+    let relay = Relay::start(world.kube);
+    let files = folder_with(&[("ca.pem", world.kube.ca_pem())]);
+    let ca = files.path().join("ca.pem");
     let add = |token: &str| {
-        let line = [
-            "cluster",
-            "add",
-            "far",
-            &relay.server(),
-            "--bearer-token-stdin",
-            "--ca",
-            ca.to_str().unwrap(),
-        ];
-        world.serve.cli_with_stdin(&line, token).success()
+        let line = format!(
+            "cluster add far {} --bearer-token-stdin --ca {}",
+            relay.server(),
+            ca.display()
+        );
+        world.cli_with_stdin(&line, token).success()
     };
     assert_eq!(add(&world.kube.token(User::Coracle)), "cluster far created\n");
-    let listed = world.cli("cluster list -o json").json();
+    let listed = world.cli_json("cluster list");
     assert_eq!(
         json!([listed[0]["name"], listed[1]["name"], listed[1]["status"]]),
         json!(["in-cluster", "far", "Unknown"])
     );
     world.prints("cluster list", "no app uses it");
-    assert!(
-        world
-            .cli(&format!("cluster get {}/ -o yaml", relay.server()))
-            .success()
-            .contains("signIn: token")
-    );
+    world.prints(&format!("cluster get {}/ -o yaml", relay.server()), "signIn: token");
 
     world.deploy(&far_app(&world));
     assert_eq!(wait_for_cluster(&world, "Successful")["apps"], 1);
@@ -117,36 +92,26 @@ fn a_cluster_is_added_listed_checked_and_removed() {
             "names of namespaces",
         ),
     ] {
-        let refused = world.cli(line);
-        assert!(refused.code == 1 && refused.stderr.contains(cause), "{line}: {refused}");
+        assert_failed(&world.cli(line), cause);
     }
     world.cli("app delete shop --cascade=false --yes").success();
     assert_eq!(world.cli("cluster rm far").success(), "cluster far removed\n");
-    assert_eq!(
-        (world.cli("cluster get far").code, world.value("a").as_deref()),
-        (1, Some("1"))
-    );
+    assert_eq!(world.cli("cluster get far").code, 1);
+    world.assert_value("a", "1");
 }
 
 #[test]
 fn rights_in_some_namespaces_are_enough_to_sync_heal_and_prune() {
     let (eks, account) = (Eks::shared(), Eks::account());
     let own = eks.role(&Eks::account());
-    let (world, second, relay) = (
-        with_aws(&own, QUICK_SCHEDULE),
-        eks.kube.namespace("second"),
-        Relay::start(&eks.kube),
-    );
+    let world = with_aws(&own, QUICK_SCHEDULE);
+    let second = eks.kube.namespace("second");
+    let relay = Relay::start(&eks.kube);
     let role = eks
         .role(&account)
         .trusting(&own, "shop")
         .admitted_to(&[&world.namespace, &second]);
-    eks.describe_as(
-        &account,
-        "eu-west-1",
-        Eks::NAME,
-        &Eks::description(&relay.server(), eks.kube.ca_pem()),
-    );
+    describe_at(&account, "eu-west-1", &relay.server());
     let add = |namespaces: &str| {
         let aws = format!(
             "--aws-cluster-name prod --aws-role-arn {} --aws-external-id shop --aws-region eu-west-1",
@@ -164,12 +129,10 @@ fn rights_in_some_namespaces_are_enough_to_sync_heal_and_prune() {
         [add(&both), add(&both)],
         ["cluster far created\n", "cluster far unchanged\n"]
     );
-    let (mut other, path) = (
-        bare("v1", "ConfigMap", "b"),
-        format!("/api/v1/namespaces/{second}/configmaps/b"),
-    );
-    (other["metadata"]["namespace"], other["data"]) = (second.as_str().into(), json!({"value": "1"}));
-    world.repo.write("shop/b.json", other.to_string());
+    let path = format!("/api/v1/namespaces/{second}/configmaps/b");
+    let mut other = with_data("b", json!({"value": "1"}));
+    other["metadata"]["namespace"] = second.into();
+    world.write_object(&other);
     world.write_config_map("c", "1");
     let mut app = far_app(&world);
     // Common, and harmless where the namespace exists.
@@ -179,13 +142,12 @@ fn rights_in_some_namespaces_are_enough_to_sync_heal_and_prune() {
     eks.kube.patch(&path, &json!({"data": {"value": "edited"}}));
     eks.kube.wait_for_object(&path, |live| live["data"]["value"] == "1");
     world
-        .repo
-        .write("shop/d.json", bare("v1", "Namespace", "unwanted").to_string())
+        .write_object(&bare("v1", "Namespace", "unwanted"))
         .remove("shop/c.yaml");
     world.push();
-    is_unknown(&world, "Namespace unwanted is cluster-scoped");
+    world.fails("shop", "Namespace unwanted is cluster-scoped");
     assert!(world.value("c").is_some());
-    world.repo.remove("shop/d.json");
+    world.repo.remove("shop/unwanted.json");
     world.synced("shop", &world.push());
     assert_eq!(world.value("c"), None);
 
@@ -196,7 +158,8 @@ fn rights_in_some_namespaces_are_enough_to_sync_heal_and_prune() {
     let status = world.synced("shop", &world.push());
     assert_condition(&status, "OrphanedResourceWarning", "no longer covers ConfigMap");
     world.cli("app delete shop --yes").success();
-    assert_eq!((world.value("a"), eks.kube.get(&path).is_some()), (None, true));
+    assert_eq!(world.value("a"), None);
+    assert!(eks.kube.get(&path).is_some());
 }
 
 #[test]
@@ -207,7 +170,7 @@ fn the_default_clusters_secret_limits_it_too() {
     world.apply(&secret);
     world.write_config_map("a", "1");
     world.define(&world.app("shop"));
-    is_unknown(&world, "is outside the `namespaces`");
+    world.fails("shop", "is outside the `namespaces`");
     assert_eq!(world.value("a"), None);
 }
 
@@ -238,10 +201,10 @@ fn a_client_certificate_signs_in_from_a_file_or_from_secrets_manager() {
     from_files(eks.client_authority.administrator());
     world.deploy(&far_app(&world));
     from_files(Authority::generate().administrator());
-    is_unknown(&world, "not from a CA that the cluster trusts");
+    world.fails("shop", "not from a CA that the cluster trusts");
     let arn = Moto::shared().create_credential("us-east-1", &eks.client_authority.administrator().concat());
     add(format!("--client-key-arn {arn}"));
-    is_synced(&world);
+    assert_reads(&world, "Synced");
 }
 
 #[test]
@@ -250,20 +213,18 @@ fn a_rotated_credential_is_read_again_as_soon_as_the_old_one_is_refused() {
     let world = with_aws(&eks.role(&Eks::account()), NO_SCHEDULE);
     let [token, password] = ["CANARY-old", "CANARY-1"].map(|value| moto.create_credential("eu-west-1", value));
     world.apply(&cluster_secret("far", eks.kube.server(), &token, eks.kube.ca_pem()));
-    world
-        .cli(&format!("repo add {} --password {password}", world.repo.url()))
-        .success();
+    world.repo_add(world.repo.url(), &format!("--password {password}"));
     let (app, push) = (far_app(&world), world.repo.push("first"));
     world.repo.require_token(Some("CANARY-1"));
     world.apply(&app);
-    is_unknown(&world, "did not accept Coracle's credentials");
+    world.fails("shop", "did not accept Coracle's credentials");
 
     moto.rotate_credential(&token, &eks.kube.token(User::Coracle));
     moto.rotate_credential(&password, "CANARY-2");
     world.repo.require_token(Some("CANARY-2"));
     assert_ne!(world.refreshed("shop")["sync"]["status"], "Unknown");
     world.synced("shop", &push);
-    assert_eq!(world.cli("repo list -o json").json()[0]["hasCredential"], true);
+    assert_eq!(world.cli_json("repo list")[0]["hasCredential"], true);
 }
 
 #[test]
@@ -278,7 +239,7 @@ fn without_aws_an_arn_and_an_eks_name_say_what_to_set() {
         world
             .cli(&format!("cluster add far {} {flags}", world.kube.server()))
             .success();
-        is_unknown(&world, "set AWS_REGION or AWS_PROFILE for `coracle serve`");
+        world.fails("shop", "set AWS_REGION or AWS_PROFILE for `coracle serve`");
     }
 }
 
@@ -294,11 +255,9 @@ fn stored(world: &World, partition: &str) -> Value {
 
 #[test]
 fn an_exported_secret_keeps_a_stored_credential_and_elsewhere_asks_for_it() {
-    let (first, kube) = (World::new(NO_SCHEDULE), Kube::shared());
-    let (app, cluster) = (
-        far_app(&first),
-        cluster_secret("far", kube.server(), &kube.token(User::Coracle), kube.ca_pem()),
-    );
+    let first = World::new(NO_SCHEDULE);
+    let app = far_app(&first);
+    let cluster = first.cluster_secret("far", first.kube.server());
     let add_password = format!("repo add {} --username me --password CANARY-git", first.repo.url());
     let push = first.repo.push("first");
     first.repo.require_token(Some("CANARY-git"));
@@ -309,31 +268,32 @@ fn an_exported_secret_keeps_a_stored_credential_and_elsewhere_asks_for_it() {
     let far: ClusterDefinition = serde_json::from_value(stored(&first, "definition#cluster")).unwrap();
     let git: RepositoryDefinition = serde_json::from_value(stored(&first, "definition#repository")).unwrap();
     let export = format!("{}\n{}", far.exported(), git.exported());
-    let apply = |world: &World, text: &str| world.try_apply(text);
 
-    let again = apply(&first, &export);
+    let again = first.try_apply(&export);
     assert_eq!((again.stdout.matches("unchanged").count(), &*again.stderr), (2, ""));
     let mut weakened = far.exported();
     weakened["stringData"]["config"] = json!({"tlsClientConfig": {"insecure": true}}).to_string().into();
     assert!(
-        apply(&first, &weakened.to_string())
+        first
+            .try_apply(&weakened.to_string())
             .stderr
             .contains("give the credential again")
     );
-    is_synced(&first);
+    assert_reads(&first, "Synced");
 
     let second = World::new(NO_SCHEDULE);
     assert_eq!(
-        apply(&second, &export)
+        second
+            .try_apply(&export)
             .stderr
             .matches("its credential was left out")
             .count(),
         2
     );
     second.apply(&app);
-    is_unknown(&second, "add it with `coracle repo add`");
+    second.fails("shop", "add it with `coracle repo add`");
     second.cli(&add_password).success();
-    is_unknown(&second, "add it with `coracle cluster add`");
+    second.fails("shop", "add it with `coracle cluster add`");
     second.apply(&cluster);
-    is_synced(&second);
+    assert_reads(&second, "Synced");
 }

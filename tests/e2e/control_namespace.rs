@@ -3,7 +3,7 @@
 use coracle_rig::{Kube, Relay, User, wait_for};
 use serde_json::{Value, json};
 
-use crate::world::{World, bare, cluster_secret, patched, repository_secret, set_of, settings};
+use crate::world::{World, bare, cluster_secret, elements, patched, repository_secret, set_of, settings};
 
 /// Returns a world with its own control namespace and a short drift interval.
 pub(crate) fn controlled(user: User) -> (World, String) {
@@ -24,41 +24,44 @@ pub(crate) fn put(kube: &Kube, namespace: &str, object: &Value) {
 }
 
 fn cluster(world: &World, name: &str) -> Value {
-    let all = world.cli("cluster list -o json").json();
-    all.as_array()
-        .unwrap()
-        .iter()
+    let all = world.cli_json("cluster list");
+    elements(&all)
         .find(|one| one["name"] == name)
         .cloned()
         .unwrap_or_default()
 }
 
+fn delete_secret(world: &World, control: &str, name: &str) {
+    world
+        .kube
+        .delete(&format!("/api/v1/namespaces/{control}/secrets/{name}"));
+}
+
+fn wait_for_report(world: &World, words: &str) {
+    wait_for("the report", || {
+        cluster(world, "in-cluster")["message"].to_string().contains(words)
+    });
+}
+
 #[test]
 fn secrets_and_settings_are_followed_and_what_was_applied_wins() {
     let ((world, control), far) = (controlled(User::Coracle), Relay::start(Kube::shared()));
+    let write = |object: &Value| put(world.kube, &control, object);
     let secret = world.cluster_secret("far", &far.server());
     let labelled = |env: &str| patched(secret.clone(), json!({"metadata": {"labels": {"env": env}}}));
     world.write_config_map("a", "1");
     world.write_object(&bare("v1", "Secret", "b")).push("first");
     world.repo.require_token(Some("CANARY"));
-    put(
-        world.kube,
-        &control,
-        &repository_secret("repository", json!({"url": world.repo.url(), "password": "CANARY"})),
-    );
-    put(
-        world.kube,
-        &control,
-        &settings(
-            "argocd-cm",
-            json!({"resource.exclusions": "- kinds: [Secret]", "url": "https://argocd.example.test"}),
-        ),
-    );
-    put(world.kube, &control, &labelled("prod"));
-    let app = patched(
-        world.app("shop"),
-        json!({"spec": {"destination": {"server": "{{server}}"}}}),
-    );
+    write(&repository_secret(
+        "repository",
+        json!({"url": world.repo.url(), "password": "CANARY"}),
+    ));
+    write(&settings(
+        "argocd-cm",
+        json!({"resource.exclusions": "- kinds: [Secret]", "url": "https://argocd.example.test"}),
+    ));
+    write(&labelled("prod"));
+    let app = world.app_at("shop", "{{server}}");
     world.apply(&set_of(
         "all",
         json!([{"clusters": {"selector": {"matchLabels": {"env": "prod"}}}}]),
@@ -70,62 +73,32 @@ fn secrets_and_settings_are_followed_and_what_was_applied_wins() {
     world.refuses("cluster rm far", "it is read from the Secret `far`");
     assert!(!world.cli("export").success().contains("kind: Secret"));
 
-    put(
-        world.kube,
-        &control,
-        &patched(labelled("dev"), json!({"metadata": {"name": "double"}})),
-    );
+    write(&patched(labelled("dev"), json!({"metadata": {"name": "double"}})));
     world.set_is("all", "Healthy", "the Secret `double` is refused: another defines");
-    world
-        .kube
-        .delete(&format!("/api/v1/namespaces/{control}/secrets/double"));
+    delete_secret(&world, &control, "double");
 
     // An invalid object is reported, and its last valid version stays in use.
-    put(
-        world.kube,
-        &control,
-        &patched(labelled("dev"), json!({"stringData": {"config": "CANARY"}})),
-    );
-    put(
-        world.kube,
-        &control,
-        &settings(
-            "argocd-cm",
-            json!({"installationID": "one", "resource.exclusions": "- kinds: ["}),
-        ),
-    );
-    wait_for("the report", || {
-        cluster(&world, "in-cluster")["message"]
-            .to_string()
-            .contains("the Secret `far` is refused")
-    });
+    write(&patched(labelled("dev"), json!({"stringData": {"config": "CANARY"}})));
+    write(&settings(
+        "argocd-cm",
+        json!({"installationID": "one", "resource.exclusions": "- kinds: ["}),
+    ));
+    wait_for_report(&world, "the Secret `far` is refused");
     let status = world.says("shop", "SyncWarning", "`installationID`");
-    assert_eq!(
-        (
-            &cluster(&world, "far")["labels"]["env"],
-            &status["sync"]["status"],
-            world.get("secrets", "b")
-        ),
-        (&json!("prod"), &json!("Synced"), None)
-    );
+    assert_eq!(cluster(&world, "far")["labels"]["env"], "prod");
+    assert_eq!(status["sync"]["status"], "Synced");
+    assert_eq!(world.get("secrets", "b"), None);
     world.apply(&settings("argocd-cm", json!({})));
     world.wait_for_object("secrets", "b", |_| true);
 
-    put(world.kube, &control, &labelled("dev"));
+    write(&labelled("dev"));
     world.set_is("all", "Suspended", "confirm-deletion`: shop");
     world.apply(&labelled("prod"));
     world.set_is("all", "Healthy", "");
-    world
-        .kube
-        .delete(&format!("/api/v1/namespaces/{control}/secrets/repository"));
+    delete_secret(&world, &control, "repository");
     world.says("shop", "ComparisonError", "credentials are needed");
-    assert_eq!(
-        (
-            &cluster(&world, "far")["labels"]["env"],
-            &cluster(&world, "far")["readFrom"]
-        ),
-        (&json!("prod"), &Value::Null)
-    );
+    assert_eq!(cluster(&world, "far")["labels"]["env"], "prod");
+    assert!(cluster(&world, "far")["readFrom"].is_null());
 }
 
 #[test]
@@ -141,13 +114,9 @@ fn a_drift_check_that_cannot_read_the_control_namespace_removes_nothing() {
     );
     wait_for("the cluster", || cluster(&world, "far").is_object());
     grant(&["get"]);
-    wait_for("the report", || {
-        cluster(&world, "in-cluster")["message"]
-            .to_string()
-            .contains("could not be read")
-    });
+    wait_for_report(&world, "could not be read");
     assert!(cluster(&world, "far").is_object());
-    world.kube.delete(&format!("/api/v1/namespaces/{control}/secrets/far"));
+    delete_secret(&world, &control, "far");
     grant(&["get", "list"]);
     wait_for("the cluster to go", || cluster(&world, "far").is_null());
 }

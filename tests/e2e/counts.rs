@@ -70,11 +70,6 @@ fn an_app_of_400_objects_its_one_change_and_its_drift_check() {
 #[test]
 fn a_fleets_cost_depends_on_what_changed_and_not_on_its_size() {
     with_workload(|work| {
-        let grow = |range| {
-            for name in names(range) {
-                work.write(&name, &name, 0, 0);
-            }
-        };
         let costs = |image| {
             work.write("web-0", "web-0", 0, image);
             let (push, change) = work.push();
@@ -97,17 +92,15 @@ fn a_fleets_cost_depends_on_what_changed_and_not_on_its_size() {
             );
         };
         for (image, range) in [(1, 0..2), (2, 2..40)] {
-            grow(range.clone());
-            work.deploy(
-                &names(range.clone())
-                    .iter()
-                    .map(|name| work.app(name))
-                    .collect::<Vec<_>>(),
-            );
+            let added = names(range);
+            for name in &added {
+                work.write(name, name, 0, 0);
+            }
+            work.deploy(&added.iter().map(|name| work.app(name)).collect::<Vec<_>>());
             // An app that has just resolved its ref itself would do so again, since clocks cannot tell whose result is
             // newer.
             work.cloud.wake(
-                &names(range)
+                &added
                     .iter()
                     .map(|name| Subject::App(name.parse().unwrap()))
                     .collect::<Vec<_>>(),

@@ -8,7 +8,7 @@ use crate::{
     assertions::assert_condition,
     hooks::job,
     lambda_world::{LambdaWorld, SHORT_LEASE, such, time},
-    world::{NO_SCHEDULE, annotated, bare, config_map, elements},
+    world::{NO_SCHEDULE, annotated, bare, config_map, named},
 };
 
 fn running_pod(world: &LambdaWorld) -> Option<String> {
@@ -71,10 +71,8 @@ fn terminate_op_needs_no_worker_leaves_no_hook_and_is_not_undone_by_automation()
     });
     world.answered(world.ask("shop", "refresh"));
     let status = world.aws.status("shop");
-    assert_eq!(
-        (&status["operationState"], &status["sync"]["status"]),
-        (&ended, &json!("OutOfSync"))
-    );
+    assert_eq!(status["operationState"], ended);
+    assert_eq!(status["sync"]["status"], "OutOfSync");
     assert_condition(&status, "SyncError", "terminated by");
     assert_eq!(world.created(), ["migrate"]);
 }
@@ -142,7 +140,7 @@ fn with_only_api_left_a_sync_reads_as_timed_out_and_an_old_comparison_as_unknown
     });
     let listed = |name: &str| {
         let list = world.aws.call("GET", "/api/v1/applications", None);
-        elements(&list["items"]).find(|app| app["name"] == name).unwrap()["status"].clone()
+        named(&list["items"], name)["status"].clone()
     };
     let request = sync();
     assert_eq!(request["done"], true);

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::{
     assertions::assert_failed,
     hooks::{job, message, pod, waits_for},
-    world::{NO_SCHEDULE, World, deployment, patched, with_annotation},
+    world::{NO_SCHEDULE, World, deployment, with_annotation, with_source},
 };
 
 fn depending(app: Value, on: &str) -> Value {
@@ -14,7 +14,7 @@ fn depending(app: Value, on: &str) -> Value {
 }
 
 fn commit(world: &World, image: &str, value: &str) {
-    world.repo.write("db/db.json", deployment("db", image).to_string());
+    world.write_json_in("db", &deployment("db", image));
     world.write_config_map("a", value);
 }
 
@@ -23,10 +23,7 @@ fn a_sync_waits_until_its_dependency_is_healthy_at_that_commit_and_no_longer_tha
     let world = World::new(NO_SCHEDULE);
     commit(&world, "first", "1");
     // The dependency follows the same branch under another name.
-    world.apply(&patched(
-        world.app("db"),
-        json!({"spec": {"source": {"targetRevision": "HEAD"}}}),
-    ));
+    world.apply(&with_source(world.app("db"), json!({"targetRevision": "HEAD"})));
     world.deploy(&depending(world.app("shop"), "db"));
 
     // The dependency gets no webhook, so it is Synced and Healthy at the previous commit.
@@ -84,9 +81,9 @@ fn a_dependency_whose_version_its_parent_pins_is_waited_for_and_a_relative_canno
             .commit;
         world.adopt(
             "root",
-            &patched(
+            &with_source(
                 world.app("db"),
-                json!({"spec": {"source": {"repoURL": other.url(), "targetRevision": version}}}),
+                json!({"repoURL": other.url(), "targetRevision": version}),
             ),
         );
         world.write_config_map("a", value);

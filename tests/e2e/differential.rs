@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::{
     publishing::helm,
-    world::{NO_SCHEDULE, World, condition, config_map},
+    world::{NO_SCHEDULE, SHOP_CHART_YAML, World, condition, config_map, folder_with},
 };
 
 #[rustfmt::skip]
@@ -41,9 +41,7 @@ fn kubectl_reads(path: &Path) -> Value {
 }
 
 fn kubectl_reads_text(text: &str) -> Value {
-    let dir = scratch_dir("output");
-    fs::write(dir.path().join("all.yaml"), text).unwrap();
-    kubectl_reads(dir.path())
+    kubectl_reads(folder_with(&[("all.yaml", text)]).path())
 }
 
 fn rendered(path: &Path) -> Value {
@@ -87,6 +85,13 @@ struct Writer {
 }
 
 impl Writer {
+    fn new(seed: u64) -> Self {
+        Self {
+            random: Rng::with_seed(seed),
+            anchors: 0,
+        }
+    }
+
     fn pick(&mut self, from: &[&'static str]) -> &'static str {
         from[self.random.usize(..from.len())]
     }
@@ -146,19 +151,12 @@ impl Writer {
     }
 
     fn stream(seed: u64, count: usize) -> String {
-        let (mut writer, mut text) = (
-            Self {
-                random: Rng::with_seed(seed),
-                anchors: 0,
-            },
-            String::new(),
-        );
+        let mut writer = Self::new(seed);
+        let mut text = String::new();
         for number in 0..count {
             writer.anchors = 0;
-            let (start, body) = (
-                writer.pick(&["---", "--- # next", "---\n# nothing\n---"]),
-                writer.value(2, 4),
-            );
+            let start = writer.pick(&["---", "--- # next", "---\n# nothing\n---"]);
+            let body = writer.value(2, 4);
             write!(text, "{start}\napiVersion: example.test/v1\nkind: Thing\nmetadata: {{name: t{number:03}}}\nspec:\n  all:{body}").unwrap();
         }
         text
@@ -167,10 +165,8 @@ impl Writer {
 
 /// Returns the text as other editors and tools would save it.
 fn spellings(text: &str) -> [Vec<u8>; 4] {
-    let (marked, windows) = (
-        format!("\u{FEFF}{text}"),
-        format!("\u{FEFF}{}", text.replace('\n', "\r\n")),
-    );
+    let marked = format!("\u{FEFF}{text}");
+    let windows = marked.replace('\n', "\r\n");
     let little = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
     [
         marked.encode_utf16().flat_map(u16::to_be_bytes).collect(),
@@ -209,19 +205,8 @@ fn generated_yaml_is_read_as_kubectl_reads_it_however_it_is_saved() {
 #[test]
 fn generated_charts_and_kustomizations_render_as_their_own_tools_render_them() {
     for seed in 4..6 {
-        let (chart, folder, text) = (
-            scratch_dir("chart"),
-            scratch_dir("kustomization"),
-            Writer::stream(seed, 50),
-        );
-        let values = format!(
-            "all:{}",
-            Writer {
-                random: Rng::with_seed(seed),
-                anchors: 0
-            }
-            .value(0, 4)
-        );
+        let text = Writer::stream(seed, 50);
+        let values = format!("all:{}", Writer::new(seed).value(0, 4));
         let from_values = "apiVersion: example.test/v1\nkind: Thing\nmetadata: {name: values}\nspec: {{ toYaml .Values | nindent 2 }}";
         // Kustomize itself refuses a key that is not a string.
         let plain = coracle_source::read_documents("", text.as_bytes())
@@ -229,26 +214,14 @@ fn generated_charts_and_kustomizations_render_as_their_own_tools_render_them() {
             .iter()
             .map(|one| coracle_source::to_yaml(one).unwrap())
             .collect::<Vec<_>>();
-        fs::create_dir(chart.path().join("templates")).unwrap();
-        for (file, text) in [
-            (
-                chart.path().join("Chart.yaml"),
-                "{apiVersion: v2, name: shop, version: 1.0.0}",
-            ),
-            (chart.path().join("values.yaml"), &values),
-            (
-                chart.path().join("templates/a.yaml"),
-                &text.replace("{{", "{ {").replace("}}", "} }"),
-            ),
-            (chart.path().join("templates/b.yaml"), from_values),
-            (
-                folder.path().join("kustomization.yaml"),
-                "resources: [a.yaml]\nnamePrefix: a-\ncommonAnnotations: {a: 'yes'}",
-            ),
-            (folder.path().join("a.yaml"), &plain.join("---\n")),
-        ] {
-            fs::write(file, text).unwrap();
-        }
+        let chart = folder_with(&[
+            ("Chart.yaml", SHOP_CHART_YAML),
+            ("values.yaml", &values),
+            ("templates/a.yaml", &text.replace("{{", "{ {").replace("}}", "} }")),
+            ("templates/b.yaml", from_values),
+        ]);
+        let kustomization = "resources: [a.yaml]\nnamePrefix: a-\ncommonAnnotations: {a: 'yes'}";
+        let folder = folder_with(&[("kustomization.yaml", kustomization), ("a.yaml", &plain.join("---\n"))]);
         assert_same(&rendered(chart.path()), &by_helm(chart.path()), &format!("seed {seed}"));
         assert_same(
             &rendered(folder.path()),
@@ -297,16 +270,12 @@ fn a_range_admits_the_versions_that_helm_says_it_does() {
             format!("{numbers}{}", pick(&["", "", "", "-rc.1", "-rc.10", "+b"])),
         ));
     }
-    let chart = scratch_dir("ranges");
-    fs::create_dir(chart.path().join("templates")).unwrap();
-    fs::write(
-        chart.path().join("Chart.yaml"),
-        "{apiVersion: v2, name: shop, version: 1.0.0}",
-    )
-    .unwrap();
-    fs::write(chart.path().join("values.yaml"), json!({"pairs": pairs}).to_string()).unwrap();
     let verdicts = "{{ range .Values.pairs }}{{ semverCompare (first .) (last .) }} {{ end }}";
-    fs::write(chart.path().join("templates/a.yaml"), config_map("a", verdicts)).unwrap();
+    let chart = folder_with(&[
+        ("Chart.yaml", SHOP_CHART_YAML),
+        ("values.yaml", &json!({"pairs": pairs}).to_string()),
+        ("templates/a.yaml", &config_map("a", verdicts)),
+    ]);
     let theirs = by_helm(chart.path())[0]["data"]["value"].take();
     let differing = pairs
         .iter()
@@ -338,40 +307,27 @@ fn files_saved_elsewhere_apply_and_sync_like_clean_ones() {
         .repo
         .write("shop/list.yaml", list)
         .write("shop/pod.yaml", pod)
-        .write("shop/values.yaml", "replicas: 1");
-    let (push, dir) = (
-        world
-            .repo
-            .write("shop/package.json", r#"{"name": "shop"}"#)
-            .push("first"),
-        scratch_dir("apply"),
-    );
+        .write("shop/values.yaml", "replicas: 1")
+        .write("shop/package.json", r#"{"name": "shop"}"#);
+    let push = world.repo.push("first");
+    let dir = scratch_dir("apply");
     for (bytes, outcome) in spellings(&coracle_source::to_yaml(&world.app("shop")).unwrap())
         .into_iter()
         .zip(["created", "unchanged", "unchanged", "unchanged"])
     {
         fs::write(dir.path().join("app.yaml"), bytes).unwrap();
-        assert!(
-            world
-                .cli(&format!("apply -f {}", dir.path().display()))
-                .success()
-                .contains(outcome)
-        );
+        world.prints(&format!("apply -f {}", dir.path().display()), outcome);
     }
     let status = world.synced("shop", &push);
     assert_eq!(
         condition(&status, "SkippedFilesNotice"),
         "not manifests, so skipped: shop/package.json, shop/values.yaml"
     );
-    assert_eq!(
-        (world.value("b").unwrap(), world.live("configmaps", "z")["data"].take()),
-        ("é".into(), json!({"value": "on", "z": "3"}))
-    );
+    world.assert_value("b", "é");
+    assert_eq!(world.live("configmaps", "z")["data"], json!({"value": "on", "z": "3"}));
     let pod = world.live("podtemplates", "p")["template"]["spec"].take();
-    assert_eq!(
-        (&pod["hostNetwork"], &pod["volumes"][0]["secret"]["defaultMode"]),
-        (&json!(true), &json!(256))
-    );
+    assert_eq!(pod["hostNetwork"], true);
+    assert_eq!(pod["volumes"][0]["secret"]["defaultMode"], 256);
 
     for (bytes, cause) in [
         (

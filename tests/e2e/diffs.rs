@@ -1,10 +1,16 @@
 //! What counts as a difference: no false drift, and no missed drift.
 
 use base64::{Engine as _, prelude::BASE64_STANDARD};
-use coracle_rig::{Output, scratch_dir};
+use coracle_rig::{Output, find_canary, scratch_dir};
 use serde_json::{Value, json};
 
-use crate::world::{NO_SCHEDULE, World, bare, condition, config_map, crd_of, deployment, elements, secret_with};
+use crate::{
+    assertions::assert_contains,
+    world::{
+        CRDS, NO_SCHEDULE, RBAC, World, annotated, bare, condition, config_map, crd_of, deployment, elements,
+        secret_with, with_spec,
+    },
+};
 
 /// Pushes, and defines the manual app `shop`.
 pub(crate) fn define(world: &World) {
@@ -28,7 +34,11 @@ pub(crate) fn install(world: &World) {
 /// Returns the status after a plain refresh, and asserts this sync status.
 #[track_caller]
 pub(crate) fn assert_reads(world: &World, verdict: &str) -> Value {
-    let status = world.refreshed("shop");
+    with_verdict(world, world.refreshed("shop"), verdict)
+}
+
+#[track_caller]
+fn with_verdict(world: &World, status: Value, verdict: &str) -> Value {
     assert_eq!(
         status["sync"]["status"],
         verdict,
@@ -41,14 +51,7 @@ pub(crate) fn assert_reads(world: &World, verdict: &str) -> Value {
 /// The status after a hard refresh, which dry-runs everything and must find no difference.
 #[track_caller]
 pub(crate) fn assert_no_drift(world: &World) -> Value {
-    let status = world.hard_refreshed("shop");
-    assert_eq!(
-        status["sync"]["status"],
-        "Synced",
-        "{status:#}\n{}",
-        world.cli("app diff shop").stdout
-    );
-    status
+    with_verdict(world, world.hard_refreshed("shop"), "Synced")
 }
 
 #[track_caller]
@@ -62,7 +65,7 @@ pub(crate) fn assert_names(text: &str, names: &[&str]) {
 /// The diff of a command that must have found one.
 #[track_caller]
 fn differences(output: Output) -> String {
-    assert_eq!(output.code, 1, "{}{}", output.stdout, output.stderr);
+    assert_eq!(output.code, 1, "{output}");
     output.stdout
 }
 
@@ -72,8 +75,8 @@ pub(crate) fn with_data(name: &str, data: Value) -> Value {
     object
 }
 
-fn secret(data: Value) -> String {
-    secret_with("login", data).to_string()
+fn secret(data: Value) -> Value {
+    secret_with("login", data)
 }
 
 /// The kind `Widget`, whose spec has these integer fields.
@@ -95,36 +98,29 @@ pub(crate) fn container(workload: &Value) -> &Value {
     &workload["spec"]["template"]["spec"]["containers"][0]
 }
 
-fn replicated(image: &str, replicas: u32) -> String {
-    let mut web = deployment("web", image);
-    web["spec"]["replicas"] = replicas.into();
-    web.to_string()
+fn replicated(image: &str, replicas: u32) -> Value {
+    with_spec(deployment("web", image), json!({"replicas": replicas}))
 }
 
-fn autoscaler() -> String {
-    let mut autoscaler = bare("autoscaling/v2", "HorizontalPodAutoscaler", "web");
+fn autoscaler() -> Value {
     let target = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"});
-    autoscaler["spec"] = json!({"scaleTargetRef": target, "minReplicas": 4, "maxReplicas": 9});
-    autoscaler.to_string()
+    let spec = json!({"scaleTargetRef": target, "minReplicas": 4, "maxReplicas": 9});
+    with_spec(bare("autoscaling/v2", "HorizontalPodAutoscaler", "web"), spec)
 }
 
 #[test]
 fn a_key_dropped_from_string_data_is_named_in_the_diff_and_leaves_the_secret() {
     let world = World::new(NO_SCHEDULE);
-    world.repo.write(
-        "shop/login.json",
-        secret(json!({"user": "CANARY-1", "password": "CANARY-2"})),
-    );
+    world.write_object(&secret(json!({"user": "CANARY-1", "password": "CANARY-2"})));
     install(&world);
     assert_no_drift(&world);
 
     world
-        .repo
-        .write("shop/login.json", secret(json!({"user": "CANARY-1"})))
+        .write_object(&secret(json!({"user": "CANARY-1"})))
         .push("drop a key");
     let diff = differences(world.cli("app diff shop"));
     assert!(diff.contains("-  password:") && !diff.contains("-  user:"), "{diff}");
-    assert!(!diff.contains("CANARY") && !diff.contains("Q0FOQVJZ"), "{diff}");
+    assert_eq!(find_canary(&diff), None);
     world.cli("app sync shop").success();
     assert_eq!(
         world.live("secrets", "login")["data"],
@@ -143,9 +139,9 @@ fn nulls_and_empty_metadata_cause_no_diff_or_write_and_meaningful_empties_are_ke
     web["status"] = json!({});
     let mut policy = bare("networking.k8s.io/v1", "NetworkPolicy", "open");
     policy["spec"] = json!({"podSelector": {}, "ingress": [{"from": [{"podSelector": {}}]}]});
-    world.repo.write("shop/settings.json", settings.to_string());
+    world.write_object(&settings);
     world.write_object(&web);
-    world.repo.write("shop/policy.json", policy.to_string());
+    world.write_object(&policy);
     install(&world);
     let (before, writes) = (world.get("configmaps", "settings"), world.writes());
 
@@ -164,23 +160,21 @@ fn nulls_and_empty_metadata_cause_no_diff_or_write_and_meaningful_empties_are_ke
 fn an_aggregated_cluster_role_keeps_its_rules_and_its_labels_are_still_compared() {
     let world = World::new(NO_SCHEDULE);
     let name = &world.namespace;
-    let role = |name: &str| bare("rbac.authorization.k8s.io/v1", "ClusterRole", name);
+    let role = |name: &str| bare(RBAC, "ClusterRole", name);
     let (mut whole, mut part) = (role(name), role(&format!("{name}-part")));
     whole["aggregationRule"] = json!({"clusterRoleSelectors": [{"matchLabels": {"part-of": name}}]});
     whole["rules"] = json!([]);
     part["metadata"]["labels"] = json!({"part-of": name});
     part["rules"] = json!([{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]}]);
-    world
-        .repo
-        .write("shop/whole.json", whole.to_string())
-        .write("shop/part.json", part.to_string());
+    world.write_object(&whole);
+    world.write_object(&part);
     install(&world);
-    let path = format!("/apis/rbac.authorization.k8s.io/v1/clusterroles/{name}");
+    let path = format!("/apis/{RBAC}/clusterroles/{name}");
     world.kube.wait_for_object(&path, |live| live["rules"] == part["rules"]);
     assert_no_drift(&world);
 
     whole["metadata"]["labels"] = json!({"team": "red"});
-    world.repo.write("shop/whole.json", whole.to_string()).push("label");
+    world.write_object(&whole).push("label");
     let diff = differences(world.cli("app diff shop"));
     // The controller would refill emptied rules too quickly to observe, so check the diff instead.
     assert!(
@@ -189,10 +183,8 @@ fn an_aggregated_cluster_role_keeps_its_rules_and_its_labels_are_still_compared(
     );
     world.cli("app sync shop").success();
     let live = world.kube.get(&path).unwrap();
-    assert_eq!(
-        (&live["rules"], &live["metadata"]["labels"]["team"]),
-        (&part["rules"], &json!("red"))
-    );
+    assert_eq!(live["rules"], part["rules"]);
+    assert_eq!(live["metadata"]["labels"]["team"], "red");
 }
 
 #[test]
@@ -205,9 +197,9 @@ fn an_injected_ca_outlives_a_placeholder_but_not_a_real_ca_in_git() {
         let mut definition = widget_definition(&group, fields);
         definition["spec"]["conversion"] =
             json!({"strategy": "Webhook", "webhook": {"conversionReviewVersions": ["v1"], "clientConfig": client}});
-        world.repo.write("shop/widgets.json", definition.to_string());
+        world.write_object(&definition);
     };
-    let path = format!("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/widgets.{group}");
+    let path = format!("{CRDS}/widgets.{group}");
     let bundle = || world.kube.get(&path).unwrap()["spec"]["conversion"]["webhook"]["clientConfig"]["caBundle"].take();
     write(&["count"], "Cg==");
     install(&world);
@@ -231,12 +223,12 @@ fn an_injected_ca_outlives_a_placeholder_but_not_a_real_ca_in_git() {
 #[test]
 fn handing_replicas_to_an_autoscaler_never_lowers_the_count() {
     let world = World::new(NO_SCHEDULE);
-    world.repo.write("shop/web.json", replicated("shop", 4));
+    world.write_object(&replicated("shop", 4));
     install(&world);
     let before = live_deployment(&world, "web");
 
     world.write_object(&deployment("web", "shop"));
-    world.repo.write("shop/hpa.json", autoscaler());
+    world.repo.write("shop/hpa.json", autoscaler().to_string());
     ship(&world);
     assert_no_drift(&world);
     // Even a brief dip would have raised the generation.
@@ -253,27 +245,25 @@ fn handing_replicas_to_an_autoscaler_never_lowers_the_count() {
 #[test]
 fn scaling_is_drift_until_an_autoscaler_targets_the_workload_and_then_a_warning() {
     let world = World::new(NO_SCHEDULE);
-    world.repo.write("shop/web.json", replicated("shop", 4));
+    world.write_object(&replicated("shop", 4));
     install(&world);
     world.kubectl("scale deployment web --replicas 2");
     assert_reads(&world, "OutOfSync");
     world.cli("app sync shop").success();
     assert_eq!(live_deployment(&world, "web")["spec"]["replicas"], 4);
 
-    world.repo.write("shop/hpa.json", autoscaler());
+    world.repo.write("shop/hpa.json", autoscaler().to_string());
     ship(&world);
     world.kubectl("scale deployment web --replicas 7");
     assert_names(
         condition(&assert_reads(&world, "Synced"), "ManifestWarning"),
         &["web", "replicas"],
     );
-    world.repo.write("shop/web.json", replicated("shop:2", 4));
+    world.write_object(&replicated("shop:2", 4));
     ship(&world);
     let live = live_deployment(&world, "web");
-    assert_eq!(
-        (&live["spec"]["replicas"], &container(&live)["image"]),
-        (&json!(7), &json!("shop:2"))
-    );
+    assert_eq!(live["spec"]["replicas"], 7);
+    assert_eq!(container(&live)["image"], "shop:2");
 }
 
 #[test]
@@ -303,10 +293,8 @@ fn a_repeated_env_name_or_port_syncs_as_kubectl_would_with_a_warning() {
         ship(&world);
         let live = |name| container(&live_deployment(&world, name)).clone();
         assert_eq!(live("worker")["env"].as_array().unwrap().last().unwrap()["value"], mode);
-        assert_eq!(
-            (&live("gateway")["ports"], &live("gateway")["image"]),
-            (&twice, &json!(image))
-        );
+        assert_eq!(live("gateway")["ports"], twice);
+        assert_eq!(live("gateway")["image"], image);
         assert_eq!(live("resolver")["ports"], both);
 
         let status = assert_no_drift(&world);
@@ -346,7 +334,7 @@ fn another_revision_or_a_local_folder_is_compared_without_a_write_or_a_secret_sh
     let files = |value: &str, password: &str| {
         [
             ("a.yaml", config_map("a", value)),
-            ("login.json", secret(json!({"password": password}))),
+            ("login.json", secret(json!({"password": password})).to_string()),
         ]
     };
     let commit = |value, password| {
@@ -382,8 +370,7 @@ fn another_revision_or_a_local_folder_is_compared_without_a_write_or_a_secret_sh
     ] {
         let diff = differences(output);
         assert_names(&diff, &["-  value: old", "+  value: new", "+  password:"]);
-        // The second string is how `CANARY` begins in base64.
-        assert!(!diff.contains("CANARY") && !diff.contains("Q0FOQVJZ"), "{diff}");
+        assert_eq!(find_canary(&diff), None);
     }
     let broken = [(
         "broken.yaml",
@@ -393,20 +380,13 @@ fn another_revision_or_a_local_folder_is_compared_without_a_write_or_a_secret_sh
         (revision("no-such-branch"), "no-such-branch"),
         (local(&broken), "broken.yaml"),
     ] {
-        assert!(
-            output.code == 2 && output.stderr.contains(name),
-            "{}: {}",
-            output.code,
-            output.stderr
-        );
+        assert!(output.code == 2 && output.stderr.contains(name), "{output}");
     }
 
-    assert_eq!(
-        (&world.status("shop")["sync"], world.writes()),
-        (&before["sync"], writes)
-    );
+    assert_eq!(world.status("shop")["sync"], before["sync"]);
+    assert_eq!(world.writes(), writes);
     let stored = crate::store::readable(world.serve.data_dir()) + &world.serve.log();
-    assert!(!stored.contains("CANARY") && !stored.contains("Q0FOQVJZ"));
+    assert_eq!(find_canary(&stored), None);
 }
 
 #[test]
@@ -423,7 +403,7 @@ fn a_restart_is_no_drift_and_a_port_that_was_changed_by_hand_is() {
     assert_no_drift(&world);
 
     world.kubectl(r#"patch service web --type json -p [{"op":"replace","path":"/spec/ports/0/port","value":8081}]"#);
-    assert_names(&differences(world.cli("app diff shop")), &["web"]);
+    assert_contains(&differences(world.cli("app diff shop")), "web");
     world.cli("app sync shop").success();
     assert_reads(&world, "Synced");
     assert_eq!(live_deployment(&world, "web")["spec"]["template"], restarted);
@@ -437,10 +417,8 @@ fn a_restart_is_no_drift_and_a_port_that_was_changed_by_hand_is() {
 #[test]
 fn replicas_return_to_what_git_says_when_the_autoscaler_goes() {
     let world = World::new(NO_SCHEDULE);
-    let mut web = deployment("web", "shop");
-    web["spec"]["replicas"] = 2.into();
-    world.write_object(&web);
-    world.repo.write("shop/scaler.json", autoscaler());
+    world.write_object(&replicated("shop", 2));
+    world.repo.write("shop/scaler.json", autoscaler().to_string());
     let mut app = world.app("shop");
     app["spec"]["syncPolicy"]["automated"]["selfHeal"] = false.into();
     world.deploy(&app);
@@ -464,16 +442,14 @@ fn the_manual_sync_that_prunes_an_autoscaler_restores_replicas_or_leaves_the_app
         world.push();
         world.cli("app sync shop --prune").success();
     };
-    world.repo.write("shop/web.json", replicated("shop", 2));
+    world.write_object(&replicated("shop", 2));
     install(&world);
-    scale_and_prune(autoscaler());
+    scale_and_prune(autoscaler().to_string());
     assert_eq!(replicas(), 2);
     assert_reads(&world, "Synced");
 
     // This autoscaler still exists when the workload is applied.
-    let mut pruned_last: Value = serde_json::from_str(&autoscaler()).unwrap();
-    pruned_last["metadata"]["annotations"] = json!({"argocd.argoproj.io/sync-options": "PruneLast=true"});
-    scale_and_prune(pruned_last.to_string());
+    scale_and_prune(annotated(autoscaler(), &[("sync-options", "PruneLast=true")]));
     assert_eq!(replicas(), 5);
     assert_reads(&world, "OutOfSync");
 }

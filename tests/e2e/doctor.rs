@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use crate::{
     callers::signed_in,
+    diffs::assert_names,
     lambda_world::LambdaWorld,
     world::{NO_SCHEDULE, World, cluster_secret},
 };
@@ -65,9 +66,7 @@ impl Report {
 
 #[test]
 fn under_serve_each_fault_of_the_token_a_repository_a_cluster_or_a_renderer_is_named() {
-    let mut world = World::new(NO_SCHEDULE);
-    world.write_config_map("a", "1");
-    world.deploy_app("shop");
+    let mut world = World::with_config_maps(NO_SCHEDULE, &["a"]);
     world.wait_for_first_check();
     let doctor = |world: &World| Report::of(&world.serve.cli(&DOCTOR));
     doctor(&world)
@@ -83,7 +82,7 @@ fn under_serve_each_fault_of_the_token_a_repository_a_cluster_or_a_renderer_is_n
         .has("renderer sops", "Passed", "sops 3");
     world.push();
     wait_for("the webhook", || {
-        world.cli("repo list -o json").json()[0]["lastWebhookAt"].is_string()
+        world.cli_json("repo list")[0]["lastWebhookAt"].is_string()
     });
     assert!(
         world
@@ -122,9 +121,7 @@ fn under_serve_each_fault_of_the_token_a_repository_a_cluster_or_a_renderer_is_n
     ));
     world.grant("configmaps", &["get", "list", "create", "patch"]);
     world.write_config_map_in("narrow", "b", "1");
-    let mut narrow = world.app("narrow");
-    narrow["spec"]["destination"]["server"] = kube.server().into();
-    world.deploy(&narrow);
+    world.deploy(&world.app_at("narrow", kube.server()));
     world.repo.answer(Answer::Status(401));
     let absent = world.serve.data_dir().join("no-helm");
     world.serve.set_env("CORACLE_HELM", absent.to_str().unwrap());
@@ -142,9 +139,9 @@ fn under_serve_each_fault_of_the_token_a_repository_a_cluster_or_a_renderer_is_n
         )
         .has("renderer helm", "Failed", "no-helm");
     let text = world.cli("doctor").stdout;
-    assert!(
-        text.contains("error: renderer helm: ") && text.contains("hint: under `serve`, install `helm`"),
-        "{text}"
+    assert_names(
+        &text,
+        &["error: renderer helm: ", "hint: under `serve`, install `helm`"],
     );
 }
 

@@ -3,20 +3,17 @@
 use std::collections::BTreeSet;
 
 use coracle_protocol::{ClusterKey, Subject};
-use coracle_rig::{Cloud, Distance, ManagedCluster, Measured, Usage, Workload};
+use coracle_rig::{Measured, Usage, Workload};
 use serde_json::{Value, json};
 
-use crate::world::{bare, config_map, defined, settings};
+use crate::{
+    assertions::assert_contains,
+    counts::with_workload,
+    lambda_world::time,
+    world::{bare, config_map, defined, settings, with_spec},
+};
 
 const AUTOSCALERS: &str = "horizontalpodautoscalers";
-
-/// Each test has a cluster of its own, since a request for discovery names no namespace.
-fn with_workload(test: impl FnOnce(&Workload<'_>)) {
-    let distance = Distance::default();
-    let cluster = ManagedCluster::start(&distance);
-    let cloud = Cloud::start(&cluster, &distance);
-    test(&Workload::new(&cloud, &cluster, &distance));
-}
 
 fn cluster() -> Subject {
     Subject::Cluster(ClusterKey::of_default())
@@ -60,9 +57,9 @@ fn able_to_scale(status: &str, reason: &str) -> Value {
 /// Deploys apps that each have a workload and a Healthy autoscaler.
 fn deploy_autoscaled(work: &Workload<'_>, names: &[&str]) {
     for name in names {
-        let mut autoscaler = bare("autoscaling/v2", "HorizontalPodAutoscaler", name);
         let target = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": name});
-        autoscaler["spec"] = json!({"scaleTargetRef": target, "maxReplicas": 9});
+        let spec = json!({"scaleTargetRef": target, "maxReplicas": 9});
+        let autoscaler = with_spec(bare("autoscaling/v2", "HorizontalPodAutoscaler", name), spec);
         // The autoscaler is Healthy before its app adopts it, so that the app does not keep polling it.
         work.cluster.kube.create(&autoscalers_path(work), &autoscaler);
         set_status(work, name, &able_to_scale("True", "ReadyForNewScale"));
@@ -121,7 +118,7 @@ fn the_status_of_a_deployment_whose_replicas_are_left_to_an_autoscaler_wakes_no_
         work.push();
         work.quieten();
         let conditions = work.cloud.status("shop")["conditions"].to_string();
-        assert!(conditions.contains("left to its autoscaler"), "{conditions}");
+        assert_contains(&conditions, "left to its autoscaler");
 
         let path = format!("/apis/apps/v1/namespaces/{}/deployments/shop/status", work.namespace);
         work.cluster
@@ -203,8 +200,10 @@ fn one_app_of_a_large_cluster_needs_only_its_own_shard_of_the_result() {
         for name in &names[..8] {
             let get = work.measure(|| {
                 let status = work.cloud.status(name);
-                let checked_at: jiff::Timestamp = status["reconciledAt"].as_str().unwrap().parse().unwrap();
-                assert!(checked_at.as_second() >= idle.start.as_second(), "{status:#}");
+                assert!(
+                    time(&status["reconciledAt"]).as_second() >= idle.start.as_second(),
+                    "{status:#}"
+                );
             });
             let [reads, _] = shard_units(&get.usage);
             assert!((1..=2).contains(&reads), "{reads} read units");

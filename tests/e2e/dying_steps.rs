@@ -1,12 +1,15 @@
 //! An app whose steps crash their function reports it, backs off, blocks no other app, and recovers on a push.
 
-use std::{fs, os::unix::fs::PermissionsExt};
+use std::fs;
 
-use coracle_rig::{Push, scratch_dir, tool, wait_for};
+use coracle_rig::{Push, scratch_dir, wait_for};
 use jiff::Timestamp;
 use tempfile::TempDir;
 
 use crate::{
+    assertions::assert_contains,
+    caches::wrap_tool,
+    diffs::assert_names,
     lambda_world::{LambdaWorld, time},
     push::chart,
     world::{NO_SCHEDULE, condition, config_map},
@@ -24,19 +27,10 @@ impl Scene {
     /// Sets up a `helm` wrapper that, for a chart with the [`DEADLY`] value, logs the time and kills the function.
     fn new() -> Self {
         let dir = scratch_dir("helm");
-        let (helm, deaths) = (dir.path().join("helm"), dir.path().join("deaths"));
+        let deaths = dir.path().join("deaths");
         let die = format!("date +%s >>'{}'; kill -KILL $PPID; exit 1", deaths.display());
-        let script = format!(
-            "#!/bin/sh\nif grep -rq {DEADLY} .; then {die}; fi\nexec '{}' \"$@\"\n",
-            tool("helm").display()
-        );
-        fs::write(&helm, script).unwrap();
-        fs::set_permissions(&helm, fs::Permissions::from_mode(0o755)).unwrap();
-        let env = [
-            ("CORACLE_HELM", helm.to_str().unwrap()),
-            ("CORACLE_LEASE", "5s"),
-            NO_SCHEDULE[0],
-        ];
+        let helm = wrap_tool(dir.path(), "helm", &format!("if grep -rq {DEADLY} .; then {die}; fi"));
+        let env = [("CORACLE_HELM", helm.as_str()), ("CORACLE_LEASE", "5s"), NO_SCHEDULE[0]];
         Self {
             world: LambdaWorld::new(&env),
             dir,
@@ -83,12 +77,7 @@ impl Scene {
                 .find(|batch| aws.reconcile.try_invoke(batch).is_err())
                 .map(|batch| batch.to_string())
         });
-        assert!(
-            ["shop", "other"]
-                .iter()
-                .all(|app| fatal.contains(&format!(r#"\"app\":\"{app}\""#))),
-            "{fatal}"
-        );
+        assert_names(&fatal, &[r#"\"app\":\"shop\""#, r#"\"app\":\"other\""#]);
         let until = self.wait_for_backoff(Timestamp::UNIX_EPOCH);
         assert!((2..=4).contains(&self.deaths().len()), "{:?}", self.deaths());
         self.world.synced("other", push);
@@ -137,9 +126,6 @@ fn a_new_app_that_has_never_finished_a_step_backs_off_too() {
     let first_backoff = scene.crashes_until_backoff(&push);
     // A command is tried at once. Its crash starts a backoff long enough to show that a fix does not wait for it.
     let refresh = scene.world.answered(scene.world.ask("shop", "refresh"));
-    assert!(
-        refresh["error"].as_str().unwrap().contains("keep crashing"),
-        "{refresh:#}"
-    );
+    assert_contains(refresh["error"].as_str().unwrap(), "keep crashing");
     scene.is_fixed_before(scene.wait_for_backoff(first_backoff));
 }

@@ -15,12 +15,19 @@ use base64::{
     Engine as _,
     prelude::{BASE64_URL_SAFE, BASE64_URL_SAFE_NO_PAD},
 };
-use coracle_cluster::{Cluster, ClusterError, Clusters, DefaultCluster, KubeClusters, Target};
+use coracle_cluster::{Cluster, ClusterError, Clusters, DefaultCluster, KubeClusters};
 use coracle_host::SystemClock;
-use coracle_protocol::{ApiResource, Clock, ClusterAccess, EksAccess, Fault, Role, Secret, Timestamp, Tls};
+use coracle_protocol::{Clock, ClusterAccess, EksAccess, Fault, Role, Secret, Timestamp};
 use coracle_rig::{Authority, Eks, IamRole, Relay, http_client};
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
+
+use crate::{
+    assertions::assert_contains,
+    cluster::{CONFIG_MAPS, config_map_at, trusting},
+    diffs::assert_names,
+    world::bare,
+};
 
 const HOME: &str = "us-east-1";
 const ABROAD: &str = "eu-west-1";
@@ -63,12 +70,7 @@ impl Worker {
             )))
             .endpoint_url(eks.url());
         let clusters = KubeClusters::new(DefaultCluster::Eks(Eks::NAME.into()), Some(aws.build()), clock.clone());
-        eks.describe_as(
-            &account,
-            HOME,
-            Eks::NAME,
-            &Eks::description(eks.kube.server(), eks.kube.ca_pem()),
-        );
+        describe_at(&account, HOME, eks.kube.server());
         Self {
             eks,
             account,
@@ -81,14 +83,9 @@ impl Worker {
 
     /// Presents the rig's cluster as if in another account and region, behind a role that has an access entry.
     fn abroad(&self) -> (IamRole, EksAccess) {
-        let (account, kube) = (Eks::account(), &self.eks.kube);
+        let account = Eks::account();
         let role = self.eks.role(&account).trusting(&self.role, "shop").admitted();
-        self.eks.describe_as(
-            &account,
-            ABROAD,
-            Eks::NAME,
-            &Eks::description(kube.server(), kube.ca_pem()),
-        );
+        describe_at(&account, ABROAD, self.eks.kube.server());
         let assumed = Some(Role {
             arn: role.arn.clone(),
             external_id: Some("shop".into()),
@@ -111,6 +108,11 @@ impl Worker {
         }
     }
 
+    /// Sets what `DescribeCluster` gives for a cluster in the worker's own account and region.
+    fn describe(&self, name: &str, description: &Value) {
+        self.eks.describe_as(&self.account, HOME, name, description);
+    }
+
     fn set_clock(&self, seconds: i64) {
         self.clock.0.store(seconds, Ordering::Relaxed);
     }
@@ -126,7 +128,7 @@ impl Worker {
     /// Makes a read that needs an RBAC permission.
     fn read(&self, cluster: &dyn Cluster) -> Result<(), ClusterError> {
         self.runtime
-            .block_on(cluster.versions(&config_maps(), "default"))
+            .block_on(cluster.versions(&CONFIG_MAPS, "default"))
             .map(drop)
     }
 
@@ -143,15 +145,10 @@ impl Worker {
     }
 }
 
-fn config_maps() -> ApiResource {
-    let (version, kind, plural) = ("v1".into(), "ConfigMap".into(), "configmaps".into());
-    ApiResource {
-        group: String::new(),
-        version,
-        kind,
-        plural,
-        namespaced: true,
-    }
+/// Makes `DescribeCluster` give this endpoint, and the CA of the rig's cluster, for [`Eks::NAME`].
+pub(crate) fn describe_at(account: &str, region: &str, server: &str) {
+    let eks = Eks::shared();
+    eks.describe_as(account, region, Eks::NAME, &Eks::description(server, eks.kube.ca_pem()));
 }
 
 #[test]
@@ -160,7 +157,7 @@ fn a_401_and_a_403_name_their_remedies_and_pass_once_access_is_granted() {
     worker.is_refused(&ClusterAccess::Default, 401, "give the IAM role an access entry");
     let mut description = Eks::description(worker.eks.kube.server(), worker.eks.kube.ca_pem());
     description["accessConfig"] = json!({"authenticationMode": "CONFIG_MAP"});
-    worker.eks.describe_as(&worker.account, HOME, Eks::NAME, &description);
+    worker.describe(Eks::NAME, &description);
     worker.is_refused(&ClusterAccess::Default, 401, "access entries switched off");
 
     worker.role.admitted_to(&[]);
@@ -176,7 +173,7 @@ fn a_token_for_another_cluster_or_from_16_minutes_ago_is_refused() {
     let worker = Worker::new();
     worker.role.admitted();
     let description = Eks::description(worker.eks.kube.server(), worker.eks.kube.ca_pem());
-    worker.eks.describe_as(&worker.account, HOME, "staging", &description);
+    worker.describe("staging", &description);
     worker.is_refused(
         &ClusterAccess::Eks(worker.named("staging")),
         401,
@@ -210,14 +207,10 @@ fn the_webhook_enforces_each_rule() {
         .map(|end| BASE64_URL_SAFE.encode(format!("{good}{end}")))
         .into_iter()
         .find(|one| one.ends_with('='));
-    let tls = Tls {
-        ca: Some(eks.kube.ca_pem().into()),
-        ..Tls::default()
-    };
     let bearer = |token: &str| ClusterAccess::Token {
         server: eks.kube.server().into(),
         token: Secret::new(token),
-        tls: tls.clone(),
+        tls: trusting(eks.kube.ca_pem()),
     };
 
     assert_eq!(worker.reach(&bearer(&token(good.clone()))), Ok(()));
@@ -302,12 +295,7 @@ fn another_account_is_reached_through_a_role_whose_session_and_description_are_k
             }),
             ..access.clone()
         });
-        assert!(
-            ["external id", "`/coracle/`", "`OtherRoleArns`"]
-                .iter()
-                .all(|part| fault.message.contains(part)),
-            "{fault}"
-        );
+        assert_names(&fault.message, &["external id", "`/coracle/`", "`OtherRoleArns`"]);
     }
     let access = ClusterAccess::Eks(access);
     for _ in 0..3 {
@@ -345,14 +333,12 @@ fn a_replaced_ca_is_described_again_and_the_request_goes_through() {
     let (worker, retired) = (Worker::new(), Authority::generate().pem());
     let kube = &worker.eks.kube;
     let describe = |ca: &str| {
-        worker
-            .eks
-            .describe_as(&worker.account, HOME, Eks::NAME, &Eks::description(kube.server(), ca));
+        worker.describe(Eks::NAME, &Eks::description(kube.server(), ca));
     };
     worker.role.admitted();
     describe(&retired);
     let message = worker.reach(&ClusterAccess::Default).unwrap_err().to_string();
-    assert!(message.contains("check the CA"), "{message}");
+    assert_contains(&message, "check the CA");
 
     let (reader, writer) = [(); 2]
         .map(|()| worker.connect(&ClusterAccess::Default).unwrap())
@@ -360,12 +346,9 @@ fn a_replaced_ca_is_described_again_and_the_request_goes_through() {
     describe(&format!("{retired}{}", kube.ca_pem()));
     let before = worker.role.calls().len();
     worker.runtime.block_on(reader.discover()).unwrap();
-    let target = Target {
-        resource: &config_maps(),
-        namespace: &kube.namespace("eks"),
-        name: "a",
-    };
-    let body = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}});
+    let namespace = kube.namespace("eks");
+    let target = config_map_at(&namespace, "a");
+    let body = bare("v1", "ConfigMap", "a");
     worker
         .runtime
         .block_on(writer.apply(target, &body, Duration::from_secs(30), &mut Vec::new()))
@@ -377,17 +360,14 @@ fn a_replaced_ca_is_described_again_and_the_request_goes_through() {
 fn a_secret_with_a_ca_needs_no_description_until_that_ca_is_replaced() {
     let worker = Worker::new();
     let (role, access) = worker.abroad();
-    let trusting = |ca: String| {
+    let with_ca = |ca: &str| {
         ClusterAccess::Eks(EksAccess {
-            tls: Tls {
-                ca: Some(ca),
-                ..Tls::default()
-            },
+            tls: trusting(ca),
             ..access.clone()
         })
     };
     role.allow_describing(false);
-    assert_eq!(worker.reach(&trusting(worker.eks.kube.ca_pem().into())), Ok(()));
+    assert_eq!(worker.reach(&with_ca(worker.eks.kube.ca_pem())), Ok(()));
     assert_eq!(role.calls(), ["AssumeRole"]);
     assert!(
         worker
@@ -396,14 +376,8 @@ fn a_secret_with_a_ca_needs_no_description_until_that_ca_is_replaced() {
             .ends_with("or put its `caData` in its Secret")
     );
 
-    let outdated = trusting(Authority::generate().pem());
-    assert!(
-        worker
-            .reach(&outdated)
-            .unwrap_err()
-            .to_string()
-            .contains("check the CA")
-    );
+    let outdated = with_ca(&Authority::generate().pem());
+    assert_contains(&worker.reach(&outdated).unwrap_err().to_string(), "check the CA");
     role.allow_describing(true);
     assert_eq!(worker.reach(&outdated), Ok(()));
 }
@@ -435,9 +409,7 @@ fn no_connection_is_made_to_a_cluster_that_is_absent_unfinished_or_served_elsewh
     );
     assert_eq!(elsewhere.connections(), 0);
 
-    worker
-        .eks
-        .describe_as(&worker.account, HOME, "new", &json!({"status": "CREATING"}));
+    worker.describe("new", &json!({"status": "CREATING"}));
     let unfinished = Fault::transient("EKS cluster `new`: it has no endpoint yet; its status is CREATING");
     assert_eq!(worker.fault(worker.named("new")), unfinished);
     let absent = worker.fault(EksAccess {
@@ -459,13 +431,9 @@ fn a_private_endpoint_that_never_answers_names_the_stacks_parameters() {
     silent.set_silent(true);
     let mut description = Eks::description(&silent.server(), worker.eks.kube.ca_pem());
     description["resourcesVpcConfig"] = json!({"endpointPublicAccess": false, "endpointPrivateAccess": true});
-    worker.eks.describe_as(&worker.account, HOME, Eks::NAME, &description);
+    worker.describe(Eks::NAME, &description);
     let cluster = worker.connect(&ClusterAccess::Default).unwrap();
-    let target = Target {
-        resource: &config_maps(),
-        namespace: "default",
-        name: "a",
-    };
+    let target = config_map_at("default", "a");
     let error = worker
         .runtime
         .block_on(cluster.patch(target, &json!({}), Duration::from_secs(1)))

@@ -9,9 +9,10 @@ use serde_json::{Value, json};
 
 use crate::{
     deployment::Deployment,
+    eks::describe_at,
     publishing::{push, registry_secret},
     sops::encrypted,
-    world::{application, bare, cluster_secret, config_map, is_synced_at},
+    world::{application, cluster_secret, config_map, elements, is_synced_at, repository_secret},
 };
 
 const OTHER_REGION: &str = "eu-west-1";
@@ -41,18 +42,8 @@ impl EksWorld {
             .role(&other_account)
             .trusting(&own, "shop")
             .admitted_to(&[&namespace]);
-        eks.describe_as(
-            ACCOUNT,
-            REGION,
-            Eks::NAME,
-            &Eks::description(kube.server(), kube.ca_pem()),
-        );
-        eks.describe_as(
-            &other_account,
-            OTHER_REGION,
-            Eks::NAME,
-            &Eks::description(&relays[0].server(), kube.ca_pem()),
-        );
+        describe_at(ACCOUNT, REGION, kube.server());
+        describe_at(&other_account, OTHER_REGION, &relays[0].server());
 
         let identity = own.env();
         let identity = identity.iter().map(|(name, value)| (*name, value.as_str()));
@@ -60,16 +51,12 @@ impl EksWorld {
             .chain([("CORACLE_CLUSTER_NAME", Eks::NAME)])
             .chain(env.iter().copied())
             .collect();
-        let (aws, repo) = (
-            Deployment::behind(Proxy::to_eks(eks), &env),
-            GitHost::shared().repo(&unique("team/eks")),
-        );
         Self {
-            aws,
+            aws: Deployment::behind(Proxy::to_eks(eks), &env),
             eks,
             own,
             assumed,
-            repo,
+            repo: GitHost::shared().repo(&unique("team/eks")),
             namespace,
             relays,
         }
@@ -83,14 +70,8 @@ impl EksWorld {
         }
         let push = self.repo.push("first");
         self.repo.require_token(Some("CANARY-git"));
-        let documents: Vec<_> = self
-            .definitions()
-            .iter()
-            .map(|object| json!({"object": object}))
-            .collect();
         self.aws.tick();
-        self.aws
-            .call("POST", "/api/v1/definitions", Some(&json!({"documents": documents})));
+        self.apply(&self.definitions());
         self.wait_until_deployed(&push);
 
         for app in APPS {
@@ -120,11 +101,7 @@ impl EksWorld {
             {"repoURL": format!("{}/charts", registry.host()), "chart": "cached", "targetRevision": "1.0.0"},
             {"repoURL": self.repo.url(), "ref": "git"},
         ]);
-        self.aws.call(
-            "POST",
-            "/api/v1/definitions",
-            Some(&json!({"documents": [{"object": secret}, {"object": app}]})),
-        );
+        self.apply(&[secret, app]);
         wait_for("the chart to be deployed", || {
             self.aws.tick();
             let deployed = self
@@ -137,12 +114,16 @@ impl EksWorld {
         registry.needs()
     }
 
+    fn apply(&self, objects: &[Value]) {
+        let documents: Vec<_> = objects.iter().map(|object| json!({"object": object})).collect();
+        self.aws
+            .call("POST", "/api/v1/definitions", Some(&json!({"documents": documents})));
+    }
+
     fn definitions(&self) -> Vec<Value> {
-        let (kube, moto, [by_role, by_token]) = (
-            &self.eks.kube,
-            Moto::shared(),
-            self.relays.each_ref().map(Relay::server),
-        );
+        let kube = &self.eks.kube;
+        let moto = Moto::shared();
+        let [by_role, by_token] = self.relays.each_ref().map(Relay::server);
         let mut role = cluster_secret("role", &by_role, "", "");
         role["metadata"]["annotations"] =
             json!({"coracle/aws-external-id": "shop", "coracle/aws-region": OTHER_REGION});
@@ -153,10 +134,8 @@ impl EksWorld {
                 .into();
         let arn = moto.create_credential(OTHER_REGION, &json!({"token": kube.token(User::Coracle)}).to_string());
         let token = cluster_secret("token", &by_token, &format!("{arn}:token"), kube.ca_pem());
-        let mut repository = bare("v1", "Secret", "git");
-        repository["metadata"]["labels"] = json!({"argocd.argoproj.io/secret-type": "repository"});
-        repository["stringData"] =
-            json!({"url": self.repo.url(), "password": moto.create_credential(REGION, "CANARY-git")});
+        let password = moto.create_credential(REGION, "CANARY-git");
+        let repository = repository_secret("repository", json!({"url": self.repo.url(), "password": password}));
 
         let apps = APPS
             .into_iter()
@@ -196,11 +175,7 @@ fn reconcile_reaches_clusters_by_its_own_role_by_an_assumed_one_and_by_a_managed
     assert_eq!(world.own.calls(), ["DescribeCluster us-east-1"]);
     assert_eq!(world.assumed.calls(), ["AssumeRole", "DescribeCluster eu-west-1"]);
     let clusters = world.aws.call("GET", "/api/v1/clusters", None);
-    let rows = clusters
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|one| json!([one["name"], one["signIn"], one["apps"]]));
+    let rows = elements(&clusters).map(|one| json!([one["name"], one["signIn"], one["apps"]]));
     assert_eq!(
         rows.collect::<Value>(),
         json!([["in-cluster", "default", 1], ["role", "eks", 1], ["token", "token", 1]])

@@ -12,11 +12,9 @@ use crate::{
 
 #[test]
 fn the_example_applications_deploy() {
-    let (charts, registry, examples) = (
-        Charts::start(),
-        Registry::start("CANARY"),
-        project_root().join("examples"),
-    );
+    let charts = Charts::start();
+    let registry = Registry::start("CANARY");
+    let examples = project_root().join("examples");
     let world = World::new(&[NO_SCHEDULE, &[("SOPS_AGE_KEY", &age_key())]].concat());
     charts.publish_folder(&examples.join("chart"));
     registry.push_chart(&package(&examples.join("chart"), world.repo.dir()), "charts");
@@ -46,13 +44,7 @@ fn the_example_applications_deploy() {
     world.apply(&registry_secret(&registry, "CANARY"));
     world.try_apply(&here("applications.yaml")).success();
 
-    let apps = world.cli("app list -o json").json();
-    let names: Vec<_> = apps
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|app| app["name"].as_str().unwrap())
-        .collect();
+    let names = world.apps("");
     assert_eq!(names.len(), 10);
     world.cli(&format!("app wait {}", names.join(" "))).success();
     assert_eq!(world.kubectl("get deployments -o name").lines().count(), 7);

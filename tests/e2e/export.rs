@@ -1,14 +1,13 @@
 //! An export restores a lost table without changing the cluster.
 
-use std::fs;
-
-use coracle_rig::{Serve, User, scratch_dir};
-use serde_json::{Value, json};
+use coracle_rig::{Serve, User};
+use serde_json::json;
 
 use crate::{
     assertions::{assert_condition, assert_failed},
+    diffs::assert_reads,
     hooks::{job, runs},
-    world::{NO_SCHEDULE, World, annotated, bare, condition, config_map, deployment, elements},
+    world::{NO_SCHEDULE, World, annotated, condition, config_map, deployment, elements, folder_with, settings},
 };
 
 /// Discards the table and the sealing key, and returns an export taken beforehand.
@@ -18,23 +17,27 @@ fn lose_the_table(world: &mut World) -> String {
     export
 }
 
+/// Applies the manifests, and counts the definitions that had this outcome.
+fn count_applied(world: &World, manifests: &str, outcome: &str) -> usize {
+    world.try_apply(manifests).success().matches(outcome).count()
+}
+
 #[test]
 fn applying_an_export_to_an_empty_table_writes_nothing_to_the_cluster() {
     let mut world = World::new(NO_SCHEDULE);
     let names = ["plain", "random", "pinned", "paused", "edited"];
     for name in ["pinned", "paused", "edited"] {
-        world.repo.write(&format!("{name}/a.yaml"), config_map(name, "good"));
+        world.write_config_map_in(name, name, "good");
     }
-    (world
-        .repo
-        .write("plain/web.json", deployment("web", "nginx").to_string()))
-    .write("plain/old.yaml", config_map("old", "1"))
-    .write(
-        "plain/hook.json",
-        annotated(job("migrate", "succeed"), &[("hook", "PreSync")]),
-    )
-    .write("random/Chart.yaml", "{apiVersion: v2, name: random, version: 1.0.0}")
-    .write("random/templates/a.yaml", config_map("random", "{{ randAlpha 12 }}"));
+    world.write_json_in("plain", &deployment("web", "nginx"));
+    world
+        .write_config_map_in("plain", "old", "1")
+        .write(
+            "plain/hook.json",
+            annotated(job("migrate", "succeed"), &[("hook", "PreSync")]),
+        )
+        .write("random/Chart.yaml", "{apiVersion: v2, name: random, version: 1.0.0}")
+        .write("random/templates/a.yaml", config_map("random", "{{ randAlpha 12 }}"));
     let first = world.repo.push("first");
     let mut apps = names.map(|name| world.app(name));
     apps[1]["spec"]["source"]["helm"] = json!({"kubeVersion": "1.34.0", "apiVersions": ["v1"]});
@@ -44,10 +47,8 @@ fn applying_an_export_to_an_empty_table_writes_nothing_to_the_cluster() {
         world.synced(name, &first);
     }
     world.cli("app pause paused").success();
-    world
-        .repo
-        .write("pinned/a.yaml", config_map("pinned", "bad"))
-        .write("paused/a.yaml", config_map("paused", "bad"));
+    world.write_config_map_in("pinned", "pinned", "bad");
+    world.write_config_map_in("paused", "paused", "bad");
     let second = world.push();
     for name in ["pinned", "plain", "edited"] {
         world.synced(name, &second);
@@ -56,34 +57,24 @@ fn applying_an_export_to_an_empty_table_writes_nothing_to_the_cluster() {
     world.patch("configmaps", "edited", &json!({"data": {"value": "by hand"}}));
 
     let (export, writes) = (lose_the_table(&mut world), world.writes());
-    assert_eq!(
-        world.try_apply(&export).success().matches(" created").count(),
-        names.len()
-    );
+    assert_eq!(count_applied(&world, &export, " created"), names.len());
     // Automation acts in the step that compares, so by the second comparison it has had its chance.
     let [plain, random, pinned, paused, edited] = names.map(|name| (world.refreshed(name), world.refreshed(name)).1);
     assert_eq!(world.writes(), writes);
-    assert_eq!(
-        (&plain["sync"]["status"], &plain["conditions"]),
-        (&json!("Synced"), &json!([]))
-    );
+    assert_eq!(plain["sync"]["status"], "Synced");
+    assert_eq!(plain["conditions"], json!([]));
     assert!(condition(&pinned, "PinnedNotice").contains(&format!("pinned to {}", first.commit.get(..7).unwrap())));
     assert!(!condition(&paused, "PausedNotice").is_empty());
     for status in [random, edited] {
         assert_condition(&status, "PinnedNotice", "came from an export");
     }
     assert_eq!(world.cli("export").success(), export);
-    assert_eq!(
-        world.try_apply(&export).success().matches(" unchanged").count(),
-        names.len()
-    );
+    assert_eq!(count_applied(&world, &export, " unchanged"), names.len());
 
     world.patch("configmaps", "edited", &json!({"data": {"value": "good"}}));
     assert_eq!(world.refreshed("edited")["conditions"], json!([]));
-    world
-        .repo
-        .remove("plain/old.yaml")
-        .write("pinned/a.yaml", config_map("pinned", "fixed"));
+    world.repo.remove("plain/old.yaml");
+    world.write_config_map_in("pinned", "pinned", "fixed");
     world
         .repo
         .write("random/templates/a.yaml", config_map("random", "fixed"));
@@ -93,10 +84,8 @@ fn applying_an_export_to_an_empty_table_writes_nothing_to_the_cluster() {
         world.synced(name, &third);
     }
     let values = ["old", "pinned", "random", "paused"].map(|name| world.value(name).unwrap_or_default());
-    assert_eq!(
-        (values, runs(&world, "migrate")),
-        (["", "fixed", "fixed", "good"].map(String::from), 2)
-    );
+    assert_eq!(values, ["", "fixed", "fixed", "good"]);
+    assert_eq!(runs(&world, "migrate"), 2);
     world.try_apply(&export).success();
     assert_eq!(
         world.refreshed("pinned")["conditions"],
@@ -111,7 +100,7 @@ fn an_app_with_nothing_in_the_cluster_is_deployed_from_an_export_unless_it_has_a
     let mut once = job("once", "succeed");
     once["spec"]["ttlSecondsAfterFinished"] = 0.into();
     world.write_config_map("a", "1");
-    world.repo.write("task/job.json", once.to_string());
+    world.write_json_in("task", &once);
     world.deploy_app("shop");
     world.deploy_app("task");
     world.wait_until_gone("batch/v1/jobs", "once");
@@ -120,14 +109,13 @@ fn an_app_with_nothing_in_the_cluster_is_deployed_from_an_export_unless_it_has_a
     world.try_apply(&export).success();
     world.wait("shop", "Synced", |status| status["sync"]["status"] == "Synced");
     assert_condition(&world.refreshed("task"), "PinnedNotice", "came from an export");
-    assert_eq!((world.value("a").as_deref(), runs(&world, "once")), (Some("1"), 1));
+    world.assert_value("a", "1");
+    assert_eq!(runs(&world, "once"), 1);
 }
 
 #[test]
 fn a_cascade_is_refused_while_an_exported_apps_objects_are_not_known() {
-    let mut world = World::new(NO_SCHEDULE);
-    world.write_config_map("a", "1");
-    world.deploy_app("shop");
+    let mut world = World::with_config_maps(NO_SCHEDULE, &["a"]);
     let export = lose_the_table(&mut world);
     world.repo.require_token(Some("CANARY"));
     world.try_apply(&export).success();
@@ -144,21 +132,13 @@ fn credentials_are_left_out_kept_where_they_are_stored_and_asked_for_where_they_
     let mut world = World::new(NO_SCHEDULE);
     let cluster = world.cluster_secret("prod", world.kube.server());
     let add_repository = format!("repo add {} --password CANARY-git", world.repo.url());
-    let mut app = world.app("shop");
-    app["spec"]["destination"]["server"] = world.kube.server().into();
+    let app = world.app_at("shop", world.kube.server());
     world.write_config_map("a", "1").require_token(Some("CANARY-git"));
     world.apply(&cluster);
     world.cli(&add_repository).success();
     world.deploy(&app);
-    assert_eq!(
-        world
-            .try_apply(&world.cli("export").success())
-            .success()
-            .matches(" unchanged")
-            .count(),
-        3
-    );
-    assert_eq!(world.refreshed("shop")["sync"]["status"], "Synced");
+    assert_eq!(count_applied(&world, &world.cli("export").success(), " unchanged"), 3);
+    assert_reads(&world, "Synced");
 
     let (export, writes) = (lose_the_table(&mut world), world.writes());
     let applied = world.try_apply(&export);
@@ -170,28 +150,22 @@ fn credentials_are_left_out_kept_where_they_are_stored_and_asked_for_where_they_
     assert_condition(&world.refreshed("shop"), "ComparisonError", "credential");
     world.apply(&cluster);
     world.cli(&add_repository).success();
-    assert_eq!(
-        (&world.refreshed("shop")["sync"]["status"], world.writes()),
-        (&json!("Synced"), writes)
-    );
+    assert_reads(&world, "Synced");
+    assert_eq!(world.writes(), writes);
 }
 
 #[test]
 fn settings_scripts_and_more_than_a_page_of_definitions_come_back_in_either_format() {
     let mut world = World::new(NO_SCHEDULE);
     assert_eq!(world.cli("export").success(), "");
-    let scripts = scratch_dir("scripts");
-    fs::create_dir_all(scripts.path().join("example.test/Widget")).unwrap();
-    fs::write(
-        scripts.path().join("example.test/Widget/health.lua"),
-        "return {status = 'Healthy'}\n",
-    )
-    .unwrap();
+    let scripts = folder_with(&[("example.test/Widget/health.lua", "return {status = 'Healthy'}\n")]);
     world
         .cli(&format!("apply --scripts {}", scripts.path().display()))
         .success();
-    let mut settings = bare("v1", "ConfigMap", "argocd-cm");
-    settings["data"] = json!({"resource.exclusions": "- {apiGroups: [example.test]}\n"});
+    let exclusions = settings(
+        "argocd-cm",
+        json!({"resource.exclusions": "- {apiGroups: [example.test]}\n"}),
+    );
     let apps = (0..15).map(|number| {
         let mut app = world.manual_app(&format!("app-{number}"));
         app["metadata"]["namespace"] = "team".into();
@@ -201,32 +175,23 @@ fn settings_scripts_and_more_than_a_page_of_definitions_come_back_in_either_form
     world
         .try_apply(
             &apps
-                .chain([settings])
+                .chain([exclusions])
                 .map(|one| one.to_string())
                 .collect::<Vec<_>>()
                 .join("\n"),
         )
         .success();
-    let page: Value =
-        serde_json::from_str(&world.serve.request("GET", "/export?continue=apps:", String::new()).1).unwrap();
-    assert!(page["continue"].is_string());
+    assert!(world.serve.get("/export?continue=apps:")["continue"].is_string());
     assert_eq!(
         world.serve.request("GET", "/export?continue=other", String::new()).0,
         400
     );
 
-    let list = world.cli("export -o json").json();
+    let list = world.cli_json("export");
     assert_eq!(elements(&list["items"]).len(), 17);
     assert_eq!(list["items"][16]["metadata"]["annotations"]["coracle/paused"], "true");
     let export = lose_the_table(&mut world);
     world.try_apply(&export).success();
-    assert_eq!(world.cli("export -o json").json(), list);
-    assert_eq!(
-        world
-            .try_apply(&list.to_string())
-            .success()
-            .matches(" unchanged")
-            .count(),
-        17
-    );
+    assert_eq!(world.cli_json("export"), list);
+    assert_eq!(count_applied(&world, &list.to_string(), " unchanged"), 17);
 }

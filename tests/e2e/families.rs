@@ -6,7 +6,10 @@ use serde_json::{Value, json};
 
 use crate::{
     hooks::{job, message, pod},
-    world::{NO_SCHEDULE, World, cluster_secret, condition, config_map, deployment, patched, with_annotation},
+    world::{
+        NO_SCHEDULE, SHOP_CHART_YAML, World, cluster_secret, condition, config_map, deployment, patched,
+        with_annotation, with_source, with_spec,
+    },
 };
 
 pub(crate) fn cascading(app: Value) -> Value {
@@ -25,7 +28,7 @@ fn family(children: impl Fn(&World) -> Vec<Value>) -> World {
     let world = World::new(NO_SCHEDULE);
     for child in children(&world) {
         let name = child["metadata"]["name"].as_str().unwrap();
-        world.repo.write(&format!("{name}/a.yaml"), config_map(name, "1"));
+        world.write_config_map_in(name, name, "1");
         world.adopt("root", &child);
     }
     world.deploy(&world.parent("root"));
@@ -51,9 +54,9 @@ fn children_are_registered_with_no_crd_and_leave_as_their_finalizer_says() {
         ["Application", "argocd", "Healthy"]
     );
 
-    world.apply(&patched(
+    world.apply(&with_spec(
         world.parent("root"),
-        json!({"spec": {"syncPolicy": {"automated": {"selfHeal": false}}}}),
+        json!({"syncPolicy": {"automated": {"selfHeal": false}}}),
     ));
     world.cli("app pause c").success();
     world
@@ -90,9 +93,9 @@ fn a_child_that_is_renamed_or_merged_into_a_sibling_hands_its_objects_over() {
     );
     world.adopt(
         "root",
-        &patched(
+        &with_spec(
             cascading(world.app("c")),
-            json!({"spec": {"info": [{"name": "merged", "value": "b"}]}}),
+            json!({"info": [{"name": "merged", "value": "b"}]}),
         ),
     );
     let push = world.push();
@@ -114,10 +117,7 @@ fn a_refreshed_parent_does_not_keep_waiting_for_a_child_on_another_branch() {
     world.repo.tag("stable");
     world.adopt(
         "root",
-        &patched(
-            world.app("a"),
-            json!({"spec": {"source": {"targetRevision": "stable"}}}),
-        ),
+        &with_source(world.app("a"), json!({"targetRevision": "stable"})),
     );
     world.deploy(&with_annotation(world.parent("root"), "coracle/sync-timeout", "3s"));
     world.wait_for_value("a", "1");
@@ -141,34 +141,24 @@ fn an_edit_through_the_cli_is_drift_unless_its_manager_or_its_field_is_ignored()
         (6, json!({"jsonPointers": ["/spec/syncPolicy"]})),
     ] {
         let rule = patched(rule, json!({"group": "argoproj.io", "kind": "Application"}));
-        world.apply(&patched(
-            world.parent("root"),
-            json!({"spec": {"ignoreDifferences": [rule]}}),
-        ));
+        world.apply(&with_spec(world.parent("root"), json!({"ignoreDifferences": [rule]})));
         world.settled("root");
         world.cli("app set a --sync-policy none").success();
         world.adopt(
             "root",
-            &patched(world.app("a"), json!({"spec": {"revisionHistoryLimit": limit}})),
+            &with_spec(world.app("a"), json!({"revisionHistoryLimit": limit})),
         );
         world.synced("root", &world.push());
-        assert_eq!(
-            (
-                is_automated(),
-                world.definition("a")["spec"]["revisionHistoryLimit"].take()
-            ),
-            (false, json!(limit))
-        );
+        assert!(!is_automated());
+        assert_eq!(world.definition("a")["spec"]["revisionHistoryLimit"], limit);
     }
 }
 
 #[test]
 fn a_parent_waits_for_a_child_between_waves_and_names_a_stuck_one_at_its_deadline() {
     let world = World::new(NO_SCHEDULE);
-    world
-        .repo
-        .write("db/db.json", deployment("db", "never-start").to_string())
-        .write("web/a.yaml", config_map("web", "1"));
+    world.write_json_in("db", &deployment("db", "never-start"));
+    world.write_config_map_in("web", "web", "1");
     world.adopt("root", &world.app("db"));
     world.adopt("root", &in_wave(world.app("web"), "1"));
     world.define(&with_annotation(world.parent("root"), "coracle/sync-timeout", "15s"));
@@ -190,7 +180,7 @@ fn a_parent_waits_for_a_child_between_waves_and_names_a_stuck_one_at_its_deadlin
     );
 
     // The fix changes none of the parent's own objects.
-    world.repo.write("db/db.json", deployment("db", "fine").to_string());
+    world.write_json_in("db", &deployment("db", "fine"));
     world.push();
     world.cli("app wait db").success();
     world.cli("app sync root").success();
@@ -216,7 +206,7 @@ fn an_app_may_manage_itself_but_not_its_ancestor_or_anothers_child() {
     );
     world.adopt(
         "flawed",
-        &patched(world.app("f"), json!({"spec": {"sourceHydrator": {"a": "b"}}})),
+        &with_spec(world.app("f"), json!({"sourceHydrator": {"a": "b"}})),
     );
     world.repo.remove("root/root.json");
     let push = world.push();
@@ -236,27 +226,12 @@ fn an_app_may_manage_itself_but_not_its_ancestor_or_anothers_child() {
 
 /// `root` defines `middle`, which defines `shop` and passes it `value`. The chart adds its own `edition`.
 fn pass_down(world: &World, value: &str, edition: &str) {
-    let with_value = |app: Value, value: &str| {
-        patched(
-            app,
-            json!({"spec": {"source": {"helm": {"values": format!("value: {value}")}}}}),
-        )
-    };
+    let with_value = |app: Value, value: &str| with_source(app, json!({"helm": {"values": format!("value: {value}")}}));
     world.adopt("root", &with_value(world.parent("middle"), value));
-    for chart in ["middle", "shop"] {
-        world.repo.write(
-            &format!("{chart}/Chart.yaml"),
-            "{apiVersion: v2, name: chart, version: 1.0.0}",
-        );
-    }
-    world.repo.write(
-        "middle/templates/shop.yaml",
-        with_value(world.app("shop"), "{{ .Values.value }}").to_string(),
-    );
-    world.repo.write(
-        "shop/templates/a.yaml",
-        config_map("a", &format!("{{{{ .Values.value }}}} {edition}")),
-    );
+    world.repo.write("middle/Chart.yaml", SHOP_CHART_YAML);
+    let shop = with_value(world.app("shop"), "{{ .Values.value }}");
+    world.repo.write("middle/templates/shop.yaml", shop.to_string());
+    world.write_chart_of(&config_map("a", &format!("{{{{ .Values.value }}}} {edition}")));
 }
 
 #[test]
@@ -282,7 +257,8 @@ fn a_grandchild_does_not_apply_a_commit_under_the_spec_that_the_commit_replaces(
     world.steer_pod(&pod(&world, "migrate", "Running"), "default");
     world.synced("shop", &push);
     let writes = world.requests().filter(|entry| entry.name == "a" && entry.is_write());
-    assert_eq!((world.value("a").unwrap(), writes.count()), ("new new".to_owned(), 2));
+    assert_eq!(writes.count(), 2);
+    world.assert_value("a", "new new");
 }
 
 #[test]
@@ -327,7 +303,7 @@ fn apps_are_chosen_by_label_project_and_cluster() {
     let world = World::new(NO_SCHEDULE);
     world.apply(&crate::projects::open_project("team"));
     for (name, env, project) in [("a", "prod", "default"), ("b", "prod", "team"), ("c", "dev", "team")] {
-        world.repo.write(&format!("{name}/a.yaml"), config_map(name, "1"));
+        world.write_config_map_in(name, name, "1");
         world.apply(&patched(
             world.manual_app(name),
             json!({"metadata": {"labels": {"env": env}}, "spec": {"project": project}}),
@@ -339,9 +315,9 @@ fn apps_are_chosen_by_label_project_and_cluster() {
         "token",
         world.kube.ca_pem(),
     ));
-    world.apply(&patched(
+    world.apply(&with_spec(
         world.manual_app("d"),
-        json!({"spec": {"destination": {"server": null, "name": "far"}}}),
+        json!({"destination": {"server": null, "name": "far"}}),
     ));
     world.repo.push("first");
     for (flags, names) in [

@@ -8,12 +8,17 @@ use serde_json::{Value, json};
 use crate::{
     assertions::assert_condition,
     diffs::{assert_names, assert_no_drift, assert_reads, define, install, live_deployment, ship, with_data},
-    world::{NO_SCHEDULE, RBAC, World, annotated, bare, config_map, deployment, patched},
+    world::{NO_SCHEDULE, RBAC, World, annotated, bare, deployment, named, patched, with_spec},
 };
 
 fn service(port: u16) -> Value {
     let spec = json!({"selector": {"app": "web"}, "ports": [{"name": "http", "port": port}]});
-    patched(bare("v1", "Service", "web"), json!({"spec": spec}))
+    with_spec(bare("v1", "Service", "web"), spec)
+}
+
+/// With a JSON merge patch laid over the `spec` of its Pod template.
+fn with_pod_spec(workload: Value, patch: &Value) -> Value {
+    with_spec(workload, json!({"template": {"spec": patch}}))
 }
 
 #[test]
@@ -73,18 +78,17 @@ fn an_item_that_is_added_to_an_atomic_list_is_drift() {
     let world = World::new(NO_SCHEDULE);
     let user = |name: &str| json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "User", "name": name});
     let fields = json!({"roleRef": {"kind": "Role", "name": "reader"}, "subjects": [user("stated")]});
-    world.repo.write(
-        "shop/binding.json",
-        patched(bare(RBAC, "RoleBinding", "readers"), fields).to_string(),
-    );
+    world.write_object(&patched(bare(RBAC, "RoleBinding", "readers"), fields));
     install(&world);
-    let path = world.path(&format!("{RBAC}/rolebindings"), "readers");
-    world
-        .kube
-        .patch(&path, &json!({"subjects": [user("stated"), user("added")]}));
+    let bindings = format!("{RBAC}/rolebindings");
+    world.patch(
+        &bindings,
+        "readers",
+        &json!({"subjects": [user("stated"), user("added")]}),
+    );
     assert_reads(&world, "OutOfSync");
     world.cli("app sync shop").success();
-    assert_eq!(world.kube.get(&path).unwrap()["subjects"], json!([user("stated")]));
+    assert_eq!(world.live(&bindings, "readers")["subjects"], json!([user("stated")]));
 }
 
 #[test]
@@ -112,10 +116,8 @@ fn replace_removes_added_fields_but_never_the_data_of_a_secret() {
 #[test]
 fn the_servers_copy_of_a_dropped_service_account_name_goes_too() {
     let world = World::new(NO_SCHEDULE);
-    let account = json!({"spec": {"template": {"spec": {"serviceAccountName": "privileged"}}}});
-    world
-        .repo
-        .write("shop/web.json", patched(deployment("web", "shop"), account).to_string());
+    let account = json!({"serviceAccountName": "privileged"});
+    world.write_object(&with_pod_spec(deployment("web", "shop"), &account));
     install(&world);
     world.write_object(&deployment("web", "shop"));
     ship(&world);
@@ -131,10 +133,10 @@ fn the_servers_copy_of_a_dropped_service_account_name_goes_too() {
 fn an_object_that_git_only_patches_keeps_the_rest_and_is_held_when_it_leaves_git() {
     let world = World::new(NO_SCHEDULE);
     world.kubectl_apply("", &with_data("coredns", json!({"corefile": "theirs", "value": "0"})));
-    world.repo.write("shop/patch.yaml", config_map("coredns", "1"));
+    world.write_config_map("coredns", "1");
     world.write_config_map("own", "1");
     world.deploy_app("shop");
-    world.repo.remove("shop/patch.yaml");
+    world.repo.remove("shop/coredns.yaml");
     world.push();
     let status = world.says("shop", "DeletionHeldWarning", "coredns");
     assert_condition(&status, "DeletionHeldWarning", "Git stated only a part of it");
@@ -153,13 +155,8 @@ fn containers(world: &World) -> Value {
 #[test]
 fn a_container_that_git_only_patched_stays_and_one_that_git_stated_goes() {
     let world = World::new(NO_SCHEDULE);
-    let with = |base, containers: Value| {
-        patched(
-            base,
-            json!({"spec": {"template": {"spec": {"containers": containers}}}}),
-        )
-    };
-    let named = || patched(bare("apps/v1", "Deployment", "web"), json!({"spec": {"replicas": 1}}));
+    let with = |base, containers: Value| with_pod_spec(base, &json!({"containers": containers}));
+    let partial = || with_spec(bare("apps/v1", "Deployment", "web"), json!({"replicas": 1}));
     let stated = json!({"name": "stated", "image": "shop"});
     let half_stated = json!({"name": "half", "image": "shop", "args": ["theirs"]});
     world.kubectl_apply(
@@ -170,14 +167,14 @@ fn a_container_that_git_only_patched_stays_and_one_that_git_stated_goes() {
         ),
     );
     let patch = json!({"name": "main", "env": [{"name": "A", "value": "1"}]});
-    world.repo.write(
-        "shop/web.json",
-        with(named(), json!([patch, stated, {"name": "half", "image": "shop"}])).to_string(),
-    );
+    world.write_object(&with(
+        partial(),
+        json!([patch, stated, {"name": "half", "image": "shop"}]),
+    ));
     install(&world);
     assert_eq!(containers(&world)[0]["env"], patch["env"]);
 
-    world.repo.write("shop/web.json", named().to_string());
+    world.write_object(&partial());
     ship(&world);
     assert_no_drift(&world);
     let left = containers(&world);
@@ -190,10 +187,8 @@ fn a_container_that_git_only_patched_stays_and_one_that_git_stated_goes() {
 #[test]
 fn an_added_sidecar_loses_only_the_mount_of_a_volume_that_git_drops() {
     let world = World::new(NO_SCHEDULE);
-    let volumes = json!({"spec": {"template": {"spec": {"volumes": [{"name": "cache", "emptyDir": {}}]}}}});
-    world
-        .repo
-        .write("shop/web.json", patched(deployment("web", "shop"), volumes).to_string());
+    let volumes = json!({"volumes": [{"name": "cache", "emptyDir": {}}]});
+    world.write_object(&with_pod_spec(deployment("web", "shop"), &volumes));
     install(&world);
     let mounts = json!([{"name": "cache", "mountPath": "/cache"}, {"name": "own", "mountPath": "/own"}]);
     let pod = json!({"containers": [{"name": "side", "image": "side", "volumeMounts": mounts}], "volumes": [{"name": "own", "emptyDir": {}}]});
@@ -204,28 +199,22 @@ fn an_added_sidecar_loses_only_the_mount_of_a_volume_that_git_drops() {
     world.write_object(&deployment("web", "shop"));
     ship(&world);
     assert_no_drift(&world);
-    let side = containers(&world)
-        .as_array()
-        .unwrap()
-        .iter()
-        .find(|one| one["name"] == "side")
-        .cloned();
-    assert_eq!(side.unwrap()["volumeMounts"], json!([mounts[1]]));
+    assert_eq!(named(&containers(&world), "side")["volumeMounts"], json!([mounts[1]]));
 }
 
 #[test]
 fn a_key_that_was_added_to_an_item_goes_with_that_item() {
     let world = World::new(NO_SCHEDULE);
     let rule = |resource: &str| json!({"apiGroups": [""], "resources": [resource], "verbs": ["get"]});
-    let role = |resource| patched(bare(RBAC, "Role", "reader"), json!({"rules": [rule(resource)]})).to_string();
-    world.repo.write("shop/role.json", role("secrets"));
+    let role = |resource| patched(bare(RBAC, "Role", "reader"), json!({"rules": [rule(resource)]}));
+    world.write_object(&role("secrets"));
     install(&world);
     let path = world.path(&format!("{RBAC}/roles"), "reader");
     world.kube.patch(
         &path,
         &json!({"rules": [patched(rule("secrets"), json!({"resourceNames": ["one"]}))]}),
     );
-    world.repo.write("shop/role.json", role("configmaps"));
+    world.write_object(&role("configmaps"));
     ship(&world);
     assert_eq!(world.kube.get(&path).unwrap()["rules"], json!([rule("configmaps")]));
 }
@@ -258,11 +247,11 @@ fn a_field_that_an_earlier_release_merged_into_its_own_entry_stays() {
     merged["metadata"]["annotations"] =
         json!({"argocd.argoproj.io/tracking-id": format!("shop:/ConfigMap:{}/settings", world.namespace)});
     world.kubectl_apply("--server-side --field-manager coracle", &merged);
-    world.repo.write("shop/a.yaml", config_map("settings", "1"));
+    world.write_config_map("settings", "1");
     define(&world);
     assert_reads(&world, "Synced");
     for value in ["2", "3"] {
-        world.repo.write("shop/a.yaml", config_map("settings", value));
+        world.write_config_map("settings", value);
         ship(&world);
         assert_eq!(
             world.live("configmaps", "settings")["data"],
@@ -371,7 +360,7 @@ fn after_random_writes_by_other_managers_only_the_fields_that_git_dropped_are_re
     install(&world);
     for seed in 0..std::env::var("SEEDS").map_or(4, |seeds| seeds.parse().unwrap()) {
         let (mut random, name) = (Rng::with_seed(seed), format!("web-{seed}"));
-        let base = patched(deployment(&name, "shop"), json!({"spec": {"replicas": 0}}));
+        let base = with_spec(deployment(&name, "shop"), json!({"replicas": 0}));
         let mut history = vec![format!("seed {seed}")];
         if seed % 2 == 1 {
             let (manager, fields) = (random.choice(MANAGERS).unwrap(), random_fields(&mut random, 6));
@@ -392,13 +381,7 @@ fn after_random_writes_by_other_managers_only_the_fields_that_git_dropped_are_re
             let git = random_fields(&mut random, 5);
             history.push(format!("Git states {git:?}"));
             stated.extend(git.keys().copied());
-            world
-                .repo
-                .write(
-                    &format!("shop/{name}.json"),
-                    with_fields(base.clone(), &git).to_string(),
-                )
-                .push("change");
+            world.write_object(&with_fields(base.clone(), &git)).push("change");
             if random.u8(0..5) == 0 && world.refreshed("shop")["sync"]["status"] == "OutOfSync" {
                 continue;
             }

@@ -6,16 +6,13 @@ use serde_json::json;
 use crate::{
     diffs::install,
     hooks::{job, runs},
-    world::{NO_SCHEDULE, World, bare, deployment, patched},
+    world::{NO_SCHEDULE, World, bare, deployment, with_spec},
 };
 
 #[test]
 fn a_load_balancers_controller_is_deleted_after_it_has_removed_its_finalizer() {
     let world = World::new(NO_SCHEDULE);
-    let service = patched(
-        bare("v1", "Service", "edge"),
-        json!({"spec": {"ports": [{"port": 80}]}}),
-    );
+    let service = with_spec(bare("v1", "Service", "edge"), json!({"ports": [{"port": 80}]}));
     world.write_object(&service);
     world.write_object(&deployment("controller", "web"));
     install(&world);
@@ -36,10 +33,7 @@ fn a_load_balancers_controller_is_deleted_after_it_has_removed_its_finalizer() {
 #[test]
 fn a_post_delete_hook_runs_before_its_namespace_is_deleted() {
     let world = World::new(NO_SCHEDULE);
-    world.repo.write(
-        "shop/namespace.json",
-        bare("v1", "Namespace", &world.namespace).to_string(),
-    );
+    world.write_object(&bare("v1", "Namespace", &world.namespace));
     world.write_annotated(job("tidy", "web"), &[("hook", "PostDelete")]);
     install(&world);
     world.cli("app delete shop --async --yes").success();

@@ -67,13 +67,7 @@ fn until_taken(world: &LambdaWorld, mut batch: Value) {
     wait_for("a batch to be taken", || {
         let failed = world.aws.reconcile.invoke(&batch)["batchItemFailures"].take();
         let records = batch["Records"].as_array_mut().unwrap();
-        records.retain(|record| {
-            failed
-                .as_array()
-                .unwrap()
-                .iter()
-                .any(|one| one["itemIdentifier"] == record["messageId"])
-        });
+        records.retain(|record| elements(&failed).any(|one| one["itemIdentifier"] == record["messageId"]));
         records.is_empty()
     });
 }

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::{
     control_namespace::controlled,
-    world::{application, cluster_secret, config_map, defined, patched, set_of},
+    world::{application, cluster_secret, defined, elements, patched, set_of},
 };
 
 #[test]
@@ -38,11 +38,7 @@ fn a_root_app_brings_up_a_project_and_a_matrix_and_one_cluster_can_fail_alone() 
             &template,
         ),
     );
-    let write = |name: &str, value: &str| {
-        world
-            .repo
-            .write(&format!("apps/{name}/a.yaml"), config_map(name, value))
-    };
+    let write = |name: &str, value: &str| world.write_config_map_in(&format!("apps/{name}"), name, value);
     let on_both =
         |name: &str| [world.kube, &far].map(|kube| kube.wait_for_object(&world.path("configmaps", name), |_| true));
     write("a", "1");
@@ -71,13 +67,10 @@ fn a_root_app_brings_up_a_project_and_a_matrix_and_one_cluster_can_fail_alone() 
     world.wait_for_value("d", "1");
     world.says("b-far", "ComparisonError", "cluster `https://");
     world.set_is("all", "Healthy", "");
-    let all = world.cli("app list -o json").json();
+    let all = world.cli_json("app list");
     assert!(
-        all.as_array()
-            .unwrap()
-            .iter()
-            .all(|app| app["metadata"]["deletionTimestamp"].is_null()),
+        elements(&all).all(|app| app["metadata"]["deletionTimestamp"].is_null()),
         "{all:#}"
     );
-    assert_eq!((all.as_array().unwrap().len(), deletes()), (7, 1));
+    assert_eq!((elements(&all).len(), deletes()), (7, 1));
 }

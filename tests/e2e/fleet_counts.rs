@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::{
     counts::{kinds, with_workload},
-    world::{config_map, patched, set_of, with_annotation},
+    world::{config_map, patched, set_of, with_annotation, with_spec},
 };
 
 const APPS: [&str; 4] = ["web-0", "web-1", "web-2", "web-3"];
@@ -24,7 +24,7 @@ fn write_config_map(work: &Workload<'_>, app: &str, value: &str) {
 }
 
 fn with_tier(app: Value, tier: &str) -> Value {
-    patched(app, json!({"spec": {"info": [{"name": "tier", "value": tier}]}}))
+    with_spec(app, json!({"info": [{"name": "tier", "value": tier}]}))
 }
 
 fn tier_of(work: &Workload<'_>, app: &str) -> Value {
@@ -58,10 +58,7 @@ fn write_family(work: &Workload<'_>) -> Value {
         write_config_map(work, app, "1");
         write_child(work, app, "bronze");
     }
-    patched(
-        work.app("root"),
-        json!({"spec": {"destination": {"namespace": "argocd"}}}),
-    )
+    with_spec(work.app("root"), json!({"destination": {"namespace": "argocd"}}))
 }
 
 fn write_child(work: &Workload<'_>, app: &str, tier: &str) {
@@ -217,7 +214,7 @@ fn a_child_is_not_green_at_a_commit_until_its_parent_has_applied_its_new_definit
         let root = with_annotation(write_family(work), "coracle/depends-on", "gate");
         work.deploy(&[work.app("gate"), root]);
         work.cloud
-            .apply(&[patched(work.app("gate"), json!({"spec": {"syncPolicy": null}}))]);
+            .apply(&[with_spec(work.app("gate"), json!({"syncPolicy": null}))]);
         work.quieten();
         let before = work.cloud.status("web-0")["sync"].take();
 
@@ -235,10 +232,8 @@ fn a_child_is_not_green_at_a_commit_until_its_parent_has_applied_its_new_definit
                     status["sync"]["revision"] == push.commit && status["operationState"]["phase"] == "Running"
                 });
                 let status = work.cloud.status("web-0");
-                assert_eq!(
-                    (&status["sync"], &status["health"]["status"]),
-                    (&before, &json!("Progressing"))
-                );
+                assert_eq!(status["sync"], before);
+                assert_eq!(status["health"]["status"], "Progressing");
                 assert_green(work, &APPS[1..], &push);
                 pushes.push(push);
             }

@@ -1,7 +1,7 @@
 //! Which commit gets the status of an app that an ApplicationSet or a parent app redefines.
 
 use coracle_protocol::GitProvider;
-use coracle_rig::Push;
+use coracle_rig::{FakeProvider, Push};
 use serde_json::{Value, json};
 
 use crate::{
@@ -17,6 +17,10 @@ fn push_readme(world: &World, text: &str, app: &str) -> Push {
         status["sync"]["revision"] == push.commit
     });
     push
+}
+
+fn shows_shop_green(provider: &FakeProvider, push: &Push) {
+    shows(provider, &push.commit, "coracle/shop", "success", "Synced and Healthy");
 }
 
 /// Returns a set of the apps `other` and `shop`. The source of `shop` is `folder`.
@@ -35,13 +39,7 @@ fn an_edit_of_a_set_puts_no_status_on_the_commits_that_its_app_skipped() {
     world.write_config_map_in("next", "a", "2");
     let first = world.repo.push("first");
     world.apply(&set_with(&world, "shop"));
-    shows(
-        &provider,
-        &first.commit,
-        "coracle/shop",
-        "success",
-        "Synced and Healthy",
-    );
+    shows_shop_green(&provider, &first);
     world.wait_for_first_check();
     let skipped = ["one", "two"].map(|text| push_readme(&world, text, "shop"));
 
@@ -49,13 +47,7 @@ fn an_edit_of_a_set_puts_no_status_on_the_commits_that_its_app_skipped() {
     world.wait_for_value("a", "2");
     // Statuses are sent in order, so this one comes after any that the edit caused.
     world.write_config_map_in("next", "a", "3");
-    shows(
-        &provider,
-        &world.push().commit,
-        "coracle/shop",
-        "success",
-        "Synced and Healthy",
-    );
+    shows_shop_green(&provider, &world.push());
     for push in skipped {
         assert_eq!(provider.statuses(&push.commit), []);
     }
@@ -79,12 +71,6 @@ fn a_child_reports_its_new_definition_although_a_later_commit_arrived_first() {
     let later = push_readme(&world, "later", "root");
 
     world.cli("app resume gate").success();
-    shows(
-        &provider,
-        &later.commit,
-        "coracle/shop",
-        "success",
-        "Synced and Healthy",
-    );
+    shows_shop_green(&provider, &later);
     world.assert_value("a", "2");
 }

@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::{
     assertions::assert_condition,
     lambda_world::{LambdaWorld, SHORT_LEASE},
-    world::{NO_SCHEDULE, config_map},
+    world::{NO_SCHEDULE, SHOP_CHART_YAML, config_map},
 };
 
 /// Longer than Coracle keeps an idle socket.
@@ -37,9 +37,7 @@ fn renderers(function: &Function) -> Vec<u32> {
 fn endless(env: &[(&str, &str)]) -> LambdaWorld {
     let world = LambdaWorld::new(env);
     let template = "{{ range until 30000 }}{{ range until 30000 }}{{ end }}{{ end }}";
-    world
-        .repo
-        .write("shop/Chart.yaml", "{apiVersion: v2, name: shop, version: 1.0.0}");
+    world.repo.write("shop/Chart.yaml", SHOP_CHART_YAML);
     world.repo.write("shop/templates/a.yaml", template).push("first");
     world.apply(&[world.app("shop")]);
     world
@@ -48,10 +46,8 @@ fn endless(env: &[(&str, &str)]) -> LambdaWorld {
 #[test]
 fn a_renderer_that_a_step_gave_up_on_is_gone_with_its_files_before_the_reply() {
     let world = endless(&[("AWS_LAMBDA_FUNCTION_TIMEOUT", "20"), NO_SCHEDULE[0]]);
-    let (function, batch) = (
-        &world.aws.reconcile,
-        json!({"Records": [{"messageId": "1", "body": r#"{"wake":{"app":"shop"}}"#}]}),
-    );
+    let function = &world.aws.reconcile;
+    let batch = json!({"Records": [{"messageId": "1", "body": r#"{"wake":{"app":"shop"}}"#}]});
     thread::scope(|scope| {
         scope.spawn(|| wait_for("helm to run", || !renderers(function).is_empty()));
         assert_eq!(function.invoke(&batch), json!({"batchItemFailures": []}));

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::{
     diffs::install,
     hooks::job,
-    world::{NO_SCHEDULE, World, annotated, config_map, patched, set_of, with_annotation},
+    world::{NO_SCHEDULE, World, annotated, patched, set_of, with_annotation, with_spec},
 };
 
 fn write_failing_smoke_test(world: &World, folder: &str) {
@@ -13,10 +13,6 @@ fn write_failing_smoke_test(world: &World, folder: &str) {
         &format!("{folder}/smoke.json"),
         annotated(job("smoke", "fail"), &[("hook", "PostSync")]),
     );
-}
-
-fn wait_for_failed_hook(world: &World, app: &str) {
-    world.wait_for_reason(app, "HookFailed");
 }
 
 /// The apps `staging` and `live`, rolled out by steps that select these stages.
@@ -32,15 +28,15 @@ fn rolling_set(world: &World, steps: &[&str]) -> Value {
         &template,
     );
     let steps: Vec<_> = steps.iter().map(step).collect();
-    patched(
+    with_spec(
         set,
-        json!({"spec": {"strategy": {"type": "RollingSync", "rollingSync": {"steps": steps}}}}),
+        json!({"strategy": {"type": "RollingSync", "rollingSync": {"steps": steps}}}),
     )
 }
 
 fn write_stages(world: &World, value: &str) {
     for stage in ["staging", "live"] {
-        world.repo.write(&format!("{stage}/a.yaml"), config_map(stage, value));
+        world.write_config_map_in(stage, stage, value);
     }
 }
 
@@ -49,8 +45,7 @@ fn a_failed_step_shows_on_its_set_and_pausing_it_releases_nothing() {
     let world = World::new(NO_SCHEDULE);
     write_stages(&world, "1");
     write_failing_smoke_test(&world, "staging");
-    world.repo.push("first");
-    world.apply(&rolling_set(&world, &["staging", "live"]));
+    world.define(&rolling_set(&world, &["staging", "live"]));
     world.set_is("all", "Degraded", "step 1 of 2 has failed at `staging`");
     world.cli("app pause staging").success();
     world.cli("app get staging --refresh").success();
@@ -73,8 +68,7 @@ fn a_failed_step_shows_on_its_set_and_pausing_it_releases_nothing() {
 fn a_step_that_selects_no_app_stops_the_rollout() {
     let world = World::new(NO_SCHEDULE);
     write_stages(&world, "1");
-    world.repo.push("first");
-    world.apply(&rolling_set(&world, &["stagign", "live"]));
+    world.define(&rolling_set(&world, &["stagign", "live"]));
     world.set_is("all", "Degraded", "step 1 of 2 selects no app");
     assert_eq!(world.value("live"), None);
 }
@@ -85,7 +79,7 @@ fn an_app_waits_for_a_dependency_that_was_paused_after_it_failed() {
     write_stages(&world, "1");
     write_failing_smoke_test(&world, "staging");
     world.define(&world.app("staging"));
-    wait_for_failed_hook(&world, "staging");
+    world.wait_for_reason("staging", "HookFailed");
     world.cli("app pause staging").success();
     world.apply(&with_annotation(world.app("live"), "coracle/depends-on", "staging"));
     world.wait_for_message("live", "it is paused");
@@ -98,7 +92,7 @@ fn wait_fails_for_a_sync_that_had_failed_before_it_began() {
     write_failing_smoke_test(&world, "shop");
     world.write_config_map("a", "1");
     world.define(&world.app("shop"));
-    wait_for_failed_hook(&world, "shop");
+    world.wait_for_reason("shop", "HookFailed");
     world.refuses("app wait shop", "HookFailed");
     world.cli("app wait shop --sync --health").success();
 }

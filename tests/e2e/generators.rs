@@ -5,8 +5,9 @@ use coracle_rig::{FakeProvider, Kube, Site};
 use serde_json::{Value, json};
 
 use crate::{
+    diffs::with_data,
     statuses::{provider_secret, reporting},
-    world::{NO_SCHEDULE, World, config_map, patched, set_of},
+    world::{NO_SCHEDULE, World, patched, set_of, with_source},
 };
 
 const PLUGIN_PATH: &str = "api/v1/getparams.execute";
@@ -28,11 +29,11 @@ fn apps_follow_the_branches(world: &World, provider: &FakeProvider, generator: V
         ("topic", "topic", "README.md"),
     ] {
         world.repo.switch("main").switch(branch).write(file, "");
-        world.repo.write("shop/a.yaml", config_map(name, "1")).push("change");
+        world.write_config_map(name, "1").push("change");
     }
     provider.add_empty_repositories(&["a", "b", "c"]);
     let source = json!({"repoURL": "{{url}}", "path": "shop", "targetRevision": "{{sha}}"});
-    let template = patched(world.app("{{branchNormalized}}"), json!({"spec": {"source": source}}));
+    let template = with_source(world.app("{{branchNormalized}}"), source);
     let generator = patched(generator, json!({"cloneProtocol": "https"}));
     let apply = |branches: &str| {
         let filter = json!({"branchMatch": branches, "pathsExist": ["shop"], "pathsDoNotExist": ["disabled"]});
@@ -82,20 +83,17 @@ fn apps_follow_a_gitlab_group_with_a_token_from_the_cluster() {
 fn a_plugin_gets_only_a_labelled_token_and_its_failure_deletes_nothing() {
     let control = Kube::shared().namespace("control");
     let world = World::new(&[NO_SCHEDULE[0], ("CORACLE_NAMESPACE", control.as_str())]);
-    world.repo.write("shop/a.yaml", config_map("one", "1")).push("first");
+    world.write_config_map("one", "1").push("first");
     let service = Site::start();
     let response = json!({"output": {"parameters": [{"tenant": {"name": "acme"}}]}});
     service.put(PLUGIN_PATH, response.to_string());
     let secret = create_token(&world, &control, "CANARY-of-a-plugin");
-    let settings = json!({
-        "apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "tenants", "namespace": control},
-        "data": {"baseUrl": service.url(""), "token": "$token:token"},
-    });
+    let tenants = with_data("tenants", json!({"baseUrl": service.url(""), "token": "$token:token"}));
     world
         .kube
-        .create(&format!("/api/v1/namespaces/{control}/configmaps"), &settings);
+        .create(&format!("/api/v1/namespaces/{control}/configmaps"), &tenants);
     let app = world.app("{{tenant.name}}-{{generator.input.parameters.tier}}");
-    let template = patched(app, json!({"spec": {"source": {"path": "shop"}}}));
+    let template = with_source(app, json!({"path": "shop"}));
     let apply = |tier: &str, seconds: u32| {
         let input = json!({"parameters": {"tier": tier}});
         let plugin = json!({"configMapRef": {"name": "tenants"}, "input": input, "requeueAfterSeconds": seconds});

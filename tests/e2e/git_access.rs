@@ -24,26 +24,20 @@ fn a_short_id_is_searched_for_once_and_a_range_follows_new_tags() {
         commit(&world.repo, version);
         world.repo.tag(&format!("v{version}"));
     }
-    world.apply(&world.shop_with(json!({"targetRevision": unlabelled.get(..8)})));
-    assert_eq!(
-        (
-            world.settled("shop")["sync"]["revision"].clone(),
-            world.value("a").unwrap()
-        ),
-        (json!(unlabelled), "untagged".into())
-    );
-    let (before, checked_at) = (world.repo.traffic(), || {
-        world.cli("repo list -o json").json()[0]["checkedAt"].take()
-    });
+    world.apply_shop_with(json!({"targetRevision": unlabelled.get(..8)}));
+    assert_eq!(world.settled("shop")["sync"]["revision"], unlabelled);
+    world.assert_value("a", "untagged");
+    let before = world.repo.traffic();
+    let checked_at = || world.cli_json("repo list")[0]["checkedAt"].take();
     for _ in 0..2 {
         let last = checked_at();
         wait_for("another round", || checked_at() != last);
     }
     assert_eq!(world.repo.traffic(), before);
-    world.apply(&world.shop_with(json!({"targetRevision": "0123abc"})));
+    world.apply_shop_with(json!({"targetRevision": "0123abc"}));
     world.fails("shop", "no branch or tag `0123abc`");
 
-    world.apply(&world.shop_with(json!({"targetRevision": "1.x"})));
+    world.apply_shop_with(json!({"targetRevision": "1.x"}));
     world.wait_for_value("a", "1.10.0");
     commit(&world.repo, "1.12.0");
     world.repo.tag("v1.12.0");
@@ -52,7 +46,7 @@ fn a_short_id_is_searched_for_once_and_a_range_follows_new_tags() {
         .repo
         .git(&["push", "origin", &format!("{old}:refs/tags/api/v1.1.0")])
         .success();
-    world.apply(&world.shop_with(json!({"targetRevision": ">=1.0, <2", "tagPrefix": "api/"})));
+    world.apply_shop_with(json!({"targetRevision": ">=1.0, <2", "tagPrefix": "api/"}));
     world.wait_for_value("a", "1.9.0");
 }
 
@@ -60,10 +54,8 @@ fn a_short_id_is_searched_for_once_and_a_range_follows_new_tags() {
 fn a_submodule_is_read_with_its_own_credential_and_no_other() {
     let world = World::new(NO_SCHEDULE);
     let (name, decoy) = (unique("platform/base"), Site::start());
-    let (base, inner) = (
-        GitHost::shared().private_repo(&name, "CANARY-base"),
-        GitHost::shared().repo(&unique("inner")),
-    );
+    let base = GitHost::shared().private_repo(&name, "CANARY-base");
+    let inner = GitHost::shared().repo(&unique("inner"));
     let deepest = inner.write("b.yaml", config_map("b", "nested")).push("first").commit;
     let pinned = base
         .write("a.yaml", config_map("a", "1"))
@@ -77,10 +69,8 @@ fn a_submodule_is_read_with_its_own_credential_and_no_other() {
         .submodule("unread", &decoy.url("a/b.git"), &pinned)
         .push("first");
     world.repo.require_token(Some("CANARY-shop"));
-    world
-        .cli(&format!("repo add {} --password CANARY-shop", world.repo.url()))
-        .success();
-    world.apply(&world.shop_with(json!({"directory": {"recurse": true}})));
+    world.repo_add(world.repo.url(), "--password CANARY-shop");
+    world.apply_shop_with(json!({"directory": {"recurse": true}}));
     world.fails("shop", "credentials are needed");
 
     let prefix = GitHost::shared().url("platform").replace(".git", "");
@@ -92,9 +82,10 @@ fn a_submodule_is_read_with_its_own_credential_and_no_other() {
     assert_eq!(["a", "b"].map(|name| world.value(name).unwrap()), ["1", "nested"]);
     world.repo.submodule("shop/base", base.url(), &later);
     world.synced("shop", &world.push());
-    assert_eq!((world.value("a").unwrap(), decoy.visits()), ("2".into(), vec![]));
+    world.assert_value("a", "2");
+    assert_eq!(decoy.visits(), []);
 
-    world.apply(&world.shop_with(json!({"path": "unread"})));
+    world.apply_shop_with(json!({"path": "unread"}));
     world.fails("shop", "the submodule `unread`");
     assert!(!decoy.visits().is_empty() && decoy.visits().iter().all(|visit| !visit.showed_credential));
 }
@@ -116,14 +107,12 @@ fn the_longest_template_applies_and_a_redirect_gets_only_what_is_registered_for_
         .redirect("org-two/shop/info/refs", &moved)
         .require_password("CANARY-real");
     template(front.url("org"), "CANARY-real");
-    world.apply(&world.shop_with(json!({"repoURL": front.url("org-two/shop")})));
+    world.apply_shop_with(json!({"repoURL": front.url("org-two/shop")}));
     world.fails("shop", "credentials are needed");
     template(front.url(""), "CANARY-wrong");
-    world.apply(&world.shop_with(json!({"repoURL": front.url("org/shop")})));
+    world.apply_shop_with(json!({"repoURL": front.url("org/shop")}));
     world.fails("shop", "which needs credentials");
-    world
-        .cli(&format!("repo add {} --password CANARY-real", world.repo.url()))
-        .success();
+    world.repo_add(world.repo.url(), "--password CANARY-real");
     world.settled("shop");
 
     let export = world.cli("export").success();
@@ -134,26 +123,20 @@ fn the_longest_template_applies_and_a_redirect_gets_only_what_is_registered_for_
 
 #[test]
 fn a_renamed_repository_keeps_its_credential_unless_the_host_refuses_it() {
-    let (world, old) = (
-        World::new(NO_SCHEDULE),
-        GitHost::shared().private_repo(&unique("old"), "CANARY-old"),
-    );
+    let world = World::new(NO_SCHEDULE);
+    let old = GitHost::shared().private_repo(&unique("old"), "CANARY-old");
     commit(&world.repo, "1");
     world.repo.require_token(Some("CANARY-old"));
     old.rename_to(&world.repo);
-    world
-        .cli(&format!("repo add {} --password CANARY-old", old.url()))
-        .success();
-    world.apply(&world.shop_with(json!({"repoURL": old.url()})));
+    world.repo_add(old.url(), "--password CANARY-old");
+    world.apply_shop_with(json!({"repoURL": old.url()}));
     world.settled("shop");
     world.assert_value("a", "1");
 
     world.repo.require_token(Some("CANARY-new"));
     commit(&world.repo, "2");
     world.fails("shop", "the credentials were refused");
-    world
-        .cli(&format!("repo add {} --password CANARY-new", world.repo.url()))
-        .success();
+    world.repo_add(world.repo.url(), "--password CANARY-new");
     world.settled("shop");
     world.assert_value("a", "2");
 }
@@ -170,15 +153,11 @@ fn a_private_authority_is_trusted_for_its_own_host_only() {
         ));
     };
     trust("git.example.test");
-    world.apply(&world.shop_with(json!({"repoURL": front.url()})));
+    world.apply_shop_with(json!({"repoURL": front.url()}));
     world.fails("shop", "add that authority to `argocd-tls-certs-cm`");
-    world
-        .cli(&format!("repo add {} --insecure-skip-server-verification", front.url()))
-        .success();
+    world.repo_add(front.url(), "--insecure-skip-server-verification");
     world.settled("shop");
-    world
-        .cli(&format!("repo add {} --upsert --validate=false", front.url()))
-        .success();
+    world.repo_add(front.url(), "--upsert --validate=false");
     world.fails("shop", "not from a trusted authority");
     trust("127.0.0.1");
     world.settled("shop");
@@ -208,10 +187,8 @@ fn a_github_app_trades_its_key_for_one_token() {
     let issued = github.tokens_issued();
     commit(&world.repo, "2");
     world.settled("shop");
-    assert_eq!(
-        (world.value("a").unwrap(), github.tokens_issued()),
-        ("2".into(), issued)
-    );
+    world.assert_value("a", "2");
+    assert_eq!(github.tokens_issued(), issued);
 }
 
 #[test]
@@ -229,7 +206,7 @@ fn ssh_needs_a_known_host_key_and_an_admitted_key() {
             .success()
     };
     add(sshd.admit_new_key(&["-t", "ed25519"]));
-    world.apply(&world.shop_with(json!({"repoURL": url})));
+    world.apply_shop_with(json!({"repoURL": url}));
     world.fails("shop", "is not known");
     let (own, other) = (sshd.known_host("ed25519", false), impostor.known_host("ed25519", false));
     know(format!(
@@ -251,7 +228,7 @@ fn ssh_needs_a_known_host_key_and_an_admitted_key() {
         add(key);
         commit(&world.repo, own_key[1]);
         world.settled("shop");
-        assert_eq!(world.value("a").unwrap(), own_key[1]);
+        world.assert_value("a", own_key[1]);
     }
     let refused = world.cli(&format!("repo add {url} --insecure-skip-server-verification"));
     assert_failed(&refused, "not supported over SSH");
@@ -270,14 +247,14 @@ fn ssh_works_in_gits_old_protocol_and_passes_on_what_the_host_says() {
         "repo-creds",
         json!({"url": url.rsplit_once('/').unwrap().0, "sshPrivateKey": key}),
     ));
-    world.apply(&world.shop_with(json!({"repoURL": url})));
+    world.apply_shop_with(json!({"repoURL": url}));
     world.settled("shop");
     for value in ["2", "3"] {
         commit(&world.repo, value);
         world.settled("shop");
-        assert_eq!(world.value("a").unwrap(), value);
+        world.assert_value("a", value);
     }
-    world.apply(&world.shop_with(json!({"repoURL": url, "targetRevision": first.get(..7)})));
+    world.apply_shop_with(json!({"repoURL": url, "targetRevision": first.get(..7)}));
     world.wait_for_value("a", "1");
 
     let base = GitHost::shared().repo(&unique("base"));
@@ -291,19 +268,16 @@ fn ssh_works_in_gits_old_protocol_and_passes_on_what_the_host_says() {
         .repo
         .submodule("shop/base", &sshd.url(&base), &pinned)
         .push("submodule");
-    world.apply(&world.shop_with(json!({"repoURL": url, "directory": {"recurse": true}})));
+    world.apply_shop_with(json!({"repoURL": url, "directory": {"recurse": true}}));
     world.settled("shop");
     world.assert_value("b", "pinned");
-    world.apply(&world.shop_with(json!({"repoURL": url.replace(".git", "-gone.git")})));
+    world.apply_shop_with(json!({"repoURL": url.replace(".git", "-gone.git")}));
     world.fails("shop", "does not appear to be a git repository");
 }
 
 #[test]
 fn an_lfs_pointer_in_a_manifests_place_deletes_nothing() {
-    let world = World::new(NO_SCHEDULE);
-    world.write_config_map("a", "1");
-    world.write_config_map("b", "1");
-    world.deploy_app("shop");
+    let world = World::with_config_maps(NO_SCHEDULE, &["a", "b"]);
     world
         .repo
         .write(

@@ -1,10 +1,10 @@
 //! Compares Coracle's Go templates with Go's own engine and Sprig, as run by `helm template`.
 
-use std::fs;
-
-use coracle_rig::{Output, command, run, scratch_dir, tool};
+use coracle_rig::{Output, command, run, tool};
 use coracle_script::expand_here;
 use serde_json::{Value, json};
+
+use crate::world::{SHOP_CHART_YAML, folder_with};
 
 /// One template a line.
 const GOOD: &str = r#"
@@ -152,21 +152,12 @@ results: {{ toJson $all }}
 ";
 
 fn by_helm(texts: &[&str]) -> Output {
-    let dir = scratch_dir("chart");
-    fs::create_dir(dir.path().join("templates")).unwrap();
-    for (file, text) in [
-        (
-            "Chart.yaml",
-            json!({"apiVersion": "v2", "name": "shop", "version": "1.0.0"}).to_string(),
-        ),
-        (
-            "values.yaml",
-            json!({"texts": texts, "data": data().to_string()}).to_string(),
-        ),
-        ("templates/all.yaml", CHART.to_owned()),
-    ] {
-        fs::write(dir.path().join(file), text).unwrap();
-    }
+    let values = json!({"texts": texts, "data": data().to_string()});
+    let dir = folder_with(&[
+        ("Chart.yaml", SHOP_CHART_YAML),
+        ("values.yaml", &values.to_string()),
+        ("templates/all.yaml", CHART),
+    ]);
     run(
         command(tool("helm"))
             .args(["template", "shop", "."])

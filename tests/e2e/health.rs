@@ -1,18 +1,19 @@
 //! Health from scripts and standard conditions, and the waves that wait for it.
 
-use std::{
-    fs,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
-use coracle_rig::{scratch_dir, wait_for};
+use coracle_rig::wait_for;
 use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::{
-    assertions::assert_condition,
+    assertions::{assert_condition, assert_contains},
+    diffs::assert_names,
     hooks::{ended, message, waits_for, write_marker},
-    world::{NO_SCHEDULE, QUICK_SCHEDULE, World, annotated, bare, condition, crd_of, deployment, elements},
+    world::{
+        CRDS, NO_SCHEDULE, QUICK_SCHEDULE, World, bare, condition, crd_of, deployment, folder_with, named, settings,
+        with_annotation,
+    },
 };
 
 const PROMETHEUS_SCRIPT: &str = r#"
@@ -32,35 +33,31 @@ pub(crate) fn definition(group: &str, kind: &str, plural: &str) -> Value {
 }
 
 fn install(world: &World, group: &str, kind: &str, plural: &str) {
-    let definitions = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
     let (code, answer) = world
         .kube
-        .request(Method::POST, definitions, Some(&definition(group, kind, plural)));
+        .request(Method::POST, CRDS, Some(&definition(group, kind, plural)));
     assert!([201, 409].contains(&code), "{answer}");
     wait_for("the kind to be served", || {
         world.kube.get(&world.path(&format!("{group}/v1/{plural}"), ""))
     });
 }
 
-/// The Widget `gadget`, in a group of its own, which is returned.
-fn widget_world() -> (World, String) {
+/// The Widget `gadget`, in a group of its own.
+fn widget_world() -> World {
     let world = World::new(NO_SCHEDULE);
     let group = world.group();
     install(&world, &group, "Widget", "widgets");
     world.write_object(&bare(&format!("{group}/v1"), "Widget", "gadget"));
-    (world, group)
+    world
 }
 
 fn configure(world: &World, kind: &str, script: &str) {
-    let mut settings = bare("v1", "ConfigMap", "argocd-cm");
-    settings["data"] = json!({format!("resource.customizations.health.{kind}"): script});
-    world.apply(&settings);
+    let key = format!("resource.customizations.health.{kind}");
+    world.apply(&settings("argocd-cm", json!({key: script})));
 }
 
 fn health_of<'a>(status: &'a Value, name: &str) -> &'a Value {
-    &elements(&status["resources"])
-        .find(|resource| resource["name"] == name)
-        .unwrap()["health"]
+    &named(&status["resources"], name)["health"]
 }
 
 #[test]
@@ -69,14 +66,9 @@ fn a_users_script_passes_a_prometheus_told_to_skip_and_holds_another_until_the_d
     install(&world, "monitoring.coreos.com", "Prometheus", "prometheuses");
     configure(&world, "monitoring.coreos.com_Prometheus", PROMETHEUS_SCRIPT);
     let prometheus = bare("monitoring.coreos.com/v1", "Prometheus", "metrics");
-    world.repo.write(
-        "shop/metrics.json",
-        annotated(prometheus.clone(), &[("example.test/skip-health-check", "true")]),
-    );
+    world.write_annotated(prometheus.clone(), &[("example.test/skip-health-check", "true")]);
     write_marker(&world, "later", &[("sync-wave", "1")]);
-    let mut app = world.app("shop");
-    app["metadata"]["annotations"] = json!({"coracle/sync-timeout": "8s"});
-    let status = world.deploy(&app);
+    let status = world.deploy(&with_annotation(world.app("shop"), "coracle/sync-timeout", "8s"));
     assert_eq!(
         health_of(&status, "metrics"),
         &json!({"status": "Healthy", "message": "told to skip"})
@@ -87,12 +79,7 @@ fn a_users_script_passes_a_prometheus_told_to_skip_and_holds_another_until_the_d
     write_marker(&world, "never", &[("sync-wave", "1")]);
     world.push();
     let status = world.wait_for_reason("shop", "TimedOut");
-    assert!(
-        ["metrics", "no replica has reported"]
-            .iter()
-            .all(|part| message(&status).contains(part)),
-        "{status:#}"
-    );
+    assert_names(message(&status), &["metrics", "no replica has reported"]);
     assert_eq!(health_of(&status, "metrics")["status"], "Progressing");
     assert_eq!(world.value("never"), None);
 }
@@ -116,26 +103,18 @@ fn a_deployment_that_loses_its_pods_after_its_sync_stops_being_healthy_at_a_drif
             .iter()
             .any(|word| status["health"]["status"] == *word)
     });
-    assert!(
-        status["health"]["message"].as_str().unwrap().contains("web"),
-        "{status:#}"
-    );
+    assert_contains(status["health"]["message"].as_str().unwrap(), "web");
     assert_eq!(status["operationState"]["id"], healthy["operationState"]["id"]);
 }
 
 #[test]
 fn a_folder_of_scripts_is_stored_and_a_configured_script_that_fails_gives_its_line() {
-    let (world, group) = widget_world();
+    let world = widget_world();
+    let group = world.group();
     world.write_object(&deployment("web", "shop"));
     world.deploy_app("shop");
-    let scripts = scratch_dir("scripts");
-    let folder = scripts.path().join(&group).join("Widget");
-    fs::create_dir_all(&folder).unwrap();
-    fs::write(
-        folder.join("health.lua"),
-        r#"return {status = "Suspended", message = string.upper(obj.kind)}"#,
-    )
-    .unwrap();
+    let script = r#"return {status = "Suspended", message = string.upper(obj.kind)}"#;
+    let scripts = folder_with(&[(&format!("{group}/Widget/health.lua"), script)]);
     world
         .serve
         .cli(&["apply", "--scripts", scripts.path().to_str().unwrap()])
@@ -168,11 +147,11 @@ fn a_folder_of_scripts_is_stored_and_a_configured_script_that_fails_gives_its_li
 
 #[test]
 fn a_custom_object_with_standard_conditions_holds_its_wave_until_it_is_ready() {
-    let (world, group) = widget_world();
+    let world = widget_world();
     write_marker(&world, "later", &[("sync-wave", "1")]);
     let push = world.repo.push("first");
     world.apply(&world.app("shop"));
-    let path = world.path(&format!("{group}/v1/widgets"), "gadget");
+    let path = world.widget_path("v1", "gadget");
     let report = |ready: &str, message: &str| {
         let conditions = json!([{"type": "Ready", "status": ready, "reason": "Working", "message": message}]);
         world.kube.patch(
@@ -188,15 +167,13 @@ fn a_custom_object_with_standard_conditions_holds_its_wave_until_it_is_ready() {
     report("True", "warm");
     let status = world.synced("shop", &push);
     assert_eq!(health_of(&status, "gadget")["status"], "Healthy");
-    assert_eq!(
-        (condition(&status, "SyncWarning"), world.value("later").is_some()),
-        ("", true)
-    );
+    assert_eq!(condition(&status, "SyncWarning"), "");
+    assert!(world.value("later").is_some());
 }
 
 #[test]
 fn a_custom_object_that_never_gets_a_status_passes_after_twenty_seconds_with_a_warning() {
-    let (world, _) = widget_world();
+    let world = widget_world();
     write_marker(&world, "later", &[("sync-wave", "1")]);
     let start = Instant::now();
     let status = world.deploy_app("shop");

@@ -8,7 +8,10 @@ use serde_json::{Value, json};
 use crate::{
     diffs::{install, with_data},
     hooks::{created, job},
-    world::{NO_SCHEDULE, World, annotated, bare, claim, config_map, deployment, patched, set_of, with_annotation},
+    world::{
+        NO_SCHEDULE, World, annotated, bare, claim, config_map, deployment, patched, set_of, with_annotation,
+        with_source, with_spec,
+    },
 };
 
 const HELD: &str = "DeletionHeldWarning";
@@ -48,17 +51,14 @@ fn pruning_a_set_counts_all_its_apps_towards_a_deletion_hold() {
     let world = World::new(NO_SCHEDULE);
     let names = numbered(6, "team#");
     let elements: Vec<_> = names.iter().map(|name| json!({"name": name})).collect();
-    let template = patched(
-        world.manual_app("{{name}}"),
-        json!({"spec": {"source": {"path": "shop"}}}),
-    );
+    let template = with_source(world.manual_app("{{name}}"), json!({"path": "shop"}));
     world.adopt(
         "root",
         &set_of("teams", json!([{"list": {"elements": elements}}]), &template),
     );
     world.adopt("root", &world.manual_app("shop"));
-    world.write_config_map("a", "1").push("first");
-    world.apply(&world.parent("root"));
+    world.write_config_map("a", "1");
+    world.define(&world.parent("root"));
     let all: Vec<_> = ["root", "shop"]
         .into_iter()
         .chain(names.iter().map(String::as_str))
@@ -93,14 +93,13 @@ fn an_object_keeps_its_uid_when_it_moves_to_an_app_that_the_same_commit_breaks()
     let push = world.push();
     world.synced("new", &push);
     world.synced("old", &push);
-    assert_eq!((world.uid("moves"), world.value("moves").as_deref()), (uid, Some("2")));
+    assert_eq!(world.uid("moves"), uid);
+    world.assert_value("moves", "2");
 }
 
 #[test]
 fn a_move_to_another_namespace_that_fails_leaves_the_old_objects() {
-    let world = World::new(NO_SCHEDULE);
-    world.write_config_map("a", "1");
-    world.deploy_app("shop");
+    let world = World::with_config_maps(NO_SCHEDULE, &["a"]);
     // No prune in the old namespace makes room in this quota.
     let full = world.kube.namespace("full");
     world
@@ -111,12 +110,7 @@ fn a_move_to_another_namespace_that_fails_leaves_the_old_objects() {
     world
         .kube
         .wait_for_object(&quota, |quota| quota["status"]["used"].is_object());
-    let moved = |namespace: &str| {
-        patched(
-            world.app("shop"),
-            json!({"spec": {"destination": {"namespace": namespace}}}),
-        )
-    };
+    let moved = |namespace: &str| with_spec(world.app("shop"), json!({"destination": {"namespace": namespace}}));
     for (namespace, cause) in [("absent", "absent"), (&full, "quota")] {
         world.apply(&moved(namespace));
         world.says("shop", "SyncError", cause);
@@ -140,14 +134,10 @@ fn database(label: &str) -> Value {
 #[test]
 fn a_stateful_set_keeps_its_claims_when_it_is_recreated_and_is_held_when_it_leaves_git() {
     let world = World::new(NO_SCHEDULE);
-    let write = |label| {
-        world.repo.write(
-            "shop/db.json",
-            annotated(database(label), &[("sync-options", "Force=true")]),
-        )
-    };
+    let write = |label| world.write_annotated(database(label), &[("sync-options", "Force=true")]);
     let has_pod = |label: &str| world.wait_for_object("pods", "db-0", |pod| pod["metadata"]["labels"]["app"] == label);
-    write("first").write("shop/a.yaml", config_map("a", "1"));
+    write("first");
+    world.write_config_map("a", "1");
     world.deploy_app("shop");
     has_pod("first");
     let claim = world.path("persistentvolumeclaims", "data-db-0");
@@ -159,10 +149,8 @@ fn a_stateful_set_keeps_its_claims_when_it_is_recreated_and_is_held_when_it_leav
     world.synced("shop", &world.push());
     has_pod("second");
     let after = world.kube.get(&claim).unwrap();
-    assert_eq!(
-        (&after["metadata"]["uid"], &after["metadata"]["deletionTimestamp"]),
-        (&before["metadata"]["uid"], &Value::Null)
-    );
+    assert_eq!(after["metadata"]["uid"], before["metadata"]["uid"]);
+    assert!(after["metadata"]["deletionTimestamp"].is_null());
 
     world.repo.remove("shop/db.json");
     world.push();
@@ -197,21 +185,13 @@ fn an_automatic_rollback_deletes_nothing_that_is_held() {
 #[test]
 fn an_app_keeps_its_objects_when_it_moves_to_a_set_that_the_same_commit_breaks() {
     let world = World::new(NO_SCHEDULE);
-    let template = patched(
-        world.app("{{app}}"),
-        json!({"spec": {"source": {"path": "apps/{{app}}"}}}),
-    );
+    let template = with_source(world.app("{{app}}"), json!({"path": "apps/{{app}}"}));
     let list = |set: &str, apps: &[&str]| {
-        world.repo.write(
-            &format!("sets/{set}.json"),
-            apps.iter()
-                .map(|app| json!({"app": app}))
-                .collect::<Value>()
-                .to_string(),
-        );
+        let entries: Value = apps.iter().map(|app| json!({"app": app})).collect();
+        world.repo.write(&format!("sets/{set}.json"), entries.to_string());
     };
     for name in ["a", "b", "c", "moves"] {
-        world.repo.write(&format!("apps/{name}/a.yaml"), config_map(name, "1"));
+        world.write_config_map_in(&format!("apps/{name}"), name, "1");
     }
     list("old", &["a", "b", "moves"]);
     list("new", &["c"]);
@@ -253,28 +233,23 @@ fn a_policy_that_calls_a_field_immutable_sets_off_no_recreation() {
     install(&world);
     let (name, uid) = (&world.namespace, world.uid("a"));
     let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["configmaps"]});
-    let policy = json!({"spec": {
+    let policy = json!({
         "matchConstraints": {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": name}}, "resourceRules": [rule]},
         "validations": [{"expression": "false", "message": "data: Invalid value: field is immutable"}],
-    }});
-    let binding = json!({"spec": {"policyName": name, "validationActions": ["Deny"]}});
-    for (kind, fields) in [
+    });
+    let binding = json!({"policyName": name, "validationActions": ["Deny"]});
+    for (kind, spec) in [
         ("ValidatingAdmissionPolicy", policy),
         ("ValidatingAdmissionPolicyBinding", binding),
     ] {
-        world
-            .kube
-            .kubectl_with_stdin(
-                &["create", "-f", "-"],
-                &patched(bare(ADMISSION, kind, name), fields).to_string(),
-            )
-            .success();
+        world.kubectl_apply("", &with_spec(bare(ADMISSION, kind, name), spec));
     }
     let probe = ["-n", name, "label", "configmap", "a", "probe=1", "--dry-run=server"];
     wait_for("the policy to take effect", || world.kube.kubectl(&probe).code != 0);
     write("2").push("change");
     world.refuses("app sync shop", "field is immutable");
-    assert_eq!((world.uid("a"), world.value("a").as_deref()), (uid, Some("1")));
+    assert_eq!(world.uid("a"), uid);
+    world.assert_value("a", "1");
 }
 
 #[test]
@@ -282,15 +257,12 @@ fn a_hook_leaves_alone_an_object_of_its_name_that_is_no_hook() {
     let world = World::new(NO_SCHEDULE);
     world.kubectl("create configmap taken --from-literal value=theirs");
     let uid = world.uid("taken");
-    let hook = annotated(with_data("taken", json!({"value": "hook"})), &[("hook", "PreSync")]);
-    world.repo.write("shop/hook.json", hook);
+    world.write_hook("PreSync", with_data("taken", json!({"value": "hook"})));
     world.write_config_map("a", "1");
     world.define(&world.manual_app("shop"));
     world.refuses("app sync shop", "taken");
-    assert_eq!(
-        (world.uid("taken"), world.value("taken").as_deref()),
-        (uid, Some("theirs"))
-    );
+    assert_eq!(world.uid("taken"), uid);
+    world.assert_value("taken", "theirs");
 }
 
 #[test]
@@ -314,13 +286,8 @@ fn a_token_secret_is_created_after_its_service_account() {
         bare("v1", "Secret", "a-token"),
         json!({"type": "kubernetes.io/service-account-token"}),
     );
-    world.repo.write(
-        "shop/token.json",
-        annotated(token, &[("kubernetes.io/service-account.name", "robot")]),
-    );
-    world
-        .repo
-        .write("shop/account.json", bare("v1", "ServiceAccount", "robot").to_string());
+    world.write_annotated(token, &[("kubernetes.io/service-account.name", "robot")]);
+    world.write_object(&bare("v1", "ServiceAccount", "robot"));
     install(&world);
     let version = |plural, name| -> u64 {
         world.live(plural, name)["metadata"]["resourceVersion"]
@@ -337,14 +304,10 @@ fn nothing_is_written_to_another_cluster_at_the_same_address_until_it_is_confirm
     let (kube, other, folder) = (Kube::shared(), Kube::start(), scratch_dir("kubeconfig"));
     let kubeconfig = folder.path().join("config");
     fs::copy(kube.kubeconfig(User::Coracle), &kubeconfig).unwrap();
-    let (repo, serve) = (
-        GitHost::shared().repo(&unique("team/shop")),
-        Serve::start(&kubeconfig, NO_SCHEDULE),
-    );
     let mut world = World {
         kube,
-        repo,
-        serve,
+        repo: GitHost::shared().repo(&unique("team/shop")),
+        serve: Serve::start(&kubeconfig, NO_SCHEDULE),
         namespace: kube.namespace("shop"),
     };
     world.write_config_map("a", "1");

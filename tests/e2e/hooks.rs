@@ -3,7 +3,10 @@
 use coracle_rig::{POD_MESSAGE_ANNOTATION, wait_for};
 use serde_json::{Value, json};
 
-use crate::world::{NO_SCHEDULE, World, annotated, bare, condition, config_map};
+use crate::{
+    diffs::{assert_names, assert_reads},
+    world::{NO_SCHEDULE, World, annotated, bare, condition, config_map, elements, with_annotation, with_spec},
+};
 
 const JOBS: &str = "batch/v1/jobs";
 const PRE_SYNC: &[(&str, &str)] = &[("hook", "PreSync")];
@@ -168,7 +171,7 @@ fn a_hook_with_a_generated_name_is_a_new_object_in_each_sync() {
     let world = World::new(NO_SCHEDULE);
     let mut hook = job("", "shop");
     hook["metadata"] = json!({"generateName": "migrate-"});
-    world.repo.write("shop/hook.json", annotated(hook, PRE_SYNC));
+    world.write_hook("PreSync", hook);
     world.write_config_map("a", "1");
     let push = world.repo.push("first");
     world.apply(&world.manual_app("shop"));
@@ -182,7 +185,7 @@ fn a_hook_with_a_generated_name_is_a_new_object_in_each_sync() {
         .collect();
     assert_eq!(names.len(), 2, "{:?}", created(&world));
     assert_ne!(names[0], names[1]);
-    assert_eq!(world.refreshed("shop")["sync"]["status"], "Synced");
+    assert_reads(&world, "Synced");
 }
 
 #[test]
@@ -192,12 +195,7 @@ fn a_failed_hook_gives_its_pods_reason_and_only_an_explicit_retry_repeats_it() {
     world.apply(&app);
     let status = ended(&world);
     assert_eq!(status["operationState"]["reason"], "HookFailed", "{status:#}");
-    assert!(
-        ["migrate", "table orders is locked"]
-            .iter()
-            .all(|part| message(&status).contains(part)),
-        "{status:#}"
-    );
+    assert_names(message(&status), &["migrate", "table orders is locked"]);
     world.refreshed("shop");
     assert_eq!(world.refreshed("shop")["operationState"], status["operationState"]);
     assert_eq!(created(&world), ["migrate"]);
@@ -237,20 +235,16 @@ fn a_hook_that_its_ttl_removes_gives_its_true_result_and_one_that_vanishes_does_
     world.kube.delete(&path);
     let status = ended(&world);
     assert_ne!(status["operationState"]["phase"], "Succeeded");
-    assert!(
-        ["migrate", "unknown"]
-            .iter()
-            .all(|part| message(&status).contains(part)),
-        "{status:#}"
-    );
+    assert_names(message(&status), &["migrate", "unknown"]);
     world.kube.wait_until_gone(&path);
-    assert_eq!((runs(&world, "migrate"), world.value("a").as_deref()), (3, Some("1")));
+    assert_eq!(runs(&world, "migrate"), 3);
+    world.assert_value("a", "1");
 }
 
 #[test]
 fn self_heal_does_not_run_a_finished_job_again_once_its_ttl_has_removed_it() {
     let world = World::new(NO_SCHEDULE);
-    world.write_annotated(short_lived(job("seed", "shop")), &[]);
+    world.write_object(&short_lived(job("seed", "shop")));
     world.write_config_map("a", "1");
     world.define(&world.app("shop"));
     ended(&world);
@@ -276,7 +270,7 @@ fn no_hook_runs_in_a_self_heal_a_selective_sync_a_dry_run_or_for_a_change_to_its
     world.kubectl("delete configmap a");
     world.refreshed("shop");
     wait_for("the self-heal", || world.value("a"));
-    assert_eq!(ended(&world)["history"].as_array().unwrap().len(), 1);
+    assert_eq!(elements(&ended(&world)["history"]).len(), 1);
 
     write_marker(&world, "before", &[("hook", "PreSync"), ("sync-wave", "1")]);
     world.synced("shop", &world.push());
@@ -365,11 +359,8 @@ fn serve_killed_while_a_hook_runs_does_not_run_it_twice() {
     world.wait_for_object(JOBS, "migrate", |job| job["metadata"]["deletionTimestamp"].is_string());
     world.serve.restart();
     let operation = ended(&world)["operationState"].take();
-    assert_eq!(
-        (&operation["id"], &operation["phase"]),
-        (&id, &json!("Succeeded")),
-        "{operation:#}"
-    );
+    assert_eq!(operation["id"], id);
+    assert_eq!(operation["phase"], "Succeeded", "{operation:#}");
     assert_eq!(created(&world), ["migrate", "a"]);
     world.wait_until_gone(JOBS, "migrate");
 }
@@ -406,15 +397,14 @@ fn a_new_commit_lets_a_running_hook_finish() {
 
     world.steer_pod(&running, "default");
     world.synced("shop", &push);
-    assert_eq!((runs(&world, "migrate"), world.value("a").as_deref()), (2, Some("2")));
+    assert_eq!(runs(&world, "migrate"), 2);
+    world.assert_value("a", "2");
 }
 
 #[test]
 fn a_hook_that_outlives_its_sync_is_left_running_and_the_next_sync_waits_for_it() {
     let world = migration(NO_SCHEDULE, job("migrate", "run-forever"));
-    let mut app = world.manual_app("shop");
-    app["metadata"]["annotations"] = json!({"coracle/sync-timeout": "8s"});
-    world.apply(&app);
+    world.apply(&with_annotation(world.manual_app("shop"), "coracle/sync-timeout", "8s"));
     assert_eq!(world.cli("app sync shop").code, 1);
     let status = world.says("shop", "SyncWarning", "migrate");
     assert_eq!(status["operationState"]["reason"], "TimedOut");
@@ -451,15 +441,9 @@ fn an_annotation_that_cannot_be_understood_is_an_error_that_names_the_object_and
     ];
     for (annotations, value) in faults {
         write_marker(&world, "culprit", annotations);
-        world.repo.push("change");
-        world.apply(&world.app("shop"));
-        let status = world.refreshed("shop");
-        let error = condition(&status, "ComparisonError");
-        assert!(
-            error.contains("culprit") && error.contains(value),
-            "{value}: {status:#}"
-        );
-        assert_eq!(status["sync"]["status"], "Unknown");
+        world.define(&world.app("shop"));
+        let status = assert_reads(&world, "Unknown");
+        assert_names(condition(&status, "ComparisonError"), &["culprit", value]);
     }
     assert_eq!(world.writes(), 0);
 }
@@ -470,9 +454,11 @@ fn install_hooks_run_again_in_a_namespace_where_nothing_of_the_app_exists() {
     write_marker(&world, "schema", &[("helm.sh/hook", "pre-install")]);
     world.write_config_map("a", "1");
     world.deploy_app("shop");
-    let (mut app, moved) = (world.app("shop"), world.kube.namespace("moved"));
-    app["spec"]["destination"]["namespace"] = json!(moved);
-    world.apply(&app);
+    let moved = world.kube.namespace("moved");
+    world.apply(&with_spec(
+        world.app("shop"),
+        json!({"destination": {"namespace": moved}}),
+    ));
     let path = |name: &str| format!("/api/v1/namespaces/{moved}/configmaps/{name}");
     world.kube.wait_for_object(&path("a"), |_| true);
     assert!(world.kube.get(&path("schema")).is_some());

@@ -3,8 +3,9 @@
 use serde_json::{Value, json};
 
 use crate::{
+    assertions::assert_condition,
     diffs::{assert_names, assert_no_drift, assert_reads, container, install, live_deployment, ship, with_data},
-    world::{NO_SCHEDULE, World, bare, condition, deployment},
+    world::{NO_SCHEDULE, World, bare, deployment},
 };
 
 fn settings(key: &str, value: &str) -> Value {
@@ -17,20 +18,20 @@ fn app_ignoring(world: &World, rules: Value) -> Value {
     app
 }
 
-fn web(image: &str) -> String {
+fn web(image: &str) -> Value {
     let mut web = deployment("web", image);
     web["metadata"]["labels"] = json!({"example.test/owner": "git"});
     web["spec"]["replicas"] = 1.into();
     web["spec"]["minReadySeconds"] = 1.into();
     web["spec"]["template"]["spec"]["containers"][0]["env"] =
         json!([{"name": "MODE", "value": image}, {"name": "LEVEL", "value": "info"}]);
-    web.to_string()
+    web
 }
 
 /// `ignore` stores a rule for Deployments, given its paths and managers.
 fn rules_hide_drift_and_spare_their_fields(ignore: impl Fn(&World, Value)) {
     let world = World::new(NO_SCHEDULE);
-    world.repo.write("shop/web.json", web("shop:1"));
+    world.write_object(&web("shop:1"));
     install(&world);
     let mut rule = json!({
         "jsonPointers": ["/spec/nothing/here"],
@@ -66,7 +67,7 @@ fn rules_hide_drift_and_spare_their_fields(ignore: impl Fn(&World, Value)) {
         assert_reads(&world, "Synced");
     }
 
-    world.repo.write("shop/web.json", web("shop:2"));
+    world.write_object(&web("shop:2"));
     ship(&world);
     let live = live_deployment(&world, "web");
     assert_eq!(
@@ -134,7 +135,7 @@ fn a_rule_covers_only_the_objects_it_names_and_does_not_apply_to_creation() {
 #[test]
 fn a_kind_that_is_filtered_out_is_warned_of_and_neither_applied_nor_pruned() {
     let world = World::new(NO_SCHEDULE);
-    let account = |name: &str| bare("v1", "ServiceAccount", name).to_string();
+    let account = |name: &str| bare("v1", "ServiceAccount", name);
     let filter = |key: &str, kind: &str| {
         world.apply(&settings(
             key,
@@ -143,20 +144,17 @@ fn a_kind_that_is_filtered_out_is_warned_of_and_neither_applied_nor_pruned() {
     };
     let exists = |name| world.get("serviceaccounts", name).is_some();
     world.write_config_map("a", "1");
-    world.repo.write("shop/early.json", account("early"));
+    world.write_object(&account("early"));
     install(&world);
 
-    world
-        .repo
-        .write("shop/late.json", account("late"))
-        .push("another account");
+    world.write_object(&account("late")).push("another account");
     for (key, kind) in [
         ("resource.exclusions", "ServiceAccount"),
         ("resource.inclusions", "ConfigMap"),
     ] {
         filter(key, kind);
         let status = assert_reads(&world, "Synced");
-        assert_names(condition(&status, "ExcludedResourceWarning"), &["ServiceAccount"]);
+        assert_condition(&status, "ExcludedResourceWarning", "ServiceAccount");
         assert_names(&status["conditions"].to_string(), &["early", "late"]);
         world.cli("app sync shop --prune").success();
         assert!(exists("early") && !exists("late"));
@@ -166,10 +164,7 @@ fn a_kind_that_is_filtered_out_is_warned_of_and_neither_applied_nor_pruned() {
     assert!(exists("early"));
 
     filter("resource.inclusions", "Secret");
-    assert_names(
-        condition(&assert_reads(&world, "Unknown"), "ComparisonError"),
-        &["inclusions"],
-    );
+    world.fails("shop", "inclusions");
     assert_ne!(world.cli("app sync shop --prune").code, 0);
     assert!(world.value("a").is_some() && exists("early"));
 }
@@ -210,5 +205,5 @@ fn a_bad_path_option_or_script_is_refused_by_name_when_it_is_applied() {
         assert_ne!(output.code, 0, "{object} was accepted");
         assert_names(&output.stderr, &names);
     }
-    assert_eq!(world.cli("app list -o json").json(), json!([]));
+    assert_eq!(world.cli_json("app list"), json!([]));
 }

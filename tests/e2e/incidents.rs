@@ -10,11 +10,7 @@ use crate::{
 };
 
 fn write_chart(world: &World, template: &str, values: &str) {
-    world.write_chart_yaml();
-    world
-        .repo
-        .write("shop/templates/a.yaml", template)
-        .write("shop/values.yaml", values);
+    world.write_chart_of(template).write("shop/values.yaml", values);
 }
 
 /// Makes `shop` an overlay of a branch in another repository, and returns that repository.
@@ -134,12 +130,7 @@ fn a_hook_gets_the_password_that_the_chart_first_generated() {
 #[test]
 fn an_app_shows_its_own_last_commit() {
     let world = World::new(NO_SCHEDULE);
-    let commit = |app: &str, message: &str| {
-        world
-            .repo
-            .write(&format!("{app}/a.yaml"), config_map(app, message))
-            .push(message)
-    };
+    let commit = |app: &str, message: &str| world.write_config_map_in(app, app, message).push(message);
     let shown = |status: Value| status["commits"].as_array().unwrap().last().unwrap()["message"].clone();
     commit("shop", "open the shop");
     let blog = commit("blog", "open the blog");
@@ -165,10 +156,8 @@ fn before_a_move(relay: &Relay) -> World<Box<Kube>> {
         &old.token(User::Coracle),
         old.ca_pem(),
     ));
-    let mut app = world.app("shop");
-    app["spec"]["destination"]["server"] = relay.server().into();
     world.write_config_map("a", "1");
-    world.deploy(&app);
+    world.deploy(&world.app_at("shop", &relay.server()));
     world
 }
 

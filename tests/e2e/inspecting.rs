@@ -2,13 +2,15 @@
 
 use std::thread;
 
-use coracle_rig::{Kube, Kubelet, Need, Policy, Relay, Template, Treatment, User, wait_for};
+use coracle_rig::{Kube, Kubelet, Relay, Template, Treatment, User, wait_for};
 use serde_json::{Value, json};
 
 use crate::{
-    hooks::job,
+    callers::{may_call, signed_in},
+    diffs::{assert_names, assert_no_drift},
+    hooks::{job, write_marker},
     lambda_world::LambdaWorld,
-    world::{NO_SCHEDULE, World, annotated, bare, cluster_secret, deployment},
+    world::{NO_SCHEDULE, World, annotated, cluster_secret, column, deployment, elements},
 };
 
 const DEPLOYMENTS: &str = "apps/v1/deployments";
@@ -35,7 +37,6 @@ fn get_says<K: std::ops::Deref<Target = Kube>>(world: &World<K>, app: &str, word
 }
 
 #[test]
-#[expect(clippy::too_many_lines, reason = "one scenario")]
 fn the_pod_at_fault_is_named_and_its_log_reaches_only_whoever_asked() {
     let kube = Kube::start();
     let _kubelet = Kubelet::start(&kube, |asked| {
@@ -55,16 +56,11 @@ fn the_pod_at_fault_is_named_and_its_log_reaches_only_whoever_asked() {
     world.apply(&world.app("db"));
     world.kubectl("run stranger --image=nginx");
 
-    let tree = || {
-        world.cli("app resources shop --tree -o json").json()["nodes"]
-            .as_array()
-            .unwrap()
-            .clone()
-    };
+    let tree = || world.cli_json("app resources shop --tree")["nodes"].take();
     let pod = wait_for("a Pod that is Degraded", || {
-        tree()
-            .into_iter()
+        elements(&tree())
             .find(|node| node["kind"] == "Pod" && node["health"]["status"] == "Degraded")
+            .cloned()
     });
     let name = pod["name"].as_str().unwrap();
     for (time, message) in [
@@ -92,20 +88,11 @@ fn the_pod_at_fault_is_named_and_its_log_reaches_only_whoever_asked() {
             "image's name",
         ],
     );
-    let kinds: Vec<_> = tree().iter().map(|node| node["kind"].clone()).collect();
-    assert_eq!(kinds, ["Deployment", "ReplicaSet", "Pod"].repeat(2));
-    assert!(
-        world
-            .cli("app resources shop --tree")
-            .success()
-            .contains(&format!("\n   └─ Pod/{name} "))
-    );
+    assert_eq!(column(&tree(), "kind"), ["Deployment", "ReplicaSet", "Pod"].repeat(2));
+    world.prints("app resources shop --tree", &format!("\n   └─ Pod/{name} "));
 
     let log = world.cli("app logs shop --tail 7").success();
-    assert!(
-        log.contains(&format!("/{name}/main?")) && log.contains("tailLines=7"),
-        "{log}"
-    );
+    assert_names(&log, &[&format!("/{name}/main?"), "tailLines=7"]);
     assert!(log.ends_with("[2Jlast line \n") && !log.contains('\u{1b}'), "{log:?}");
     world.prints("app logs shop --kind deployment --name api", "/api-");
     assert!(
@@ -154,15 +141,14 @@ fn the_pod_at_fault_is_named_and_its_log_reaches_only_whoever_asked() {
     world.repo.write("shop/broken.yaml", "kind: [").push("broken");
     world.fails("shop", "broken.yaml");
     get_says(&world, "shop", &["could not be compared", "broken.yaml"]);
-    assert_eq!(tree().len(), 6);
+    assert_eq!(elements(&tree()).len(), 6);
 }
 
 #[test]
 fn a_restart_replaces_the_pods_of_the_apps_own_workloads_and_is_not_drift() {
     let world = World::new(NO_SCHEDULE);
     let mut pinned = deployment("pinned", "nginx");
-    *pinned.pointer_mut("/spec/template/metadata").unwrap() =
-        json!({"labels": {"app": "pinned"}, "annotations": {"kubectl.kubernetes.io/restartedAt": "never"}});
+    pinned["spec"]["template"]["metadata"]["annotations"] = json!({"kubectl.kubernetes.io/restartedAt": "never"});
     world.write_object(&deployment("web", "nginx"));
     world.write_object(&pinned);
     world.write_config_map("a", "1");
@@ -170,16 +156,8 @@ fn a_restart_replaces_the_pods_of_the_apps_own_workloads_and_is_not_drift() {
     world.kubectl("create deployment stranger --image=nginx");
     let restarted = |name| world.live(DEPLOYMENTS, name).pointer(RESTARTED_AT).cloned();
 
-    let listed = world.cli("app actions list shop -o json").json();
-    assert_eq!(
-        listed
-            .as_array()
-            .unwrap()
-            .iter()
-            .map(|one| &one["name"])
-            .collect::<Vec<_>>(),
-        ["pinned", "web"]
-    );
+    let listed = world.cli_json("app actions list shop");
+    assert_eq!(column(&listed, "name"), ["pinned", "web"]);
     world.refuses(
         "app actions run shop restart --kind Deployment",
         "several workloads match",
@@ -200,11 +178,8 @@ fn a_restart_replaces_the_pods_of_the_apps_own_workloads_and_is_not_drift() {
         world.kubectl("get replicasets -l app=web -o name").lines().count() > 1
     });
 
-    let status = world.hard_refreshed("shop");
-    assert_eq!(
-        (&status["sync"]["status"], &status["operationState"]["id"]),
-        (&json!("Synced"), &operation)
-    );
+    let status = assert_no_drift(&world);
+    assert_eq!(status["operationState"]["id"], operation);
     world.write_object(&deployment("web", "nginx:2"));
     world.synced("shop", &world.push());
     assert_eq!(restarted("web"), Some(second));
@@ -222,11 +197,8 @@ fn a_query_disturbs_no_operation_and_keeps_to_what_coracle_may_read() {
         world.grant(resources, &["*"]);
     }
     world.write_object(&deployment("web", "never-start"));
-    let later = annotated(bare("v1", "ConfigMap", "later"), &[("sync-wave", "1")]);
-    world.repo.write("shop/later.json", later).push("first");
-    let mut app = world.app("shop");
-    app["spec"]["destination"]["server"] = relay.server().into();
-    world.apply(&app);
+    write_marker(&world, "later", &[("sync-wave", "1")]);
+    world.define(&world.app_at("shop", &relay.server()));
     let operation = |status: &Value| ["id", "phase"].map(|field| status["operationState"][field].clone());
     let waiting = world.wait_for_message("shop", "/web");
 
@@ -252,7 +224,7 @@ fn a_query_disturbs_no_operation_and_keeps_to_what_coracle_may_read() {
 
     secret["stringData"]["namespaces"] = "elsewhere".into();
     world.apply(&secret);
-    let tree = world.cli("app resources shop --tree -o json").json();
+    let tree = world.cli_json("app resources shop --tree");
     assert!(
         tree["nodes"] == json!([]) && tree["notices"].to_string().contains("outside"),
         "{tree}"
@@ -342,19 +314,15 @@ fn on_lambda_a_restart_whose_step_is_repeated_happens_once_and_get_needs_no_work
     });
     let answer = world.answered(world.ask("shop", "restart"));
     assert!(world.aws.reconcile.log().contains("a step failed"));
-    assert_eq!(
-        (
-            answer["result"]["results"][0].get("error"),
-            &answer["result"]["results"][0]["name"]
-        ),
-        (None, &json!("web"))
-    );
+    let result = &answer["result"]["results"][0];
+    assert_eq!(result.get("error"), None);
+    assert_eq!(result["name"], "web");
     assert!(world.kube.get(&path).unwrap().pointer(RESTARTED_AT).is_some());
     assert_eq!(patches(), 1);
 
     let door = world.door();
     let text = coracle_rig::run(
-        crate::callers::signed_in(&door, "Viewer").args(["--stack", Template::STACK, "app", "get", "shop"]),
+        signed_in(&door, "Viewer").args(["--stack", Template::STACK, "app", "get", "shop"]),
         "",
     );
     let text = text.success();
@@ -365,8 +333,7 @@ fn on_lambda_a_restart_whose_step_is_repeated_happens_once_and_get_needs_no_work
 
     let template = Template::with(&[]);
     for (verb, viewer) in [("tree", true), ("ancestry", true), ("logs", false), ("restart", false)] {
-        let need = Need::to_call("POST", &format!("/api/v1/applications/tree/{verb}"));
-        let allowed = ["ViewerPolicy", "DeployerPolicy"].map(|id| Policy::managed(&template, id).allows(&need));
-        assert_eq!(allowed, [viewer, true], "{verb}");
+        let allowed = may_call(&template, "POST", &format!("/api/v1/applications/tree/{verb}"));
+        assert_eq!(allowed[..2], [viewer, true], "{verb}");
     }
 }

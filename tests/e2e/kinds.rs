@@ -3,21 +3,21 @@
 use std::collections::BTreeSet;
 
 use coracle_rig::wait_for;
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 use serde_json::{Value, json};
 
 use crate::{
     diffs::{assert_no_drift, install},
+    lambda_world::time,
     world::{NO_SCHEDULE, World, elements},
 };
 
 /// A needless apply shows only once the API server's clock has moved on.
 pub(crate) fn assert_no_drift_two_seconds_apart(world: &World) -> Value {
-    let time = |status: &Value| status["reconciledAt"].as_str().unwrap().parse::<Timestamp>().unwrap();
-    let first = time(&assert_no_drift(world));
+    let first = time(&assert_no_drift(world)["reconciledAt"]);
     wait_for("a comparison two seconds after the first", || {
         let status = assert_no_drift(world);
-        (time(&status).duration_since(first) >= SignedDuration::from_secs(2)).then_some(status)
+        (time(&status["reconciledAt"]).duration_since(first) >= SignedDuration::from_secs(2)).then_some(status)
     })
 }
 

@@ -5,11 +5,23 @@ use serde_json::{Value, json};
 
 use crate::{
     publishing::Charts,
-    world::{NO_SCHEDULE, QUICK_SCHEDULE, World, config_map, deployment, settings},
+    world::{NO_SCHEDULE, QUICK_SCHEDULE, World, config_map, deployment, patched, settings},
 };
 
 fn build_options(world: &World, options: &str) {
     world.apply(&settings("argocd-cm", json!({"kustomize.buildOptions": options})));
+}
+
+/// Vendors the chart `own`, whose one ConfigMap has this value.
+fn write_own_chart(world: &World, values: &str, value: &str) {
+    world
+        .repo
+        .write(
+            "shop/charts/own/Chart.yaml",
+            "{apiVersion: v2, name: own, version: 1.0.0}",
+        )
+        .write("shop/charts/own/values.yaml", values)
+        .write("shop/charts/own/templates/a.yaml", config_map("own", value));
 }
 
 #[test]
@@ -36,10 +48,8 @@ fn an_applications_settings_give_what_kustomize_edit_gives() {
         .write("extra/a.yaml", config_map("extra", "1"))
         .push("first")
         .commit;
-    let (digest, patch) = (
-        format!("job@sha256:{}", "a".repeat(64)),
-        r#"[{"op":"add","path":"/spec/paused","value":true}]"#,
-    );
+    let digest = format!("job@sha256:{}", "a".repeat(64));
+    let patch = r#"[{"op":"add","path":"/spec/paused","value":true}]"#;
     let common = json!({
         "namePrefix": "a-", "nameSuffix": "-z", "namespace": world.namespace,
         "images": ["shop/web=localhost:5000/web:$ARGOCD_APP_REVISION", "api:2", digest, "old=*:3"],
@@ -75,15 +85,8 @@ fn an_applications_settings_give_what_kustomize_edit_gives() {
             "$ARGOCD_APP_NAME",
         ),
     ] {
-        let mut all = common.as_object().unwrap().clone();
-        all.extend(
-            more.as_object()
-                .unwrap()
-                .clone()
-                .into_iter()
-                .chain([("forceCommonAnnotations".into(), json!(true))]),
-        );
-        app["spec"]["source"]["kustomize"] = all.into();
+        app["spec"]["source"]["kustomize"] = patched(common.clone(), more);
+        app["spec"]["source"]["kustomize"]["forceCommonAnnotations"] = true.into();
         world.apply(&app);
         world.repo.write("shop/kustomization.yaml", own);
         for edit in [
@@ -99,7 +102,7 @@ fn an_applications_settings_give_what_kustomize_edit_gives() {
         ] {
             kustomize(&format!("edit {edit}"));
         }
-        let mut ours = world.cli("app manifests shop -o json").json();
+        let mut ours = world.cli_json("app manifests shop");
         for object in ours.as_array_mut().unwrap() {
             object["metadata"]["annotations"]
                 .as_object_mut()
@@ -116,10 +119,8 @@ fn an_applications_settings_give_what_kustomize_edit_gives() {
 #[test]
 fn remote_bases_and_files_nest_are_followed_and_never_make_a_smaller_render() {
     let (world, site, host) = (World::new(QUICK_SCHEDULE), Site::start(), GitHost::shared());
-    let (base, inner) = (
-        host.private_repo(&unique("platform/base"), "CANARY"),
-        host.repo(&unique("platform/inner")),
-    );
+    let base = host.private_repo(&unique("platform/base"), "CANARY");
+    let inner = host.repo(&unique("platform/inner"));
     let pinned = inner
         .write("deep/kustomization.yaml", "resources: [a.yaml]")
         .write("deep/a.yaml", config_map("inner", "pinned"))
@@ -151,9 +152,7 @@ fn remote_bases_and_files_nest_are_followed_and_never_make_a_smaller_render() {
     world.repo.write("shop/kustomization.yaml", kustomization.to_string());
     world.define(&world.app("shop"));
     world.fails("shop", "credentials are needed");
-    world
-        .cli(&format!("repo add {} --password CANARY", base.url()))
-        .success();
+    world.repo_add(base.url(), "--password CANARY");
     world.settled("shop");
     let values = || ["base", "inner", "raw", "made"].map(|name| world.value(name).unwrap());
     assert_eq!(values(), ["1", "pinned", "1", "1"]);
@@ -190,24 +189,16 @@ fn charts_and_files_outside_the_folder_need_their_build_options() {
         .publish("db", "1.0.0")
         .site
         .require_password("CANARY");
-    world
-        .cli(&format!("repo add {} --type helm --password CANARY", charts.url()))
-        .success();
+    world.repo_add(&charts.url(), "--type helm --password CANARY");
     let entries = json!([
         {"name": "api", "repo": charts.url(), "version": "1.0.0", "valuesFile": "../values.yaml"},
         {"name": "db", "repo": charts.url(), "valuesFile": "charts/db/values-large.yaml"},
         {"name": "own", "valuesInline": {"value": "inline"}},
     ]);
-    world
-        .repo
-        .write(
-            "shop/charts/own/Chart.yaml",
-            "{apiVersion: v2, name: own, version: 1.0.0}",
-        )
-        .write("shop/charts/own/values.yaml", "value: own");
-    world.repo.write(
-        "shop/charts/own/templates/a.yaml",
-        config_map("own", "{{ .Values.value }} {{ .Capabilities.KubeVersion.Minor }}"),
+    write_own_chart(
+        &world,
+        "value: own",
+        "{{ .Values.value }} {{ .Capabilities.KubeVersion.Minor }}",
     );
     world
         .repo
@@ -226,23 +217,15 @@ fn charts_and_files_outside_the_folder_need_their_build_options() {
         ["api", "db", "own"].map(|name| world.value(name).unwrap()),
         ["1.0.0 shared", "1.0.0 large", "inline 34"]
     );
-    world.apply(&world.shop_with(json!({"kustomize": {"kubeVersion": "1.30.0"}})));
+    world.apply_shop_with(json!({"kustomize": {"kubeVersion": "1.30.0"}}));
     world.wait_for_value("own", "inline 30");
 }
 
 #[test]
 fn a_new_default_helm_version_renders_the_charts_again() {
     let world = World::new(NO_SCHEDULE);
-    let template = config_map("own", "{{ .Capabilities.HelmVersion.Version | trunc 2 }}");
-    world
-        .repo
-        .write(
-            "shop/charts/own/Chart.yaml",
-            "{apiVersion: v2, name: own, version: 1.0.0}",
-        )
-        .write("shop/charts/own/values.yaml", "{}")
-        .write("shop/charts/own/templates/a.yaml", template)
-        .write("shop/kustomization.yaml", "helmCharts: [{name: own}]");
+    write_own_chart(&world, "{}", "{{ .Capabilities.HelmVersion.Version | trunc 2 }}");
+    world.repo.write("shop/kustomization.yaml", "helmCharts: [{name: own}]");
     build_options(&world, "--enable-helm");
     world.deploy_app("shop");
     world.wait_for_value("own", "v4");

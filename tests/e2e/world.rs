@@ -1,14 +1,19 @@
 //! What most tests start from: a repository, a namespace and a `coracle serve` of their own.
 
-use std::ops::Deref;
+use std::{fs, ops::Deref};
 
-use coracle_rig::{AuditEntry, GitHost, Kube, Output, Push, Repo, Serve, User, Webhook, poll_server, unique};
+use coracle_rig::{
+    AuditEntry, GitHost, Kube, Output, Push, Repo, Serve, User, Webhook, poll_server, scratch_dir, unique,
+};
 use serde_json::{Value, json};
+use tempfile::TempDir;
 
 /// Only a webhook or a command can make anything happen within a test's time.
 pub(crate) const NO_SCHEDULE: &[(&str, &str)] = &[("CORACLE_DRIFT_INTERVAL", "1h")];
 pub(crate) const QUICK_SCHEDULE: &[(&str, &str)] = &[("CORACLE_DRIFT_INTERVAL", "2s")];
 pub(crate) const RBAC: &str = "rbac.authorization.k8s.io/v1";
+pub(crate) const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+pub(crate) const SHOP_CHART_YAML: &str = "{apiVersion: v2, name: shop, version: 1.0.0}";
 
 /// `K` differs only for a cluster of the test's own.
 pub(crate) struct World<K = &'static Kube> {
@@ -48,15 +53,13 @@ pub(crate) fn bare(api_version: &str, kind: &str, name: &str) -> Value {
 pub(crate) fn deployment(name: &str, image: &str) -> Value {
     let labels = json!({"app": name});
     let template = json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "main", "image": image}]}});
-    let mut deployment = bare("apps/v1", "Deployment", name);
-    deployment["spec"] = json!({"selector": {"matchLabels": labels}, "template": template});
-    deployment
+    let spec = json!({"selector": {"matchLabels": labels}, "template": template});
+    with_spec(bare("apps/v1", "Deployment", name), spec)
 }
 
 pub(crate) fn claim(name: &str) -> Value {
-    let mut claim = bare("v1", "PersistentVolumeClaim", name);
-    claim["spec"] = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
-    claim
+    let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+    with_spec(bare("v1", "PersistentVolumeClaim", name), spec)
 }
 
 pub(crate) fn secret_with(name: &str, string_data: Value) -> Value {
@@ -108,11 +111,21 @@ pub(crate) fn patched(mut base: Value, patch: Value) -> Value {
     base
 }
 
+/// With a JSON merge patch laid over its `spec`.
+pub(crate) fn with_spec(mut object: Value, patch: Value) -> Value {
+    object["spec"] = patched(object["spec"].take(), patch);
+    object
+}
+
+/// With a JSON merge patch laid over its `spec.source`.
+pub(crate) fn with_source(mut app: Value, patch: Value) -> Value {
+    app["spec"]["source"] = patched(app["spec"]["source"].take(), patch);
+    app
+}
+
 /// An ApplicationSet or an AppProject.
 pub(crate) fn defined(kind: &str, name: &str, spec: Value) -> Value {
-    let mut object = bare("argoproj.io/v1alpha1", kind, name);
-    object["spec"] = spec;
-    object
+    with_spec(bare("argoproj.io/v1alpha1", kind, name), spec)
 }
 
 /// A set whose template is this Application.
@@ -155,6 +168,30 @@ pub(crate) fn elements(array: &Value) -> std::slice::Iter<'_, Value> {
     array.as_array().unwrap().iter()
 }
 
+/// The element with this `name`, which must be in the array.
+#[track_caller]
+pub(crate) fn named<'a>(array: &'a Value, name: &str) -> &'a Value {
+    elements(array).find(|element| element["name"] == name).unwrap()
+}
+
+/// The text in one field of each row.
+pub(crate) fn column(rows: &Value, field: &str) -> Vec<String> {
+    elements(rows)
+        .map(|row| row[field].as_str().unwrap().to_owned())
+        .collect()
+}
+
+/// A scratch folder that holds these files, each given by its path and its content.
+pub(crate) fn folder_with(files: &[(&str, &str)]) -> TempDir {
+    let folder = scratch_dir("files");
+    for (path, content) in files {
+        let path = folder.path().join(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, content).unwrap();
+    }
+    folder
+}
+
 /// The message of the first condition of a type, or nothing.
 pub(crate) fn condition<'a>(status: &'a Value, kind: &str) -> &'a str {
     let found = elements(&status["conditions"]).find(|condition| condition["type"] == kind);
@@ -177,6 +214,16 @@ fn api_path(collection: &str, name: &str) -> String {
 impl World {
     pub(crate) fn new(env: &[(&str, &str)]) -> Self {
         Self::on(Kube::shared(), User::Coracle, env)
+    }
+
+    /// Starts with the app `shop` deployed. It has these ConfigMaps, each with the value `1`.
+    pub(crate) fn with_config_maps(env: &[(&str, &str)], names: &[&str]) -> Self {
+        let world = Self::new(env);
+        for name in names {
+            world.write_config_map(name, "1");
+        }
+        world.deploy_app("shop");
+        world
     }
 }
 
@@ -209,6 +256,15 @@ impl<K: Deref<Target = Kube>> World<K> {
         };
         app["spec"]["source"].as_object_mut().unwrap().extend(fields);
         app
+    }
+
+    pub(crate) fn apply_shop_with(&self, fields: Value) {
+        self.apply(&self.shop_with(fields));
+    }
+
+    /// An app whose destination is the cluster at `server`.
+    pub(crate) fn app_at(&self, name: &str, server: &str) -> Value {
+        with_spec(self.app(name), json!({"destination": {"server": server}}))
     }
 
     /// A cluster Secret that signs in to the world's cluster at `server` as [`User::Coracle`].
@@ -253,12 +309,29 @@ impl<K: Deref<Target = Kube>> World<K> {
 
     /// Runs `coracle apply` on one manifest or a stream of them.
     pub(crate) fn try_apply(&self, manifests: &str) -> Output {
-        self.serve.cli_with_stdin(&["apply", "-f", "-"], manifests)
+        self.cli_with_stdin("apply -f -", manifests)
     }
 
     /// Runs `coracle` with the words of `line`.
     pub(crate) fn cli(&self, line: &str) -> Output {
-        self.serve.cli(&line.split(' ').collect::<Vec<_>>())
+        self.cli_with_stdin(line, "")
+    }
+
+    /// Like [`Self::cli`], with this standard input.
+    pub(crate) fn cli_with_stdin(&self, line: &str, stdin: &str) -> Output {
+        self.serve.cli_with_stdin(&line.split(' ').collect::<Vec<_>>(), stdin)
+    }
+
+    /// What the command prints with `-o json`. It must succeed.
+    #[track_caller]
+    pub(crate) fn cli_json(&self, line: &str) -> Value {
+        self.cli(&format!("{line} -o json")).json()
+    }
+
+    /// Runs `coracle repo add`, which must succeed.
+    #[track_caller]
+    pub(crate) fn repo_add(&self, url: &str, flags: &str) {
+        self.cli(&format!("repo add {url} {flags}")).success();
     }
 
     /// Pushes, and sends GitHub's webhook.
@@ -304,17 +377,13 @@ impl<K: Deref<Target = Kube>> World<K> {
     fn app_names(&self) -> Vec<String> {
         let page = self.serve.get("/applications?brief=true");
         assert!(page["continue"].is_null(), "there is more than one page of apps");
-        elements(&page["items"])
-            .map(|app| app["name"].as_str().unwrap().to_owned())
-            .collect()
+        column(&page["items"], "name")
     }
 
     /// The apps that `app list` gives with these flags.
     pub(crate) fn apps(&self, flags: &str) -> Vec<String> {
         let listed = self.cli(format!("app list -o json {flags}").trim()).json();
-        elements(&listed)
-            .map(|app| app["name"].as_str().unwrap().to_owned())
-            .collect()
+        column(&listed, "name")
     }
 
     /// Waits until exactly these apps exist.
@@ -359,12 +428,20 @@ impl<K: Deref<Target = Kube>> World<K> {
         application(name, self.repo.url(), "argocd")
     }
 
+    /// Writes `FOLDER/NAME.json`.
+    pub(crate) fn write_json_in(&self, folder: &str, object: &Value) {
+        let name = object["metadata"]["name"].as_str().unwrap();
+        self.repo.write(&format!("{folder}/{name}.json"), object.to_string());
+    }
+
     /// Puts a definition in the folder of the app `parent`.
     pub(crate) fn adopt(&self, parent: &str, child: &Value) {
-        self.repo.write(
-            &format!("{parent}/{}.json", child["metadata"]["name"].as_str().unwrap()),
-            child.to_string(),
-        );
+        self.write_json_in(parent, child);
+    }
+
+    /// Makes `shop` a Helm chart, and writes its template `a.yaml`.
+    pub(crate) fn write_chart_of(&self, template: &str) -> &Repo {
+        self.write_chart_yaml().write("shop/templates/a.yaml", template)
     }
 
     #[track_caller]
@@ -384,11 +461,11 @@ impl<K: Deref<Target = Kube>> World<K> {
     }
 
     pub(crate) fn refreshed(&self, app: &str) -> Value {
-        self.cli(&format!("app get {app} --refresh -o json")).json()["status"].take()
+        self.cli_json(&format!("app get {app} --refresh"))["status"].take()
     }
 
     pub(crate) fn hard_refreshed(&self, app: &str) -> Value {
-        self.cli(&format!("app get {app} --hard-refresh -o json")).json()["status"].take()
+        self.cli_json(&format!("app get {app} --hard-refresh"))["status"].take()
     }
 
     pub(crate) fn wait(&self, app: &str, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
@@ -431,6 +508,11 @@ impl<K: Deref<Target = Kube>> World<K> {
         self.kube.get(&self.path(plural, name))
     }
 
+    /// The path of a `Widget` in [`Self::group`]. An empty name gives the path of the collection.
+    pub(crate) fn widget_path(&self, version: &str, name: &str) -> String {
+        self.path(&format!("{}/{version}/widgets", self.group()), name)
+    }
+
     /// An object that must exist.
     #[track_caller]
     pub(crate) fn live(&self, plural: &str, name: &str) -> Value {
@@ -470,14 +552,8 @@ impl<K: Deref<Target = Kube>> World<K> {
     }
 
     pub(crate) fn kubectl(&self, line: &str) -> String {
-        self.kube
-            .kubectl(
-                &["-n", &self.namespace]
-                    .into_iter()
-                    .chain(line.split(' '))
-                    .collect::<Vec<_>>(),
-            )
-            .success()
+        let args = ["-n", &self.namespace].into_iter().chain(line.split(' '));
+        self.kube.kubectl(&args.collect::<Vec<_>>()).success()
     }
 
     /// Runs `kubectl apply` with these flags on one manifest or a stream of them.

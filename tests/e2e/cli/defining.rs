@@ -2,10 +2,11 @@
 
 use std::thread;
 
-use coracle_rig::{Need, Policy, Template, User, wait_for};
+use coracle_rig::{Template, User, wait_for};
 use serde_json::json;
 
 use crate::{
+    callers::may_call,
     control_namespace::{controlled, put},
     world::{NO_SCHEDULE, World, config_map, elements, repository_secret, set_of},
 };
@@ -74,20 +75,10 @@ fn flags_reach_the_renderers_and_changes_made_at_once_all_count() {
 
     let file = world.manual_app("filed").to_string();
     world
-        .serve
-        .cli_with_stdin(
-            &["app", "create", "-f", "-", "--path", "other", "--validate=false"],
-            &file,
-        )
+        .cli_with_stdin("app create -f - --path other --validate=false", &file)
         .success();
     assert_eq!(world.definition("filed")["spec"]["source"]["path"], "other");
-    assert_eq!(
-        world
-            .serve
-            .cli_with_stdin(&["app", "create", "another", "-f", "-"], &file)
-            .code,
-        1
-    );
+    assert_eq!(world.cli_with_stdin("app create another -f -", &file).code, 1);
 }
 
 #[test]
@@ -120,11 +111,10 @@ fn what_a_parent_a_set_or_the_control_namespace_owns_stays_theirs() {
     let url = world.repo.url();
     world.repo.require_token(Some("CANARY"));
     world
-        .serve
-        .cli_with_stdin(&["repo", "add", url, "--password-stdin"], "CANARY")
+        .cli_with_stdin(&format!("repo add {url} --password-stdin"), "CANARY")
         .success();
     world.cli("app sync made").success();
-    let listed = world.cli(&format!("repo get {url} -o json")).json();
+    let listed = world.cli_json(&format!("repo get {url}"));
     world
         .cli(&format!("repo rm {}", listed["repo"].as_str().unwrap()))
         .success();
@@ -135,7 +125,7 @@ fn what_a_parent_a_set_or_the_control_namespace_owns_stays_theirs() {
         &repository_secret("repository", json!({"url": url, "password": "CANARY"})),
     );
     wait_for("the Secret", || {
-        world.cli(&format!("repo get {url} -o json")).json()["hasCredential"] == true
+        world.cli_json(&format!("repo get {url}"))["hasCredential"] == true
     });
     world.refuses(&format!("repo rm {url}"), "it is read from the Secret `repository`");
 }
@@ -148,12 +138,7 @@ fn only_an_administrator_may_create_or_remove_definitions() {
         ("POST", "applications/sync/edit"),
         ("DELETE", "repositories"),
     ] {
-        let need = Need::to_call(method, &format!("/api/v1/{path}"));
-        let allowed = ["ViewerPolicy", "DeployerPolicy", "AdministratorPolicy"];
-        assert_eq!(
-            allowed.map(|id| Policy::managed(&template, id).allows(&need)),
-            [false, false, true],
-            "{need:?}"
-        );
+        let allowed = may_call(&template, method, &format!("/api/v1/{path}"));
+        assert_eq!(allowed, [false, false, true], "{method} {path}");
     }
 }

@@ -7,7 +7,10 @@ use coracle_rig::{
 };
 use serde_json::Value;
 
-use crate::world::{config_map, elements};
+use crate::{
+    architecture::cargo,
+    world::{config_map, elements, named},
+};
 
 /// Serves from `coracle`, and syncs a plain folder, a chart and a kustomization with it.
 fn sync_each_kind(coracle: &Path) -> [Output; 3] {
@@ -92,21 +95,8 @@ fn the_release_archive_syncs_every_source_type_and_the_bare_binary_names_missing
 /// `cargo install` builds the package alone, and the tests have built it with every feature that the workspace asks for.
 #[test]
 fn the_package_is_one_program_and_needs_no_feature_from_other_workspace_crates() {
-    let cargo = |line: &str| {
-        let mut cargo = std::process::Command::new(env!("CARGO"));
-        let output = cargo
-            .args(line.split(' '))
-            .args(["--offline", "--locked"])
-            .current_dir(project_root())
-            .output()
-            .unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        String::from_utf8(output.stdout).unwrap()
-    };
     let metadata: Value = serde_json::from_str(&cargo("metadata --format-version=1 --no-deps")).unwrap();
-    let package = elements(&metadata["packages"])
-        .find(|one| one["name"] == "coracle")
-        .unwrap();
+    let package = named(&metadata["packages"], "coracle");
     let programs = elements(&package["targets"]).filter(|one| one["kind"][0] == "bin");
     assert_eq!(programs.map(|one| &one["name"]).collect::<Vec<_>>(), ["coracle"]);
 

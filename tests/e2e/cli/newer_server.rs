@@ -3,6 +3,8 @@
 use coracle_rig::{FakeApi, Output, binary, command, run};
 use serde_json::{Value, json};
 
+use crate::{assertions::assert_contains, diffs::assert_names};
+
 const TIME: &str = "2026-01-01T00:00:00.000Z";
 
 fn operation() -> Value {
@@ -59,11 +61,10 @@ fn cli(line: &str) -> Output {
 #[test]
 fn unknown_conditions_and_reasons_are_shown_by_name() {
     let details = cli("app get shop").success();
-    assert!(
-        details.contains("FrozenNotice") && details.contains("frozen until Monday"),
-        "{details}"
+    assert_names(
+        &details,
+        &["FrozenNotice", "frozen until Monday", "Failed (AlarmFired)"],
     );
-    assert!(details.contains("Failed (AlarmFired)"), "{details}");
     assert!(cli("app list").success().contains("FrozenNotice"));
     cli("app wait shop").success();
 }
@@ -71,10 +72,7 @@ fn unknown_conditions_and_reasons_are_shown_by_name() {
 #[test]
 fn an_unknown_error_is_the_problem_of_an_app_that_is_otherwise_green() {
     let details = cli("app get blocked").success();
-    assert!(
-        details.contains("the server reports an error: the policy refuses it"),
-        "{details}"
-    );
+    assert_contains(&details, "the server reports an error: the policy refuses it");
 }
 
 #[test]

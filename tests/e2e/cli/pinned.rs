@@ -10,9 +10,11 @@ use serde_json::json;
 
 use super::transcript::{Transcript, folder};
 use crate::{
+    diffs::with_data,
+    hooks::write_marker,
     previews::announce,
     projects::open_project,
-    world::{NO_SCHEDULE, World, annotated, bare, claim, config_map, deployment, patched, set_of},
+    world::{NO_SCHEDULE, World, bare, claim, deployment, folder_with, patched, set_of},
 };
 
 /// Returns a world with no random names, so that snapshots are stable. `name` must be unique among the tests.
@@ -20,14 +22,10 @@ fn world(name: &str) -> World {
     let kube = Kube::shared();
     kube.create("/api/v1/namespaces", &bare("v1", "Namespace", name));
     kube.wait_for_object(&format!("/api/v1/namespaces/{name}/serviceaccounts/default"), |_| true);
-    let (repo, serve) = (
-        GitHost::shared().repo(&format!("team/{name}")),
-        Serve::start(kube.kubeconfig(User::Coracle), NO_SCHEDULE),
-    );
     World {
         kube,
-        repo,
-        serve,
+        repo: GitHost::shared().repo(&format!("team/{name}")),
+        serve: Serve::start(kube.kubeconfig(User::Coracle), NO_SCHEDULE),
         namespace: name.into(),
     }
 }
@@ -86,19 +84,13 @@ fn every_command_has_its_help_pinned_and_is_run_in_some_snapshot() {
 
 #[test]
 fn commands_that_need_no_server_or_find_none() {
-    let (port, dir) = (Port::reserve(), scratch_dir("offline"));
-    let hostile = patched(
-        bare("v1", "ConfigMap", "a"),
-        json!({"data": {"a": "\u{1b}[2J \u{9b}2J \u{202e}x"}}),
-    );
-    let files = [
-        ("map.json", hostile.to_string()),
-        ("web.json", deployment("web", "web").to_string()),
-        ("broken.yaml", "apiVersion: v1\nkind: ConfigMap\ndata: [".into()),
-    ];
-    for (name, text) in files {
-        fs::write(dir.path().join(name), text).unwrap();
-    }
+    let port = Port::reserve();
+    let hostile = with_data("a", json!({"a": "\u{1b}[2J \u{9b}2J \u{202e}x"}));
+    let dir = folder_with(&[
+        ("map.json", &hostile.to_string()),
+        ("web.json", &deployment("web", "web").to_string()),
+        ("broken.yaml", "apiVersion: v1\nkind: ConfigMap\ndata: ["),
+    ]);
     let mut transcript = Transcript::new(|| offline(&port, dir.path()));
     transcript.run(
         "render map.json
@@ -134,13 +126,11 @@ fn commands_that_need_no_server_or_find_none() {
 }
 
 #[test]
-#[expect(clippy::too_many_lines, reason = "one scenario")]
 fn an_app_from_its_creation_to_its_deletion() {
     let world = world("storefront");
     let (repo, mut transcript) = (&world.repo, transcript(&world));
-    let late = annotated(bare("v1", "ConfigMap", "late"), &[("sync-wave", "1")]);
-    repo.write("shop/a.yaml", config_map("a", "1"))
-        .write("shop/late.json", late);
+    world.write_config_map("a", "1");
+    write_marker(&world, "late", &[("sync-wave", "1")]);
     transcript.commit('1', &repo.push("first").commit);
     let create = "app create shop --repo $REPO --path shop --revision main --dest-namespace storefront";
     transcript.run(&format!(
@@ -180,7 +170,8 @@ fn an_app_from_its_creation_to_its_deletion() {
     ));
     transcript.pin("app_deployed");
 
-    repo.write("shop/a.yaml", config_map("a", "\\e[2J\\u009b\\u202e"))
+    world
+        .write_config_map("a", "\\e[2J\\u009b\\u202e")
         .remove("shop/late.json");
     transcript.commit('2', &repo.push("second").commit);
     transcript.run(
@@ -200,27 +191,17 @@ fn an_app_from_its_creation_to_its_deletion() {
 
     // The claim is never bound, so no later wave may be left to wait for it.
     world.cli("app sync shop --prune").success();
-    repo.write("shop/data.json", claim("data").to_string());
+    world.write_object(&claim("data"));
     transcript.commit('3', &repo.push("third").commit);
     world.cli("app sync shop --prune").success();
     transcript.commit('4', &repo.remove("shop/data.json").push("fourth").commit);
     transcript.run("app sync shop --prune\napp confirm-deletion shop");
-    repo.write(
-        "shop/b.json",
-        patched(bare("v1", "ConfigMap", "b"), json!({"data": {"no key": ""}})).to_string(),
-    );
+    world.write_object(&with_data("b", json!({"no key": ""})));
     transcript.commit('5', &repo.push("fifth").commit);
     transcript.run("app sync shop");
-    let web = annotated(deployment("web", "never-start"), &[("sync-wave", "-1")]);
-    transcript.commit(
-        '6',
-        &repo
-            .remove("shop/b.json")
-            .write("shop/web.json", web)
-            .write("shop/a.yaml", config_map("a", "6"))
-            .push("sixth")
-            .commit,
-    );
+    repo.remove("shop/b.json");
+    world.write_annotated(deployment("web", "never-start"), &[("sync-wave", "-1")]);
+    transcript.commit('6', &world.write_config_map("a", "6").push("sixth").commit);
     transcript.run("app sync shop --async");
     world.wait_for_message("shop", "waiting");
     world.cli("app get shop --refresh").success();
@@ -290,16 +271,14 @@ fn sets_and_projects() {
 #[test]
 fn clusters_repositories_and_previews() {
     let (world, nowhere) = (world("warehouse"), Port::reserve());
-    let (mut transcript, provider) = (
-        transcript(&world),
-        FakeProvider::start(GitProvider::GitHub, &world.repo),
-    );
+    let mut transcript = transcript(&world);
+    let provider = FakeProvider::start(GitProvider::GitHub, &world.repo);
     transcript.name("$FAR", &format!("https://{}", nowhere.address()));
     transcript.name("$API", &provider.api());
     transcript.feed("cluster add far $FAR --bearer-token-stdin", "");
     transcript.feed("cluster add far $FAR --bearer-token-stdin --label env=test", "CANARY");
     wait_for("the round", || {
-        world.cli("cluster get in-cluster -o json").json()["status"] == "Successful"
+        world.cli_json("cluster get in-cluster")["status"] == "Successful"
     });
     transcript
         .run("cluster list\ncluster get far\ncluster get fra\ncluster confirm far\ncluster rm in-cluster\ncluster rm far\ncluster rm far");
@@ -313,19 +292,12 @@ fn clusters_repositories_and_previews() {
     world.apply(&world.app("shop"));
     world.settled("shop");
     wait_for("the round", || {
-        world.cli(&format!("repo get {} -o json", world.repo.url())).json()["inUse"] == true
+        world.cli_json(&format!("repo get {}", world.repo.url()))["inUse"] == true
     });
     transcript.run("repo list\nrepo get $REPO\nrepo get $REPO -o yaml\nrepo get $REPO-x\nrepo preview $REPO 1");
 
-    transcript.commit(
-        '2',
-        &world
-            .repo
-            .switch("change")
-            .write("shop/a.yaml", config_map("a", "2"))
-            .push("change")
-            .commit,
-    );
+    world.repo.switch("change");
+    transcript.commit('2', &world.write_config_map("a", "2").push("change").commit);
     let number = provider.open("change", "main");
     announce(&world, &provider, number, RequestAction::Opened);
     wait_for("the preview", || {

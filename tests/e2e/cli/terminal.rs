@@ -6,8 +6,11 @@ use coracle_rig::{Output, Process, binary, command, project_root, run, tool, wai
 use serde_json::json;
 
 use crate::{
+    assertions::assert_contains,
+    diffs::{define, ship},
+    hooks::pod,
     projects::open_project,
-    world::{NO_SCHEDULE, World, annotated, claim, config_map, deployment, set_of},
+    world::{NO_SCHEDULE, World, claim, deployment, set_of},
 };
 
 const COLUMNS: usize = 72;
@@ -25,13 +28,17 @@ fn on_terminal(world: &World, line: &str, answer: &str) -> Command {
     python
 }
 
-fn shown(world: &World, line: &str, answer: &str, env: &[(&str, &str)]) -> Output {
-    run(on_terminal(world, line, answer).envs(env.iter().copied()), "")
+fn shown(world: &World, line: &str, answer: &str) -> Output {
+    run(&mut on_terminal(world, line, answer), "")
+}
+
+fn shown_with(world: &World, line: &str, answer: &str, env: &[(&str, &str)]) -> String {
+    run(on_terminal(world, line, answer).envs(env.iter().copied()), "").success()
 }
 
 #[track_caller]
 fn declined(world: &World, line: &str, stakes: &str) {
-    let output = shown(world, line, "n", &[]);
+    let output = shown(world, line, "n");
     let (question, end) = output.stdout.split_once("[y/N] ").unwrap_or_default();
     assert!(
         output.code == 1 && question.contains(stakes) && end.contains("cancelled"),
@@ -43,48 +50,34 @@ fn declined(world: &World, line: &str, stakes: &str) {
 fn tables_fit_and_are_coloured_and_destructive_commands_ask_for_confirmation() {
     let world = World::new(NO_SCHEDULE);
     let repo = &world.repo;
-    repo.write("shop/a.yaml", config_map("a", "1")).push("first");
-    world.apply(&world.manual_app("shop"));
+    world.write_config_map("a", "1");
+    define(&world);
     // Nothing would be deleted, so there is no prompt and the `n` is never read.
-    shown(&world, "app sync shop --prune", "n", &[]).success();
+    shown(&world, "app sync shop --prune", "n").success();
 
     for line in ["app list", "app get shop", "cluster list", "repo list"] {
-        let plain = shown(&world, line, "", &[("NO_COLOR", "1")]).success();
+        let plain = shown_with(&world, line, "", &[("NO_COLOR", "1")]);
         assert!(
             !plain.contains('\x1b') && plain.lines().all(|line| line.chars().count() <= COLUMNS),
             "{plain}"
         );
     }
-    assert!(
-        shown(&world, "app list", "", &[])
-            .success()
-            .contains("\x1b[32mSynced\x1b[0m")
+    assert_contains(&shown(&world, "app list", "").success(), "\x1b[32mSynced\x1b[0m");
+    assert_contains(
+        &shown(&world, "app get shpo", "").stdout,
+        "\x1b[31merror\x1b[0m: there is no app",
     );
-    assert!(
-        shown(&world, "app get shpo", "", &[])
-            .stdout
-            .contains("\x1b[31merror\x1b[0m: there is no app")
-    );
-    assert!(
-        !shown(&world, "app list", "", &[("TERM", "dumb")])
-            .success()
-            .contains('\x1b')
-    );
-    assert!(
-        !shown(&world, "app get shop -o json", "", &[])
-            .success()
-            .contains('\x1b')
-    );
+    assert!(!shown_with(&world, "app list", "", &[("TERM", "dumb")]).contains('\x1b'));
+    assert!(!shown(&world, "app get shop -o json", "").success().contains('\x1b'));
     let piped = world.cli("app list").success();
     assert!(
         !piped.contains(['\x1b', '…']) && piped.lines().any(|line| line.len() > COLUMNS),
         "{piped}"
     );
 
-    repo.write("shop/b.yaml", config_map("b", "1"))
-        .write("shop/data.json", claim("data").to_string())
-        .push("second");
-    world.cli("app sync shop").success();
+    world.write_config_map("b", "1");
+    world.write_object(&claim("data"));
+    ship(&world);
     repo.remove("shop/a.yaml").remove("shop/data.json").push("third");
     let object = |name| format!("ConfigMap {}/{name}", world.namespace);
     declined(&world, "app sync shop --prune", &object("a"));
@@ -95,19 +88,18 @@ fn tables_fit_and_are_coloured_and_destructive_commands_ask_for_confirmation() {
     declined(&world, "app rm shop --cascade=false", "leave its objects");
     assert!(world.value("a").is_some() && world.value("b").is_some());
     assert!(world.live("persistentvolumeclaims", "data")["metadata"]["deletionTimestamp"].is_null());
-    shown(&world, "app sync shop --prune --dry-run", "n", &[]).success();
-    shown(&world, "app sync shop --prune", "y", &[]).success();
+    shown(&world, "app sync shop --prune --dry-run", "n").success();
+    shown(&world, "app sync shop --prune", "y").success();
     assert_eq!(world.value("a"), None);
-    shown(&world, "app rollback shop 0 --yes", "n", &[]).success();
+    shown(&world, "app rollback shop 0 --yes", "n").success();
     assert!(world.value("a").is_some());
     // Nobody is at a CI runner's terminal to answer a prompt.
-    let unattended = shown(
+    let unattended = shown_with(
         &world,
         "app sync shop --prune",
         "n",
         &[("CI", "true"), ("NO_COLOR", "1")],
-    )
-    .success();
+    );
     assert!(
         unattended.contains("shop: Sync wave 0: ") && !unattended.contains('\x1b'),
         "{unattended}"
@@ -126,17 +118,16 @@ fn tables_fit_and_are_coloured_and_destructive_commands_ask_for_confirmation() {
     declined(&world, "appset confirm-deletion none", "`none` no longer generates");
     declined(&world, "cluster rm in-cluster", "credential");
     declined(&world, &format!("repo rm {}", repo.url()), "Apps still use it");
-    shown(&world, "proj rm team", "yes", &[]).success();
+    shown(&world, "proj rm team", "yes").success();
     world.refuses("proj get team", "there is no project");
 }
 
 #[test]
 fn sync_and_wait_redraw_their_waves_and_objects() {
     let world = World::new(NO_SCHEDULE);
-    let web = annotated(deployment("web", "never-start"), &[("sync-wave", "-1")]);
-    world.repo.write("shop/web.json", web);
+    world.write_annotated(deployment("web", "never-start"), &[("sync-wave", "-1")]);
     world.write_config_map("a", "1");
-    world.define(&world.manual_app("shop"));
+    define(&world);
     let watch = |line| {
         let process = Process::start(on_terminal(&world, line, "").env("NO_COLOR", "1"));
         let waves = "  Sync wave -1: 0 of 1 done\r\n    Pending       Deployment ";
@@ -148,11 +139,7 @@ fn sync_and_wait_redraw_their_waves_and_objects() {
     let [sync, wait] = ["app sync shop", "app wait shop --operation"].map(watch);
     declined(&world, "app terminate-op shop", "Deployment");
 
-    let pods = world.path("pods", "");
-    let pod = wait_for("the Pod", || {
-        world.kube.list(pods.trim_end_matches('/')).pop().ok_or("none yet")
-    });
-    world.steer_pod(pod["metadata"]["name"].as_str().unwrap(), "default");
+    world.steer_pod(&pod(&world, "web", "Pending"), "default");
     for (process, end) in [(sync, "shop: Succeeded"), (wait, "shop: ")] {
         assert!(
             wait_for("its end", || process.exit_status()).success(),

@@ -6,7 +6,7 @@ use serde_json::json;
 use super::Ui;
 use crate::{
     hooks::{job, pod},
-    world::{NO_SCHEDULE, World, annotated, bare, claim, deployment},
+    world::{NO_SCHEDULE, RBAC, World, bare, claim, deployment, secret_with},
 };
 
 const MARKUP: &str = "<img src=x class=planted onerror=\"window.planted=1\">";
@@ -30,13 +30,11 @@ fn prepare(world: &World) {
     // A Role is one of the few kinds whose name may hold markup.
     world.repo.write(
         "shop/role.json",
-        bare("rbac.authorization.k8s.io/v1", "Role", &format!("role{MARKUP}")).to_string(),
+        bare(RBAC, "Role", &format!("role{MARKUP}")).to_string(),
     );
-    let mut secret = bare("v1", "Secret", "key");
-    secret["stringData"] = json!({"key": "CANARY-1"});
-    world.write_object(&secret);
+    world.write_object(&secret_with("key", json!({"key": "CANARY-1"})));
     world.write_config_map_in("blog", "b", "1");
-    world.repo.write("blog/data.json", claim("data").to_string());
+    world.write_json_in("blog", &claim("data"));
     world.repo.push("first");
     let mut broken = world.app("broken");
     broken["spec"]["source"]["path"] = format!("nowhere{MARKUP}").into();
@@ -47,8 +45,7 @@ fn prepare(world: &World) {
     }
     world.cli("app sync shop").success();
     world.settled("blog");
-    secret["stringData"] = json!({"key": "CANARY-2"});
-    world.write_object(&secret);
+    world.write_object(&secret_with("key", json!({"key": "CANARY-2"})));
     world.repo.remove("shop/old.yaml").push(&format!("Drop {MARKUP}"));
     world.kubectl(r#"patch configmap a -p {"data":{"value":"by-hand"}}"#);
     world.refreshed("shop");
@@ -96,27 +93,22 @@ fn syncs_only_what_was_shown(browser: &Browser, world: &World) {
     browser.click("#confirm button");
     browser.shows("#changed", "Nothing was done");
     browser.shows("#changes", "ConfigMap late");
-    assert_eq!(
-        (world.value("a").unwrap(), world.value("late")),
-        ("by-foot".into(), None)
-    );
+    world.assert_value("a", "by-foot");
+    assert_eq!(world.value("late"), None);
 
     browser.click("input[name=prune]");
     browser.click("#confirm button");
     browser.shows("#waves", "Deleted");
     browser.shows("#outcome", "Succeeded");
     browser.shows("#status", "Synced");
-    assert_eq!(
-        (world.value("a").unwrap(), world.value("old")),
-        ("from-git".into(), None)
-    );
+    world.assert_value("a", "from-git");
+    assert_eq!(world.value("old"), None);
     browser.choose("History");
     shows_as_text(browser, "#history", "Add ");
 }
 
 fn terminates_a_waiting_operation(browser: &Browser, world: &World) {
-    let hook = annotated(job("migrate", "run-forever"), &[("hook", "PreSync")]);
-    world.repo.write("shop/hook.json", hook);
+    world.write_hook("PreSync", job("migrate", "run-forever"));
     world.write_config_map("a", "later").push("Migrate");
     browser.choose("Refresh");
     browser.shows(".facts", "Migrate");

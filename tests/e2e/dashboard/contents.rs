@@ -3,21 +3,22 @@
 use serde_json::json;
 
 use super::Ui;
-use crate::world::{NO_SCHEDULE, World, config_map, patched};
+use crate::{
+    diffs::assert_names,
+    world::{NO_SCHEDULE, World, config_map, with_spec},
+};
 
 #[test]
 fn an_added_field_is_listed_and_a_secret_parameter_is_on_no_page() {
     let world = World::new(NO_SCHEDULE);
     let secret = "{apiVersion: v1, kind: Secret, metadata: {name: db}, stringData: {url: '{{ .Values.dsn }}'}}";
-    world.write_chart_yaml();
     world
-        .repo
-        .write("shop/templates/db.yaml", secret)
-        .write("shop/templates/a.yaml", config_map("a", "1"));
+        .write_chart_of(&config_map("a", "1"))
+        .write("shop/templates/db.yaml", secret);
     let child = |tier: &str| world.shop_with(json!({"helm": {"valuesObject": {"dsn": "hunter2", "tier": tier}}}));
     world.adopt("root", &child("gold"));
     let push = world.repo.push("first");
-    world.apply(&patched(world.parent("root"), json!({"spec": {"syncPolicy": null}})));
+    world.apply(&with_spec(world.parent("root"), json!({"syncPolicy": null})));
     world.cli("app sync root").success();
     world.synced("shop", &push);
     world.kubectl("annotate configmap a note=mine");
@@ -31,7 +32,7 @@ fn an_added_field_is_listed_and_a_secret_parameter_is_on_no_page() {
     let session = ui.session();
     assert!(session.page("/apps/shop").contains("note (set by kubectl-annotate)"));
     let diff = session.page("/apps/root/diff");
-    assert!(diff.contains("silver") && diff.contains("********"), "{diff}");
+    assert_names(&diff, &["silver", "********"]);
     for path in [
         "/",
         "/apps/shop",

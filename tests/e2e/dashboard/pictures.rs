@@ -3,12 +3,12 @@
 use std::{fs, path::PathBuf};
 
 use coracle_rig::{Browser, Port, project_root, wait_for};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::Ui;
 use crate::{
     hooks::{job, pod},
-    world::{NO_SCHEDULE, World, annotated, application, bare, claim, cluster_secret, config_map, deployment},
+    world::{NO_SCHEDULE, World, annotated, application, bare, claim, cluster_secret, deployment, with_spec},
 };
 
 const APPS: [&str; 8] = [
@@ -49,8 +49,18 @@ impl Camera {
     }
 }
 
-fn in_wave(object: Value, wave: &str) -> String {
-    annotated(object, &[("sync-wave", wave)])
+fn write_web(world: &World, app: &str, image: &str) {
+    let web = annotated(deployment(app, image), &[("sync-wave", "1")]);
+    world.repo.write(&format!("{app}/web.json"), web);
+}
+
+fn write_settings(world: &World, app: &str, value: &str) {
+    world.write_config_map_in(app, &format!("{app}-settings"), value);
+}
+
+fn write_job(world: &World, app: &str, phase: &str, name: &str, image: &str) {
+    let hook = annotated(job(name, image), &[("hook", phase)]);
+    world.repo.write(&format!("{app}/{name}.json"), hook);
 }
 
 fn commit(world: &World, message: &str, apps: &[&str]) {
@@ -62,24 +72,15 @@ fn commit(world: &World, message: &str, apps: &[&str]) {
 
 fn deploy(world: &World) {
     for app in APPS {
-        let mut service = bare("v1", "Service", app);
-        service["spec"] = json!({"ports": [{"port": 80}]});
-        world.repo.write(&format!("{app}/service.json"), service.to_string());
-        world.repo.write(
-            &format!("{app}/settings.yaml"),
-            config_map(&format!("{app}-settings"), "1"),
-        );
-        world.repo.write(
-            &format!("{app}/web.json"),
-            in_wave(deployment(app, "shop/web:1.4.0"), "1"),
-        );
+        let service = with_spec(bare("v1", "Service", app), json!({"ports": [{"port": 80}]}));
+        world.write_json_in(app, &service);
+        write_settings(world, app, "1");
+        write_web(world, app, "shop/web:1.4.0");
     }
+    let archive = annotated(claim("report-archive"), &[("sync-wave", "1")]);
+    world.repo.write("reports/data.json", archive);
     world
-        .repo
-        .write("reports/data.json", in_wave(claim("report-archive"), "1"));
-    world
-        .repo
-        .write("checkout/old.yaml", config_map("legacy-tax-rates", "1"))
+        .write_config_map_in("checkout", "legacy-tax-rates", "1")
         .push("Release 1.4.0");
     for app in APPS {
         world.apply(&if app == "checkout" {
@@ -95,40 +96,19 @@ fn deploy(world: &World) {
 }
 
 fn stir(world: &World) {
-    world
-        .repo
-        .write("checkout/settings.yaml", config_map("checkout-settings", "2"));
+    write_settings(world, "checkout", "2");
     commit(world, "Raise the basket limit", &[]);
     world.cli("app sync checkout").success();
-    world.repo.write(
-        "checkout/web.json",
-        in_wave(deployment("checkout", "shop/web:1.5.0"), "1"),
-    );
-    world
-        .repo
-        .remove("checkout/old.yaml")
-        .write("checkout/new.yaml", config_map("tax-rates", "2026"));
+    write_web(world, "checkout", "shop/web:1.5.0");
+    world.repo.remove("checkout/legacy-tax-rates.yaml");
+    world.write_config_map_in("checkout", "tax-rates", "2026");
     commit(world, "Move checkout to the new tax service", &["checkout"]);
-    world.repo.write(
-        "orders/hook.json",
-        annotated(job("migrate-orders", "default"), &[("hook", "PreSync")]),
-    );
-    world.repo.write(
-        "orders/smoke.json",
-        annotated(job("smoke-test", "default"), &[("hook", "PostSync")]),
-    );
-    world.repo.write(
-        "orders/web.json",
-        in_wave(deployment("orders", "shop/never-start:2.0"), "1"),
-    );
+    write_job(world, "orders", "PreSync", "migrate-orders", "default");
+    write_job(world, "orders", "PostSync", "smoke-test", "default");
+    write_web(world, "orders", "shop/never-start:2.0");
     commit(world, "Orders 2.0: split the ledger table", &["orders"]);
-    world.repo.write(
-        "billing/hook.json",
-        annotated(job("migrate-billing", "fail"), &[("hook", "PreSync")]),
-    );
-    world
-        .repo
-        .write("billing/settings.yaml", config_map("billing-settings", "2"));
+    write_job(world, "billing", "PreSync", "migrate-billing", "fail");
+    write_settings(world, "billing", "2");
     commit(world, "Add invoice currency column", &["billing"]);
     world.repo.remove("reports/data.json");
     commit(world, "Keep reports in S3", &["reports"]);
