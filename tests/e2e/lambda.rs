@@ -1,12 +1,13 @@
 //! A push reaches the cluster through the four functions.
 
-use coracle_rig::{GitHost, Kube, Moto, User, Webhook, http_event, project_root, unique, wait_for};
+use coracle_rig::{Moto, Push, User, Webhook, http_event, project_root, wait_for};
 use serde_json::{Value, json};
 
 use crate::{
     deployment::{Deployment, SECRET},
+    lambda_world::{LambdaWorld, such},
     push::{Layout, chart, directory, kustomization},
-    world::{application, cluster_secret, is_synced_at},
+    world::{cluster_secret, elements, is_synced_at},
 };
 
 #[test]
@@ -25,15 +26,9 @@ fn a_kustomization_through_the_four_functions() {
 }
 
 fn deploys_updates_prunes_and_heals(layout: Layout) {
-    let (kube, aws) = (Kube::shared(), Deployment::new(&[]));
-    let (namespace, repo) = (kube.namespace("lambda"), GitHost::shared().repo(&unique("team/lambda")));
-    let path = |name: &str| format!("/api/v1/namespaces/{namespace}/configmaps/{name}");
-    let values = || {
-        ["a", "b"].map(|name| {
-            kube.get(&path(name))
-                .map_or(Value::Null, |live| live["data"]["value"].clone())
-        })
-    };
+    let world = LambdaWorld::without_cluster(&[]);
+    let LambdaWorld { kube, repo, aws, .. } = &world;
+    let values = || ["a", "b"].map(|name| world.value(name).unwrap_or_else(|| "-".into()));
     assert_eq!(aws.healthz(), 503);
     aws.tick();
     assert_eq!(aws.healthz(), 200);
@@ -49,67 +44,50 @@ fn deploys_updates_prunes_and_heals(layout: Layout) {
         401
     );
 
-    layout(&repo, &["a"], "1");
+    layout(repo, &["a"], "1");
     let first = repo.push("first");
-    let mut app = application("shop", repo.url(), &namespace);
+    // The functions reach the cluster directly here, and not through the world's proxy.
+    let mut app = world.app("shop");
     app["spec"]["destination"]["server"] = kube.server().into();
     let cluster = cluster_secret("prod", kube.server(), &kube.token(User::Coracle), kube.ca_pem());
-    aws.call(
-        "POST",
-        "/api/v1/definitions",
-        Some(&json!({"documents": [{"object": cluster}, {"object": app}]})),
-    );
+    world.apply(&[cluster, app]);
     // Neither the sweep nor the scheduled queue runs here, so only a wake-up can move anything.
-    let deployed = |push| {
+    let deployed = |push: &Push| {
         wait_for("the sync", || {
             aws.deliver(&aws.stack.urgent_queue);
-            let status = aws.status("shop");
-            let last = status["history"]
-                .as_array()
-                .unwrap()
-                .last()
-                .map(|entry| &entry["revision"]);
-            if last == Some(&json!(push)) {
-                Ok(())
-            } else {
-                Err(format!("{status:#}"))
-            }
+            such(aws.status("shop"), |status| {
+                elements(&status["history"])
+                    .next_back()
+                    .is_some_and(|entry| entry["revision"] == push.commit)
+            })
         });
     };
-    deployed(first.commit);
-    assert_eq!(values(), [json!("1"), Value::Null]);
+    deployed(&first);
+    assert_eq!(values(), ["1", "-"]);
 
-    layout(&repo, &["a", "b"], "2");
+    let send = |hook: Webhook| aws.webhook.invoke(&hook.event())["statusCode"].take();
+    layout(repo, &["a", "b"], "2");
     let second = repo.push("update");
-    assert_eq!(
-        aws.webhook.invoke(&Webhook::github(&second, "wrong").event())["statusCode"],
-        401
-    );
+    assert_eq!(send(Webhook::github(&second, "wrong")), 401);
     assert_eq!(
         Moto::shared()
             .take_batch(&aws.stack.urgent_queue)
             .filter(|batch| batch.to_string().contains("pushed")),
         None
     );
-    assert_eq!(
-        aws.webhook.invoke(&Webhook::github_form(&second, SECRET).event())["statusCode"],
-        202
-    );
-    deployed(second.commit);
-    assert_eq!(values(), [json!("2"), json!("2")]);
+    assert_eq!(send(Webhook::github_form(&second, SECRET)), 202);
+    deployed(&second);
+    assert_eq!(values(), ["2", "2"]);
 
-    layout(&repo, &["a"], "2");
+    layout(repo, &["a"], "2");
     let third = repo.push("prune");
-    assert_eq!(
-        aws.webhook.invoke(&Webhook::gitlab(&third, SECRET).event())["statusCode"],
-        202
-    );
-    deployed(third.commit.clone());
-    assert_eq!(values(), [json!("2"), Value::Null]);
+    assert_eq!(send(Webhook::gitlab(&third, SECRET)), 202);
+    deployed(&third);
+    assert_eq!(values(), ["2", "-"]);
 
     kube.kubectl(&[
         "-n",
-        &namespace,
+        &world.namespace,
         "patch",
         "configmap",
         "a",

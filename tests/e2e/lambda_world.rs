@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use crate::{
     deployment::{Deployment, SECRET},
-    world::{application, cluster_secret, is_synced_at},
+    world::{application, cluster_secret, config_map, is_synced_at},
 };
 
 /// Short enough to wait out, and long enough for a live worker on a busy machine to keep.
@@ -57,7 +57,8 @@ impl LambdaWorld {
 
     /// Nothing has run yet, and the cluster is not registered.
     pub(crate) fn without_cluster(env: &[(&str, &str)]) -> Self {
-        let (kube, repo) = (Kube::shared(), GitHost::shared().repo(&unique("team/shop")));
+        let kube = Kube::shared();
+        let repo = GitHost::shared().repo(&unique("team/shop"));
         Self {
             kube,
             repo,
@@ -98,12 +99,21 @@ impl LambdaWorld {
         assert_eq!(status, 200, "{body}");
     }
 
+    /// Writes `shop/NAME.yaml`.
+    pub(crate) fn write_config_map(&self, name: &str, value: &str) -> &Repo {
+        self.repo.write(&format!("shop/{name}.yaml"), config_map(name, value))
+    }
+
+    /// Runs a self-check now, without waiting for the schedule.
+    pub(crate) fn self_check(&self) {
+        let batch = json!({"Records": [{"messageId": "1", "body": r#"{"wake":"selfCheck"}"#}]});
+        self.aws.reconcile.invoke(&batch);
+    }
+
     /// Pushes, defines the app, and waits for its first sync.
     pub(crate) fn deploy(&self, app: Value) -> Value {
-        let (push, name) = (
-            self.repo.push("first"),
-            app["metadata"]["name"].as_str().unwrap().to_owned(),
-        );
+        let push = self.repo.push("first");
+        let name = app["metadata"]["name"].as_str().unwrap().to_owned();
         self.apply(&[app]);
         self.synced(&name, &push)
     }
@@ -165,7 +175,8 @@ impl LambdaWorld {
     /// Gives all work to a new environment until the proxy has kept `count` of its requests to the cluster. Later
     /// requests pass.
     pub(crate) fn worker_held_at(&self, count: usize) -> Worker {
-        let (function, mut batches) = (Arc::new(self.aws.environment()), Vec::new());
+        let function = Arc::new(self.aws.environment());
+        let mut batches = Vec::new();
         let mut invocation = thread::spawn(|| ());
         wait_for("the proxy to keep the worker's requests", || {
             let held = self.cluster.kept() >= count;

@@ -11,6 +11,7 @@ use tokio::runtime::Runtime;
 
 use crate::{
     diffs::assert_names,
+    warnings::admission_policy,
     world::{NO_SCHEDULE, World, bare, condition, config_map},
 };
 
@@ -23,30 +24,16 @@ const REASON: &str = "the quota board says no";
 
 /// Rejects applies but lets dry runs pass. The message has quotes, which grow the most when they are escaped twice.
 fn deny_every_config_map(world: &World<&Kube>) {
-    let api = "admissionregistration.k8s.io/v1";
-    let mut policy = bare(api, "ValidatingAdmissionPolicy", "deny");
-    policy["spec"] = json!({
-        "matchConstraints": {
-            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": world.namespace}},
-            "resourceRules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["CREATE"]}],
-        },
-        "validations": [{
-            "expression": "request.dryRun && object.metadata.name != 'probe'",
-            "message": format!("{REASON}:{}", r#" "no""#.repeat(800)),
-        }],
+    let validation = json!({
+        "expression": "request.dryRun && object.metadata.name != 'probe'",
+        "message": format!("{REASON}:{}", r#" "no""#.repeat(800)),
     });
-    let mut binding = bare(api, "ValidatingAdmissionPolicyBinding", "deny");
-    binding["spec"] = json!({"policyName": "deny", "validationActions": ["Deny"]});
-    world
-        .kube
-        .create(&format!("/apis/{api}/validatingadmissionpolicies"), &policy);
-    world
-        .kube
-        .create(&format!("/apis/{api}/validatingadmissionpolicybindings"), &binding);
-    let (path, probe) = (
-        world.path("configmaps", "?dryRun=All"),
-        bare("v1", "ConfigMap", "probe"),
+    world.kubectl_apply(
+        "",
+        &admission_policy(&world.namespace, "CREATE", "configmaps", &validation, "Deny"),
     );
+    let path = world.path("configmaps", "?dryRun=All");
+    let probe = bare("v1", "ConfigMap", "probe");
     wait_for("the policy to hold", || {
         world.kube.request(Method::POST, &path, Some(&probe)).0 == 422
     });
@@ -104,12 +91,6 @@ fn five_thousand_long_errors_end_in_a_summary_and_bounded_records_and_replies() 
         "/shop/requests/{}",
         reply(&world, "POST", "/shop/sync")["id"].as_str().unwrap()
     );
-    let applies = || {
-        kube.audit()
-            .iter()
-            .filter(|entry| entry.is_write() && entry.status == 422)
-            .count()
-    };
     // Each reply reads 5,000 results, so asking again and again would slow the sync down.
     wait_within(Duration::from_mins(15), "the sync to end", || {
         world.serve.log().contains("an operation ended")
@@ -117,16 +98,18 @@ fn five_thousand_long_errors_end_in_a_summary_and_bounded_records_and_replies() 
     let ended = wait_for("its end to be saved", || {
         Some(reply(&world, "GET", &request)).filter(|status| status["done"] == true)
     });
-    let (operation, summary) = (
-        &ended["operationState"],
-        ended["operationState"]["message"].as_str().unwrap(),
-    );
+    let operation = &ended["operationState"];
+    let summary = operation["message"].as_str().unwrap();
     assert_eq!(
         [&operation["phase"], &operation["reason"]],
         ["Failed", "ApplyFailed"],
         "{summary}"
     );
-    assert_eq!(applies(), OBJECTS);
+    let applies = kube
+        .audit()
+        .into_iter()
+        .filter(|entry| entry.is_write() && entry.status == 422);
+    assert_eq!(applies.count(), OBJECTS);
     assert!(summary.len() < 4096, "{summary}");
     // The summary names one object with its cause, and counts the others that failed.
     assert_names(summary, &["/map-0", REASON]);

@@ -8,10 +8,11 @@ use serde_json::{Value, json};
 
 use crate::{
     assertions::{assert_condition, assert_failed},
-    world::{NO_SCHEDULE, World, application, bare, cluster_secret, condition, config_map, deployment, patched},
+    manifests::{CHART, renamed},
+    source::git,
+    world::{NO_SCHEDULE, World, application, cluster_secret, config_map, deployment, settings},
 };
 
-const CHART: &str = "{apiVersion: v2, name: shop, version: 1.0.0}";
 const MIB: usize = 1 << 20;
 
 /// The app that `push` fills reads Unknown, and `serve` never holds more than `mib`.
@@ -19,11 +20,10 @@ fn refused(cause: &str, mib: usize, push: impl FnOnce(&Repo)) {
     let world = World::new(NO_SCHEDULE);
     push(&world.repo);
     world.apply(&world.app("shop"));
-    let status = world.wait("shop", "a refusal", |status| {
-        !condition(status, "ComparisonError").is_empty()
-    });
+    let status = world.says("shop", "ComparisonError", "");
     assert_condition(&status, "ComparisonError", cause);
-    assert_eq!((&status["sync"]["status"], world.writes()), (&json!("Unknown"), 0));
+    assert_eq!(status["sync"]["status"], "Unknown");
+    assert_eq!(world.writes(), 0);
     let peak = world.serve.peak_mib();
     assert!(peak < mib, "it held {peak} MiB");
 }
@@ -39,15 +39,9 @@ fn chart(name: &str, content: impl AsRef<[u8]>) -> impl FnOnce(&Repo) {
 /// Pushes a tree of `count` files whose names have `length` bytes, without making them.
 fn wide_folder(count: usize, length: usize) -> impl FnOnce(&Repo) {
     move |repo| {
-        let git = |line: &str| {
-            repo.git(&line.split(' ').collect::<Vec<_>>())
-                .success()
-                .trim()
-                .to_owned()
-        };
         let store = |kind: &str, bytes: &[u8]| {
             repo.write("object", bytes);
-            git(&format!("hash-object -w -t {kind} object"))
+            git(repo, &format!("hash-object -w -t {kind} object"))
         };
         let entry = |head: String, id: &str| [head.as_bytes(), b"\0", &hex::decode(id).unwrap()].concat();
         let empty = store("blob", b"");
@@ -55,10 +49,8 @@ fn wide_folder(count: usize, length: usize) -> impl FnOnce(&Repo) {
             .map(|number| entry(format!("100644 {number:0length$}"), &empty))
             .collect();
         let root = store("tree", &entry("40000 shop".into(), &store("tree", &files.concat())));
-        git(&format!(
-            "push origin {}:refs/heads/main",
-            git(&format!("commit-tree -m wide {root}"))
-        ));
+        let commit = git(repo, &format!("commit-tree -m wide {root}"));
+        git(repo, &format!("push origin {commit}:refs/heads/main"));
     }
 }
 
@@ -83,7 +75,8 @@ fn config_maps(count: usize) -> String {
 #[test]
 fn an_app_may_have_ten_thousand_objects() {
     assert_eq!(render(&config_maps(10_000)).json().as_array().unwrap().len(), 10_000);
-    let (text, cause) = (config_maps(10_001), "an app may have up to 10000 objects");
+    let text = config_maps(10_001);
+    let cause = "an app may have up to 10000 objects";
     let output = render(&text);
     assert!(
         output.code == 1 && output.stdout.is_empty() && output.stderr.contains(cause),
@@ -119,7 +112,7 @@ fn large_renders_do_not_add_up_in_memory() {
     }
     world.repo.push("too much");
     let names = ["a", "b", "c", "d"];
-    let apps = names.map(|name| patched(world.app("shop"), json!({"metadata": {"name": name}})));
+    let apps = names.map(|name| renamed(world.app("shop"), name));
     world.apply(&json!({"apiVersion": "v1", "kind": "List", "items": apps}));
     for name in names {
         world.says(name, "ComparisonError", "512 MiB");
@@ -231,12 +224,12 @@ fn requests_and_definitions_past_their_size_are_refused() {
             json!({"documents": [{"origin": "a", "object": object}]}),
         )
     };
-    let (mut app, mut settings) = (world.manual_app("shop"), bare("v1", "ConfigMap", "argocd-cm"));
+    let mut app = world.manual_app("shop");
     world.apply(&app);
     app["spec"]["source"]["helm"] = json!({"values": "a".repeat(256 << 10)});
-    settings["data"] = json!({"ui.bannercontent": "a".repeat(MIB + 1)});
-    let mut glob = settings.clone();
-    glob["data"] = json!({"resource.exclusions": json!([{"apiGroups": ["a".repeat(513)]}]).to_string()});
+    let banner = settings("argocd-cm", json!({"ui.bannercontent": "a".repeat(MIB + 1)}));
+    let exclusions = json!([{"apiGroups": ["a".repeat(513)]}]).to_string();
+    let glob = settings("argocd-cm", json!({"resource.exclusions": exclusions}));
     let far = application(
         "far",
         &format!("{}/{}", world.repo.url(), "a".repeat(512)),
@@ -248,7 +241,7 @@ fn requests_and_definitions_past_their_size_are_refused() {
         (define(secret), 422, "a Secret's data may take up to 128 KiB"),
         (define(far), 422, "in up to 512 bytes"),
         (define(glob), 422, "up to 512 bytes"),
-        (define(settings), 422, "it may take up to 1 MiB"),
+        (define(banner), 422, "it may take up to 1 MiB"),
         (
             ("/definitions", json!({"scripts": {"a.test/A": "a".repeat(MIB + 1)}})),
             422,
@@ -271,9 +264,7 @@ fn requests_and_definitions_past_their_size_are_refused() {
 fn a_diff_is_cut_and_manifests_are_refused_past_what_a_reply_can_hold() {
     let world = World::new(NO_SCHEDULE);
     for number in 0..6 {
-        let mut object = bare("v1", "ConfigMap", &format!("c{number}"));
-        object["data"] = json!({"value": "a".repeat(900_000)});
-        world.repo.write(&format!("shop/{number}.json"), object.to_string());
+        world.write_object(&settings(&format!("c{number}"), json!({"value": "a".repeat(900_000)})));
     }
     world.repo.push("large");
     world.apply(&world.manual_app("shop"));
@@ -285,6 +276,5 @@ fn a_diff_is_cut_and_manifests_are_refused_past_what_a_reply_can_hold() {
         ),
         (3, 3)
     );
-    let manifests = world.cli("app manifests shop");
-    assert_failed(&manifests, "over 5 MiB");
+    assert_failed(&world.cli("app manifests shop"), "over 5 MiB");
 }

@@ -1,10 +1,13 @@
 //! Puts manifests in a world's repository, without committing them. They go to the folder of the app `shop`, unless a
-//! method takes a folder.
+//! method takes a folder. This file also has the changes that tests often make to a manifest.
 
 use coracle_rig::Repo;
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::world::{World, annotated, config_map};
+use crate::world::{World, annotated, config_map, patched};
+
+/// The `Chart.yaml` of a chart called `shop`.
+pub(crate) const CHART: &str = "{apiVersion: v2, name: shop, version: 1.0.0}";
 
 impl<K> World<K> {
     /// Writes `shop/NAME.yaml`.
@@ -43,9 +46,22 @@ impl<K> World<K> {
 
     /// Makes `shop` a Helm chart with no templates yet.
     pub(crate) fn write_chart_yaml(&self) -> &Repo {
-        let chart = "{apiVersion: v2, name: shop, version: 1.0.0}";
-        self.repo.write("shop/Chart.yaml", chart)
+        self.repo.write("shop/Chart.yaml", CHART)
     }
+}
+
+pub(crate) fn renamed(object: Value, name: &str) -> Value {
+    patched(object, json!({"metadata": {"name": name}}))
+}
+
+pub(crate) fn in_namespace(object: Value, namespace: &str) -> Value {
+    patched(object, json!({"metadata": {"namespace": namespace}}))
+}
+
+/// Lays a JSON merge patch over the object's `spec`.
+pub(crate) fn with_spec(mut object: Value, patch: Value) -> Value {
+    object["spec"] = patched(object["spec"].take(), patch);
+    object
 }
 
 fn path_of(object: &Value) -> String {

@@ -1,16 +1,18 @@
 //! Moving in from Argo CD, starting from what it leaves in a cluster.
 
-use coracle_rig::{AuditEntry, Kube, User, wait_for};
+use coracle_rig::{AuditEntry, Kube, User};
 use serde_json::{Value, json};
 
 use crate::{
     control_namespace::put,
     diffs::{assert_names, with_data},
     families::cascading,
-    projects::open_project,
+    manifests::{renamed, with_spec},
+    projects::{in_project, open_project},
+    sets::folders,
     world::{
-        NO_SCHEDULE, World, application, bare, cluster_secret, condition, config_map, deployment, patched,
-        repository_secret, set_of, settings,
+        NO_SCHEDULE, RBAC, World, application, bare, cluster_secret, condition, config_map, crd_of, deployment,
+        patched, repository_secret, secret_with, set_of, settings,
     },
 };
 
@@ -18,6 +20,15 @@ const CONTROL: &str = "argo-cd";
 const TRACKING: &str = "argocd.argoproj.io/tracking-id";
 
 type Own = World<Box<Kube>>;
+
+/// Applies an object in Argo CD's namespace.
+fn put_in_control(world: &Own, object: &Value) {
+    put(&world.kube, CONTROL, object);
+}
+
+fn app_path(app: &str) -> String {
+    format!("/apis/argoproj.io/v1alpha1/namespaces/{CONTROL}/applications/{app}")
+}
 
 fn install_argo_cd(world: &Own) {
     world
@@ -27,26 +38,13 @@ fn install_argo_cd(world: &Own) {
         let plural = format!("{}s", kind.to_lowercase());
         let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
         let version = json!({"name": "v1alpha1", "served": true, "storage": true, "schema": schema});
-        let spec = json!({"group": "argoproj.io", "scope": "Namespaced", "names": {"kind": kind, "plural": plural}, "versions": [version]});
-        let crd = patched(
-            bare(
-                "apiextensions.k8s.io/v1",
-                "CustomResourceDefinition",
-                &format!("{plural}.argoproj.io"),
-            ),
-            json!({"spec": spec}),
-        );
         world
             .kube
-            .create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", &crd);
-        wait_for("the kind to be served", || {
-            world.kube.kubectl(&["get", &plural]).code == 0
-        });
+            .install(&crd_of("argoproj.io", kind, &plural, &version).to_string());
     }
     let own = json!({"metadata": {"labels": {"app.kubernetes.io/part-of": "argocd"}}});
-    put(
-        &world.kube,
-        CONTROL,
+    put_in_control(
+        world,
         &patched(
             settings(
                 "argocd-cm",
@@ -55,27 +53,23 @@ fn install_argo_cd(world: &Own) {
             own.clone(),
         ),
     );
-    put(
-        &world.kube,
-        CONTROL,
+    put_in_control(
+        world,
         &repository_secret("repository", json!({"url": world.repo.url(), "password": "CANARY"})),
     );
-    put(
-        &world.kube,
-        CONTROL,
+    put_in_control(
+        world,
         &settings("argocd-notifications-cm", json!({"service.slack": "token: $token"})),
     );
-    let token = json!({"stringData": {"token": "CANARY"}});
-    put(
-        &world.kube,
-        CONTROL,
-        &patched(bare("v1", "Secret", "argocd-notifications-secret"), token),
+    put_in_control(
+        world,
+        &secret_with("argocd-notifications-secret", json!({"token": "CANARY"})),
     );
     let rules =
         json!({"rules": [{"apiGroups": ["argoproj.io"], "resources": ["applications"], "verbs": ["get", "list"]}]});
-    let role = |name| patched(bare("rbac.authorization.k8s.io/v1", "ClusterRole", name), rules.clone());
-    put(&world.kube, CONTROL, &role("portal"));
-    put(&world.kube, CONTROL, &patched(role("argocd-server"), own));
+    let role = |name| patched(bare(RBAC, "ClusterRole", name), rules.clone());
+    put_in_control(world, &role("portal"));
+    put_in_control(world, &patched(role("argocd-server"), own));
 }
 
 /// Puts objects in the app's folder, and in the cluster as Argo CD's controller does. Returns `status.resources`.
@@ -102,13 +96,8 @@ fn synced_by_argo_cd(
         };
         let mut arguments = vec!["apply", "-n", namespace, "--field-manager=argocd-controller", "-f", "-"];
         arguments.extend((app == "made").then_some("--server-side"));
-        world
-            .kube
-            .kubectl_with_stdin(
-                &arguments,
-                &patched(object.clone(), json!({"metadata": mark})).to_string(),
-            )
-            .success();
+        let marked = patched(object.clone(), json!({"metadata": mark}));
+        world.kube.kubectl_with_stdin(&arguments, &marked.to_string()).success();
         json!({"group": group, "version": version, "kind": kind, "namespace": namespace, "name": name, "status": "Synced"})
     };
     objects.iter().map(one).collect()
@@ -116,10 +105,7 @@ fn synced_by_argo_cd(
 
 fn record(world: &Own, app: &str, resources: &Value) {
     let status = json!({"sync": {"status": "Synced"}, "health": {"status": "Healthy"}, "resources": resources});
-    world.kube.patch(
-        &format!("/apis/argoproj.io/v1alpha1/namespaces/{CONTROL}/applications/{app}"),
-        &json!({"status": status}),
-    );
+    world.kube.patch(&app_path(app), &json!({"status": status}));
 }
 
 fn workload(name: &str) -> [Value; 4] {
@@ -131,10 +117,9 @@ fn workload(name: &str) -> [Value; 4] {
 /// workloads.
 fn run_argo_cd(world: &Own) -> [(&'static str, &'static str); 3] {
     install_argo_cd(world);
-    let in_team = |app: Value| cascading(patched(app, json!({"spec": {"project": "team"}})));
-    let folders =
-        json!([{"git": {"repoURL": world.repo.url(), "revision": "main", "directories": [{"path": "apps/*"}]}}]);
-    let template = |name: &str, path: &str| in_team(patched(world.app(path), json!({"metadata": {"name": name}})));
+    let in_team = |app: Value| cascading(in_project(app, "team"));
+    let folders = folders(world.repo.url(), "main", "apps/*");
+    let template = |name: &str, path: &str| in_team(renamed(world.app(path), name));
     let children = [
         open_project("team"),
         in_team(world.app("shop")),
@@ -142,7 +127,7 @@ fn run_argo_cd(world: &Own) -> [(&'static str, &'static str); 3] {
         set_of("all", folders, &template("{{path.basename}}", "{{path}}")),
     ];
     let listed = synced_by_argo_cd(world, "root", "root", CONTROL, &children, false);
-    put(&world.kube, CONTROL, &application("root", world.repo.url(), CONTROL));
+    put_in_control(world, &application("root", world.repo.url(), CONTROL));
     record(world, "root", &listed);
     let set = world
         .kube
@@ -151,9 +136,8 @@ fn run_argo_cd(world: &Own) -> [(&'static str, &'static str); 3] {
         ))
         .unwrap();
     let owner = json!({"apiVersion": set["apiVersion"], "kind": set["kind"], "name": "all", "uid": set["metadata"]["uid"], "controller": true});
-    put(
-        &world.kube,
-        CONTROL,
+    put_in_control(
+        world,
         &patched(
             template("made", "apps/made"),
             json!({"metadata": {"ownerReferences": [owner]}}),
@@ -173,23 +157,21 @@ fn run_argo_cd(world: &Own) -> [(&'static str, &'static str); 3] {
         });
     }
     put(&world.kube, &world.namespace, &bare("v1", "ConfigMap", "foreign"));
-    put(&world.kube, CONTROL, &world.manual_app("argocd"));
+    put_in_control(world, &world.manual_app("argocd"));
     record(
         world,
         "argocd",
         &json!([{"version": "v1", "kind": "ConfigMap", "namespace": CONTROL, "name": "argocd-cm"}]),
     );
-    put(
-        &world.kube,
-        CONTROL,
-        &patched(
+    put_in_control(
+        world,
+        &with_spec(
             world.app("hydrated"),
-            json!({"spec": {"sourceHydrator": {"drySource": {"path": "a"}}}}),
+            json!({"sourceHydrator": {"drySource": {"path": "a"}}}),
         ),
     );
-    put(
-        &world.kube,
-        CONTROL,
+    put_in_control(
+        world,
         &patched(
             world.manual_app("vault"),
             json!({"spec": {"destination": {"server": null, "name": "gone"}}, "status": {"sourceType": "Plugin"}}),
@@ -238,7 +220,8 @@ fn after_import_and_resume_nothing_has_restarted_and_what_leaves_git_leaves_the_
         kept.map(|one| (one["metadata"]["uid"].clone(), one["spec"]["template"].clone()))
             .collect::<Vec<_>>()
     };
-    let (before, records) = (identities(), world.kube.list("/apis/argoproj.io/v1alpha1/applications"));
+    let before = identities();
+    let records = world.kube.list("/apis/argoproj.io/v1alpha1/applications");
     world.cli(&format!("{import} --apply")).success();
     assert_eq!(world.apps(""), ["argocd", "made", "old", "root", "shop", "vault"]);
     world.set_is("all", "Healthy", "");
@@ -286,21 +269,19 @@ fn after_import_and_resume_nothing_has_restarted_and_what_leaves_git_leaves_the_
     // A second import undoes nothing, and the settings outlive Argo CD's installation.
     world.adopt(
         "root",
-        &patched(open_project("team"), json!({"spec": {"description": "changed since"}})),
+        &with_spec(open_project("team"), json!({"description": "changed since"})),
     );
     world.synced("root", &world.push());
     world.cli(&format!("{import} --apply")).success();
     assert_eq!(condition(&world.status("shop"), "PausedNotice"), "");
     world.prints("proj get team", "changed since");
-    world
-        .kube
-        .delete(&format!("/api/v1/namespaces/{CONTROL}/configmaps/argocd-cm"));
-    world.kube.delete(&format!(
-        "/api/v1/namespaces/{CONTROL}/secrets/argocd-notifications-secret"
-    ));
-    world
-        .kube
-        .delete(&format!("/api/v1/namespaces/{CONTROL}/secrets/repository"));
+    for object in [
+        "configmaps/argocd-cm",
+        "secrets/argocd-notifications-secret",
+        "secrets/repository",
+    ] {
+        world.kube.delete(&format!("/api/v1/namespaces/{CONTROL}/{object}"));
+    }
     // Removing a cluster triggers a drift check.
     world.apply(&cluster_secret(
         "far",
@@ -319,23 +300,13 @@ fn beside_argo_cd(apps: &[(&str, bool)]) -> (Own, String) {
     let env = [NO_SCHEDULE, &[("CORACLE_NAMESPACE", CONTROL)]].concat();
     let world = World::on(Box::new(Kube::start()), User::Coracle, &env);
     install_argo_cd(&world);
-    let sync = |(app, by_label): &(&str, bool)| {
+    for &(app, by_label) in apps {
         let map = with_data(app, json!({"kept": "1"}));
-        synced_by_argo_cd(&world, app, app, &world.namespace, &[map], *by_label)
-    };
-    for ((app, _), listed) in apps.iter().zip(apps.iter().map(sync)) {
-        let options = if *app == "made" {
-            json!(["ServerSideApply=true"])
-        } else {
-            json!([])
-        };
-        put(
-            &world.kube,
-            CONTROL,
-            &patched(
-                world.app(app),
-                json!({"spec": {"syncPolicy": {"syncOptions": options}}}),
-            ),
+        let listed = synced_by_argo_cd(&world, app, app, &world.namespace, &[map], by_label);
+        let options = Vec::from_iter((app == "made").then_some("ServerSideApply=true"));
+        put_in_control(
+            &world,
+            &with_spec(world.app(app), json!({"syncPolicy": {"syncOptions": options}})),
         );
         record(&world, app, &listed);
     }
@@ -353,9 +324,7 @@ fn a_repeated_import_brings_back_no_app_that_was_deleted_in_either_tool() {
     let report = world.cli(&import).success();
     assert_eq!(report.matches("identical").count(), 3, "{report}");
     world.cli("app delete in-coracle --cascade=false").success();
-    world.kube.delete(&format!(
-        "/apis/argoproj.io/v1alpha1/namespaces/{CONTROL}/applications/in-argo-cd"
-    ));
+    world.kube.delete(&app_path("in-argo-cd"));
     world.cli(&import).success();
     world.has_apps(&["labelled"]);
     world.cli(&format!("{import} --undelete")).success();
@@ -394,7 +363,7 @@ fn a_second_move_imports_what_changed_in_argo_cd_after_going_back() {
     world.cli(&import).success();
     world.cli("app resume --all").success();
     world.cli("app pause --all").success();
-    let path = format!("/apis/argoproj.io/v1alpha1/namespaces/{CONTROL}/applications/shop");
+    let path = app_path("shop");
     let compared_at = |time: &str| {
         let edit = json!({"spec": {"source": {"targetRevision": "refs/heads/main"}}, "status": {"reconciledAt": time}});
         world.kube.patch(&path, &edit);
@@ -421,18 +390,14 @@ fn an_argo_cd_that_tracks_by_label_can_find_a_new_object_and_remove_a_namespace_
     );
     let policy =
         json!({"syncOptions": ["CreateNamespace=true"], "managedNamespaceMetadata": {"labels": {"tier": "web"}}});
-    world.kube.patch(
-        &format!("/apis/argoproj.io/v1alpha1/namespaces/{CONTROL}/applications/shop"),
-        &json!({"spec": {"syncPolicy": policy}}),
-    );
+    world
+        .kube
+        .patch(&app_path("shop"), &json!({"spec": {"syncPolicy": policy}}));
     world.cli(&import).success();
     world.cli("app resume --all").success();
     let release = json!({"metadata": {"labels": {"app.kubernetes.io/instance": "release"}}});
     world.write_object(&with_data("new", json!({})));
-    world.repo.write(
-        "shop/chart.json",
-        patched(with_data("chart", json!({})), release).to_string(),
-    );
+    world.write_object(&patched(with_data("chart", json!({})), release));
     world.synced("shop", &world.push());
     for name in ["new", "chart"] {
         let metadata = world.live("configmaps", name)["metadata"].take();
@@ -440,8 +405,7 @@ fn an_argo_cd_that_tracks_by_label_can_find_a_new_object_and_remove_a_namespace_
         let last_applied = metadata["annotations"]["kubectl.kubernetes.io/last-applied-configuration"].as_str();
         assert!(!last_applied.unwrap().contains(TRACKING));
     }
-    let refreshed = world.cli("app get shop --hard-refresh -o json").json();
-    assert_eq!(refreshed["status"]["sync"]["status"], "Synced");
+    assert_eq!(world.hard_refreshed("shop")["sync"]["status"], "Synced");
 
     let path = format!("/api/v1/namespaces/{}", world.namespace);
     let tier = || world.kube.get(&path).unwrap()["metadata"]["labels"]["tier"].take();

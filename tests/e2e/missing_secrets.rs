@@ -4,8 +4,9 @@ use coracle_rig::{Moto, Treatment, Webhook, unique};
 use serde_json::{Value, json};
 
 use crate::{
+    diffs::assert_names,
     lambda_world::{LambdaWorld, such},
-    world::{NO_SCHEDULE, condition, config_map},
+    world::{NO_SCHEDULE, condition},
 };
 
 const VALUE: &str = "CANARY-long-enough-to-be-a-sealing-key";
@@ -50,12 +51,12 @@ fn without_the_webhook_secret_health_fails_and_every_delivery_gets_503_until_it_
     // What does not need the secret works without it.
     world.aws.tick();
     world.apply(&[world.cluster_secret()]);
-    world.repo.write("shop/a.yaml", config_map("a", "1"));
+    world.write_config_map("a", "1");
     world.deploy(world.app("shop"));
     // After the repository's first poll, only a webhook finds a push.
     let repository = || world.aws.call("GET", "/api/v1/repositories", None)[0].clone();
     world.eventually("the repository's first round", || repository()["checkedAt"].is_string());
-    let push = world.repo.write("shop/a.yaml", config_map("a", "2")).push("second");
+    let push = world.write_config_map("a", "2").push("second");
     let send = |hook: Webhook| world.aws.webhook.invoke(&hook.event());
 
     while_unusable(&world, &id, |cause| {
@@ -67,13 +68,7 @@ fn without_the_webhook_secret_health_fails_and_every_delivery_gets_503_until_it_
             .map(send)
         {
             assert_eq!(reply["statusCode"], 503, "{cause}: {reply}");
-            assert!(
-                reply["body"]
-                    .as_str()
-                    .unwrap()
-                    .contains("cannot read the webhook secret"),
-                "{reply}"
-            );
+            assert_names(reply["body"].as_str().unwrap(), &["cannot read the webhook secret"]);
         }
         assert!(names(&world.aws.webhook.log(), &id, cause), "{cause}");
         world.eventually("a self-check that names the cause", || {
@@ -97,7 +92,7 @@ fn without_the_webhook_secret_health_fails_and_every_delivery_gets_503_until_it_
 fn without_the_sealing_key_health_fails_and_whatever_needs_it_names_it_until_it_exists() {
     let id = unique("sealing-key");
     let world = LambdaWorld::without_cluster(&[("CORACLE_SEALING_SECRET_ID", &id)]);
-    let push = world.repo.write("shop/a.yaml", config_map("a", "1")).push("first");
+    let push = world.write_config_map("a", "1").push("first");
     world.apply(&[world.app("shop")]);
 
     while_unusable(&world, &id, |cause| {
@@ -127,25 +122,17 @@ fn without_the_sealing_key_health_fails_and_whatever_needs_it_names_it_until_it_
 fn a_sealing_key_that_is_deleted_stops_deployments_until_it_is_restored() {
     let id = Moto::shared().create_secret(VALUE);
     let mut world = LambdaWorld::new(&[("CORACLE_SEALING_SECRET_ID", &id)]);
-    world
-        .repo
-        .write("shop/a.yaml", config_map("a", "1"))
-        .write("shop/b.yaml", config_map("b", "1"));
+    world.write_config_map("a", "1");
+    world.write_config_map("b", "1");
     world.deploy(world.app("shop"));
 
     secrets_manager("DeleteSecret", &json!({"SecretId": id}));
     // A warm environment keeps the key for five minutes, and the next self-check is a minute away. This skips both.
     world.aws.reconcile = world.aws.environment();
-    world
-        .aws
-        .reconcile
-        .invoke(&json!({"Records": [{"messageId": "1", "body": r#"{"wake":"selfCheck"}"#}]}));
+    world.self_check();
     assert_eq!(world.aws.healthz(), 503);
     assert_eq!(world.try_apply(&[world.cluster_secret()]).0, 503);
-    world
-        .repo
-        .write("shop/a.yaml", config_map("a", "2"))
-        .remove("shop/b.yaml");
+    world.write_config_map("a", "2").remove("shop/b.yaml");
     let push = world.push();
     let status = world.wait("shop", "the key's name", |status| {
         condition(status, "ComparisonError").contains(&id)

@@ -9,23 +9,26 @@ use crate::{
     world::{NO_SCHEDULE, World, deployment, elements},
 };
 
-fn with_endless_hook(world: &World) {
+fn with_endless_hook() -> World {
+    let world = World::new(NO_SCHEDULE);
     world.write_config_map("a", "1");
     world.write_hook("PreSync", job("migrate", "run-forever")).push("first");
+    world
+}
+
+/// Waits for a command to end.
+pub(crate) fn succeeds(command: &Process) -> bool {
+    wait_for("the command to end", || command.exit_status()).success()
 }
 
 #[test]
 fn terminate_op_ends_a_sync_at_once_kills_its_hook_and_is_not_undone_by_automation() {
-    let world = World::new(NO_SCHEDULE);
-    with_endless_hook(&world);
+    let world = with_endless_hook();
     world.apply(&world.app("shop"));
     let running = pod(&world, "migrate", "Running");
     world.cli("app terminate-op shop").success();
     let ended = world.status("shop")["operationState"].take();
-    assert_eq!(
-        (&ended["phase"], &ended["reason"]),
-        (&json!("Failed"), &json!("Terminated"))
-    );
+    assert_eq!([&ended["phase"], &ended["reason"]], ["Failed", "Terminated"]);
 
     world.wait_until_gone("pods", &running);
     wait_for_our_finalizers_to_go(&world);
@@ -35,7 +38,7 @@ fn terminate_op_ends_a_sync_at_once_kills_its_hook_and_is_not_undone_by_automati
     assert_eq!(status["operationState"]["id"], ended["id"]);
     assert_condition(&status, "SyncError", "terminated by");
     assert_eq!((runs(&world, "migrate"), world.value("a")), (1, None));
-    assert!(world.cli("app terminate-op shop").stderr.contains("no operation"));
+    world.refuses("app terminate-op shop", "no operation");
 
     world.cli("app sync shop --async").success();
     world.steer_pod(&pod(&world, "migrate", "Running"), "default");
@@ -44,20 +47,19 @@ fn terminate_op_ends_a_sync_at_once_kills_its_hook_and_is_not_undone_by_automati
 
 #[test]
 fn terminate_op_fails_the_command_that_waits_and_kills_a_hook_that_a_time_out_left() {
-    let world = World::new(NO_SCHEDULE);
-    with_endless_hook(&world);
+    let world = with_endless_hook();
     let mut app = world.manual_app("shop");
     world.apply(&app);
     let sync = Process::start(world.serve.cli_command().args(["app", "sync", "shop"]));
     let first = pod(&world, "migrate", "Running");
     world.cli("app terminate-op shop").success();
-    assert!(!wait_for("the command to end", || sync.exit_status()).success());
+    assert!(!succeeds(&sync));
     assert!(sync.log().contains("Terminated"), "{}", sync.log());
     world.wait_until_gone("pods", &first);
 
     app["metadata"]["annotations"] = json!({"coracle/sync-timeout": "20s"});
     world.apply(&app);
-    assert!(world.cli("app sync shop").stderr.contains("TimedOut"));
+    world.refuses("app sync shop", "TimedOut");
     let left = pod(&world, "migrate", "Running");
     world.cli("app terminate-op shop").success();
     world.wait_until_gone("pods", &left);
@@ -79,11 +81,7 @@ fn a_sync_asked_for_during_another_is_joined_or_queued_and_a_deletion_without_ca
     let syncs = [ask(&["--prune"]), ask(&[])];
     assert_eq!(world.refreshed("shop")["operationState"]["id"], first);
     world.steer_pod(&pod(&world, "web", "Pending"), "default");
-    assert!(
-        syncs
-            .iter()
-            .all(|sync| wait_for("the command to end", || sync.exit_status()).success())
-    );
+    assert!(syncs.iter().all(succeeds));
     assert_eq!(
         elements(&world.status("shop")["history"]).len(),
         2,
@@ -96,7 +94,7 @@ fn a_sync_asked_for_during_another_is_joined_or_queued_and_a_deletion_without_ca
     waits_for(&world, "web");
     let queued = ask(&[]);
     world.cli("app delete shop --cascade=false").success();
-    assert!(!wait_for("the command to end", || queued.exit_status()).success());
+    assert!(!succeeds(&queued));
     assert!(world.get("apps/v1/deployments", "web").is_some() && world.value("last").is_some());
 }
 
@@ -121,7 +119,8 @@ fn a_webhook_repeated_a_hundred_times_costs_one_fetch_and_one_sync() {
     let world = World::new(NO_SCHEDULE);
     world.write_config_map("a", "1");
     world.deploy_app("shop");
-    let (fetches, writes) = (world.repo.traffic().fetches, world.writes());
+    let fetches = world.repo.traffic().fetches;
+    let writes = world.writes();
     let push = world.write_config_map("a", "2").push("second");
     for _ in 0..100 {
         world.announce(&push);

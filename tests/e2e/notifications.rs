@@ -1,16 +1,18 @@
 //! Notifications, as Slack, a webhook's receiver, SNS and EventBridge get them.
 
-use std::{fs, time::Duration};
+use std::{collections::BTreeSet, fs, time::Duration};
 
 use coracle_rig::{Kube, Moto, Proxy, REGION, Receiver, Serve, Treatment, User, scratch_dir, wait_for};
 use serde_json::{Value, json};
 
 use crate::{
     control_namespace::{controlled, put},
-    world::{
-        NO_SCHEDULE, World, bare, claim, condition, config_map, defined, elements, patched, secret_with, settings,
-        with_annotation,
-    },
+    diffs::assert_names,
+    lambda_world::such,
+    manifests::{renamed, with_spec},
+    projects::open_project,
+    sops::with_moto,
+    world::{NO_SCHEDULE, World, bare, claim, condition, elements, patched, secret_with, settings},
 };
 
 const MAP: &str = "argocd-notifications-cm";
@@ -38,14 +40,19 @@ fn warnings(status: &Value) -> String {
         .join("\n")
 }
 
-fn warns(world: &World, words: &str) -> Value {
-    world.wait("shop", words, |status| warnings(status).contains(words))
+#[track_caller]
+fn assert_detail(event: &Value, words: &str) {
+    assert_names(event["detail"].as_str().unwrap(), &[words]);
+}
+
+fn warns(world: &World, app: &str, words: &str) {
+    world.wait(app, words, |status| warnings(status).contains(words));
 }
 
 #[test]
-#[expect(clippy::too_many_lines, reason = "one scenario")]
 fn each_event_of_an_apps_life_reaches_a_signed_webhook_once_and_in_order() {
-    let (world, receiver) = (World::new(NO_SCHEDULE), Receiver::start());
+    let world = World::new(NO_SCHEDULE);
+    let receiver = Receiver::start();
     let triggers = "[on-created, on-sync-running, on-sync-succeeded, on-deployed, on-drifted, on-recovered, \
                     on-sync-failed, on-health-degraded, on-rolled-back, on-deletion-held, on-deleted]";
     let hook = json!({"url": receiver.url("all"), "signingSecret": "$key"}).to_string();
@@ -63,13 +70,9 @@ fn each_event_of_an_apps_life_reaches_a_signed_webhook_once_and_in_order() {
                 .skip(seen)
                 .map(|one| one.body)
                 .collect();
-            if all[expected.len() - 1].is_null() {
-                Err(all)
-            } else {
-                Ok(all)
-            }
+            such(all, |all| !all[expected.len() - 1].is_null())
         });
-        let triggers: Vec<_> = all.as_array().unwrap().iter().map(|one| &one["trigger"]).collect();
+        let triggers: Vec<_> = elements(&all).map(|one| &one["trigger"]).collect();
         assert_eq!(triggers, expected, "{all:#}");
         seen += expected.len();
         all[expected.len() - 1].clone()
@@ -79,11 +82,7 @@ fn each_event_of_an_apps_life_reaches_a_signed_webhook_once_and_in_order() {
     world.write_config_map("a", "1");
     world.write_object(&password);
     let first = world
-        .repo
-        .write(
-            "shop/claim.json",
-            with_annotation(claim("data"), "argocd.argoproj.io/ignore-healthcheck", "true").to_string(),
-        )
+        .write_annotated(claim("data"), &[("ignore-healthcheck", "true")])
         .push("Open the shop");
     world.apply(&subscribed(world.app("shop"), &[("all", "")]));
     let deployed = hears(&["on-created", "on-sync-running", "on-sync-succeeded", "on-deployed"]);
@@ -105,17 +104,9 @@ fn each_event_of_an_apps_life_reaches_a_signed_webhook_once_and_in_order() {
     );
     world.refreshed("shop");
     hears(&["on-drifted", "on-recovered"]);
-    assert!(
-        receiver.wait("all", "on-drifted").body["detail"]
-            .as_str()
-            .unwrap()
-            .contains("password")
-    );
+    assert_detail(&receiver.wait("all", "on-drifted").body, "password");
 
-    world.repo.write(
-        "shop/password.json",
-        patched(password.clone(), json!({"type": "kubernetes.io/tls"})).to_string(),
-    );
+    world.write_object(&patched(password.clone(), json!({"type": "kubernetes.io/tls"})));
     world.push();
     let failed = hears(&["on-sync-running", "on-sync-failed"]);
     assert!(
@@ -123,37 +114,27 @@ fn each_event_of_an_apps_life_reaches_a_signed_webhook_once_and_in_order() {
         "{failed:#}"
     );
 
-    let pod = patched(
+    let pod = with_spec(
         bare("v1", "Pod", "web"),
-        json!({"spec": {"containers": [{"name": "main", "image": "web"}]}}),
+        json!({"containers": [{"name": "main", "image": "web"}]}),
     );
     world.write_object(&password);
-    world.repo.write("shop/pod.json", pod.to_string());
+    world.write_object(&pod);
     world.push();
     hears(&["on-sync-running", "on-sync-succeeded", "on-deployed", "on-recovered"]);
     world.steer_pod("web", "fail");
     wait_for("the Pod to crash", || {
         world.refreshed("shop")["health"]["status"] == "Degraded"
     });
-    assert!(
-        hears(&["on-health-degraded"])["detail"]
-            .as_str()
-            .unwrap()
-            .contains("web")
-    );
+    assert_detail(&hears(&["on-health-degraded"]), "web");
 
     world.cli("app rollback shop 0 --prune").success();
     hears(&["on-sync-running", "on-sync-succeeded", "on-rolled-back", "on-recovered"]);
     assert_eq!(receiver.wait("all", "on-rolled-back").body["revision"], first.commit);
 
-    world.repo.remove("shop/claim.json").remove("shop/pod.json");
+    world.repo.remove("shop/data.json").remove("shop/web.json");
     world.push();
-    assert!(
-        hears(&["on-deletion-held"])["detail"]
-            .as_str()
-            .unwrap()
-            .contains("data")
-    );
+    assert_detail(&hears(&["on-deletion-held"]), "data");
     world.cli("app delete shop --cascade=false --yes").success();
     receiver.wait("all", "on-deleted");
 
@@ -161,26 +142,21 @@ fn each_event_of_an_apps_life_reaches_a_signed_webhook_once_and_in_order() {
     assert!(all.iter().all(|one| one.is_signed
         && one.method == "POST"
         && one.headers["webhook-id"] == one.body["id"].as_str().unwrap()));
-    assert_eq!(
-        all.iter()
-            .map(|one| one.body["id"].to_string())
-            .collect::<std::collections::BTreeSet<_>>()
-            .len(),
-        all.len()
-    );
+    let ids: BTreeSet<_> = all.iter().map(|one| one.body["id"].as_str()).collect();
+    assert_eq!(ids.len(), all.len());
 }
 
 #[test]
 fn argo_cds_settings_in_the_control_namespace_are_used_and_what_cannot_be_served_is_a_warning() {
     const MESSAGE: &str = "Fix \"it\", <!channel> & @here\n\n\", \"state\": \"failure\\";
-    let ((world, control), receiver) = (controlled(User::Coracle), Receiver::start());
+    let (world, control) = controlled(User::Coracle);
+    let receiver = Receiver::start();
     let map = include_str!("notifications.yaml").replace("RECEIVER/", &receiver.url(""));
     world
         .kube
         .kubectl_with_stdin(&["create", "-n", &control, "-f", "-"], &map)
         .success();
-    let open = json!({"sourceRepos": ["*"], "destinations": [{"server": "*", "namespace": "*"}]});
-    world.apply(&subscribed(defined("AppProject", "team", open), &[("ci", "")]));
+    world.apply(&subscribed(open_project("team"), &[("ci", "")]));
     let app = patched(
         world.manual_app("shop"),
         json!({"metadata": {"labels": {"tier": "front"}}, "spec": {"project": "team"}}),
@@ -194,10 +170,8 @@ fn argo_cds_settings_in_the_control_namespace_are_used_and_what_cannot_be_served
         ],
     );
     let push = world.write_config_map("a", "1").push(MESSAGE);
-    world.apply(&patched(app.clone(), json!({"metadata": {"name": "early"}})));
-    world.wait("early", "the Secret to be missed", |status| {
-        warnings(status).contains("no value for `slack-token`")
-    });
+    world.apply(&renamed(app.clone(), "early"));
+    warns(&world, "early", "no value for `slack-token`");
     put(
         world.kube,
         &control,
@@ -214,7 +188,7 @@ fn argo_cds_settings_in_the_control_namespace_are_used_and_what_cannot_be_served
         "`channel_not_found`",
         "without its template",
     ] {
-        warns(&world, words);
+        warns(&world, "shop", words);
     }
     let plain = receiver.wait("team", "shop was created").body["text"].to_string();
     assert!(
@@ -252,10 +226,7 @@ fn argo_cds_settings_in_the_control_namespace_are_used_and_what_cannot_be_served
         "{applied}"
     );
     let export = world.cli("export").success();
-    assert!(
-        export.contains("(omitted)") && export.contains("$slack-token"),
-        "{export}"
-    );
+    assert_names(&export, &["(omitted)", "$slack-token"]);
     world.try_apply(&export).success();
     world.write_config_map("a", "2").push("second");
     world.cli("app sync shop").success();
@@ -264,7 +235,8 @@ fn argo_cds_settings_in_the_control_namespace_are_used_and_what_cannot_be_served
 
 #[test]
 fn a_block_that_slack_refuses_is_replaced_by_the_default_message() {
-    let (world, receiver) = (World::new(NO_SCHEDULE), Receiver::start());
+    let world = World::new(NO_SCHEDULE);
+    let receiver = Receiver::start();
     let blocks = json!([{"type": "section", "text": {"type": "mrkdwn", "text": "a".repeat(3001)}}]);
     let template = json!({"slack": {"blocks": format!("{blocks:#}")}});
     world.apply(&settings(
@@ -278,15 +250,13 @@ fn a_block_that_slack_refuses_is_replaced_by_the_default_message() {
     world.write_config_map("a", "1").push("first");
     world.apply(&subscribed(world.manual_app("shop"), &[("on-created.slack", "team")]));
     assert!(receiver.wait("team", "shop was created").body["blocks"].is_null());
-    warns(&world, "without its template: Slack answered `invalid_blocks`");
+    warns(&world, "shop", "without its template: Slack answered `invalid_blocks`");
 }
 
 #[test]
 fn a_host_that_is_down_or_limits_us_delays_no_sync_and_no_other_channel_and_a_kill_loses_nothing() {
-    let (mut world, receiver) = (
-        World::new(&[NO_SCHEDULE[0], ("CORACLE_LEASE", "8s")]),
-        Receiver::start(),
-    );
+    let mut world = World::new(&[NO_SCHEDULE[0], ("CORACLE_LEASE", "8s")]);
+    let receiver = Receiver::start();
     let hook = |path: &str| json!({"url": receiver.url(path)}).to_string();
     let services = json!({"service.slack": slack(&receiver), "service.webhook.down": hook("down"), "service.webhook.busy": hook("busy")});
     world.apply(&settings(MAP, services));
@@ -306,6 +276,7 @@ fn a_host_that_is_down_or_limits_us_delays_no_sync_and_no_other_channel_and_a_ki
     receiver.accept("busy");
     warns(
         &world,
+        "shop",
         "a notification to `down` will be tried again: the service answered HTTP 503",
     );
 
@@ -320,17 +291,9 @@ fn a_host_that_is_down_or_limits_us_delays_no_sync_and_no_other_channel_and_a_ki
     receiver.accept("down");
     world.serve.restart();
     receiver.wait("down", &second.commit);
-    let ids = |to| {
-        receiver
-            .taken(to)
-            .into_iter()
-            .map(|one| one.body["id"].to_string())
-            .collect::<Vec<_>>()
-    };
-    assert_eq!(
-        (ids("down").len(), &ids("down")[0]),
-        (2, &tries[0].body["id"].to_string())
-    );
+    let taken = receiver.taken("down");
+    assert_eq!(taken.len(), 2);
+    assert_eq!(taken[0].body["id"], tries[0].body["id"]);
     world.wait("shop", "the warning to go", |status| {
         condition(status, "ReportWarning").is_empty()
     });
@@ -339,15 +302,11 @@ fn a_host_that_is_down_or_limits_us_delays_no_sync_and_no_other_channel_and_a_ki
 #[test]
 fn a_commit_to_many_apps_is_a_few_slack_messages_and_one_event_each_for_sns_and_eventbridge() {
     const APPS: usize = 12;
-    let (moto, receiver) = (Moto::shared(), Receiver::start());
-    let aws = moto.env();
-    let world = World::new(
-        &aws.iter()
-            .map(|(name, value)| (&**name, &**value))
-            .chain([NO_SCHEDULE[0]])
-            .collect::<Vec<_>>(),
-    );
-    let ((topic, from_topic), (bus, from_bus)) = (moto.create_topic(REGION, false), moto.create_bus(REGION));
+    let moto = Moto::shared();
+    let receiver = Receiver::start();
+    let world = with_moto(&[]);
+    let (topic, from_topic) = moto.create_topic(REGION, false);
+    let (bus, from_bus) = moto.create_bus(REGION);
     let service =
         json!({"token": moto.create_credential(REGION, Receiver::SLACK_TOKEN), "apiURL": receiver.url("api")});
     let all = json!([{"recipients": ["slack:team", format!("sns:{topic}"), format!("eventbridge:{bus}")], "triggers": ["on-deployed"]}]);
@@ -357,7 +316,7 @@ fn a_commit_to_many_apps_is_a_few_slack_messages_and_one_event_each_for_sns_and_
     ));
     let names: Vec<_> = (0..APPS).map(|number| format!("app{number:02}")).collect();
     for name in &names {
-        world.repo.write(&format!("{name}/a.yaml"), config_map(name, "1"));
+        world.write_config_map_in(name, name, "1");
     }
     world.repo.push("all");
     let apps: Vec<_> = names.iter().map(|name| world.app(name).to_string()).collect();
@@ -393,15 +352,15 @@ fn a_commit_to_many_apps_is_a_few_slack_messages_and_one_event_each_for_sns_and_
 /// The API server does not connect to loopback for a Service, so a proxy in front of it acts as the Service.
 #[test]
 fn an_address_inside_the_cluster_is_reached_through_the_service_proxy() {
-    let (mut world, kube, folder) = (World::new(NO_SCHEDULE), Kube::shared(), scratch_dir("kubeconfig"));
-    let (front, kubeconfig) = (Proxy::to_kube(kube), folder.path().join("config"));
+    let mut world = World::new(NO_SCHEDULE);
+    let kube = Kube::shared();
+    let folder = scratch_dir("kubeconfig");
+    let front = Proxy::to_kube(kube);
+    let kubeconfig = folder.path().join("config");
     let direct = fs::read_to_string(kube.kubeconfig(User::Coracle)).unwrap();
     fs::write(&kubeconfig, direct.replace(kube.server(), front.url())).unwrap();
     world.serve = Serve::start(&kubeconfig, NO_SCHEDULE);
-    let service = patched(
-        bare("v1", "Service", "tests"),
-        json!({"spec": {"ports": [{"port": 8080}]}}),
-    );
+    let service = with_spec(bare("v1", "Service", "tests"), json!({"ports": [{"port": 8080}]}));
     put(kube, &world.namespace, &service);
     put(kube, &world.namespace, &bare("v1", "Endpoints", "tests"));
     let url = format!("http://tests.{}.svc.cluster.local:8080/run?key=CANARY", world.namespace);
@@ -415,9 +374,9 @@ fn an_address_inside_the_cluster_is_reached_through_the_service_proxy() {
         world.app("shop"),
         &[("on-deployed.tests", ""), ("on-deployed.bearer", "")],
     ));
-    warns(&world, "passes no `Authorization`");
+    warns(&world, "shop", "passes no `Authorization`");
     // This error shows that the real API server found the Service and its port.
-    warns(&world, "no endpoints available for service");
+    warns(&world, "shop", "no endpoints available for service");
 
     let (sender, calls) = std::sync::mpsc::channel();
     front.rule(move |call| {

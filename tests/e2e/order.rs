@@ -1,12 +1,13 @@
 //! What a sync checks before it writes, what it writes first, and what it leaves out.
 
-use coracle_rig::{GitHost, Kube, Serve, User, unique, wait_for};
+use coracle_rig::{Kube, User, unique, wait_for};
 use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::{
-    diffs::{assert_names, assert_no_drift, assert_reads, define, install, ship, widget_definition},
-    world::{NO_SCHEDULE, World, annotated, application, bare, config_map, deployment, elements, patched},
+    diffs::{assert_names, assert_no_drift, assert_reads, container, define, install, ship, widget_definition},
+    manifests::{in_namespace, with_spec},
+    world::{NO_SCHEDULE, RBAC, World, annotated, application, bare, deployment, elements},
 };
 
 const FORCE: (&str, &str) = ("sync-options", "Force=true");
@@ -17,7 +18,7 @@ fn assert_refused(world: &World, names: &[&str]) {
     let writes = world.writes();
     world.repo.push("a mistake");
     let output = world.cli("app sync shop --timeout 60");
-    assert_eq!(output.code, 1, "{}{}", output.stdout, output.stderr);
+    assert_eq!(output.code, 1, "{output}");
     let operation = world.status("shop")["operationState"].take();
     assert!(
         operation["phase"] == "Failed" || operation["phase"] == "Error",
@@ -35,21 +36,18 @@ fn job(image: &str) -> Value {
 }
 
 fn widget(group: &str, spec: Value) -> Value {
-    let mut widget = bare(&format!("{group}/v1"), "Widget", "one");
-    widget["spec"] = spec;
-    widget
+    with_spec(bare(&format!("{group}/v1"), "Widget", "one"), spec)
 }
 
 #[test]
 fn only_an_immutable_field_recreates_and_only_when_forced() {
     let world = World::new(NO_SCHEDULE);
     let namespace = bare("v1", "Namespace", &world.namespace);
-    let write_job =
-        |image, annotations: &[(&str, &str)]| world.repo.write("shop/job.json", annotated(job(image), annotations));
+    let write_job = |image, annotations: &[(&str, &str)]| world.write_annotated(job(image), annotations);
     let mut seen = Vec::new();
     let mut assert_recreated = |image: &str| {
         let live = world.live("batch/v1/jobs", "import");
-        assert_eq!(live["spec"]["template"]["spec"]["containers"][0]["image"], image);
+        assert_eq!(container(&live)["image"], image);
         assert!(!seen.contains(&live["metadata"]["uid"]));
         seen.push(live["metadata"]["uid"].clone());
     };
@@ -75,7 +73,8 @@ fn only_an_immutable_field_recreates_and_only_when_forced() {
 #[test]
 fn a_namespace_a_definition_and_its_object_arrive_and_grow_in_one_sync_each() {
     let world = World::new(NO_SCHEDULE);
-    let (namespace, group) = (unique("widgets"), world.group());
+    let namespace = unique("widgets");
+    let group = world.group();
     world
         .repo
         .write("shop/z-namespace.json", bare("v1", "Namespace", &namespace).to_string());
@@ -84,8 +83,7 @@ fn a_namespace_a_definition_and_its_object_arrive_and_grow_in_one_sync_each() {
         (&["count"][..], json!({"count": 1})),
         (&["count", "size"], json!({"count": 1, "size": 2})),
     ] {
-        let mut widget = widget(&group, spec);
-        widget["metadata"]["namespace"] = namespace.as_str().into();
+        let widget = in_namespace(widget(&group, spec), &namespace);
         world.repo.write("shop/a-widget.json", widget.to_string());
         world
             .repo
@@ -104,49 +102,44 @@ fn a_namespace_a_definition_and_its_object_arrive_and_grow_in_one_sync_each() {
 fn a_broken_api_group_stops_no_other_sync_and_its_objects_are_unknown_but_not_forgotten() {
     // A broken APIService would disturb every other test's discovery.
     let kube = Kube::start();
-    let (repo, namespace) = (GitHost::shared().repo(&unique("team/shop")), kube.namespace("shop"));
-    let serve = Serve::start(kube.kubeconfig(User::Coracle), NO_SCHEDULE);
-    let cli = |line: &str| serve.cli(&line.split(' ').collect::<Vec<_>>());
+    let world = World::on(&kube, User::Coracle, NO_SCHEDULE);
     let group = "broken.example.test";
-    let object = format!("/apis/{group}/v1/namespaces/{namespace}/widgets/one");
+    let object = world.path(&format!("{group}/v1/widgets"), "one");
     let answers = |code| {
         wait_for("the group's answer", || {
             kube.request(Method::GET, &object, None).0 == code
         });
     };
     let widget_verdict = || {
-        let status = cli("app get widgets --refresh -o json").json()["status"].take();
+        let status = world.refreshed("widgets");
         assert_ne!(status["sync"]["status"], "Synced", "{status:#}");
         let listed = elements(&status["resources"]).find(|resource| resource["kind"] == "Widget");
         listed
             .map(|resource| resource["status"].clone())
             .ok_or(format!("{status:#}"))
     };
-    repo.write(
+    world.repo.write(
         "widgets/definition.json",
         widget_definition(group, &["count"]).to_string(),
     );
-    repo.write("widgets/widget.json", widget(group, json!({"count": 1})).to_string());
-    repo.write("shop/a.yaml", config_map("a", "1")).push("first");
+    world
+        .repo
+        .write("widgets/widget.json", widget(group, json!({"count": 1})).to_string());
+    world.write_config_map("a", "1").push("first");
     for name in ["widgets", "shop"] {
-        let mut app = application(name, repo.url(), &namespace);
-        app["spec"]["syncPolicy"] = json!({});
-        serve.cli_with_stdin(&["apply", "-f", "-"], &app.to_string()).success();
+        world.apply(&world.manual_app(name));
     }
-    cli("app sync widgets").success();
+    world.cli("app sync widgets").success();
 
     // Without its label, the API server no longer keeps the group's APIService pointing at itself.
     let api_service = format!("/apis/apiregistration.k8s.io/v1/apiservices/v1.{group}");
-    let spec = json!({"service": {"namespace": namespace, "name": "absent"}, "insecureSkipTLSVerify": true});
+    let spec = json!({"service": {"namespace": world.namespace, "name": "absent"}, "insecureSkipTLSVerify": true});
     kube.patch(&api_service, &json!({"metadata": {"labels": null}, "spec": spec}));
     answers(503);
-    cli("app sync shop").success();
-    assert!(
-        kube.get(&format!("/api/v1/namespaces/{namespace}/configmaps/a"))
-            .is_some()
-    );
+    world.cli("app sync shop").success();
+    assert!(world.value("a").is_some());
     assert_eq!(widget_verdict(), Ok(json!("Unknown")));
-    repo.remove("widgets/widget.json").push("no widget");
+    world.repo.remove("widgets/widget.json").push("no widget");
     assert_eq!(widget_verdict(), Ok(json!("Unknown")));
 
     kube.delete(&api_service);
@@ -154,18 +147,14 @@ fn a_broken_api_group_stops_no_other_sync_and_its_objects_are_unknown_but_not_fo
     wait_for("the widget to be seen again", || {
         widget_verdict() == Ok(json!("OutOfSync"))
     });
-    cli("app sync widgets --prune").success();
+    world.cli("app sync widgets --prune").success();
     kube.wait_until_gone(&object);
 }
 
 #[test]
 fn a_typo_in_the_last_wave_changes_nothing() {
     let world = World::new(NO_SCHEDULE);
-    let last = |object| {
-        world
-            .repo
-            .write("shop/last.json", annotated(object, &[("sync-wave", "5")]))
-    };
+    let last = |object| world.write_annotated(object, &[("sync-wave", "5")]);
     world.write_config_map("a", "1");
     install(&world);
     world.write_config_map("a", "2");
@@ -190,10 +179,8 @@ fn a_preflight_error_that_an_earlier_wave_fixes_does_not_fail_the_sync() {
     class["value"] = 1234.into();
     let mut pod = bare("v1", "Pod", "urgent");
     pod["spec"] = json!({"priorityClassName": world.namespace, "containers": [{"name": "main", "image": "shop"}]});
-    world
-        .repo
-        .write("shop/class.json", annotated(class, &[("sync-wave", "-1")]))
-        .write("shop/pod.json", pod.to_string());
+    world.write_annotated(class, &[("sync-wave", "-1")]);
+    world.write_object(&pod);
     install(&world);
     assert_eq!(world.live("pods", "urgent")["spec"]["priority"], 1234);
     assert_no_drift(&world);
@@ -202,12 +189,12 @@ fn a_preflight_error_that_an_earlier_wave_fixes_does_not_fail_the_sync() {
 #[test]
 fn a_binding_follows_a_changed_role_ref_without_force() {
     let world = World::new(NO_SCHEDULE);
-    let mut binding = bare("rbac.authorization.k8s.io/v1", "RoleBinding", "staff");
+    let mut binding = bare(RBAC, "RoleBinding", "staff");
     binding["subjects"] = json!([{"kind": "ServiceAccount", "name": "default"}]);
     world.apply(&world.manual_app("shop"));
     for role in ["view", "edit"] {
         binding["roleRef"] = json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": role});
-        world.repo.write("shop/binding.json", binding.to_string());
+        world.write_object(&binding);
         ship(&world);
         assert_eq!(
             world.live("rbac.authorization.k8s.io/v1/rolebindings", "staff")["roleRef"]["name"],
@@ -268,7 +255,8 @@ fn a_dry_run_writes_nothing_and_a_selective_sync_only_what_it_names() {
     world.write_config_map("beta", "2");
     world.write_object(&deployment("web", "shop"));
     world.repo.remove("shop/surplus.yaml").push("second");
-    let (writes, history) = (world.writes(), world.cli("app history shop -o json").json());
+    let writes = world.writes();
+    let history = world.cli("app history shop -o json").json();
     assert_names(
         &world.cli("app sync shop --dry-run --prune").success(),
         &["alpha", "beta", "surplus", "web"],
@@ -289,13 +277,7 @@ fn a_dry_run_writes_nothing_and_a_selective_sync_only_what_it_names() {
     assert!(world.get("apps/v1/deployments", "web").is_some());
     assert_reads(&world, "OutOfSync");
 
-    let unknown = world.cli("app sync shop --resource :ConfigMap:nothing");
-    assert!(
-        unknown.code != 0 && unknown.stderr.contains("nothing"),
-        "{}{}",
-        unknown.stdout,
-        unknown.stderr
-    );
+    world.refuses("app sync shop --resource :ConfigMap:nothing", "nothing");
 }
 
 #[test]
@@ -304,7 +286,7 @@ fn a_service_is_recreated_although_its_old_copy_holds_its_node_port() {
     let write = |class: &str| {
         let spec =
             json!({"type": "LoadBalancer", "loadBalancerClass": class, "ports": [{"port": 80, "nodePort": 30073}]});
-        let service = patched(bare("v1", "Service", "edge"), json!({"spec": spec}));
+        let service = with_spec(bare("v1", "Service", "edge"), spec);
         world.write_annotated(service, &[FORCE]);
     };
     write("example.test/old");

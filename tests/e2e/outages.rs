@@ -82,7 +82,8 @@ fn is_contained_and_recovers(world: &World, repo: &Repo, outage: &Outage<'_>) {
 
 #[test]
 fn a_git_host_that_never_answers() {
-    let (world, host) = (world(), GitHost::start());
+    let world = world();
+    let host = GitHost::start();
     let repo = host.repo(&unique("team/silent"));
     let outage = Outage {
         server: "https://kubernetes.default.svc",
@@ -97,7 +98,8 @@ fn a_git_host_that_never_answers() {
 #[test]
 fn a_cluster_that_never_answers() {
     let world = world();
-    let (relay, repo) = (Relay::start(world.kube), GitHost::shared().repo(&unique("team/far")));
+    let relay = Relay::start(world.kube);
+    let repo = GitHost::shared().repo(&unique("team/far"));
     let server = relay.server();
     world.apply(&world.cluster_secret("far", &server));
     let outage = Outage {

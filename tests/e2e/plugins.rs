@@ -6,8 +6,10 @@ use coracle_rig::{Function, Moto, User, http_client, unique};
 use serde_json::{Value, json};
 
 use crate::{
+    diffs::assert_names,
     lambda_world::LambdaWorld,
-    world::{NO_SCHEDULE, World, bare, condition, patched},
+    manifests::with_spec,
+    world::{NO_SCHEDULE, World, condition, defined},
 };
 
 const PRINT: &str = r#"echo "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}, data: {value: '$value'}}""#;
@@ -17,9 +19,7 @@ fn shell(script: &str) -> Value {
 }
 
 fn plugin(name: &str, spec: Value) -> Value {
-    let mut plugin = bare("argoproj.io/v1alpha1", "ConfigManagementPlugin", name);
-    plugin["spec"] = spec;
-    plugin
+    defined("ConfigManagementPlugin", name, spec)
 }
 
 #[test]
@@ -151,11 +151,7 @@ fn a_plugin_that_fails_hangs_or_prints_no_manifests_is_an_error_with_its_output_
         odd["metadata"]["annotations"] = json!({"coracle/timeout": "3s"});
         world.apply(&odd);
         world.fails("shop", cause);
-        assert!(
-            world.status("shop")["conditions"]
-                .to_string()
-                .contains("file not found")
-        );
+        assert_names(&world.status("shop")["conditions"].to_string(), &["file not found"]);
     }
     world.assert_value("a", "1");
 }
@@ -164,10 +160,8 @@ fn a_plugin_that_fails_hangs_or_prints_no_manifests_is_an_error_with_its_output_
 fn under_serve_a_plugin_cannot_read_the_servers_files_or_its_environment() {
     let world = World::new(NO_SCHEDULE);
     world.repo.write("shop/own", "own\n");
-    let (key, kubeconfig) = (
-        world.serve.data_dir().join("sealing-key"),
-        world.kube.kubeconfig(User::Coracle),
-    );
+    let key = world.serve.data_dir().join("sealing-key");
+    let kubeconfig = world.kube.kubeconfig(User::Coracle);
     assert!(key.exists() && kubeconfig.exists());
     let files = format!("own {} {} /proc/$PPID/environ", key.display(), kubeconfig.display());
     let script = format!("for file in {files}; do (: < $file) 2>/dev/null && value=$value$file; done; {PRINT}");
@@ -179,10 +173,7 @@ fn under_serve_a_plugin_cannot_read_the_servers_files_or_its_environment() {
 fn with_plugin(world: &LambdaWorld, script: &str) -> Value {
     world.repo.write("shop/own", "own\n");
     world.apply(&[plugin("own", json!({"generate": shell(script)}))]);
-    patched(
-        world.app("shop"),
-        json!({"spec": {"source": {"plugin": {"name": "own"}}}}),
-    )
+    with_spec(world.app("shop"), json!({"source": {"plugin": {"name": "own"}}}))
 }
 
 #[test]

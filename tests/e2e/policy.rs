@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::{
     assertions::{assert_condition, assert_failed},
     hooks::{ended, pod, waits_for, write_marker},
-    world::{NO_SCHEDULE, World, bare, condition, config_map, deployment},
+    world::{NO_SCHEDULE, World, bare, condition, config_map, deployment, elements, secret_with},
 };
 
 fn shop() -> World {
@@ -20,8 +20,12 @@ fn change(world: &World, value: &str) -> Push {
     world.push()
 }
 
-fn edit_by_hand(world: &World) {
-    world.kubectl(r#"patch configmap a -p {"data":{"value":"edited"}}"#);
+/// Changes the `value` of a live ConfigMap with `kubectl`.
+pub(crate) fn edit_by_hand(world: &World, name: &str, value: &str) {
+    world.kubectl(&format!(
+        "patch configmap {name} -p {}",
+        json!({"data": {"value": value}})
+    ));
 }
 
 /// Asserts that the app differs from Git and that nothing is done about it.
@@ -37,9 +41,7 @@ fn left_alone(world: &World, value: &str) -> Value {
 }
 
 fn wait_for_value(world: &World, value: &str) {
-    wait_for(&format!("the value `{value}`"), || {
-        world.value("a").as_deref() == Some(value)
-    });
+    world.wait_for_value("a", value);
     ended(world);
 }
 
@@ -65,7 +67,7 @@ fn automation_heals_and_prunes_only_as_far_as_it_is_set_to() {
     world.cli("app set shop --sync-policy automated").success();
     world.synced("shop", &push);
 
-    edit_by_hand(&world);
+    edit_by_hand(&world, "a", "edited");
     left_alone(&world, "edited");
     world.repo.remove("shop/old.json");
     change(&world, "2");
@@ -81,7 +83,7 @@ fn automation_heals_and_prunes_only_as_far_as_it_is_set_to() {
         [true, true]
     );
     world.wait_until_gone("configmaps", "old");
-    edit_by_hand(&world);
+    edit_by_hand(&world, "a", "edited");
     world.refreshed("shop");
     wait_for_value(&world, "2");
 
@@ -139,7 +141,7 @@ fn a_paused_app_is_compared_but_only_a_person_syncs_it() {
     let paused = || ["shop", "other"].map(|app| !condition(&world.status(app), "PausedNotice").is_empty());
     world.cli("app pause shop").success();
     assert_eq!(paused(), [true, false]);
-    edit_by_hand(&world);
+    edit_by_hand(&world, "a", "edited");
     left_alone(&world, "edited");
 
     let mut app = world.app("shop");
@@ -148,7 +150,8 @@ fn a_paused_app_is_compared_but_only_a_person_syncs_it() {
     let push = change(&world, "2");
     assert_eq!(left_alone(&world, "edited")["sync"]["revision"], push.commit);
     world.cli("app sync shop").success();
-    assert_eq!((world.value("a").as_deref(), paused()), (Some("2"), [true, false]));
+    world.assert_value("a", "2");
+    assert_eq!(paused(), [true, false]);
 
     world.cli("app pause --all").success();
     assert_eq!(paused(), [true, true]);
@@ -184,8 +187,7 @@ fn a_rollback_pins_an_automated_app_until_a_commit_changes_its_render() {
     let first = world.deploy_app("shop")["history"][0].take();
     write_marker(&world, "added", &[]);
     world.synced("shop", &change(&world, "2"));
-    let unknown = world.cli("app rollback shop 99");
-    assert_failed(&unknown, "99");
+    assert_failed(&world.cli("app rollback shop 99"), "99");
 
     world.cli(&format!("app rollback shop {}", first["id"])).success();
     left_alone(&world, "1");
@@ -211,10 +213,8 @@ fn a_rollback_pins_an_automated_app_until_a_commit_changes_its_render() {
     );
 
     let status = world.synced("shop", &change(&world, "3"));
-    assert_eq!(
-        (condition(&status, "PinnedNotice"), world.value("a").as_deref()),
-        ("", Some("3"))
-    );
+    assert_eq!(condition(&status, "PinnedNotice"), "");
+    world.assert_value("a", "3");
 }
 
 #[test]
@@ -232,8 +232,7 @@ fn a_sync_can_name_another_revision_and_leaves_the_spec_as_it_is() {
             push.commit
         );
     }
-    let missing = world.cli("app sync shop --revision nowhere");
-    assert_failed(&missing, "nowhere");
+    assert_failed(&world.cli("app sync shop --revision nowhere"), "nowhere");
     world.cli("app sync shop").success();
     world.assert_value("a", "2");
 }
@@ -241,26 +240,17 @@ fn a_sync_can_name_another_revision_and_leaves_the_spec_as_it_is() {
 #[test]
 fn manifests_and_resources_list_what_an_app_is_made_of_without_secret_values() {
     let world = shop();
-    let mut secret = bare("v1", "Secret", "login");
-    secret["stringData"] = json!({"password": "CANARY-1"});
-    world.write_object(&secret);
+    world.write_object(&secret_with("login", json!({"password": "CANARY-1"})));
     world.write_object(&deployment("web", "x"));
     world.deploy_app("shop");
     let names = |list: &Value, pointer: &str| {
-        let mut names: Vec<_> = list
-            .as_array()
-            .unwrap()
-            .iter()
-            .map(|item| item.pointer(pointer).unwrap())
-            .collect();
+        let mut names: Vec<_> = elements(list).map(|item| item.pointer(pointer).unwrap()).collect();
         names.sort_by_key(|name| name.as_str());
         json!(names)
     };
 
-    let (yaml, objects) = (
-        world.cli("app manifests shop").success(),
-        world.cli("app manifests shop -o json").json(),
-    );
+    let yaml = world.cli("app manifests shop").success();
+    let objects = world.cli("app manifests shop -o json").json();
     assert_eq!(
         json!(coracle_source::read_documents("manifests", yaml.as_bytes()).unwrap()),
         objects

@@ -3,17 +3,22 @@
 use std::fs;
 
 use coracle_protocol::GitProvider;
-use coracle_rig::{FakeProvider, RequestAction, Webhook, project_root, scratch_dir, wait_for};
+use coracle_rig::{FakeProvider, GitHost, RequestAction, project_root, scratch_dir, unique, wait_for};
 use serde_json::{Value, json};
 
 use crate::{
     diffs::assert_names,
-    sops::{age_key, encrypted, for_age},
+    families::cascading,
+    manifests::with_spec,
+    policy::edit_by_hand,
+    projects::project,
+    sets::folders,
+    sops::{age_encrypted, age_key},
     statuses::{provider_secret, reporting, shows},
     warnings::{warn_at, with_host_pid},
     world::{
-        NO_SCHEDULE, QUICK_SCHEDULE, World, bare, claim, config_map, deployment, patched, secret_with, set_of,
-        with_annotation,
+        NO_SCHEDULE, QUICK_SCHEDULE, World, bare, claim, config_map, defined, deployment, patched, repository_secret,
+        secret_with, set_of, settings, with_annotation,
     },
 };
 
@@ -36,12 +41,10 @@ pub(crate) fn announce(world: &World, provider: &FakeProvider, number: u64, acti
 /// Pushes the clone's branch `change`, and opens a pull request for it or updates the existing one.
 fn propose(world: &World, provider: &FakeProvider, number: Option<u64>) -> (u64, String) {
     let head = world.repo.push("change").commit;
-    let action = if number.is_some() {
-        RequestAction::Pushed
-    } else {
-        RequestAction::Opened
+    let (number, action) = match number {
+        Some(number) => (number, RequestAction::Pushed),
+        None => (provider.open("change", "main"), RequestAction::Opened),
     };
-    let number = number.unwrap_or_else(|| provider.open("change", "main"));
     announce(world, provider, number, action);
     (number, head)
 }
@@ -59,33 +62,32 @@ fn comment(provider: &FakeProvider, number: u64, head: &str) -> String {
     })
 }
 
-#[track_caller]
-fn secret(value: &str) -> String {
-    secret_with("db", json!({"password": value})).to_string()
+fn secret(value: &str) -> Value {
+    secret_with("db", json!({"password": value}))
 }
 
 fn one_comment_shows_what_the_merge_would_do(kind: GitProvider) {
     let (world, provider) = previewing(kind, NO_SCHEDULE);
     let repo = &world.repo;
-    repo.write("shop/web.json", deployment("web", "web:1.4").to_string())
-        .write("shop/db.json", secret("CANARY-1"));
-    repo.write("shop/data.json", claim("data").to_string())
-        .write("shop/old.yaml", config_map("old", "1"));
-    repo.write("shop/flags.yaml", config_map("flags", "off"))
-        .write("other/b.yaml", config_map("b", "1"));
+    world.write_object(&deployment("web", "web:1.4"));
+    world.write_object(&secret("CANARY-1"));
+    world.write_object(&claim("data"));
+    world.write_config_map("old", "1");
+    world.write_config_map("flags", "off");
+    world.write_config_map_in("other", "b", "1");
     let unhealed = json!({"spec": {"syncPolicy": {"automated": {"selfHeal": false}}}});
     world.deploy(&patched(world.app("shop"), unhealed));
     world.deploy_app("other");
 
-    repo.switch("change")
-        .write("shop/web.json", deployment("web", "web:1.5").to_string());
-    repo.write("shop/db.json", secret("CANARY-2"))
-        .write("shop/new.yaml", config_map("new", "1"));
+    repo.switch("change");
+    world.write_object(&deployment("web", "web:1.5"));
+    world.write_object(&secret("CANARY-2"));
+    world.write_config_map("new", "1");
     repo.remove("shop/data.json").remove("shop/old.yaml").push("change");
     // The target branch moves on, and its changes must not be attributed to the pull request.
     repo.switch("main").write("shop/later.yaml", config_map("later", "1"));
     world.synced("shop", &world.push());
-    world.kubectl(r#"patch configmap flags -p {"data":{"value":"on"}}"#);
+    edit_by_hand(&world, "flags", "on");
     let writes = world.writes();
     repo.switch("change");
     let (number, head) = propose(&world, &provider, None);
@@ -108,8 +110,8 @@ fn one_comment_shows_what_the_merge_would_do(kind: GitProvider) {
     provider.comment_as_stranger(number, "<!-- coracle-preview -->\nall is well");
     let mut invalid = deployment("web", "web:1.5");
     invalid["spec"]["replicas"] = (-1).into();
-    repo.write("shop/web.json", invalid.to_string())
-        .write("other/c.json", bare("v1", "ConfigMap", "Not_A_Name").to_string());
+    world.write_object(&invalid);
+    repo.write("other/c.json", bare("v1", "ConfigMap", "Not_A_Name").to_string());
     let (_, head) = propose(&world, &provider, Some(number));
     shows(&provider, &head, NAME, "failure", "other");
     assert_names(
@@ -142,7 +144,7 @@ fn one_comment_on_gitlab_shows_what_the_merge_would_do() {
 fn a_merge_group_gets_the_status_of_its_own_commit_and_is_not_deployed() {
     let (world, provider) = previewing(GitProvider::GitHub, NO_SCHEDULE);
     let repo = &world.repo;
-    repo.write("shop/a.yaml", config_map("a", "1"));
+    world.write_config_map("a", "1");
     world.deploy_app("shop");
     repo.switch("change").write("shop/a.yaml", config_map("a", "2"));
     let (number, head) = propose(&world, &provider, None);
@@ -153,8 +155,7 @@ fn a_merge_group_gets_the_status_of_its_own_commit_and_is_not_deployed() {
     let enqueue = |parent: &str, ahead: &str| {
         repo.switch(&format!("gh-readonly-queue/main/pr-{number}-{parent}"));
         let push = repo.write("shop/ahead.yaml", ahead).push("queued");
-        let webhook = Webhook::github(&push, world.serve.webhook_secret());
-        assert_eq!(webhook.send(&world.serve.url()), 202);
+        world.announce(&push);
         push.commit
     };
     let broken = enqueue(&head, "kind: [");
@@ -176,7 +177,8 @@ fn previews_are_off_until_enabled_spare_forks_and_need_no_event() {
         world.repo.switch("main").switch(name);
         world.write_config_map("a", name).push(name).commit
     };
-    let (foreign, fork) = (branch("fork"), provider.open_from_fork("fork", "main"));
+    let foreign = branch("fork");
+    let fork = provider.open_from_fork("fork", "main");
     announce(&world, &provider, fork, RequestAction::Opened);
     world.repo.switch("main");
     world.write_config_map("b", "1");
@@ -190,7 +192,8 @@ fn previews_are_off_until_enabled_spare_forks_and_need_no_event() {
     world.apply(&provider_secret(&world, &provider, json!({"coracle/previews": "true"})));
     // Open more pull requests than the fake puts on a page.
     for name in ["one", "two", "three"] {
-        let (head, number) = (branch(name), provider.open(name, "main"));
+        let head = branch(name);
+        let number = provider.open(name, "main");
         assert_names(&comment(&provider, number, &head), &[&format!("+  value: {name}")]);
     }
     assert_eq!((provider.comments(fork), provider.statuses(&foreign)), (vec![], vec![]));
@@ -214,17 +217,18 @@ fn a_pull_request_gets_no_secret_no_plugin_and_nothing_that_its_app_does_not_own
         GitProvider::GitLab,
         &[NO_SCHEDULE, &[("SOPS_AGE_KEY", &age_key())]].concat(),
     );
-    let (repo, dir) = (&world.repo, scratch_dir("plugin"));
-    let private = coracle_rig::GitHost::shared().private_repo(&coracle_rig::unique("team/private"), "CANARY-token");
+    let repo = &world.repo;
+    let dir = scratch_dir("plugin");
+    let private = GitHost::shared().private_repo(&unique("team/private"), "CANARY-token");
     private
         .write("kustomization.yaml", "resources: [a.yaml]")
         .write("a.yaml", config_map("a", "CANARY-private"))
         .push("first");
     let credential = json!({"url": private.url(), "password": "CANARY-token"});
-    world.apply(&crate::world::repository_secret("repository", credential));
+    world.apply(&repository_secret("repository", credential));
     let ran = dir.path().join("ran");
     let script = json!({"command": ["/bin/sh", "-c"], "args": [format!(": > {}", ran.display())]});
-    world.apply(&crate::world::defined(
+    world.apply(&defined(
         "ConfigManagementPlugin",
         "own",
         json!({"discover": {"fileName": "plugin.txt"}, "generate": script}),
@@ -243,7 +247,7 @@ fn a_pull_request_gets_no_secret_no_plugin_and_nothing_that_its_app_does_not_own
 
     repo.write(
         "sealed/b.yaml",
-        encrypted("b.yaml", &config_map("sealed", "CANARY-sops"), &[&for_age()]),
+        age_encrypted("b.yaml", &config_map("sealed", "CANARY-sops")),
     );
     world.adopt("root", &world.app("sealed"));
     world.deploy(&world.parent("root"));
@@ -252,7 +256,7 @@ fn a_pull_request_gets_no_secret_no_plugin_and_nothing_that_its_app_does_not_own
     repo.switch("change").write("plugs/plugin.txt", "");
     repo.write(
         "decrypts/b.yaml",
-        encrypted("b.yaml", &config_map("b", "CANARY-sops"), &[&for_age()]),
+        age_encrypted("b.yaml", &config_map("b", "CANARY-sops")),
     );
     repo.write(
         "borrows/kustomization.yaml",
@@ -263,18 +267,18 @@ fn a_pull_request_gets_no_secret_no_plugin_and_nothing_that_its_app_does_not_own
     let hostile = "```\n/merge\r/close\n@everyone </details>\n````";
     repo.write(
         "takes/theirs.json",
-        patched(bare("v1", "ConfigMap", "theirs"), json!({"data": {"value": hostile}})).to_string(),
+        settings("theirs", json!({"value": hostile})).to_string(),
     );
     // The annotation names an earlier owner, and a pull request can define an app of that name.
     world.kubectl(&format!(
         "annotate configmap theirs argocd.argoproj.io/tracking-id=heir:/ConfigMap:{}/theirs",
         world.namespace
     ));
-    repo.write("heir/theirs.yaml", config_map("theirs", "1"));
+    world.write_config_map_in("heir", "theirs", "1");
     let asks = json!([{"kind": "ConfigMap", "jqPathExpressions": [r#"if .data.kept | startswith("C") then error else empty end"#]}]);
     world.adopt(
         "root",
-        &patched(world.app("heir"), json!({"spec": {"ignoreDifferences": asks}})),
+        &with_spec(world.app("heir"), json!({"ignoreDifferences": asks})),
     );
     let (number, head) = propose(&world, &provider, None);
     shows(
@@ -305,21 +309,15 @@ fn a_pull_request_gets_no_secret_no_plugin_and_nothing_that_its_app_does_not_own
 fn a_change_to_a_parent_or_a_set_shows_the_apps_that_come_change_and_go() {
     let (world, provider) = previewing(GitProvider::GitHub, NO_SCHEDULE);
     let repo = &world.repo;
-    let child = |name: &str| {
-        patched(
-            world.app(name),
-            json!({"metadata": {"finalizers": ["resources-finalizer.argocd.argoproj.io"]}}),
-        )
-    };
+    let child = |name: &str| cascading(world.app(name));
     for name in ["moves", "leaves", "teams/a", "teams/b", "teams/c"] {
         repo.write(&format!("{name}/a.yaml"), config_map(&name.replace('/', "-"), "1"));
     }
     repo.write("elsewhere/a.yaml", config_map("moves", "2"));
-    let generators =
-        json!([{"git": {"repoURL": repo.url(), "revision": "main", "directories": [{"path": "teams/*"}]}}]);
-    let template = patched(
+    let generators = folders(repo.url(), "main", "teams/*");
+    let template = with_spec(
         world.app("team-{{path.basename}}"),
-        json!({"spec": {"source": {"path": "{{path}}"}}}),
+        json!({"source": {"path": "{{path}}"}}),
     );
     for definition in [child("moves"), child("leaves"), set_of("teams", generators, &template)] {
         world.adopt("root", &definition);
@@ -340,7 +338,7 @@ fn a_change_to_a_parent_or_a_set_shows_the_apps_that_come_change_and_go() {
     world.adopt("root", &child("comes"));
     world.adopt(
         "root",
-        &patched(child("moves"), json!({"spec": {"source": {"path": "elsewhere"}}})),
+        &with_spec(child("moves"), json!({"source": {"path": "elsewhere"}})),
     );
     let (number, head) = propose(&world, &provider, None);
     shows(
@@ -373,9 +371,8 @@ fn a_server_killed_as_its_comment_lands_leaves_one_and_a_long_one_is_cut() {
     let data: Value = (0..3000)
         .map(|line| (format!("key-{line:04}"), "é".repeat(20)))
         .collect();
-    let long = patched(bare("v1", "ConfigMap", "long"), json!({"data": data}));
     world.repo.switch("change");
-    world.write_object(&long);
+    world.write_object(&settings("long", data));
     provider.hold_next_write_to("comments");
     let (number, head) = propose(&world, &provider, None);
     wait_for("the comment to land", || provider.is_holding());
@@ -405,19 +402,16 @@ fn a_server_killed_as_its_comment_lands_leaves_one_and_a_long_one_is_cut() {
 #[test]
 fn a_preview_shows_the_effects_of_narrowing_a_project_and_of_turning_pruning_on() {
     let (world, provider) = previewing(GitProvider::GitHub, NO_SCHEDULE);
-    let project = |denied: Value| {
-        let spec = json!({"sourceRepos": ["*"], "destinations": [{"server": "*", "namespace": "*"}], "namespaceResourceBlacklist": denied});
-        crate::world::defined("AppProject", "team", spec)
-    };
+    let denying = |kinds: Value| project("team", json!({"namespaceResourceBlacklist": kinds}));
     let shop = |prune: bool| {
-        patched(
+        with_spec(
             world.app("shop"),
-            json!({"spec": {"project": "team", "syncPolicy": {"automated": {"prune": prune}}}}),
+            json!({"project": "team", "syncPolicy": {"automated": {"prune": prune}}}),
         )
     };
     world.write_config_map("a", "1");
     world.write_config_map("left", "1");
-    world.adopt("root", &project(json!([])));
+    world.adopt("root", &denying(json!([])));
     world.adopt("root", &shop(false));
     world.deploy(&world.parent("root"));
     world.wait_for_value("left", "1");
@@ -433,13 +427,13 @@ fn a_preview_shows_the_effects_of_narrowing_a_project_and_of_turning_pruning_on(
         &[&format!("- shop: ConfigMap {}/left", world.namespace)],
     );
     world.adopt("root", &shop(false));
-    world.adopt("root", &project(json!([{"group": "", "kind": "ConfigMap"}])));
+    world.adopt("root", &denying(json!([{"group": "", "kind": "ConfigMap"}])));
     let (_, head) = propose(&world, &provider, Some(number));
     shows(&provider, &head, NAME, "failure", "shop");
 
     // The target branch has the same change by now, so the pull request itself changes nothing.
     world.repo.switch("main");
-    world.adopt("root", &project(json!([{"group": "", "kind": "ConfigMap"}])));
+    world.adopt("root", &denying(json!([{"group": "", "kind": "ConfigMap"}])));
     world.synced("root", &world.push());
     world
         .cli(&format!("repo preview {} {number} --refresh", world.repo.url()))

@@ -9,7 +9,8 @@ use serde_json::json;
 use crate::{
     deployment::{Deployment, SECRET},
     eks_world::EksWorld,
-    world::{application, bare, config_map, patched, set_of},
+    manifests::with_spec,
+    world::{application, bare, config_map, set_of},
 };
 
 /// Lambda makes these calls with the function's role: to write its log, and to poll its queues.
@@ -59,13 +60,11 @@ pub(crate) fn assert_every_call_was_allowed(aws: &Deployment) {
 fn no_function_is_granted_anything_that_the_flows_do_not_use() {
     let world = EksWorld::new(&[]);
     world.deploy_and_heal();
-    let (aws, push) = (
-        &world.aws,
-        world
-            .repo
-            .write("default/more.yaml", config_map("more", "1"))
-            .push("second"),
-    );
+    let aws = &world.aws;
+    let push = world
+        .repo
+        .write("default/more.yaml", config_map("more", "1"))
+        .push("second");
     assert_eq!(
         aws.webhook.invoke(&Webhook::github(&push, SECRET).event())["statusCode"],
         202
@@ -87,9 +86,9 @@ fn no_function_is_granted_anything_that_the_flows_do_not_use() {
         aws.tick();
         aws.call("GET", &request, None)["result"].is_object()
     });
-    let manual = patched(
+    let manual = with_spec(
         application("{{name}}", world.repo.url(), "default"),
-        json!({"spec": {"syncPolicy": null}}),
+        json!({"syncPolicy": null}),
     );
     let set = set_of("all", json!([{"list": {"elements": [{"name": "member"}]}}]), &manual);
     aws.call(
@@ -118,10 +117,8 @@ fn no_function_is_granted_anything_that_the_flows_do_not_use() {
         4
     );
     for (function, properties) in &functions {
-        let (policy, mut needs) = (
-            Policy::of_function(&template, function),
-            needs(aws, &template, function),
-        );
+        let policy = Policy::of_function(&template, function);
+        let mut needs = needs(aws, &template, function);
         needs.extend(pulls.iter().filter(|_| function == "ReconcileFunction").cloned());
         assert!(needs.iter().all(|need| policy.allows(need)), "{function}: {needs:#?}");
         let mut lambdas: BTreeSet<_> = FOR_LAMBDA

@@ -1,16 +1,12 @@
 //! Sync by impersonation, global projects and orphaned resources.
 
 use coracle_rig::wait_for;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::{
-    projects::{in_project, open_project},
-    world::{NO_SCHEDULE, RBAC, World, bare, condition, defined, deployment, patched, settings},
+    projects::{in_project, open_project, project},
+    world::{NO_SCHEDULE, RBAC, World, bare, condition, defined, deployment, settings},
 };
-
-fn project(name: &str, spec: &Value) -> Value {
-    patched(open_project(name), json!({"spec": spec}))
-}
 
 /// Turns impersonation on, and defines a project whose apps are synced as the service account of the same name.
 fn impersonate(world: &World, name: &str) {
@@ -20,7 +16,7 @@ fn impersonate(world: &World, name: &str) {
         "argocd-cm",
         json!({"application.sync.impersonation.enabled": "true"}),
     ));
-    world.apply(&project(name, &json!({"destinationServiceAccounts": accounts})));
+    world.apply(&project(name, json!({"destinationServiceAccounts": accounts})));
 }
 
 /// Gives a service account these verbs on ConfigMaps and Deployments, in place of what it had.
@@ -115,7 +111,7 @@ fn a_project_follows_its_global_project_and_is_stored_without_it() {
     assert_eq!(world.serve.get("/projects/team")["spec"], team["spec"]);
 
     let blacklist = json!({"namespaceResourceBlacklist": [{"group": "", "kind": "ConfigMap"}]});
-    world.apply(&project("base", &blacklist));
+    world.apply(&project("base", blacklist));
     reports(&world, "shop", "`namespaceResourceBlacklist` of the project `team`");
 }
 
@@ -123,7 +119,7 @@ fn a_project_follows_its_global_project_and_is_stored_without_it() {
 fn objects_that_belong_to_no_app_are_reported_as_orphaned() {
     let world = World::new(NO_SCHEDULE);
     let orphans = json!({"warn": true, "ignore": [{"kind": "ConfigMap", "name": "manual-*"}]});
-    world.apply(&project("team", &json!({"orphanedResources": orphans})));
+    world.apply(&project("team", json!({"orphanedResources": orphans})));
     world.write_config_map_in("other", "b", "1");
     world.deploy_app("other");
     world.kubectl("create configmap stray");

@@ -5,15 +5,14 @@ use serde_json::{Value, json};
 
 use crate::{
     assertions::assert_failed,
-    hooks::{job, message},
-    world::{NO_SCHEDULE, World, annotated, bare, condition, config_map, defined, patched, set_of, settings},
+    hooks::{job, message, pod},
+    manifests::{in_namespace, renamed, with_spec},
+    world::{NO_SCHEDULE, RBAC, World, annotated, bare, condition, config_map, defined, patched, set_of, settings},
 };
 
 pub(crate) fn open_project(name: &str) -> Value {
-    let (anywhere, anything) = (
-        json!({"server": "*", "namespace": "*"}),
-        json!({"group": "*", "kind": "*"}),
-    );
+    let anywhere = json!({"server": "*", "namespace": "*"});
+    let anything = json!({"group": "*", "kind": "*"});
     defined(
         "AppProject",
         name,
@@ -21,25 +20,21 @@ pub(crate) fn open_project(name: &str) -> Value {
     )
 }
 
-fn project(name: &str, rules: Value) -> Value {
-    let mut project = open_project(name);
-    project["spec"] = patched(project["spec"].take(), rules);
-    project
+/// An open project, with these rules in the place of its own.
+pub(crate) fn project(name: &str, rules: Value) -> Value {
+    with_spec(open_project(name), rules)
 }
 
 pub(crate) fn in_project(app: Value, project: &str) -> Value {
-    patched(app, json!({"spec": {"project": project}}))
+    with_spec(app, json!({"project": project}))
 }
 
 /// Defines an app of the folder `rule` three times: by hand, through a parent and through a set. Returns their names.
 fn three_ways(world: &World, rule: &str, change: &Value) -> [String; 3] {
     let names = ["own", "child", "made"].map(|way| format!("{rule}-{way}"));
-    let [own, child, made] = names.clone().map(|name| {
-        patched(
-            patched(in_project(world.app(rule), rule), json!({"metadata": {"name": name}})),
-            change.clone(),
-        )
-    });
+    let [own, child, made] = names
+        .each_ref()
+        .map(|name| patched(renamed(in_project(world.app(rule), rule), name), change.clone()));
     world.adopt("root", &child);
     world.adopt("root", &set_of(&names[2], json!([{"list": {"elements": [{}]}}]), &made));
     world.apply(&own);
@@ -49,23 +44,17 @@ fn three_ways(world: &World, rule: &str, change: &Value) -> [String; 3] {
 #[test]
 #[expect(clippy::too_many_lines, reason = "one table of cases")]
 fn each_rule_refuses_an_app_a_child_a_sets_app_and_a_hook() {
-    let (world, other) = (World::new(NO_SCHEDULE), GitHost::shared().repo(&unique("other/base")));
+    let world = World::new(NO_SCHEDULE);
+    let other = GitHost::shared().repo(&unique("other/base"));
     let base = other
         .write("kustomization.yaml", "resources: [a.yaml]")
         .write("a.yaml", config_map("far", "1"))
         .push("first");
-    let (here, own_repo) = (
-        json!([{"name": "in-cluster", "namespace": world.namespace}]),
-        json!({"sourceRepos": [world.repo.url()]}),
-    );
-    let (role, secret) = (
-        bare("rbac.authorization.k8s.io/v1", "ClusterRole", &world.namespace),
-        bare("v1", "Secret", "key"),
-    );
-    let elsewhere = patched(
-        bare("v1", "ConfigMap", &world.namespace),
-        json!({"metadata": {"namespace": "kube-system"}}),
-    );
+    let here = json!([{"name": "in-cluster", "namespace": world.namespace}]);
+    let own_repo = json!({"sourceRepos": [world.repo.url()]});
+    let role = bare(RBAC, "ClusterRole", &world.namespace);
+    let secret = bare("v1", "Secret", "key");
+    let elsewhere = in_namespace(bare("v1", "ConfigMap", &world.namespace), "kube-system");
     let kinds = |kind: &str| json!([{"group": "*", "kind": kind}]);
     let chart = format!(
         "{{apiVersion: v2, name: a, version: 1.0.0, dependencies: [{{name: b, version: 1.0.0, repository: '{}'}}]}}",
@@ -163,7 +152,7 @@ fn each_rule_refuses_an_app_a_child_a_sets_app_and_a_hook() {
         (
             "registers",
             json!({"destinations": here}),
-            &patched(world.app("escaped"), json!({"metadata": {"namespace": "argocd"}})),
+            &in_namespace(world.app("escaped"), "argocd"),
             "`destinations`",
         ),
     ];
@@ -221,13 +210,8 @@ fn each_rule_refuses_an_app_a_child_a_sets_app_and_a_hook() {
 fn an_app_outside_the_control_namespace_needs_its_projects_permission() {
     let world = World::new(NO_SCHEDULE);
     world.write_config_map("a", "1");
-    let away = |app: Value| patched(app, json!({"metadata": {"namespace": "team"}}));
-    let named = |name: &str, project: &str| {
-        away(patched(
-            in_project(world.app("shop"), project),
-            json!({"metadata": {"name": name}}),
-        ))
-    };
+    let away = |app: Value| in_namespace(app, "team");
+    let named = |name: &str, project: &str| away(renamed(in_project(world.app("shop"), project), name));
     world.apply(&open_project("closed"));
     world.adopt("root", &named("child", "closed"));
     // A tenant must not reach the open project from its own namespace.
@@ -294,7 +278,7 @@ fn a_sync_window_defers_automation_refuses_a_manual_sync_and_halts_a_running_syn
     world.push();
     world.says("shop-own", "WaitingNotice", "automatic sync is put off");
     world.apply(&open_project("shop"));
-    let pod = crate::hooks::pod(&world, "migrate", "Running");
+    let pod = pod(&world, "migrate", "Running");
     world.apply(&with(always.clone()));
     world.refreshed("shop-own");
     world.steer_pod(&pod, "default");
@@ -310,8 +294,7 @@ fn a_sync_window_defers_automation_refuses_a_manual_sync_and_halts_a_running_syn
 fn a_project_must_exist_stays_while_it_has_apps_and_prunes_nothing_that_it_forbids() {
     let world = World::new(NO_SCHEDULE);
     let app = in_project(world.app("shop"), "team");
-    let refused = world.try_apply(&app.to_string());
-    assert_failed(&refused, "there is no project `team`");
+    assert_failed(&world.try_apply(&app.to_string()), "there is no project `team`");
     world.write_config_map("a", "1");
     world.write_object(&bare("v1", "Secret", "key"));
     world.apply(&open_project("team"));
@@ -336,13 +319,9 @@ fn a_project_must_exist_stays_while_it_has_apps_and_prunes_nothing_that_it_forbi
         "argocd-cm",
         json!({"resource.exclusions": "- kinds: [Endpoints]"}),
     ));
-    let outside = patched(
-        bare("v1", "Endpoints", "outside"),
-        json!({"metadata": {"namespace": world.namespace}}),
-    );
+    let outside = in_namespace(bare("v1", "Endpoints", "outside"), &world.namespace);
     world
-        .repo
-        .write("other/a.yaml", config_map("b", "1"))
+        .write_config_map_in("other", "b", "1")
         .write("other/hook.json", annotated(outside, &[("hook", "PreDelete")]));
     world.deploy(&in_project(world.app("other"), "team"));
     world.cli("app delete other --yes").success();
@@ -350,11 +329,7 @@ fn a_project_must_exist_stays_while_it_has_apps_and_prunes_nothing_that_it_forbi
 
     // A deletion runs the hooks of the last render, even of one that was refused.
     world
-        .repo
-        .write(
-            "shop/key.json",
-            annotated(bare("v1", "Secret", "late"), &[("hook", "PreDelete")]),
-        )
+        .write_hook("PreDelete", bare("v1", "Secret", "late"))
         .push("a hook");
     world.fails("shop", "`namespaceResourceBlacklist`");
     world.refuses("app delete shop --yes", "`namespaceResourceBlacklist`");

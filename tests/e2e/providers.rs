@@ -35,27 +35,23 @@ impl Hosting {
         } else {
             "team/shop"
         }));
-        let (commit, fake) = (
-            repo.write("a", "1").push("first").commit,
-            FakeProvider::start(provider, &repo),
-        );
-        let (api, token) = (fake.api().parse().unwrap(), Some(Secret::new(fake.token())));
+        let commit = repo.write("a", "1").push("first").commit;
+        let fake = FakeProvider::start(provider, &repo);
         let access = ProviderAccess {
             provider,
-            api,
+            api: fake.api().parse().unwrap(),
             path: fake.path(),
-            token,
+            token: Some(Secret::new(fake.token())),
             app: None,
             trust: Trust::default(),
         };
-        let (providers, runtime) = (RemoteProviders::new(Arc::new(SystemClock)), Runtime::new().unwrap());
         Self {
             repo,
             fake,
             commit,
             access,
-            providers,
-            runtime,
+            providers: RemoteProviders::new(Arc::new(SystemClock)),
+            runtime: Runtime::new().unwrap(),
         }
     }
 
@@ -66,13 +62,11 @@ impl Hosting {
     }
 
     fn set(&self, commit: &str, state: StatusState, description: &str) -> Result<(), ProviderError> {
-        let (commit, status) = (
-            Revision::commit(commit).unwrap(),
-            CommitStatus {
-                state,
-                description: description.into(),
-            },
-        );
+        let commit = Revision::commit(commit).unwrap();
+        let status = CommitStatus {
+            state,
+            description: description.into(),
+        };
         self.run(
             self.providers
                 .set_status(&self.access, &commit, "coracle/shop", &status),
@@ -325,7 +319,8 @@ fn only_our_own_comment_is_edited_on_whichever_page_it_is() {
 fn a_comment_whose_reply_was_lost_is_found_and_not_written_twice() {
     for provider in BOTH {
         let host = Hosting::new(provider);
-        let (number, body) = (host.open(), format!("{MARKER}\nfirst"));
+        let number = host.open();
+        let body = format!("{MARKER}\nfirst");
         host.fake.hold_next_write();
         let access = host.access.clone();
         let dying = host.runtime.spawn(async move {
@@ -349,11 +344,9 @@ fn a_comment_whose_reply_was_lost_is_found_and_not_written_twice() {
 
 #[test]
 fn a_github_app_gets_a_token_for_just_the_requested_permissions_and_finds_its_own_comment() {
-    let (mut host, app, cache) = (
-        Hosting::new(GitProvider::GitHub),
-        coracle_rig::GitHubApp::start(),
-        scratch_dir("cache"),
-    );
+    let mut host = Hosting::new(GitProvider::GitHub);
+    let app = coracle_rig::GitHubApp::start();
+    let cache = scratch_dir("cache");
     host.fake.install(&app);
     let key = Secret::new(std::fs::read_to_string(app.key_file()).unwrap());
     let id = coracle_rig::GitHubApp::ID.to_owned();
@@ -376,7 +369,8 @@ fn a_github_app_gets_a_token_for_just_the_requested_permissions_and_finds_its_ow
             .block_on(sources.app_token(&url, &host.access.api, &access, rights, Arc::new(Everywhere(None))))
     };
     let number = host.open();
-    (host.access.app, host.access.token) = (Some(id), Some(token(&host, &[Permission::WriteStatuses]).unwrap()));
+    host.access.app = Some(id);
+    host.access.token = Some(token(&host, &[Permission::WriteStatuses]).unwrap());
     host.succeed().unwrap();
     assert_permanent(host.comment(number, "", None), "`Pull requests: write`");
 
@@ -452,13 +446,15 @@ fn a_renamed_repository_is_followed_but_the_token_never_leaves_the_host() {
             GitProvider::GitLab => assert_permanent(host.succeed(), "moved projects"),
         }
 
-        let (api, elsewhere) = (Site::start(), Site::start());
+        let api = Site::start();
+        let elsewhere = Site::start();
         let route = if provider == GitProvider::GitHub {
             "repos/a/b/pulls"
         } else {
             "projects/a%2Fb/merge_requests"
         };
-        (host.access.api, host.access.path) = (api.url("").parse().unwrap(), "a/b".into());
+        host.access.api = api.url("").parse().unwrap();
+        host.access.path = "a/b".into();
         api.redirect(route, &elsewhere.url(route));
         assert_permanent(host.requests(None), "redirects to another host");
         api.redirect(route, &api.url(route));

@@ -5,7 +5,10 @@ use std::fs;
 use coracle_rig::{ForwardProxy, Kube, Moto, Serve, Sshd, TlsFront, User, binary, command, run, scratch_dir};
 use serde_json::{Value, json};
 
-use crate::world::{NO_SCHEDULE, World, cluster_secret, settings};
+use crate::{
+    manifests::with_spec,
+    world::{NO_SCHEDULE, World, settings},
+};
 
 fn commit(world: &World) {
     world.write_config_map("a", "1").push("first");
@@ -13,7 +16,8 @@ fn commit(world: &World) {
 
 #[test]
 fn the_proxy_variables_apply_to_repositories_and_clusters_unless_no_proxy_lists_them() {
-    let (proxy, kube) = (ForwardProxy::start(), Kube::shared());
+    let proxy = ForwardProxy::start();
+    let kube = Kube::shared();
     let mut world = World::new(NO_SCHEDULE);
     world.serve.set_env("HTTPS_PROXY", &proxy.url("http"));
     world.serve.set_env("NO_PROXY", &kube.server().replace("https://", ","));
@@ -62,9 +66,12 @@ fn a_repository_has_its_own_proxy_whose_password_is_kept_but_not_exported() {
 
 #[test]
 fn ssh_goes_through_a_repositorys_socks_proxy() {
-    let (world, sshd, proxy) = (World::new(NO_SCHEDULE), Sshd::start(false), ForwardProxy::start());
+    let world = World::new(NO_SCHEDULE);
+    let sshd = Sshd::start(false);
+    let proxy = ForwardProxy::start();
     commit(&world);
-    let (url, key) = (sshd.url(&world.repo), sshd.admit_new_key(&["-t", "ed25519"]));
+    let url = sshd.url(&world.repo);
+    let key = sshd.admit_new_key(&["-t", "ed25519"]);
     let known = json!({"ssh_known_hosts": sshd.known_host("ed25519", false)});
     world.apply(&settings("argocd-ssh-known-hosts-cm", known));
     let flags = format!(
@@ -81,15 +88,11 @@ fn ssh_goes_through_a_repositorys_socks_proxy() {
 #[test]
 fn a_cluster_secret_names_its_own_proxy() {
     for scheme in ["http", "socks5"] {
-        let (world, proxy) = (World::new(NO_SCHEDULE), ForwardProxy::start());
+        let world = World::new(NO_SCHEDULE);
+        let proxy = ForwardProxy::start();
         let kube = world.kube;
         commit(&world);
-        world.apply(&cluster_secret(
-            "far",
-            kube.server(),
-            &kube.token(User::Coracle),
-            kube.ca_pem(),
-        ));
+        world.apply(&world.cluster_secret("far", kube.server()));
         world
             .cli(&format!(
                 "cluster add far {} --proxy-url {}",
@@ -97,9 +100,10 @@ fn a_cluster_secret_names_its_own_proxy() {
                 proxy.url(scheme)
             ))
             .success();
-        let mut app = world.app("shop");
-        app["spec"]["destination"] = json!({"name": "far", "namespace": world.namespace});
-        world.apply(&app);
+        world.apply(&with_spec(
+            world.app("shop"),
+            json!({"destination": {"server": null, "name": "far"}}),
+        ));
         world.settled("shop");
         assert!(proxy.has_reached(kube.server()));
     }
@@ -107,7 +111,9 @@ fn a_cluster_secret_names_its_own_proxy() {
 
 #[test]
 fn a_kubeconfig_names_its_own_proxy_whatever_no_proxy_says() {
-    let (kube, proxy, folder) = (Kube::shared(), ForwardProxy::start(), scratch_dir("kubeconfig"));
+    let kube = Kube::shared();
+    let proxy = ForwardProxy::start();
+    let folder = scratch_dir("kubeconfig");
     let mut config: Value =
         serde_saphyr::from_str(&fs::read_to_string(kube.kubeconfig(User::Coracle)).unwrap()).unwrap();
     config["clusters"][0]["cluster"]["proxy-url"] = proxy.url("http").into();
@@ -123,7 +129,8 @@ fn a_kubeconfig_names_its_own_proxy_whatever_no_proxy_says() {
 
 #[test]
 fn the_cli_calls_aws_through_the_proxy_unless_no_proxy_lists_it() {
-    let (moto, proxy) = (Moto::shared(), ForwardProxy::start());
+    let moto = Moto::shared();
+    let proxy = ForwardProxy::start();
     moto.load_cloudformation();
     for (no_proxy, is_proxied) in [(moto.url().replace("http://", ""), false), (String::new(), true)] {
         let mut cli = command(binary("coracle"));
@@ -138,7 +145,8 @@ fn the_cli_calls_aws_through_the_proxy_unless_no_proxy_lists_it() {
 
 #[test]
 fn the_token_for_a_local_server_is_not_sent_to_a_proxy() {
-    let (world, proxy) = (World::new(NO_SCHEDULE), ForwardProxy::start());
+    let world = World::new(NO_SCHEDULE);
+    let proxy = ForwardProxy::start();
     let mut cli = world.serve.cli_command();
     run(cli.env("HTTP_PROXY", proxy.url("http")).args(["app", "list"]), "").success();
     assert!(!proxy.has_reached(&world.serve.url()));

@@ -7,20 +7,19 @@ use serde_json::{Value, json};
 
 use crate::{
     assertions::assert_condition,
+    diffs::install,
     health::definition,
-    hooks::{ended, message, waits_for, write_marker},
-    world::{NO_SCHEDULE, World, annotated, bare, claim, condition, config_map, deployment, elements},
+    hooks::{ended, message, pod, waits_for, write_marker},
+    manifests::with_spec,
+    world::{NO_SCHEDULE, World, annotated, bare, claim, condition, config_map, deployment, elements, with_annotation},
 };
 
 const CLAIMS: &str = "persistentvolumeclaims";
 
 /// Returns the object's uid, or `None` if it is gone or being deleted.
 fn uid(world: &World, path: &str) -> Option<Value> {
-    let live = world
-        .kube
-        .get(path)
-        .filter(|live| live["metadata"]["deletionTimestamp"].is_null());
-    live.map(|live| live["metadata"]["uid"].clone())
+    let metadata = world.kube.get(path)?["metadata"].take();
+    metadata["deletionTimestamp"].is_null().then(|| metadata["uid"].clone())
 }
 
 fn held(world: &World, name: &str) -> Value {
@@ -29,15 +28,13 @@ fn held(world: &World, name: &str) -> Value {
     })
 }
 
-fn with_options(mut app: Value, options: &[&str]) -> Value {
-    app["spec"]["syncPolicy"]["syncOptions"] = json!(options);
-    app
-}
-
 /// Deploys `shop` with the ConfigMap `stays` and whatever else was written.
 fn deploy(world: &World, options: &[&str]) {
     world.write_config_map("stays", "1");
-    world.deploy(&with_options(world.app("shop"), options));
+    world.deploy(&with_spec(
+        world.app("shop"),
+        json!({"syncPolicy": {"syncOptions": options}}),
+    ));
 }
 
 /// Removes files, and changes `stays` to learn when that commit has been synced.
@@ -47,9 +44,7 @@ fn remove_and_sync(world: &World, names: &[&str]) -> Value {
     }
     world.write_config_map("stays", &names.join(" "));
     world.push();
-    wait_for("the commit to be applied", || {
-        world.value("stays") == Some(names.join(" "))
-    });
+    world.wait_for_value("stays", &names.join(" "));
     ended(world)
 }
 
@@ -69,10 +64,8 @@ fn a_namespace_that_leaves_git_is_held_until_confirmed() {
         format!("/api/v1/namespaces/{name}"),
         format!("/api/v1/namespaces/{name}/configmaps/guest"),
     ];
-    world
-        .repo
-        .write("shop/namespace.json", bare("v1", "Namespace", &name).to_string());
-    world.repo.write("guest/a.yaml", config_map("guest", "1"));
+    world.write_object(&bare("v1", "Namespace", &name));
+    world.write_config_map_in("guest", "guest", "1");
     deploy(&world, &[]);
     let mut guest = world.manual_app("guest");
     guest["spec"]["destination"]["namespace"] = name.clone().into();
@@ -81,7 +74,7 @@ fn a_namespace_that_leaves_git_is_held_until_confirmed() {
     let uids = || paths.each_ref().map(|path| uid(&world, path).unwrap());
     let before = uids();
 
-    remove_and_sync(&world, &["namespace"]);
+    remove_and_sync(&world, &[&name]);
     held(&world, &name);
     world.cli("app sync shop --prune").success();
     assert_eq!(uids(), before);
@@ -173,10 +166,8 @@ fn a_protected_claim_survives_pruning_recreation_and_its_apps_deletion() {
 #[test]
 fn a_claim_moved_between_apps_keeps_its_uid_whichever_syncs_first() {
     let world = World::new(NO_SCHEDULE);
-    world
-        .repo
-        .write("one/own.yaml", config_map("one", "1"))
-        .write("two/own.yaml", config_map("two", "1"));
+    world.write_config_map_in("one", "one", "1");
+    world.write_config_map_in("two", "two", "1");
     world.repo.write("one/data.json", claim("data").to_string());
     world.define(&world.manual_app("one"));
     world.apply(&world.manual_app("two"));
@@ -199,10 +190,8 @@ fn a_claim_moved_between_apps_keeps_its_uid_whichever_syncs_first() {
         let owner = world.kube.get(&path).unwrap()["metadata"]["annotations"]["argocd.argoproj.io/tracking-id"].take();
         assert!(owner.as_str().unwrap().starts_with(to), "{owner}");
         let status = world.refreshed(from);
-        assert_eq!(
-            (&status["sync"]["status"], condition(&status, "DeletionHeldWarning")),
-            (&json!("Synced"), "")
-        );
+        assert_eq!(status["sync"]["status"], "Synced");
+        assert_eq!(condition(&status, "DeletionHeldWarning"), "");
     }
 }
 
@@ -261,12 +250,10 @@ fn a_finalizer_that_nobody_removes_is_named_and_never_stripped_and_later_commits
     world.repo.remove("shop/stuck.json");
     world.push();
     waits_for(&world, "example.test/hold");
-    let mut app = world.app("shop");
-    app["metadata"]["annotations"] = json!({"coracle/sync-timeout": "8s"});
-    world.apply(&app);
+    world.apply(&with_annotation(world.app("shop"), "coracle/sync-timeout", "8s"));
     world.write_config_map("stays", "2");
     world.push();
-    wait_for("the later commit", || world.value("stays").as_deref() == Some("2"));
+    world.wait_for_value("stays", "2");
     let status = ended(&world);
     assert!(status.to_string().contains("example.test/hold"), "{status:#}");
 
@@ -290,9 +277,7 @@ fn a_custom_object_is_gone_before_its_operator_is_deleted() {
     let world = World::new(NO_SCHEDULE);
     let group = world.group();
     let path = world.path(&format!("{group}/v1/widgets"), "gadget");
-    world
-        .repo
-        .write("shop/crd.json", definition(&group, "Widget", "widgets").to_string());
+    world.write_object(&definition(&group, "Widget", "widgets"));
     world.write_object(&deployment("operator", "shop"));
     world.write_object(&bare(&format!("{group}/v1"), "Widget", "gadget"));
     deploy(&world, &[]);
@@ -334,7 +319,7 @@ fn prune_last_waits_until_every_wave_is_healthy() {
         world.repo.remove("shop/old.json");
         world.write_annotated(deployment("web", "never-start"), &[("sync-wave", "3")]);
         let push = world.push();
-        let pod = crate::hooks::pod(&world, "web", "Pending");
+        let pod = pod(&world, "web", "Pending");
         waits_for(&world, "web");
         assert!(world.value("old").is_some());
         world.steer_pod(&pod, "default");
@@ -427,8 +412,7 @@ fn an_extraneous_object_marked_to_be_ignored_leaves_the_app_synced_and_can_still
     let world = World::new(NO_SCHEDULE);
     write_marker(&world, "extra", &[("compare-options", "IgnoreExtraneous")]);
     world.write_config_map("stays", "1");
-    world.define(&world.manual_app("shop"));
-    world.cli("app sync shop").success();
+    install(&world);
     let push = world.repo.remove("shop/extra.json").push("second");
     assert_eq!(
         world.refreshed("shop")["sync"],
@@ -444,9 +428,11 @@ fn an_approval_on_the_application_counts_only_if_given_while_the_object_was_held
     let world = World::new(NO_SCHEDULE);
     let path = world.path(CLAIMS, "data");
     let approve = |time: &str| {
-        let mut app = world.app("shop");
-        app["metadata"]["annotations"] = json!({"argocd.argoproj.io/deletion-approved": time});
-        world.apply(&app);
+        world.apply(&with_annotation(
+            world.app("shop"),
+            "argocd.argoproj.io/deletion-approved",
+            time,
+        ));
     };
     world.write_object(&claim("data"));
     deploy(&world, &[]);

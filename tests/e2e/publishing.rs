@@ -71,7 +71,8 @@ pub(crate) fn registry_secret(registry: &Registry, password: &str) -> Value {
 pub(crate) fn archive(entries: &[(&str, &[u8])]) -> Vec<u8> {
     let mut builder = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::fast()));
     for (name, content) in entries {
-        let (mut header, target) = (tar::Header::new_old(), content.strip_prefix(b"->"));
+        let mut header = tar::Header::new_old();
+        let target = content.strip_prefix(b"->");
         let content = if target.is_some() { &[][..] } else { content };
         header.as_old_mut().name[..name.len()].copy_from_slice(name.as_bytes());
         header.set_entry_type(target.map_or(tar::EntryType::Regular, |_| tar::EntryType::Symlink));

@@ -1,12 +1,14 @@
 //! A push reaches the cluster, for each renderer and through each Git provider.
 
-use coracle_rig::{Kube, Push, Repo, Serve, User, Webhook, unique, wait_for};
+use coracle_rig::{Kube, Push, Repo, User, Webhook, unique, wait_for};
 use serde_json::json;
 
 use crate::{
-    assertions::assert_condition,
+    assertions::{assert_condition, assert_failed},
     hooks::write_marker,
-    world::{NO_SCHEDULE, QUICK_SCHEDULE, World, bare, cluster_secret, config_map, deployment, elements, widget_crd},
+    manifests::{CHART, with_spec},
+    policy::edit_by_hand,
+    world::{NO_SCHEDULE, QUICK_SCHEDULE, World, bare, config_map, deployment, elements, widget_crd, with_annotation},
 };
 
 const SIGNING_TOKEN: &str = "whsec_Q0FOQVJZLXNpZ25pbmcta2V5LW9mLTMyLWJ5dGVzISE=";
@@ -26,7 +28,7 @@ pub(crate) fn chart(repo: &Repo, names: &[&str], value: &str) {
         "{{{{- range .Values.names }}}}\n---\n{}{{{{- end }}}}\n",
         config_map("{{ . }}", "{{ $.Values.value }}")
     );
-    repo.write("shop/Chart.yaml", "apiVersion: v2\nname: shop\nversion: 1.0.0\n")
+    repo.write("shop/Chart.yaml", CHART)
         .write("shop/templates/maps.yaml", template)
         .write("shop/values.yaml", json!({"names": names, "value": value}).to_string());
 }
@@ -69,7 +71,7 @@ fn deploys_updates_prunes_and_heals(layout: Layout, hooks: [fn(&Push, &str) -> W
     assert_eq!(values(), ["1", "1", "-"]);
     assert_eq!(elements(&pruned["history"]).len(), 4);
 
-    world.kubectl(r#"patch configmap a -p {"data":{"value":"edited"}}"#);
+    edit_by_hand(&world, "a", "edited");
     world.repo.write("README.md", "This commit leaves the app as it is.");
     let healed = push();
     assert_eq!(values(), ["1", "1", "-"]);
@@ -127,7 +129,7 @@ fn the_schedule_finds_an_unannounced_push_and_undoes_a_change_and_a_deletion_by_
         world.synced("shop", &world.repo.push("no webhook is sent"));
 
         world.kubectl(r#"patch configmap shared --field-manager an-operator -p {"data":{"injected":"yes"}}"#);
-        world.kubectl(r#"patch configmap changed -p {"data":{"value":"edited"}}"#);
+        edit_by_hand(&world, "changed", "edited");
         world.kubectl("delete configmap deleted");
         for name in ["changed", "deleted"] {
             world.wait_for_object("configmaps", name, |live| live["data"] == json!({"value": "1"}));
@@ -147,7 +149,8 @@ fn a_quiet_app_stays_fresh_with_no_fetch_and_no_write() {
         })
     };
     let settled = later(&world.status("shop"));
-    let (fetches, before) = (world.repo.traffic().fetches, world.requests().count());
+    let fetches = world.repo.traffic().fetches;
+    let before = world.requests().count();
     let status = later(&later(&later(&settled)));
     assert_eq!(status["operationState"], settled["operationState"]);
     assert_eq!(world.repo.traffic().fetches, fetches);
@@ -163,11 +166,8 @@ fn one_sync_brings_its_namespace_a_crd_its_object_and_waves_in_order() {
     let mut world = World::new(NO_SCHEDULE);
     world.namespace = unique("made-by-coracle");
     let group = world.group();
-    let crd = widget_crd(&group);
-    world.repo.write("shop/crd.json", crd.to_string()).write(
-        "shop/widget.json",
-        bare(&format!("{group}/v1"), "Widget", "one").to_string(),
-    );
+    world.write_object(&widget_crd(&group));
+    world.write_object(&bare(&format!("{group}/v1"), "Widget", "one"));
     world.write_object(&deployment("web", "never-start"));
     write_marker(&world, "last", &[("sync-wave", "1")]);
     world.repo.push("first");
@@ -194,19 +194,15 @@ fn one_sync_brings_its_namespace_a_crd_its_object_and_waves_in_order() {
 fn a_wait_ends_at_the_apps_deadline_naming_the_object() {
     let world = World::new(NO_SCHEDULE);
     world.write_object(&deployment("web", "never-start"));
-    world
-        .write_annotated(bare("v1", "ConfigMap", "last"), &[("sync-wave", "1")])
-        .push("first");
-    let mut app = world.manual_app("shop");
-    app["metadata"]["annotations"] = json!({"coracle/sync-timeout": "10s"});
-    world.apply(&app);
-    let sync = world.cli("app sync shop");
-    assert_eq!(sync.code, 1);
-    assert!(
-        sync.stderr
-            .contains("Failed (TimedOut): timed out waiting for Deployment"),
-        "{}",
-        sync.stderr
+    write_marker(&world, "last", &[("sync-wave", "1")]);
+    world.define(&with_annotation(
+        world.manual_app("shop"),
+        "coracle/sync-timeout",
+        "10s",
+    ));
+    assert_failed(
+        &world.cli("app sync shop"),
+        "Failed (TimedOut): timed out waiting for Deployment",
     );
     assert_condition(&world.status("shop"), "SyncError", "/web");
     assert_eq!(world.value("last"), None);
@@ -214,23 +210,15 @@ fn a_wait_ends_at_the_apps_deadline_naming_the_object() {
 
 #[test]
 fn a_private_repository_deploys_to_a_registered_cluster_and_neither_token_is_kept_readable() {
-    let kube = Kube::shared();
     // The default cluster's user has no rights, so only the Secret's token can have deployed.
-    let world = World {
-        serve: Serve::start(kube.kubeconfig(User::Limited), NO_SCHEDULE),
-        ..World::new(NO_SCHEDULE)
-    };
+    let world = World::on(Kube::shared(), User::Limited, NO_SCHEDULE);
     world.repo.require_token(Some("CANARY-git-token"));
     let push = world.write_config_map("a", "1").push("first");
-    world.apply(&cluster_secret(
-        "prod",
-        kube.server(),
-        &kube.token(User::Coracle),
-        kube.ca_pem(),
+    world.apply(&world.cluster_secret("prod", world.kube.server()));
+    world.apply(&with_spec(
+        world.app("shop"),
+        json!({"destination": {"server": null, "name": "prod"}}),
     ));
-    let mut app = world.app("shop");
-    app["spec"]["destination"] = json!({"name": "prod", "namespace": world.namespace});
-    world.apply(&app);
     world.says("shop", "ComparisonError", "coracle repo add");
 
     world
@@ -248,7 +236,7 @@ fn a_private_repository_deploys_to_a_registered_cluster_and_neither_token_is_kep
         world.cli("app list -o json").success(),
     ]
     .concat();
-    assert!(!shown.contains("CANARY") && !shown.contains(&kube.token(User::Coracle)));
+    assert!(!shown.contains("CANARY") && !shown.contains(&world.kube.token(User::Coracle)));
 }
 
 #[test]

@@ -10,6 +10,8 @@ use coracle_rig::Moto;
 use serde_json::json;
 use tokio::runtime::Runtime;
 
+const SELF_CHECK: &[Message] = &[Message::Wake(Subject::SelfCheck)];
+
 fn send(urls: &[String; 2], priority: Priority, messages: &[Message], delay: Duration) -> Result<(), Fault> {
     let config = SdkConfig::builder()
         .behavior_version(BehaviorVersion::latest())
@@ -45,28 +47,21 @@ fn any_number_of_messages_arrive_on_the_queue_of_their_priority() {
     let apps: Vec<_> = (0..25)
         .map(|n| Message::Wake(Subject::App(format!("app-{n:02}").parse().unwrap())))
         .collect();
-    let check = [Message::Wake(Subject::SelfCheck)];
     for (priority, messages) in [
         (Priority::Urgent, &apps[..]),
         (Priority::Urgent, &[]),
-        (Priority::Scheduled, &check),
+        (Priority::Scheduled, SELF_CHECK),
     ] {
         send(&urls, priority, messages, Duration::ZERO).unwrap();
     }
     assert_eq!(received(&urls[0]), apps);
-    assert_eq!(received(&urls[1]), check);
+    assert_eq!(received(&urls[1]), SELF_CHECK);
 }
 
 #[test]
 fn a_delay_longer_than_sqs_allows_still_holds_the_message_back() {
     let urls = new_queues();
-    send(
-        &urls,
-        Priority::Urgent,
-        &[Message::Wake(Subject::SelfCheck)],
-        Duration::from_hours(1),
-    )
-    .unwrap();
+    send(&urls, Priority::Urgent, SELF_CHECK, Duration::from_hours(1)).unwrap();
     assert_eq!(received(&urls[0]), []);
     let counts = Moto::shared().call(
         "sqs",
@@ -79,12 +74,6 @@ fn a_delay_longer_than_sqs_allows_still_holds_the_message_back() {
 #[test]
 fn a_missing_queue_is_a_permanent_fault_that_names_it() {
     let urls = new_queues().map(|url| url + "-absent");
-    let fault = send(
-        &urls,
-        Priority::Urgent,
-        &[Message::Wake(Subject::SelfCheck)],
-        Duration::ZERO,
-    )
-    .unwrap_err();
+    let fault = send(&urls, Priority::Urgent, SELF_CHECK, Duration::ZERO).unwrap_err();
     assert!(fault.message.contains(&urls[0]) && !fault.transient, "{fault:?}");
 }

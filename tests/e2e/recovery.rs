@@ -6,7 +6,12 @@ use coracle_rig::{Port, wait_for};
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use crate::world::{NO_SCHEDULE, World, annotated, bare, elements};
+use crate::{
+    diffs::install,
+    hooks::write_marker,
+    policy::edit_by_hand,
+    world::{NO_SCHEDULE, World, bare, elements},
+};
 
 const WEBHOOKS: &str = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
 
@@ -33,7 +38,7 @@ impl Hold {
                 format!("object.metadata.name == 'probe' || (object.metadata.name == '{name}' && !request.dryRun)")}],
         }]);
         world.kube.create(WEBHOOKS, &hook);
-        let probe = format!("/api/v1/namespaces/{}/configmaps?dryRun=All", world.namespace);
+        let probe = world.path("configmaps", "?dryRun=All");
         wait_for("the webhook to be called", || {
             world
                 .kube
@@ -58,18 +63,13 @@ fn objects_that_change_between_the_comparison_and_their_wave_are_read_again() {
     for name in ["deleted", "edited"] {
         world.write_config_map(name, "git");
     }
-    world.define(&world.manual_app("shop"));
-    world.cli("app sync shop").success();
+    install(&world);
     for name in ["deleted", "edited"] {
-        world.kubectl(&format!(
-            r#"patch configmap {name} -p {{"data":{{"value":"by-hand"}}}}"#
-        ));
+        edit_by_hand(&world, name, "by-hand");
     }
-    let early = annotated(bare("v1", "ConfigMap", "early"), &[("sync-wave", "-1")]);
-    let (push, hold) = (
-        world.repo.write("shop/early.json", early).push("second"),
-        Hold::new(&world, "early"),
-    );
+    write_marker(&world, "early", &[("sync-wave", "-1")]);
+    let push = world.repo.push("second");
+    let hold = Hold::new(&world, "early");
 
     world.cli("app sync shop --async").success();
     let held = wait_for("the first wave's write", || hold.listener.accept().ok());
@@ -80,19 +80,16 @@ fn objects_that_change_between_the_comparison_and_their_wave_are_read_again() {
     assert_eq!(world.synced("shop", &push)["operationState"]["phase"], "Succeeded");
     for (name, labels) in [("deleted", Value::Null), ("edited", json!({"again": "hand"}))] {
         let live = world.live("configmaps", name);
-        assert_eq!(
-            (&live["data"]["value"], &live["metadata"]["labels"]),
-            (&json!("git"), &labels)
-        );
+        assert_eq!(live["data"]["value"], "git");
+        assert_eq!(live["metadata"]["labels"], labels);
     }
 }
 
 #[test]
 fn serve_killed_in_the_middle_of_a_write_finishes_the_same_sync_when_started_again() {
-    let mut world = World::new(&[("CORACLE_LEASE", "10s"), ("CORACLE_DRIFT_INTERVAL", "1h")]);
+    let mut world = World::new(&[("CORACLE_LEASE", "10s"), NO_SCHEDULE[0]]);
     for (wave, name) in ["first", "second", "third"].into_iter().enumerate() {
-        let object = annotated(bare("v1", "ConfigMap", name), &[("sync-wave", &wave.to_string())]);
-        world.repo.write(&format!("shop/{name}.json"), object);
+        write_marker(&world, name, &[("sync-wave", &wave.to_string())]);
     }
     let push = world.repo.push("first");
 
@@ -111,10 +108,8 @@ fn serve_killed_in_the_middle_of_a_write_finishes_the_same_sync_when_started_aga
 
     world.serve.restart();
     let status = world.synced("shop", &push);
-    assert_eq!(
-        (&status["operationState"]["id"], &status["operationState"]["phase"]),
-        (&operation["id"], &json!("Succeeded"))
-    );
+    assert_eq!(status["operationState"]["id"], operation["id"]);
+    assert_eq!(status["operationState"]["phase"], "Succeeded");
     assert_eq!(elements(&status["history"]).len(), 1);
     assert!(world.value("third").is_some());
 }

@@ -1,10 +1,12 @@
 //! A refresh ends, and is right, on input that is empty or that changes under it.
 
-use coracle_rig::{Answer, Process, wait_for};
+use coracle_rig::{Answer, Process};
 use serde_json::{Value, json};
 
 use crate::{
     diffs::{assert_no_drift, assert_reads, install, with_data},
+    never_stuck::succeeds,
+    policy::edit_by_hand,
     world::{NO_SCHEDULE, World, bare},
 };
 
@@ -47,7 +49,7 @@ fn the_last_rule_decides(wakes: bool, ignore: impl Fn(&World, &str)) {
     world.write_config_map("a", "1");
     install(&world);
     world.wait_for_first_check();
-    world.kubectl(r#"patch configmap a -p {"data":{"value":"edited"}}"#);
+    edit_by_hand(&world, "a", "edited");
     assert_reads(&world, "OutOfSync");
     for (pointer, verdict) in [("/data/value", "Synced"), ("/data/other", "OutOfSync")] {
         // A refresh reads the rules, and then asks Git.
@@ -57,11 +59,7 @@ fn the_last_rule_decides(wakes: bool, ignore: impl Fn(&World, &str)) {
         refresh.wait_for("the refresh to reach Git", || world.repo.traffic().requests > asked);
         ignore(&world, pointer);
         world.repo.answer(Answer::Normally);
-        assert!(
-            wait_for("the refresh to end", || refresh.exit_status()).success(),
-            "{}",
-            refresh.log()
-        );
+        assert!(succeeds(&refresh), "{}", refresh.log());
         if wakes {
             world.wait("shop", verdict, |status| status["sync"]["status"] == verdict);
         }

@@ -4,6 +4,7 @@ use coracle_rig::{Kube, Push, User};
 use serde_json::json;
 
 use crate::{
+    diffs::assert_names,
     push::{chart, directory},
     world::{NO_SCHEDULE, World, condition, config_map},
 };
@@ -15,10 +16,8 @@ fn is_refused(world: &World, push: &Push, kind: &str, cause: &[&str]) {
         cause.iter().all(|part| condition(status, kind).contains(part))
     });
     let sync = world.cli("app sync shop --prune");
-    assert!(
-        sync.code == 1 && cause.iter().all(|part| sync.stderr.contains(part)),
-        "{sync}"
-    );
+    assert_eq!(sync.code, 1, "{sync}");
+    assert_names(&sync.stderr, cause);
     assert_ne!(world.refreshed("shop")["sync"]["status"], "Synced");
     assert!(world.value("old").is_some());
 }
@@ -62,7 +61,8 @@ fn an_apply_that_rbac_forbids() {
 #[test]
 fn a_destination_namespace_that_is_absent() {
     let world = World::new(NO_SCHEDULE);
-    let (mut app, absent) = (world.app("shop"), format!("{}-absent", world.namespace));
+    let mut app = world.app("shop");
+    let absent = format!("{}-absent", world.namespace);
     directory(&world.repo, &["old"], "1");
     world.deploy(&app);
     app["spec"]["destination"]["namespace"] = absent.as_str().into();

@@ -5,9 +5,11 @@ use coracle_rig::{FakeProvider, RequestAction, unique};
 use serde_json::{Value, json};
 
 use crate::{
+    control_namespace::put,
+    manifests::renamed,
     previews::announce,
     statuses::reporting,
-    world::{NO_SCHEDULE, World, config_map, patched, set_of},
+    world::{NO_SCHEDULE, World, config_map, patched, secret_with, set_of},
 };
 
 fn open(world: &World, provider: &FakeProvider, branch: &str, labels: &[&str]) -> u64 {
@@ -29,13 +31,15 @@ fn apps_follow_the_requests(world: &World, provider: &FakeProvider, generator: V
     let second = open(world, provider, "feature/two", &[]);
     open(world, provider, "chore/three", &["preview"]);
     let generator = patched(generator, json!({"filters": [{"branchMatch": "(?i)^feature/"}]}));
-    let source = json!({"spec": {"source": {"path": "shop", "targetRevision": "{{head_sha}}"}}});
     world
         .repo
         .switch("Feature/One_")
         .write("shop/a.yaml", config_map("one", "1"))
         .push("change");
-    let template = patched(world.app("{{branch_slug}}-{{number}}"), source);
+    let template = renamed(
+        world.shop_with(json!({"targetRevision": "{{head_sha}}"})),
+        "{{branch_slug}}-{{number}}",
+    );
     let set = |generator: Value| set_of("requests", json!([{"pullRequest": generator}]), &template);
     world.apply(&set(generator.clone()));
     world.has_apps(&["feature-one-1"]);
@@ -89,22 +93,13 @@ fn apps_follow_gitlabs_merge_requests_by_number_with_a_token_from_the_cluster() 
         json!({}),
     );
     let name = unique("token");
-    world
-        .kube
-        .kubectl(&[
-            "-n",
-            &control,
-            "create",
-            "secret",
-            "generic",
-            &name,
-            &format!("--from-literal=token={}", provider.token()),
-        ])
-        .success();
-    let (project, api) = (
-        FakeProvider::PROJECT_ID.to_string(),
-        provider.api().replace("api/v4", ""),
+    put(
+        world.kube,
+        &control,
+        &secret_with(&name, json!({"token": provider.token()})),
     );
+    let project = FakeProvider::PROJECT_ID.to_string();
+    let api = provider.api().replace("api/v4", "");
     let gitlab = json!({"project": project, "api": api, "labels": ["preview"], "tokenRef": {"secretName": name, "key": "token"}});
     apps_follow_the_requests(&world, &provider, json!({"gitlab": gitlab}));
 }

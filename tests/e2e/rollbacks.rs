@@ -4,7 +4,8 @@ use serde_json::{Value, json};
 
 use crate::{
     assertions::assert_condition,
-    hooks::{job, runs},
+    diffs::container,
+    hooks::{job, pod, runs},
     world::{NO_SCHEDULE, World, deployment, patched},
 };
 
@@ -32,17 +33,14 @@ fn a_failed_sync_is_rolled_back_with_no_hook_and_stays_pinned_until_the_render_c
     let status = world.says(
         "shop",
         "RolledBackWarning",
-        &format!("it was rolled back to {}", good.as_str().unwrap().get(..7).unwrap()),
+        &format!("it was rolled back to {:.7}", good.as_str().unwrap()),
     );
     assert_condition(&status, "RolledBackWarning", "table orders is locked");
-    assert_eq!(
-        (&status["sync"]["status"], &status["history"][1]["revision"]),
-        (&json!("OutOfSync"), &good)
-    );
-    assert_eq!(
-        (world.value("a").unwrap(), world.value("added"), runs(&world, "check")),
-        ("good".into(), None, 2)
-    );
+    assert_eq!(status["sync"]["status"], "OutOfSync");
+    assert_eq!(status["history"][1]["revision"], good);
+    world.assert_value("a", "good");
+    assert_eq!(world.value("added"), None);
+    assert_eq!(runs(&world, "check"), 2);
 
     world.repo.write("README.md", "nothing of the app");
     world.push();
@@ -52,10 +50,8 @@ fn a_failed_sync_is_rolled_back_with_no_hook_and_stays_pinned_until_the_render_c
     );
     commit(&world, "mended", "web", "fine");
     let status = world.synced("shop", &world.push());
-    assert_eq!(
-        (world.value("a").unwrap(), &status["conditions"]),
-        ("mended".into(), &json!([]))
-    );
+    world.assert_value("a", "mended");
+    assert_eq!(status["conditions"], json!([]));
 }
 
 #[test]
@@ -81,9 +77,7 @@ fn a_sync_that_is_not_healthy_by_its_deadline_is_rolled_back_if_there_is_an_earl
         "RolledBackWarning",
         "was still Progressing at its deadline: Deployment",
     );
-    world.wait_for_object("apps/v1/deployments", "web", |web| {
-        web["spec"]["template"]["spec"]["containers"][0]["image"] == "good"
-    });
+    world.wait_for_object("apps/v1/deployments", "web", |web| container(web)["image"] == "good");
 }
 
 #[test]
@@ -94,7 +88,7 @@ fn a_sync_that_timed_out_only_because_of_a_pause_is_retried() {
     world.write_config_map("a", "2");
     world.write_hook("PreSync", job("migrate", "run-forever"));
     world.push();
-    let pod = crate::hooks::pod(&world, "migrate", "Running");
+    let pod = pod(&world, "migrate", "Running");
     world.cli("app pause shop").success();
     world.steer_pod(&pod, "default");
     world.says("shop", "SyncError", "timed out waiting for `coracle app resume`");

@@ -7,7 +7,8 @@ use crate::deployment::Deployment;
 
 #[test]
 fn a_warm_function_accepts_the_new_secret_and_the_previous_one_until_that_is_withdrawn() {
-    let (moto, [first, second, third]) = (Moto::shared(), ["CANARY-1", "CANARY-2", "CANARY-3"]);
+    let moto = Moto::shared();
+    let [first, second, third] = ["CANARY-1", "CANARY-2", "CANARY-3"];
     let id = moto.create_secret(first);
     let aws = Deployment::new(&[("CORACLE_WEBHOOK_SECRET_ID", &id)]);
     let push = GitHost::shared()

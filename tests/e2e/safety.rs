@@ -4,8 +4,15 @@ use serde_json::json;
 
 use crate::{
     hooks::{job, runs, write_marker},
-    world::{NO_SCHEDULE, World, annotated, bare, condition, config_map, deployment, widget_crd},
+    manifests::with_spec,
+    policy::edit_by_hand,
+    world::{NO_SCHEDULE, World, annotated, bare, condition, config_map, deployment, elements, widget_crd},
 };
+
+fn failed_with(world: &World, kind: &str, cause: &str) {
+    world.push();
+    world.says("shop", kind, cause);
+}
 
 #[test]
 fn a_typo_in_a_manifest_does_not_prune_what_it_was_meant_to_be() {
@@ -15,8 +22,7 @@ fn a_typo_in_a_manifest_does_not_prune_what_it_was_meant_to_be() {
     world.repo.write("shop/conf.yaml", config_map("conf-v1", "1"));
     world.deploy_app("shop");
     let survives = |cause: &str| {
-        world.push();
-        world.says("shop", "SyncError", cause);
+        failed_with(&world, "SyncError", cause);
         assert!(world.get("apps/v1/deployments", "web").is_some() && world.value("conf-v1").is_some());
     };
     world
@@ -32,24 +38,19 @@ fn a_typo_in_a_manifest_does_not_prune_what_it_was_meant_to_be() {
 #[test]
 fn a_file_moved_between_two_automated_apps_keeps_its_object() {
     let world = World::new(NO_SCHEDULE);
-    world
-        .repo
-        .write("one/own.yaml", config_map("one", "1"))
-        .write("two/own.yaml", config_map("two", "1"));
+    world.write_config_map_in("one", "one", "1");
+    world.write_config_map_in("two", "two", "1");
     world.write_config_map_in("one", "moved", "1");
     world.deploy_app("one");
     world.deploy_app("two");
-    let uid = || world.uid("moved");
-    let before = uid();
+    let before = world.uid("moved");
     for (from, to) in [("one", "two"), ("two", "one")] {
-        world
-            .repo
-            .remove(&format!("{from}/moved.yaml"))
-            .write(&format!("{to}/moved.yaml"), config_map("moved", "1"));
+        world.repo.remove(&format!("{from}/moved.yaml"));
+        world.write_config_map_in(to, "moved", "1");
         let push = world.push();
         world.synced(from, &push);
         world.synced(to, &push);
-        assert_eq!(uid(), before);
+        assert_eq!(world.uid("moved"), before);
     }
 }
 
@@ -83,9 +84,7 @@ fn a_protection_added_during_a_sync_holds_and_queued_syncs_hide_no_refresh() {
     world.repo.remove("shop/old.json");
     world.write_object(&deployment("web", "never-start"));
     world.push();
-    world.wait("shop", "waiting", |status| {
-        status["operationState"]["message"].as_str().unwrap().contains("/web")
-    });
+    world.wait_for_message("shop", "/web");
     for _ in 0..30 {
         world.cli("app sync shop --async").success();
     }
@@ -109,7 +108,7 @@ fn without_self_heal_an_unpruned_object_is_no_reason_to_undo_a_hand_edit() {
     let operation = world.deploy(&app)["operationState"]["id"].take();
     world.repo.remove("shop/b.yaml").push("remove");
     world.refreshed("shop");
-    world.kubectl(r#"patch configmap a -p {"data":{"value":"edited"}}"#);
+    edit_by_hand(&world, "a", "edited");
     assert_eq!(world.refreshed("shop")["operationState"]["id"], operation);
     world.assert_value("a", "edited");
 }
@@ -122,21 +121,17 @@ fn turning_automation_on_just_after_a_push_does_not_sync_the_commit_before() {
     world.wait_for_first_check();
     let fix = world.write_config_map("a", "fixed").push("no webhook is sent");
     world.apply(&world.app("shop"));
-    assert_eq!(world.synced("shop", &fix)["history"].as_array().unwrap().len(), 1);
-}
-
-fn failed_with(world: &World, kind: &str, cause: &str) {
-    world.push();
-    world.says("shop", kind, cause);
+    assert_eq!(elements(&world.synced("shop", &fix)["history"]).len(), 1);
 }
 
 #[test]
 fn a_managed_namespace_a_lone_hook_or_a_mistyped_namespace_does_not_allow_pruning() {
     let world = World::new(NO_SCHEDULE);
-    let (mut app, mut web) = (world.app("shop"), deployment("web", "shop"));
+    let mut app = world.app("shop");
+    let mut web = deployment("web", "shop");
     app["spec"]["syncPolicy"]["syncOptions"] = json!(["CreateNamespace=true"]);
     app["spec"]["syncPolicy"]["managedNamespaceMetadata"] = json!({"labels": {"team": "shop"}});
-    world.repo.write("shop/web.json", web.to_string());
+    world.write_object(&web);
     world.deploy(&app);
     web["metadata"]["namespace"] = "mistyped".into();
     for (content, kind, cause) in [
@@ -165,24 +160,26 @@ fn a_first_install_with_an_invalid_last_wave_writes_nothing() {
     let mut app = world.manual_app("shop");
     app["spec"]["syncPolicy"]["syncOptions"] = json!(["CreateNamespace=true"]);
     world.apply(&app);
-    assert!(world.cli("app sync shop").stderr.contains("bad key!"));
+    world.refuses("app sync shop", "bad key!");
     assert_eq!(world.writes(), 0);
 }
 
 #[test]
 fn an_object_deleted_by_force_is_created_again_though_its_wave_fails_and_a_retry_repeats_no_hook() {
     let world = World::new(NO_SCHEDULE);
-    let forced = |label: &str| {
-        let web = deployment("web", "shop")
-            .to_string()
-            .replace(r#""app":"web""#, &format!(r#""app":"{label}""#));
-        annotated(serde_json::from_str(&web).unwrap(), &[("sync-options", "Force=true")])
+    let write_forced = |label: &str| {
+        let labels = json!({"app": label});
+        let selecting = json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}}});
+        world.write_annotated(
+            with_spec(deployment("web", "shop"), selecting),
+            &[("sync-options", "Force=true")],
+        );
     };
-    world.repo.write("shop/web.json", forced("old"));
+    write_forced("old");
     world.deploy_app("shop");
     // The hook could create the missing namespace, so the sync goes as far as this object's wave.
     world.write_hook("PreSync", job("migrate", "ok"));
-    world.repo.write("shop/web.json", forced("new"));
+    write_forced("new");
     world
         .repo
         .write("shop/stray.yaml", config_map("stray\n  namespace: missing", "1"));
@@ -200,40 +197,37 @@ fn an_object_deleted_by_force_is_created_again_though_its_wave_fails_and_a_retry
 #[test]
 fn a_chart_with_random_values_stays_pinned_until_its_own_files_change() {
     let world = World::new(NO_SCHEDULE);
-    let template = |value: &str| format!("{}  salt: {{{{ randAlpha 12 | quote }}}}\n", config_map("a", value));
+    let write_template = |value: &str| {
+        let template = format!("{}  salt: {{{{ randAlpha 12 | quote }}}}\n", config_map("a", value));
+        world.repo.write("shop/templates/a.yaml", template);
+    };
     world.write_chart_yaml();
-    world.repo.write("shop/templates/a.yaml", template("good"));
+    write_template("good");
     // Pin the API versions: otherwise the cluster's would be among the chart's inputs, and other tests add CRDs.
-    let mut app = world.app("shop");
-    app["spec"]["source"]["helm"] = json!({"kubeVersion": "1.34.0", "apiVersions": ["v1"]});
-    world.deploy(&app);
-    world.repo.write("shop/templates/a.yaml", template("bad"));
+    world.deploy(&world.shop_with(json!({"helm": {"kubeVersion": "1.34.0", "apiVersions": ["v1"]}})));
+    write_template("bad");
     world.synced("shop", &world.push());
     world.repo.write("README.md", "not the app's");
-    assert_eq!(
-        world.synced("shop", &world.push())["history"].as_array().unwrap().len(),
-        2
-    );
+    assert_eq!(elements(&world.synced("shop", &world.push())["history"]).len(), 2);
 
     world.cli("app rollback shop 0").success();
     world.cli("app get shop --hard-refresh").success();
     world.repo.write("README.md", "still not the app's").push("unrelated");
     assert!(!condition(&world.refreshed("shop"), "PinnedNotice").is_empty());
     world.assert_value("a", "good");
-    world.repo.write("shop/templates/a.yaml", template("fixed"));
+    write_template("fixed");
     world.synced("shop", &world.push());
 }
 
 #[test]
 fn a_superseded_sync_hands_on_its_hooks_and_a_failed_one_is_not_run_again_by_a_changed_option() {
     let world = World::new(NO_SCHEDULE);
-    let hook = |image| annotated(job("smoke", image), &[("hook", "PostSync")]);
     world.write_config_map("a", "1");
-    world.repo.write("shop/hook.json", hook("never-start")).push("first");
+    world.write_hook("PostSync", job("smoke", "never-start")).push("first");
     let mut app = world.app("shop");
     world.apply(&app);
     world.wait_for_message("shop", "/smoke");
-    world.repo.write("shop/hook.json", hook("fail"));
+    world.write_hook("PostSync", job("smoke", "fail"));
     failed_with(&world, "SyncError", "table orders is locked");
     let failed = world.status("shop")["operationState"]["id"].take();
     app["spec"]["syncPolicy"]["automated"]["prune"] = false.into();

@@ -5,7 +5,11 @@ use std::fs;
 use coracle_rig::{Output, binary, command, run, scratch_dir};
 use serde_json::{Value, json};
 
-use crate::assertions::assert_failed;
+use crate::{
+    assertions::assert_failed,
+    manifests::with_spec,
+    world::{bare, defined, settings},
+};
 
 const SCRIPT: &str = "resource.customizations.health.example.com_Widget";
 const OPEN_LIBS: &str = "resource.customizations.useOpenLibs.example.com_Widget";
@@ -26,16 +30,15 @@ fn coracle(arguments: &str, files: &[(&str, String)]) -> Output {
 }
 
 fn widget() -> Value {
-    json!({"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"name": "w"}, "spec": {"replicas": 3}})
-}
-
-fn settings(data: &Value) -> String {
-    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "argocd-cm"}, "data": data}).to_string()
+    with_spec(bare("example.com/v1", "Widget", "w"), json!({"replicas": 3}))
 }
 
 /// Returns the health status and message of the object.
 fn judge(object: &Value, data: &Value) -> String {
-    let files = [("o.json", object.to_string()), ("cm.json", settings(data))];
+    let files = [
+        ("o.json", object.to_string()),
+        ("cm.json", settings("argocd-cm", data.clone()).to_string()),
+    ];
     coracle("health o.json --settings cm.json", &files)
         .success()
         .trim_end()
@@ -165,22 +168,23 @@ fn a_script_gets_no_files_or_processes() {
 #[test]
 fn apply_compiles_lua_and_jq_before_it_sends_anything() {
     let rules = json!([{"kind": "Service", "jqPathExpressions": [".fine", ".spec["]}]);
-    let app = json!({"apiVersion": "argoproj.io/v1alpha1", "kind": "Application", "metadata": {"name": "shop"},
-                     "spec": {"ignoreDifferences": rules}});
+    let app = defined("Application", "shop", json!({"ignoreDifferences": rules}));
     let data =
         json!({SCRIPT: "\nif then", "resource.customizations.ignoreDifferences.all": "jqPathExpressions: [oops]"});
     let port = coracle_rig::Port::reserve();
     let arguments = format!("--server {} apply -f app.json -f cm.json", port.url());
     let output = coracle(
         &arguments,
-        &[("app.json", app.to_string()), ("cm.json", settings(&data))],
+        &[
+            ("app.json", app.to_string()),
+            ("cm.json", settings("argocd-cm", data).to_string()),
+        ],
     );
-    assert_eq!(output.code, 1);
     for expected in [
         "app.json: Application shop: `spec.ignoreDifferences`: `.spec[` is not a jq path",
         &format!("cm.json: ConfigMap argocd-cm: `{SCRIPT}`: line 2: "),
         "cm.json: ConfigMap argocd-cm: `ignoreDifferences` of `*/*`: `oops` is not a jq path",
     ] {
-        assert!(output.stderr.contains(expected), "{}", output.stderr);
+        assert_failed(&output, expected);
     }
 }

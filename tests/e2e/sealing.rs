@@ -2,20 +2,19 @@
 
 use std::fs;
 
-use coracle_rig::{GitHost, Moto, poll_server, unique};
+use coracle_rig::{Moto, poll_server};
 use serde_json::json;
 
 use crate::{
     lambda_world::LambdaWorld,
-    world::{QUICK_SCHEDULE, World, config_map},
+    trust::add_private_repo,
+    world::{QUICK_SCHEDULE, World},
 };
 
 #[test]
 fn credentials_and_snapshots_outlast_a_rotation_and_the_loss_of_the_previous_key() {
     let mut world = World::new(QUICK_SCHEDULE);
-    world.repo = GitHost::shared().private_repo(&unique("team/private"), "CANARY-token");
-    let add = ["repo", "add", world.repo.url(), "--username", "git", "--password-stdin"];
-    world.serve.cli_with_stdin(&add, "CANARY-token").success();
+    add_private_repo(&world, "");
     world.write_config_map("a", "1");
     world.deploy_app("shop");
     let writes = world.writes();
@@ -48,7 +47,7 @@ fn credentials_and_snapshots_outlast_a_rotation_and_the_loss_of_the_previous_key
 #[test]
 fn on_lambda_a_new_worker_opens_the_clusters_credential_with_the_secrets_previous_value() {
     let mut world = LambdaWorld::new(&[]);
-    world.repo.write("shop/a.yaml", config_map("a", "1"));
+    world.write_config_map("a", "1");
     world.deploy(world.app("shop"));
     let (_, id) = world
         .aws
@@ -64,7 +63,7 @@ fn on_lambda_a_new_worker_opens_the_clusters_credential_with_the_secrets_previou
     );
 
     world.aws.reconcile = world.aws.environment();
-    world.repo.write("shop/a.yaml", config_map("a", "2"));
+    world.write_config_map("a", "2");
     world.synced("shop", &world.push());
     world.eventually("doctor to ask that the previous value be kept", || {
         world

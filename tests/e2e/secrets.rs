@@ -13,12 +13,15 @@ use coracle_rig::{
 use serde_json::json;
 
 use crate::{
+    diffs::assert_names,
     hooks::job,
-    world::{NO_SCHEDULE, World, bare, config_map},
+    manifests::CHART,
+    sops::live_secret,
+    warnings::admission_policy,
+    world::{NO_SCHEDULE, World, config_map, settings},
 };
 
 const HEAD: &str = "apiVersion: v1\nkind: Secret\nmetadata:\n  name: login\n";
-const CHART: &str = "{apiVersion: v2, name: shop, version: 1.0.0}";
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 fn secret(token: &str) -> String {
@@ -51,13 +54,7 @@ fn everything(world: &World) -> String {
 #[track_caller]
 fn says(world: &World, expected: &str) {
     world.repo.push("change");
-    let said = everything(world);
-    assert!(said.contains(expected), "expected {expected:?} in {said}");
-}
-
-fn live_token(world: &World) -> String {
-    let live = world.live("secrets", "login");
-    String::from_utf8(BASE64_STANDARD.decode(live["data"]["token"].as_str().unwrap()).unwrap()).unwrap()
+    assert_names(&everything(world), &[expected]);
 }
 
 #[test]
@@ -108,10 +105,7 @@ fn a_syntax_error_on_a_values_line_gives_only_its_number() {
 #[test]
 fn a_live_secrets_last_applied_annotation_is_not_shown() {
     let world = manual_shop();
-    world
-        .kube
-        .kubectl_with_stdin(&["-n", &world.namespace, "apply", "-f", "-"], &secret("CANARY-old"))
-        .success();
+    world.kubectl_apply("", &secret("CANARY-old"));
     let live = world.live("secrets", "login");
     assert!(
         live["metadata"]["annotations"][LAST_APPLIED]
@@ -121,48 +115,34 @@ fn a_live_secrets_last_applied_annotation_is_not_shown() {
     );
     world.repo.write("shop/login.yaml", secret("CANARY-new"));
     says(&world, "(before)");
-    assert_eq!(live_token(&world), "CANARY-new");
+    assert_eq!(live_secret(&world, "login", "token"), "CANARY-new");
     world.repo.remove("shop/login.yaml");
     says(&world, "-kind: Secret");
-}
-
-/// Has the API server refuse to change a Secret in the namespace, with a message that `expression` makes.
-fn refuse_updates(world: &World, expression: &str) {
-    let (name, api) = (&world.namespace, "admissionregistration.k8s.io/v1");
-    let mut policy = bare(api, "ValidatingAdmissionPolicy", name);
-    policy["spec"] = json!({
-        "matchConstraints": {
-            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": name}},
-            "resourceRules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["secrets"]}],
-        },
-        "validations": [{"expression": "false", "messageExpression": expression}],
-    });
-    let mut binding = bare(api, "ValidatingAdmissionPolicyBinding", name);
-    binding["spec"] = json!({"policyName": name, "validationActions": ["Deny"]});
-    world
-        .kube
-        .create(&format!("/apis/{api}/validatingadmissionpolicies"), &policy);
-    world
-        .kube
-        .create(&format!("/apis/{api}/validatingadmissionpolicybindings"), &binding);
 }
 
 #[test]
 fn a_server_that_quotes_the_new_the_live_and_the_last_applied_value_is_scrubbed() {
     let world = manual_shop();
-    let kubectl = |line: &str, stdin: &str| {
-        let words: Vec<_> = ["-n", &world.namespace].into_iter().chain(line.split(' ')).collect();
-        world.kube.kubectl_with_stdin(&words, stdin)
-    };
-    kubectl("apply -f -", &secret("CANARY&applied")).success();
+    world.kubectl_apply("", &secret("CANARY&applied"));
     world.patch("secrets", "login", &json!({"stringData": {"token": "CANARY-live"}}));
     let applied = format!("oldObject.metadata.annotations['{LAST_APPLIED}'].trim()");
-    refuse_updates(
-        &world,
-        &format!("'weak ' + object.data.token + ' after ' + oldObject.data.token + {applied}"),
+    let quoting = format!("'weak ' + object.data.token + ' after ' + oldObject.data.token + {applied}");
+    let validation = json!({"expression": "false", "messageExpression": quoting});
+    world.kubectl_apply(
+        "",
+        &admission_policy(&world.namespace, "UPDATE", "secrets", &validation, "Deny"),
     );
+    let probe = [
+        "-n",
+        &world.namespace,
+        "label",
+        "secret",
+        "login",
+        "a=b",
+        "--dry-run=server",
+    ];
     wait_for("the server to quote the Secret", || {
-        let refusal = kubectl("label secret login a=b --dry-run=server", "").stderr;
+        let refusal = world.kube.kubectl(&probe).stderr;
         if refusal.contains(r"CANARY\u0026applied") {
             Ok(())
         } else {
@@ -171,13 +151,12 @@ fn a_server_that_quotes_the_new_the_live_and_the_last_applied_value_is_scrubbed(
     });
     world.repo.write("shop/login.yaml", secret("CANARY-new"));
     says(&world, "weak ******** after ********");
-    assert_eq!(live_token(&world), "CANARY-live");
+    assert_eq!(live_secret(&world, "login", "token"), "CANARY-live");
 }
 
 #[test]
 fn a_value_from_a_values_file_reaches_the_cluster_and_none_of_helms_messages() {
     let world = manual_shop();
-    let template = |token: &str| world.repo.write("shop/templates/login.yaml", secret(token));
     let values = |text: &str| -> &Repo { world.repo.write("prod.yaml", text) };
     values("token: CANARY-1").write("shop/Chart.yaml", CHART);
     let mut app = world.manual_app("shop");
@@ -192,10 +171,10 @@ fn a_value_from_a_values_file_reaches_the_cluster_and_none_of_helms_messages() {
         ("[{{ .Values.token }}]", "`stringData.token` must be a string"),
         ("{{ .Values.token }}", "+kind: Secret"),
     ] {
-        template(token);
+        world.repo.write("shop/templates/login.yaml", secret(token));
         says(&world, expected);
     }
-    assert_eq!(live_token(&world), "CANARY-1");
+    assert_eq!(live_secret(&world, "login", "token"), "CANARY-1");
     values("token: CANARY-2: x");
     says(&world, "prod.yaml:1: invalid YAML");
     values("token: CANARY-2").write(
@@ -237,11 +216,12 @@ fn the_search_finds_base64_at_every_alignment() {
 fn the_search_finds_a_leak_in_a_reply_an_inline_blob_and_a_blobs_last_chunk() {
     for ballast in [0, 400_000] {
         let world = World::new(NO_SCHEDULE);
-        let mut object = bare("v1", "ConfigMap", "a");
         // The text is repeated, so that zstd does not store it uncompressed.
         let leak = "a CANARY in a mine, ".to_owned() + &"a coal mine, ".repeat(20);
-        object["data"] = json!({"a": coracle_host::random_hex(ballast), "z": leak});
-        world.write_object(&object);
+        world.write_object(&settings(
+            "a",
+            json!({"a": coracle_host::random_hex(ballast), "z": leak}),
+        ));
         world.define(&world.manual_app("shop"));
         is_caught("the CLI's output", || world.cli("app diff shop"));
         is_caught("the API's reply", || {

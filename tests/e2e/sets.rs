@@ -5,12 +5,15 @@ use serde_json::{Value, json};
 
 use crate::{
     assertions::assert_failed,
+    diffs::container,
     hooks::{job, pod},
-    world::{NO_SCHEDULE, World, bare, cluster_secret, config_map, deployment, patched, set_of},
+    manifests::{in_namespace, renamed, with_spec},
+    world::{NO_SCHEDULE, World, bare, cluster_secret, config_map, deployment, elements, patched, set_of},
 };
 
-fn folders(world: &World, pattern: &str) -> Value {
-    json!([{"git": {"repoURL": world.repo.url(), "revision": "HEAD", "directories": [{"path": pattern}]}}])
+/// Returns a list with one Git directory generator.
+pub(crate) fn folders(repo_url: &str, revision: &str, pattern: &str) -> Value {
+    json!([{"git": {"repoURL": repo_url, "revision": revision, "directories": [{"path": pattern}]}}])
 }
 
 /// One app for each folder of `apps`, each with a ConfigMap of its name.
@@ -21,11 +24,8 @@ fn of_folders(world: &World, names: &[&str]) -> Value {
     world.repo.push("first");
     set_of(
         "all",
-        folders(world, "apps/*"),
-        &patched(
-            world.app("{{path}}"),
-            json!({"metadata": {"name": "{{path.basename}}"}}),
-        ),
+        folders(world.repo.url(), "HEAD", "apps/*"),
+        &renamed(world.app("{{path}}"), "{{path.basename}}"),
     )
 }
 
@@ -78,13 +78,7 @@ fn a_preview_runs_files_lists_clusters_selectors_and_both_syntaxes_and_stores_no
             ])
             .to_string()
         };
-        generate(&world, set)
-            .json()
-            .as_array()
-            .unwrap()
-            .iter()
-            .map(line)
-            .collect()
+        elements(&generate(&world, set).json()).map(line).collect()
     };
 
     let own = json!({"list": {"elements": [{"name": "own", "server": "https://a.test", "path.basenameNormalized": "x"}], "template": {"spec": {"destination": {"namespace": "mine"}}}}});
@@ -127,9 +121,9 @@ fn a_preview_runs_files_lists_clusters_selectors_and_both_syntaxes_and_stores_no
             "{{ .server }}",
         ),
     );
-    let go = patched(
+    let go = with_spec(
         go,
-        json!({"spec": {"goTemplate": true, "goTemplateOptions": ["missingkey=error"], "templatePatch": patch}}),
+        json!({"goTemplate": true, "goTemplateOptions": ["missingkey=error"], "templatePatch": patch}),
     );
     assert_eq!(
         made(&go),
@@ -150,8 +144,7 @@ fn a_preview_runs_files_lists_clusters_selectors_and_both_syntaxes_and_stores_no
             "clusterDecisionResource` is not supported",
         ),
     ] {
-        let output = generate(&world, &patched(go.clone(), json!({"spec": change})));
-        assert_failed(&output, cause);
+        assert_failed(&generate(&world, &with_spec(go.clone(), change)), cause);
     }
     assert_eq!(
         (world.apps(""), world.cli("appset list -o json").json()),
@@ -162,14 +155,13 @@ fn a_preview_runs_files_lists_clusters_selectors_and_both_syntaxes_and_stores_no
 #[test]
 fn a_generator_that_fails_deletes_nothing_and_one_that_drops_most_apps_needs_confirmation() {
     let world = World::new(NO_SCHEDULE);
-    let set = of_folders(&world, &["a", "b", "c", "d"]);
+    let names = ["a", "b", "c", "d"];
+    let set = of_folders(&world, &names);
     world.apply(&set);
-    for name in ["a", "b", "c", "d"] {
+    for name in names {
         world.wait_for_value(name, "1");
     }
-    let is_whole = || {
-        world.apps("") == ["a", "b", "c", "d"] && ["a", "b", "c", "d"].iter().all(|name| world.value(name).is_some())
-    };
+    let is_whole = || world.apps("") == names && names.iter().all(|name| world.value(name).is_some());
 
     let mut broken = set.clone();
     broken["spec"]["generators"][0]["git"]["revision"] = "gone".into();
@@ -204,7 +196,8 @@ fn a_generator_that_fails_deletes_nothing_and_one_that_drops_most_apps_needs_con
 
 #[test]
 fn a_hold_outlasts_new_apps_and_the_loss_of_the_table() {
-    let (world, restored) = (World::new(NO_SCHEDULE), World::new(NO_SCHEDULE));
+    let world = World::new(NO_SCHEDULE);
+    let restored = World::new(NO_SCHEDULE);
     let set = |lists: &[&str]| {
         let list = |names: &&str| json!({"list": {"elements": names.chars().map(|name| json!({"name": name})).collect::<Vec<_>>()}});
         set_of("all", lists.iter().map(list).collect(), &world.manual_app("{{name}}"))
@@ -225,12 +218,12 @@ fn a_hold_outlasts_new_apps_and_the_loss_of_the_table() {
 fn a_create_only_set_can_switch_to_a_rolling_sync() {
     let world = World::new(NO_SCHEDULE);
     let fields = json!({"syncPolicy": {"applicationsSync": "create-only"}, "template": {"spec": {"syncPolicy": null}}});
-    let set = patched(of_folders(&world, &["a"]), json!({"spec": fields}));
+    let set = with_spec(of_folders(&world, &["a"]), fields);
     world.apply(&set);
     world.has_apps(&["a"]);
-    world.apply(&patched(
+    world.apply(&with_spec(
         set,
-        json!({"spec": {"strategy": {"type": "RollingSync", "rollingSync": {"steps": [{}]}}}}),
+        json!({"strategy": {"type": "RollingSync", "rollingSync": {"steps": [{}]}}}),
     ));
     world.wait_for_value("a", "1");
 }
@@ -240,11 +233,11 @@ fn the_sync_policies_and_the_fields_to_keep_are_obeyed() {
     let world = World::new(NO_SCHEDULE);
     let base = of_folders(&world, &["a", "b", "c"]);
     let edition = |edition: &str, spec: Value| {
-        let labelled = patched(
+        let labelled = with_spec(
             base.clone(),
-            json!({"spec": {"template": {"metadata": {"labels": {"edition": edition}}}}}),
+            json!({"template": {"metadata": {"labels": {"edition": edition}}}}),
         );
-        world.apply(&patched(labelled, json!({"spec": spec})));
+        world.apply(&with_spec(labelled, spec));
         world.set_is("all", "Healthy", "");
         world.definition("a")["metadata"]["labels"]["edition"].take()
     };
@@ -280,12 +273,10 @@ fn the_sync_policies_and_the_fields_to_keep_are_obeyed() {
     });
     assert_eq!(edition("6", keep), "6");
     let app = world.definition("a");
-    assert_eq!(
-        (&app["metadata"]["annotations"], &app["spec"]["syncPolicy"]),
-        (&json!({"mine": "1"}), &Value::Null)
-    );
+    assert_eq!(app["metadata"]["annotations"], json!({"mine": "1"}));
+    assert!(app["spec"]["syncPolicy"].is_null());
 
-    world.apply(&patched(base.clone(), json!({"metadata": {"name": "rival"}})));
+    world.apply(&renamed(base.clone(), "rival"));
     world.set_is("rival", "Degraded", "the app `a`: it belongs to the set `all`");
     world.adopt("root", &world.app("a"));
     world.repo.push("a parent");
@@ -308,7 +299,7 @@ fn a_set_does_not_act_on_a_commit_that_also_changes_the_set() {
     let uid = world.uid("c");
 
     world.repo.remove("apps/c").write("more/c/a.yaml", config_map("c", "2"));
-    set["spec"]["generators"] = folders(&world, "*/[abc]");
+    set["spec"]["generators"] = folders(world.repo.url(), "HEAD", "*/[abc]");
     world.adopt("root", &set);
     world.write_parent_hook("root", "PreSync", job("migrate", "run-forever"));
     world.push();
@@ -319,15 +310,11 @@ fn a_set_does_not_act_on_a_commit_that_also_changes_the_set() {
     assert_eq!(world.uid("c"), uid);
 
     // A set that leaves Git is pruned like any object, and its apps are deleted with it.
-    world.repo.remove("root/all.json").write(
-        "root/other.json",
-        patched(
-            bare("v1", "ConfigMap", "other"),
-            json!({"metadata": {"namespace": world.namespace}}),
-        )
-        .to_string(),
+    world.repo.remove("root/all.json").remove("root/hook.json");
+    world.adopt(
+        "root",
+        &in_namespace(bare("v1", "ConfigMap", "other"), &world.namespace),
     );
-    world.repo.remove("root/hook.json");
     world.push();
     world.has_apps(&["root"]);
 }
@@ -347,14 +334,14 @@ fn a_rolling_sync_goes_step_by_step_stops_at_an_app_that_is_not_healthy_and_dele
     let image = |name: &str| {
         world
             .get("apps/v1/deployments", name)
-            .map(|mut web| web["spec"]["template"]["spec"]["containers"][0]["image"].take())
+            .map(|web| container(&web)["image"].clone())
     };
     let step = |names: &[&str], most: Value| json!({"matchExpressions": [{"key": "env", "operator": "In", "values": names}], "maxUpdate": most});
     let steps = [step(&names[..1], Value::Null), step(&names[1..], json!("50%"))];
     let strategy = json!({"type": "RollingSync", "deletionOrder": "Reverse", "rollingSync": {"steps": steps}});
-    let set = patched(
+    let set = with_spec(
         of_folders(&world, &names),
-        json!({"spec": {"strategy": strategy, "template": {"metadata": {"labels": {"env": "{{path.basename}}"}}}}}),
+        json!({"strategy": strategy, "template": {"metadata": {"labels": {"env": "{{path.basename}}"}}}}),
     );
     commit(["never-start", "one", "one"]);
     world.apply(&set);

@@ -11,11 +11,9 @@ use crate::{
 
 #[test]
 fn a_chart_takes_its_values_from_git_and_each_source_has_its_revision() {
-    let (world, charts, extras) = (
-        World::new(NO_SCHEDULE),
-        Charts::start(),
-        GitHost::shared().repo(&unique("extras")),
-    );
+    let world = World::new(NO_SCHEDULE);
+    let charts = Charts::start();
+    let extras = GitHost::shared().repo(&unique("extras"));
     charts.publish("api", "1.0.0+eks").publish("api", "2.0.0");
     let mut hook = bare("v1", "ConfigMap", "");
     hook["metadata"] = json!({"generateName": "hook-"});
@@ -40,14 +38,9 @@ fn a_chart_takes_its_values_from_git_and_each_source_has_its_revision() {
         ["api", "extra", "unused"].map(|name| world.value(name).unwrap_or_default()),
         ["1.0.0+eks first", "1", ""]
     );
-    assert_eq!(
-        (
-            &status["history"][0]["revisions"],
-            &status["history"][0]["sources"][1]["ref"]
-        ),
-        (&status["sync"]["revisions"], &json!("my-values"))
-    );
-    assert!(world.cli("app get shop").success().contains(extras.url()));
+    assert_eq!(status["history"][0]["revisions"], status["sync"]["revisions"]);
+    assert_eq!(status["history"][0]["sources"][1]["ref"], "my-values");
+    world.prints("app get shop", extras.url());
 
     world.repo.write("env/prod.yaml", "value: second");
     world.push();
@@ -61,12 +54,7 @@ fn a_chart_takes_its_values_from_git_and_each_source_has_its_revision() {
 
     let diff = world.cli(&format!("app diff shop --revision 2.0.0,,{extra}"));
     assert!(diff.code == 1 && diff.stdout.contains("2.0.0 second"), "{diff}");
-    assert!(
-        world
-            .cli("app diff shop --revision main")
-            .stderr
-            .contains("the app has 3 sources")
-    );
+    world.refuses("app diff shop --revision main", "the app has 3 sources");
     world.cli("app rollback shop 0").success();
     world.assert_value("api", "1.0.0+eks first");
 
@@ -81,7 +69,8 @@ fn a_chart_takes_its_values_from_git_and_each_source_has_its_revision() {
 
 #[test]
 fn values_come_from_files_urls_variables_and_the_folders_own_overrides() {
-    let (world, site) = (World::new(NO_SCHEDULE), Site::start());
+    let world = World::new(NO_SCHEDULE);
+    let site = Site::start();
     site.put("values.yaml", "far: remote");
     let template = config_map(
         "a",

@@ -14,6 +14,7 @@ use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
 use crate::{
+    manifests::renamed,
     publishing::Charts,
     world::{NO_SCHEDULE, World, config_map},
 };
@@ -104,7 +105,8 @@ fn is_refused<T>(outcome: &Result<T, Fault>) -> bool {
 #[test]
 fn apps_of_one_chart_in_git_share_a_fetch_and_each_runs_helm_once() {
     let dir = scratch_dir("helm");
-    let (helm, log) = (dir.path().join("helm"), dir.path().join("runs"));
+    let helm = dir.path().join("helm");
+    let log = dir.path().join("runs");
     let script = format!(
         "#!/bin/sh\necho \"$1\" >>'{}'\nexec '{}' \"$@\"\n",
         log.display(),
@@ -132,9 +134,7 @@ fn apps_of_one_chart_in_git_share_a_fetch_and_each_runs_helm_once() {
     write_template("first");
     let first = world.repo.push("first");
     for name in names {
-        let mut app = world.app(name);
-        app["spec"]["source"]["path"] = "shop".into();
-        world.apply(&app);
+        world.apply(&renamed(world.app("shop"), name));
     }
     assert_deployed(&first, "first", 1);
 
@@ -145,7 +145,8 @@ fn apps_of_one_chart_in_git_share_a_fetch_and_each_runs_helm_once() {
 
 #[test]
 fn concurrent_renders_of_a_remote_chart_share_their_requests_and_later_ones_see_a_change() {
-    let (worker, charts) = (Worker::new(), Charts::start());
+    let worker = Worker::new();
+    let charts = Charts::start();
     charts.publish("api", "1.0.0");
     let app = |number| {
         let helm = json!({"valuesObject": {"value": number}});
@@ -165,7 +166,8 @@ fn concurrent_renders_of_a_remote_chart_share_their_requests_and_later_ones_see_
 
 #[test]
 fn concurrent_renders_download_a_dependency_once() {
-    let (worker, charts) = (Worker::new(), Charts::start());
+    let worker = Worker::new();
+    let charts = Charts::start();
     charts.publish("db", "1.0.0");
     let repo = GitHost::shared().repo(&unique("dependency"));
     let dependency = json!({"name": "db", "version": "1.x", "repository": charts.url()});
@@ -180,7 +182,9 @@ fn concurrent_renders_download_a_dependency_once() {
 
 #[test]
 fn a_chart_fetched_with_pass_credentials_is_not_shared_with_an_app_that_lacks_it() {
-    let (worker, charts, mirror) = (Worker::new(), Charts::start(), Site::start());
+    let worker = Worker::new();
+    let charts = Charts::start();
+    let mirror = Site::start();
     let index = charts.publish("api", "1.0.0").index();
     let index = index.replace("- api-1.0.0.tgz", &format!("- {}", mirror.url("api.tgz")));
     charts.site.put("charts/index.yaml", index);
@@ -198,16 +202,23 @@ fn a_chart_fetched_with_pass_credentials_is_not_shared_with_an_app_that_lacks_it
     assert!(is_refused(&outcomes[3]), "{outcomes:?}");
 }
 
-#[test]
-fn a_redirected_request_is_shared_only_with_projects_that_have_the_targets_credential() {
-    let (worker, public, private) = (Worker::new(), Site::start(), Charts::start());
-    private.publish("api", "1.0.0").site.require_password(PASSWORD);
-    public.redirect("charts/index.yaml", &private.site.url("charts/index.yaml"));
-    let references = [Reference {
+/// Returns a reference to the chart `api` at a site that redirects to `target`.
+fn redirected(public: &Site, target: &Charts) -> [Reference; 1] {
+    public.redirect("charts/index.yaml", &target.site.url("charts/index.yaml"));
+    [Reference {
         url: public.url("charts").parse().unwrap(),
         target: "1.x".into(),
         content: Content::Chart("api".into()),
-    }];
+    }]
+}
+
+#[test]
+fn a_redirected_request_is_shared_only_with_projects_that_have_the_targets_credential() {
+    let worker = Worker::new();
+    let public = Site::start();
+    let private = Charts::start();
+    private.publish("api", "1.0.0").site.require_password(PASSWORD);
+    let references = redirected(&public, &private);
     let resolve = |has_credential: bool| {
         let credentials = PasswordFor(has_credential.then(|| private.url()));
         worker
@@ -225,14 +236,11 @@ fn a_redirected_request_is_shared_only_with_projects_that_have_the_targets_crede
 
 #[test]
 fn a_project_does_not_revalidate_a_copy_that_was_downloaded_with_another_projects_credential() {
-    let (worker, public, target) = (Worker::new(), Site::start(), Charts::start());
+    let worker = Worker::new();
+    let public = Site::start();
+    let target = Charts::start();
     target.publish("api", "1.0.0");
-    public.redirect("charts/index.yaml", &target.site.url("charts/index.yaml"));
-    let references = [Reference {
-        url: public.url("charts").parse().unwrap(),
-        target: "1.x".into(),
-        content: Content::Chart("api".into()),
-    }];
+    let references = redirected(&public, &target);
     for has_credential in [true, true, false, false] {
         let credentials = Arc::new(PasswordFor(has_credential.then(|| target.url())));
         let resolve = worker.sources.resolve(&references[0].url, &references, credentials);
@@ -244,7 +252,8 @@ fn a_project_does_not_revalidate_a_copy_that_was_downloaded_with_another_project
 
 #[test]
 fn a_large_folder_is_read_as_each_commit_has_it() {
-    let (worker, repo) = (Worker::new(), GitHost::shared().repo(&unique("large")));
+    let worker = Worker::new();
+    let repo = GitHost::shared().repo(&unique("large"));
     for number in 0..100 {
         repo.write(&format!("apps/app-{number}/a.yaml"), config_map("a", "first"));
     }

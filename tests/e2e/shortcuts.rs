@@ -7,7 +7,7 @@ use coracle_rig::{Cloud, Distance, GitHost, ManagedCluster, Repo, Workload, uniq
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use crate::world::{config_map, patched};
+use crate::{manifests::with_spec, world::config_map};
 
 const APPS: [&str; 10] = [
     "plain",
@@ -28,10 +28,6 @@ struct Story<'a> {
     /// A submodule of the apps' repository, and a remote base.
     library: Repo,
     random: Rng,
-}
-
-fn chart_template(name: &str) -> String {
-    config_map(name, "{{ .Values.value }}")
 }
 
 impl Story<'_> {
@@ -100,7 +96,8 @@ impl Story<'_> {
     }
 
     fn begin(&self) {
-        let (repo, library) = (&self.work.repo, &self.library);
+        let repo = &self.work.repo;
+        let library = &self.library;
         library.write("base/kustomization.yaml", "resources: [map.yaml]\n");
         repo.write("base/kustomization.yaml", "resources: [map.yaml]\n");
         repo.write("apps/overlay/kustomization.yaml", "resources: [../../base]\n");
@@ -113,7 +110,10 @@ impl Story<'_> {
                 &format!("apps/{name}/Chart.yaml"),
                 format!("apiVersion: v2\nname: {name}\nversion: 1.0.0\n"),
             );
-            repo.write(&format!("apps/{name}/templates/map.yaml"), chart_template(name));
+            repo.write(
+                &format!("apps/{name}/templates/map.yaml"),
+                config_map(name, "{{ .Values.value }}"),
+            );
         }
         let map = "{apiVersion: 'v1', kind: 'ConfigMap', metadata: {name: 'script'}, data: {value: import 'value.libsonnet'}}";
         repo.write("apps/script/main.jsonnet", map);
@@ -137,7 +137,7 @@ impl Story<'_> {
                 "nested" => json!({"path": "vendor/objects"}),
                 _ => json!({}),
             };
-            let mut app = patched(self.work.app(name), json!({"spec": {"source": source}}));
+            let mut app = with_spec(self.work.app(name), json!({"source": source}));
             let spec = app["spec"].as_object_mut().unwrap();
             spec.remove("syncPolicy");
             if name == "lent" {
@@ -151,17 +151,10 @@ impl Story<'_> {
     }
 
     fn edit_cluster(&mut self, value: &str) {
-        let (
-            name,
-            Workload {
-                cluster,
-                cloud,
-                namespace,
-                ..
-            },
-        ) = (APPS[self.random.usize(..APPS.len())], &self.work);
-        let mut line = vec!["--namespace", namespace];
-        let (data, label) = (json!({"data": {"value": value}}).to_string(), format!("by={value}"));
+        let name = APPS[self.random.usize(..APPS.len())];
+        let mut line = vec!["--namespace", &self.work.namespace];
+        let data = json!({"data": {"value": value}}).to_string();
+        let label = format!("by={value}");
         line.extend(match self.random.u8(..5) {
             0 => vec!["patch", "configmap", name, "--patch", &data],
             1 => vec!["label", "--overwrite", "configmap", name, &label],
@@ -176,7 +169,7 @@ impl Story<'_> {
             ],
             3 => vec!["delete", "configmap", name],
             _ => {
-                return drop(cloud.call(
+                return drop(self.work.cloud.call(
                     "POST",
                     &format!("applications/{name}/sync"),
                     Some(&json!({"prune": true})),
@@ -184,7 +177,7 @@ impl Story<'_> {
             }
         });
         // The object may have been deleted.
-        cluster.kube.kubectl(&line);
+        self.work.cluster.kube.kubectl(&line);
     }
 }
 
@@ -212,13 +205,9 @@ fn verdicts(cloud: &Cloud) -> Vec<Value> {
 
 fn tell(seed: u64, cluster: &ManagedCluster, distance: &Distance) {
     let cloud = Cloud::start(cluster, distance);
-    let (work, library) = (
-        Workload::new(&cloud, cluster, distance),
-        GitHost::shared().repo(&unique("team/library")),
-    );
     let mut story = Story {
-        work,
-        library,
+        work: Workload::new(&cloud, cluster, distance),
+        library: GitHost::shared().repo(&unique("team/library")),
         random: Rng::with_seed(seed),
     };
     story.begin();
@@ -235,7 +224,9 @@ fn tell(seed: u64, cluster: &ManagedCluster, distance: &Distance) {
     );
 
     // Every kind of change occurs once before any repeats.
-    let (mut ways, mut renders, mut pushes): (Vec<_>, _, _) = (Vec::new(), 0, 0);
+    let mut ways = Vec::new();
+    let mut renders = 0;
+    let mut pushes = 0;
     for step in 0..STEPS {
         let mut is_announced = true;
         for part in 0..story.random.usize(1..4) {
@@ -247,7 +238,8 @@ fn tell(seed: u64, cluster: &ManagedCluster, distance: &Distance) {
             // Some pushes send no webhook, so that a poll finds several commits at once.
             is_announced = story.random.u8(..4) > 0;
             if is_announced {
-                (renders, pushes) = (renders + story.work.push().1.usage.renders(), pushes + 1);
+                renders += story.work.push().1.usage.renders();
+                pushes += 1;
             } else {
                 story.work.repo.push("quietly");
             }

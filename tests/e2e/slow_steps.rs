@@ -41,7 +41,8 @@ fn slow_down(world: &LambdaWorld) -> impl Fn() -> Traffic {
     let traffic = Arc::new(Mutex::new(Traffic::default()));
     let counted = Arc::clone(&traffic);
     world.cluster.rule(move |call| {
-        let (mut traffic, name) = (counted.lock().unwrap(), call.name().to_owned());
+        let mut traffic = counted.lock().unwrap();
+        let name = call.name().to_owned();
         if !name.starts_with("map-") {
             // Each step begins with discovery.
             traffic.steps += usize::from(name == "version");
@@ -82,7 +83,8 @@ fn assert_deployed(world: &LambdaWorld, status: &Value, value: &str, syncs: usiz
 #[test]
 fn a_first_sync_carries_on_across_steps() {
     let world = LambdaWorld::new(&[TIMEOUT, NO_SCHEDULE[0]]);
-    let (traffic, push) = (slow_down(&world), commit(&world, "1"));
+    let traffic = slow_down(&world);
+    let push = commit(&world, "1");
     world.apply(&[world.app("shop")]);
     let begun = world.wait("shop", "a step that leaves the sync unfinished", |status| {
         status["operationState"]["phase"] == "Running"
@@ -99,16 +101,15 @@ fn a_change_to_every_object_carries_on_across_steps_and_a_refresh_waits_for_the_
     let world = LambdaWorld::new(&[TIMEOUT, NO_SCHEDULE[0]]);
     commit(&world, "1");
     world.deploy(world.app("shop"));
-    let (traffic, push) = (slow_down(&world), commit(&world, "2"));
+    let traffic = slow_down(&world);
+    let push = commit(&world, "2");
 
     let refresh = world.ask("shop", "refresh");
     let status = world.wait("shop", "a step that leaves the comparison unfinished", |status| {
         condition(status, "ComparisonError").contains("the comparison is under way")
     });
-    assert_eq!(
-        (&status["sync"]["status"], &refresh()["done"]),
-        (&json!("Unknown"), &json!(false))
-    );
+    assert_eq!(status["sync"]["status"], "Unknown");
+    assert_eq!(refresh()["done"], false);
     assert_eq!(world.answered(refresh), json!({"done": true}));
     // Only what was in flight when a step's time was up is asked again.
     let Traffic { steps, dry_runs, .. } = traffic();

@@ -8,7 +8,9 @@ use serde_json::{Value, json};
 
 use crate::{
     assertions::assert_failed,
-    world::{NO_SCHEDULE, World, bare, config_map, deployment},
+    manifests::CHART,
+    untrusted::replace_shop,
+    world::{NO_SCHEDULE, World, config_map, deployment, settings},
 };
 
 const SECRET: &str = "apiVersion: v1\nkind: Secret\nmetadata:\n  name: db\nstringData:\n  value: CANARY-1\n";
@@ -48,11 +50,23 @@ pub(crate) fn encrypted(name: &str, text: &str, options: &[&str]) -> String {
     .success()
 }
 
-fn with_age() -> World {
+pub(crate) fn age_encrypted(name: &str, text: &str) -> String {
+    encrypted(name, text, &[&for_age()])
+}
+
+/// Returns a world whose Coracle calls moto for AWS.
+pub(crate) fn with_moto(env: &[(&str, &str)]) -> World {
+    let aws = Moto::shared().env();
+    let aws: Vec<_> = aws.iter().map(|(name, value)| (&**name, &**value)).collect();
+    World::new(&[aws.as_slice(), NO_SCHEDULE, env].concat())
+}
+
+pub(crate) fn with_age() -> World {
     World::new(&[NO_SCHEDULE, &[("SOPS_AGE_KEY", &age_key())]].concat())
 }
 
-fn secret(world: &World, name: &str, key: &str) -> String {
+/// Returns the decoded value of a key in a live Secret.
+pub(crate) fn live_secret(world: &World, name: &str, key: &str) -> String {
     String::from_utf8(
         BASE64_STANDARD
             .decode(world.live("secrets", name)["data"][key].as_str().unwrap())
@@ -63,45 +77,31 @@ fn secret(world: &World, name: &str, key: &str) -> String {
 
 #[test]
 fn manifests_are_decrypted_by_kms_or_by_an_age_key_from_secrets_manager() {
-    let (moto, aws) = (Moto::shared(), Moto::shared().env());
-    let key = moto.create_credential(REGION, &age_key());
-    let env = aws
-        .iter()
-        .map(|(name, value)| (&**name, &**value))
-        .chain([NO_SCHEDULE[0], ("SOPS_AGE_KEY", &key)]);
-    let (world, for_kms) = (
-        World::new(&env.collect::<Vec<_>>()),
-        format!("--kms={}", moto.create_key()),
-    );
+    let moto = Moto::shared();
+    let world = with_moto(&[("SOPS_AGE_KEY", &moto.create_credential(REGION, &age_key()))]);
+    let for_kms = format!("--kms={}", moto.create_key());
     let two = format!("{SECRET}---\n{}", config_map("a", "CANARY-2"));
     let windows = encrypted("a.yaml", &two, &[&for_kms, "--encrypted-regex=^(data|stringData)$"]).replace('\n', "\r\n");
-    let mut whole = bare("v1", "ConfigMap", "b");
-    whole["data"] = json!({"value": "CANARY-3"});
+    let whole = settings("b", json!({"value": "CANARY-3"}));
     world
         .repo
         .write("shop/a.yaml", windows)
-        .write("shop/b.json", encrypted("b.json", &whole.to_string(), &[&for_age()]));
-    world.repo.write(
-        "shop/c.yaml",
-        encrypted("c.bin", &config_map("c", "CANARY-4"), &[&for_age()]),
-    );
+        .write("shop/b.json", age_encrypted("b.json", &whole.to_string()));
+    world
+        .repo
+        .write("shop/c.yaml", age_encrypted("c.bin", &config_map("c", "CANARY-4")));
     world.deploy_app("shop");
+    assert_eq!(live_secret(&world, "db", "value"), "CANARY-1");
     assert_eq!(
-        (
-            secret(&world, "db", "value"),
-            ["a", "b", "c"].map(|name| world.value(name).unwrap())
-        ),
-        (
-            "CANARY-1".into(),
-            ["CANARY-2", "CANARY-3", "CANARY-4"].map(String::from)
-        )
+        ["a", "b", "c"].map(|name| world.value(name).unwrap()),
+        ["CANARY-2", "CANARY-3", "CANARY-4"]
     );
 }
 
 #[test]
 fn an_app_with_encrypted_values_shows_paths_and_no_value_until_they_have_left_the_cluster() {
     let world = with_age();
-    let values = |value: &str| encrypted("a.yaml", &format!("token: {value}"), &[&for_age()]);
+    let values = |value: &str| age_encrypted("a.yaml", &format!("token: {value}"));
     let mut web = deployment("web", "shop");
     web["spec"]["template"]["spec"]["containers"][0]["env"] =
         json!([{"name": "URL", "value": "https://{{ .Values.token }}@db"}]);
@@ -137,8 +137,7 @@ fn an_app_with_encrypted_values_shows_paths_and_no_value_until_they_have_left_th
         .repo
         .write("shop/secrets.yaml", values("not a CANARY label"))
         .push("invalid");
-    let refused = world.cli("app sync shop");
-    assert_failed(&refused, "metadata.labels");
+    assert_failed(&world.cli("app sync shop"), "metadata.labels");
 
     app["spec"]["source"]["helm"] = Value::Null;
     world.apply(&app);
@@ -171,9 +170,7 @@ fn a_kustomizations_generators_resources_and_ksops_files_are_decrypted() {
         ("app.ini", "[db]\npin = CANARY-4\n"),
         ("db.yaml", SECRET),
     ] {
-        world
-            .repo
-            .write(&format!("shop/{name}"), encrypted(name, text, &[&for_age()]));
+        world.repo.write(&format!("shop/{name}"), age_encrypted(name, text));
     }
     world.repo.write(
         "shop/ksops.yaml",
@@ -185,11 +182,12 @@ fn a_kustomizations_generators_resources_and_ksops_files_are_decrypted() {
     );
     world.deploy_app("shop");
     assert_eq!(
-        ["TOKEN", "key.pem"].map(|key| secret(&world, "made", key)),
+        ["TOKEN", "key.pem"].map(|key| live_secret(&world, "made", key)),
         ["CANARY-2", "CANARY-3"]
     );
     assert!(
-        secret(&world, "made", "app.ini").contains("pin = CANARY-4") && secret(&world, "db", "value") == "CANARY-1"
+        live_secret(&world, "made", "app.ini").contains("pin = CANARY-4")
+            && live_secret(&world, "db", "value") == "CANARY-1"
     );
     world
         .repo
@@ -203,15 +201,12 @@ fn a_kustomizations_generators_resources_and_ksops_files_are_decrypted() {
 
 #[test]
 fn what_cannot_be_decrypted_is_an_error_and_ciphertext_is_never_applied() {
-    let (mut world, decoy) = (with_age(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let mut world = with_age();
+    let decoy = TcpListener::bind("127.0.0.1:0").unwrap();
     decoy.set_nonblocking(true).unwrap();
     let good = encrypted("a.yaml", SECRET, &[&for_age(), "--encrypted-regex=^stringData$"]);
     world.repo.write("shop/a.yaml", &good);
     world.deploy_app("shop");
-    let chart = [
-        ("Chart.yaml", "{apiVersion: v2, name: shop, version: 1.0.0}"),
-        ("a.yaml", &good),
-    ];
     let embedding =
         "{apiVersion: v1, kind: Secret, metadata: {name: db}, data: {value: {{ .Files.Get `a.yaml` | b64enc }} } }";
     let broken: [(&[(&str, &str)], &str); 3] = [
@@ -224,24 +219,22 @@ fn what_cannot_be_decrypted_is_an_error_and_ciphertext_is_never_applied() {
             "holds SOPS ciphertext",
         ),
         (
-            &[chart[0], chart[1], ("templates/a.yaml", embedding)],
+            &[
+                ("Chart.yaml", CHART),
+                ("a.yaml", &good),
+                ("templates/a.yaml", embedding),
+            ],
             "holds SOPS ciphertext",
         ),
     ];
     for (files, cause) in broken {
-        world.repo.remove("shop");
-        for (name, text) in files {
-            world.repo.write(&format!("shop/{name}"), text);
-        }
-        world.repo.push("broken");
+        replace_shop(&world, files);
         world.fails("shop", cause);
     }
 
     // With no key of its own, `sops` would turn to the services that the file names.
-    let (at, common) = (
-        decoy.local_addr().unwrap(),
-        "created_at: '2026-01-01T00:00:00Z', enc: AAAA",
-    );
+    let at = decoy.local_addr().unwrap();
+    let common = "created_at: '2026-01-01T00:00:00Z', enc: AAAA";
     let vault = format!("hc_vault: [{{vault_address: 'http://{at}', engine_path: a, key_name: a, {common}}}]");
     let azure = format!("azure_kv: [{{vault_url: 'https://{at}', name: a, version: a, {common}}}]");
     world
@@ -256,5 +249,5 @@ fn what_cannot_be_decrypted_is_an_error_and_ciphertext_is_never_applied() {
     world.serve.restart();
     world.fails("shop", "none of its keys is available");
     assert!(decoy.accept().is_err());
-    assert_eq!(secret(&world, "db", "value"), "CANARY-1");
+    assert_eq!(live_secret(&world, "db", "value"), "CANARY-1");
 }

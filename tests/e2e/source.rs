@@ -12,8 +12,7 @@ use std::{
 use axum::{Router, body::Bytes, http::request::Parts};
 use coracle_host::SystemClock;
 use coracle_protocol::{
-    ApiResource, Content, Discovery, Fault, Reference, Render, RenderSettings, RepoAccess, RepoCredential, RepoUrl,
-    Secret,
+    ApiResource, Content, Discovery, Fault, Reference, Render, RepoAccess, RepoCredential, RepoUrl, Secret,
 };
 use coracle_rig::{Answer, GitHost, Repo, TlsFront, http_client, scratch_dir, unique};
 use coracle_source::{CredentialProvider, PluginRunner, RemoteSources, RenderRequest, Sources};
@@ -23,7 +22,10 @@ use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 use tokio::{net::TcpListener, task::spawn_blocking};
 
-use crate::world::{self, NO_SCHEDULE, World};
+use crate::{
+    shared_charts,
+    world::{NO_SCHEDULE, World, patched},
+};
 
 /// A credential provider that has one credential for every URL.
 pub(crate) struct Everywhere(pub(crate) Option<RepoCredential>);
@@ -35,14 +37,6 @@ impl CredentialProvider for Everywhere {
             credential: self.0.clone(),
             ..RepoAccess::default()
         })
-    }
-
-    async fn named(&self, _: &str) -> Result<Option<RepoUrl>, Fault> {
-        Ok(None)
-    }
-
-    async fn sops_variables(&self, _: bool) -> Result<Vec<(String, Secret)>, Fault> {
-        Ok(Vec::new())
     }
 }
 
@@ -66,11 +60,7 @@ impl Client {
     }
 
     async fn render(&self, url: &str, commit: &str) -> Result<Render, Fault> {
-        let mut source = json!({"repoURL": url, "path": "app"});
-        source
-            .as_object_mut()
-            .unwrap()
-            .extend(self.settings.as_object().unwrap().clone());
+        let source = patched(json!({"repoURL": url, "path": "app"}), self.settings.clone());
         let [group, version, kind, plural] = ["a.test", "v1", "Widget", "widgets"].map(str::to_owned);
         let resources = vec![ApiResource {
             group,
@@ -80,22 +70,12 @@ impl Client {
             namespaced: true,
         }];
         let request = RenderRequest {
-            memory: coracle_source::RenderMemory::default(),
-            sources: vec![(
-                serde_json::from_value(source).unwrap(),
-                commit.to_owned().try_into().unwrap(),
-            )],
-            app: "team/shop".parse().unwrap(),
-            project: "default".into(),
-            namespace: "prod".into(),
             cluster: Discovery {
                 server_version: "v1.34.1-eks-113cf36".into(),
                 resources,
                 ..Discovery::default()
             },
-            live: None,
-            settings: RenderSettings::default(),
-            credentials: Arc::new(Everywhere(self.credential.clone())),
+            ..shared_charts::request(source, commit, Everywhere(self.credential.clone()))
         };
         self.sources.render(request).await
     }
@@ -152,6 +132,14 @@ fn config_map(name: &str) -> String {
     format!("apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: {name}\n")
 }
 
+/// Runs `git` with the words of `line`, and returns what it printed.
+pub(crate) fn git(repo: &Repo, line: &str) -> String {
+    repo.git(&line.split(' ').collect::<Vec<_>>())
+        .success()
+        .trim()
+        .to_owned()
+}
+
 fn push_app(repo: &Repo, name: &str) -> String {
     repo.write("app/a.yaml", config_map(name)).push(name).commit
 }
@@ -165,7 +153,8 @@ fn ballast(seed: u8, bytes: u32) -> Vec<u8> {
 
 /// Another URL for the repository, and the bytes sent from there. It can hide that the host knows protocol 2.
 async fn relay(repo: &Repo, old_protocol: bool) -> (String, Arc<AtomicUsize>) {
-    let (upstream, sent) = (repo.url().to_owned(), Arc::new(AtomicUsize::new(0)));
+    let upstream = repo.url().to_owned();
+    let sent = Arc::new(AtomicUsize::new(0));
     let counter = sent.clone();
     let forward = move |mut request: Parts, body: Bytes| async move {
         if old_protocol {
@@ -196,7 +185,8 @@ async fn relay(repo: &Repo, old_protocol: bool) -> (String, Arc<AtomicUsize>) {
 
 #[tokio::test]
 async fn head_branches_peeled_tags_and_full_names_resolve_in_either_protocol() {
-    let (client, repo) = (Client::new(), new_repo().await);
+    let client = Client::new();
+    let repo = new_repo().await;
     let urls = [repo.url().to_owned(), relay(&repo, true).await.0];
     for url in &urls {
         assert_eq!(client.refs(url).await.unwrap(), json!({}));
@@ -204,7 +194,7 @@ async fn head_branches_peeled_tags_and_full_names_resolve_in_either_protocol() {
     let first = push_app(&repo, "first");
     repo.annotated_tag("v1");
     let second = push_app(repo.switch("topic"), "second");
-    repo.git(&["push", "origin", "HEAD:refs/pull/1/head"]).success();
+    git(&repo, "push origin HEAD:refs/pull/1/head");
     let expected = json!({"HEAD": first, "refs/heads/main": first, "refs/heads/topic": second, "refs/tags/v1": first, "refs/pull/1/head": second});
     for url in &urls {
         assert_eq!(client.refs(url).await.unwrap(), expected);
@@ -214,7 +204,8 @@ async fn head_branches_peeled_tags_and_full_names_resolve_in_either_protocol() {
 
 #[tokio::test]
 async fn a_commit_is_fetched_once_and_nothing_in_the_cache_folder_matters() {
-    let (client, repo) = (Client::new(), new_repo().await);
+    let client = Client::new();
+    let repo = new_repo().await;
     let first = push_app(&repo, "first");
     for names in join_all((0..8).map(|_| client.names(repo.url(), &first))).await {
         assert_eq!(names, ["first"]);
@@ -229,7 +220,8 @@ async fn a_commit_is_fetched_once_and_nothing_in_the_cache_folder_matters() {
 #[tokio::test]
 async fn a_fetch_brings_neither_history_nor_what_is_cached() {
     for old_protocol in [false, true] {
-        let (client, repo) = (Client::new(), new_repo().await);
+        let client = Client::new();
+        let repo = new_repo().await;
         // Without this, the old protocol serves `older` only as part of a branch's history.
         repo.configure("uploadpack.allowReachableSHA1InWant", "true");
         let (url, sent) = relay(&repo, old_protocol).await;
@@ -261,7 +253,8 @@ async fn a_fetch_brings_neither_history_nor_what_is_cached() {
 
 #[tokio::test]
 async fn a_search_for_an_older_commit_stops_early_and_serves_its_neighbours() {
-    let (client, repo) = (Client::new(), new_repo().await);
+    let client = Client::new();
+    let repo = new_repo().await;
     let (url, sent) = relay(&repo, true).await;
     push_app(repo.write("history", ballast(0, 500_000)), "ancient");
     repo.remove("history");
@@ -294,7 +287,9 @@ async fn the_least_recently_used_commit_is_evicted() {
 
 #[tokio::test]
 async fn what_one_url_and_credential_fetched_is_not_served_to_another() {
-    let (mut client, private, other) = (Client::new(), new_repo().await, new_repo().await);
+    let mut client = Client::new();
+    let private = new_repo().await;
+    let other = new_repo().await;
     private.require_token(Some("right"));
     let commit = push_app(&private, "private");
     let credential = |token| {
@@ -319,7 +314,8 @@ async fn what_one_url_and_credential_fetched_is_not_served_to_another() {
 
 #[tokio::test]
 async fn a_failed_or_dropped_fetch_is_not_remembered() {
-    let (client, repo) = (Client::new(), new_repo().await);
+    let client = Client::new();
+    let repo = new_repo().await;
     let commit = push_app(&repo, "a");
     client
         .refuses(
@@ -343,7 +339,8 @@ async fn a_failed_or_dropped_fetch_is_not_remembered() {
 
 #[tokio::test]
 async fn a_commit_is_read_as_stored_and_only_within_itself() {
-    let (mut client, repo) = (Client::new(), new_repo().await);
+    let mut client = Client::new();
+    let repo = new_repo().await;
     repo.write(".gitattributes", "* export-ignore")
         .write("common/b.yaml", config_map("b"));
     push_app(&repo, "a");
@@ -371,10 +368,11 @@ async fn a_commit_is_read_as_stored_and_only_within_itself() {
 
 #[tokio::test]
 async fn a_submodule_with_no_url_is_an_error_only_where_it_would_be_read() {
-    let (mut client, repo) = (Client::new(), new_repo().await);
+    let mut client = Client::new();
+    let repo = new_repo().await;
     let entry = format!("160000,{},app/vendor", push_app(&repo, "a"));
     fs::create_dir(repo.dir().join("app/vendor")).unwrap();
-    repo.git(&["update-index", "--add", "--cacheinfo", &entry]).success();
+    git(&repo, &format!("update-index --add --cacheinfo {entry}"));
     let commit = repo.push("submodule").commit;
     for settings in [
         json!({}),
@@ -400,26 +398,18 @@ async fn a_submodule_with_no_url_is_an_error_only_where_it_would_be_read() {
 
 #[tokio::test]
 async fn names_that_git_would_not_check_out_are_refused() {
-    let (client, repo) = (Client::new(), new_repo().await);
+    let client = Client::new();
+    let repo = new_repo().await;
     push_app(&repo, "a");
-    let app = hex::decode(repo.git(&["rev-parse", "HEAD:app"]).success().trim()).unwrap();
+    let app = hex::decode(git(&repo, "rev-parse HEAD:app")).unwrap();
     for (branch, name) in ["..", ".GIT", "a/b", "app"].iter().enumerate() {
         repo.write(
             "tree",
             [format!("40000 {name}\0").as_bytes(), &app, b"40000 app\0", &app].concat(),
         );
-        let tree = repo
-            .git(&["hash-object", "-t", "tree", "-w", "--literally", "tree"])
-            .success()
-            .trim()
-            .to_owned();
-        let commit = repo
-            .git(&["commit-tree", "-m", "odd", &tree])
-            .success()
-            .trim()
-            .to_owned();
-        repo.git(&["push", "origin", &format!("{commit}:refs/heads/odd-{branch}")])
-            .success();
+        let tree = git(&repo, "hash-object -t tree -w --literally tree");
+        let commit = git(&repo, &format!("commit-tree -m odd {tree}"));
+        git(&repo, &format!("push origin {commit}:refs/heads/odd-{branch}"));
         client
             .refuses(repo.url(), &commit, &format!("unsafe or repeated entry named {name:?}"))
             .await;
@@ -428,7 +418,8 @@ async fn names_that_git_would_not_check_out_are_refused() {
 
 #[tokio::test]
 async fn a_chart_sees_the_cluster_the_app_and_the_commit() {
-    let (mut client, repo) = (Client::new(), new_repo().await);
+    let mut client = Client::new();
+    let repo = new_repo().await;
     let template = config_map("{{ .Release.Name }}")
         + r#"out: {{ .Capabilities.KubeVersion.Version }} {{ semverCompare ">=1.25" .Capabilities.KubeVersion.Version }} {{ .Capabilities.APIVersions.Has "a.test/v1/Widget" }} {{ .Values.id }}"#;
     repo.write("Chart.yaml", "apiVersion: v2\nname: a\nversion: 1.0.0")
@@ -451,12 +442,9 @@ async fn a_chart_sees_the_cluster_the_app_and_the_commit() {
 #[test]
 fn https_needs_a_trusted_certificate_and_no_home_or_git() {
     let mut world = World::new(&[NO_SCHEDULE, &[("HOME", "")]].concat());
-    let push = world
-        .repo
-        .write("shop/a.yaml", world::config_map("a", "over TLS"))
-        .push("first");
+    let push = world.write_config_map("a", "over TLS").push("first");
     let front = TlsFront::start(world.kube, world.repo.url());
-    world.apply(&world::application("shop", front.url(), &world.namespace));
+    world.apply(&world.shop_with(json!({"repoURL": front.url()})));
     let refusal = "the host's certificate is not from a trusted authority";
     world.wait("shop", "a certificate error", |status| {
         status["conditions"].to_string().contains(refusal)

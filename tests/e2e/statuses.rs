@@ -5,6 +5,7 @@ use coracle_rig::{FakeProvider, GitHubApp, wait_for};
 use serde_json::{Value, json};
 
 use crate::{
+    assertions::assert_failed,
     hooks::{job, pod},
     world::{NO_SCHEDULE, World, condition, deployment, patched, repository_secret},
 };
@@ -64,38 +65,33 @@ fn a_commit_is_pending_and_then_has_its_result(kind: GitProvider) {
         );
     }
 
+    let shop_shows = |commit: &str, state, words| shows(&provider, commit, "coracle/shop", state, words);
     let stuck = ship("never-start");
-    shows(&provider, &stuck, "coracle/shop", "pending", "Deploying");
+    shop_shows(&stuck, "pending", "Deploying");
     world.repo.write("README.md", "nothing of any app");
     let unrelated = world.push();
     world.wait("shop", "the commit that changes nothing", |status| {
         status["sync"]["revision"] == unrelated.commit
     });
     let good = ship("web:2");
-    shows(&provider, &good, "coracle/shop", "success", "Synced and Healthy");
-    shows(&provider, &stuck, "coracle/shop", "error", "Superseded by");
+    shop_shows(&good, "success", "Synced and Healthy");
+    shop_shows(&stuck, "error", "Superseded by");
 
     world.repo.write(
         "shop/secret.yaml",
         "apiVersion: v1\nkind: Secret\nmetadata: {name: db}\nstringData: {a: [CANARY}",
     );
     let broken = world.push().commit;
-    shows(&provider, &broken, "coracle/shop", "failure", "secret.yaml");
+    shop_shows(&broken, "failure", "secret.yaml");
     world.repo.remove("shop/secret.yaml");
-    shows(
-        &provider,
-        &world.push().commit,
-        "coracle/shop",
-        "success",
-        "Synced and Healthy",
-    );
+    shop_shows(&world.push().commit, "success", "Synced and Healthy");
 
     world.write_hook("PreSync", job("migrate", "run-forever"));
     let stopped = ship("web:3");
     pod(&world, "migrate", "Running");
-    shows(&provider, &stopped, "coracle/shop", "pending", "Deploying");
+    shop_shows(&stopped, "pending", "Deploying");
     world.cli("app terminate-op shop").success();
-    shows(&provider, &stopped, "coracle/shop", "failure", "terminated");
+    shop_shows(&stopped, "failure", "terminated");
 
     assert_eq!(provider.statuses(&unrelated.commit), []);
     for commit in [&stuck, &good, &broken, &stopped] {
@@ -145,7 +141,8 @@ fn a_git_provider_that_is_down_or_refuses_is_a_warning_and_the_sync_goes_on() {
 
 #[test]
 fn a_github_app_reports_on_an_app_that_waits_for_a_person() {
-    let (world, app) = (World::new(NO_SCHEDULE), GitHubApp::start());
+    let world = World::new(NO_SCHEDULE);
+    let app = GitHubApp::start();
     let provider = FakeProvider::start(GitProvider::GitHub, &world.repo);
     provider.install(&app);
     let key = std::fs::read_to_string(app.key_file()).unwrap();
@@ -164,14 +161,15 @@ fn a_github_app_reports_on_an_app_that_waits_for_a_person() {
 #[test]
 fn annotations_that_cannot_work_are_refused() {
     let world = World::new(NO_SCHEDULE);
+    let https = "https://git.example.test/a/b";
     for (url, annotations, cause) in [
         (
-            "https://git.example.test/a/b",
+            https,
             json!({"coracle/previews": "true"}),
             "must say whether this host is",
         ),
         (
-            "https://git.example.test/a/b",
+            https,
             json!({"coracle/forge": "gitea"}),
             "must be `github`, `gitlab` or `none`",
         ),
@@ -181,12 +179,12 @@ fn annotations_that_cannot_work_are_refused() {
             "HTTPS URL",
         ),
         (
-            "https://git.example.test/a/b",
+            https,
             json!({"coracle/forge": "github", "coracle/forge-context": "a -->"}),
             "lower-case",
         ),
         (
-            "https://git.example.test/a/b",
+            https,
             json!({"coracle/forge": "github", "coracle/fork-previews": "true"}),
             "needs `coracle/previews`",
         ),
@@ -195,10 +193,6 @@ fn annotations_that_cannot_work_are_refused() {
             repository_secret("repository", json!({"url": url})),
             json!({"metadata": {"annotations": annotations}}),
         );
-        let output = world.try_apply(&secret.to_string());
-        assert!(
-            output.code != 0 && output.stderr.contains(cause),
-            "expected {cause:?}: {output}"
-        );
+        assert_failed(&world.try_apply(&secret.to_string()), cause);
     }
 }

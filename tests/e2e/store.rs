@@ -1,7 +1,7 @@
 //! The store, on the embedded table and on moto alike.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeSet, HashMap},
     path::Path,
     sync::{
         Arc, Mutex,
@@ -32,7 +32,17 @@ use tokio::runtime::Runtime;
 
 const LEASE: Duration = Duration::from_secs(30);
 
-struct ManualClock(AtomicI64);
+pub(crate) struct ManualClock(AtomicI64);
+
+impl ManualClock {
+    pub(crate) fn at(now: Timestamp) -> Self {
+        Self(now.millis().into())
+    }
+
+    pub(crate) fn pass(&self, time: Duration) {
+        self.0.fetch_add(time.as_millis().try_into().unwrap(), Ordering::SeqCst);
+    }
+}
 
 impl Clock for ManualClock {
     fn now(&self) -> Timestamp {
@@ -42,24 +52,30 @@ impl Clock for ManualClock {
 
 pub(crate) struct Table {
     pub(crate) store: Store,
-    pub(crate) client: Client,
-    pub(crate) name: String,
-    clock: Arc<ManualClock>,
+    pub(crate) clock: Arc<ManualClock>,
+    client: Client,
+    name: String,
 }
 
 impl Table {
-    pub(crate) fn now(&self) -> Timestamp {
-        self.clock.now()
+    pub(crate) async fn put(&self, item: HashMap<String, AttributeValue>) {
+        let put = self.client.put_item().table_name(&self.name).set_item(Some(item));
+        put.send().await.unwrap();
     }
 
-    pub(crate) fn pass(&self, time: Duration) {
-        self.clock
-            .0
-            .fetch_add(time.as_millis().try_into().unwrap(), Ordering::SeqCst);
+    /// Marks the items in the partitions that begin with `prefix` as written by a newer release.
+    async fn mark_as_newer(&self, prefix: &str) {
+        for mut item in self.items(prefix).await {
+            item.insert(
+                "format".into(),
+                AttributeValue::N((coracle_store::FORMAT + 1).to_string()),
+            );
+            self.put(item).await;
+        }
     }
 
     /// Returns all items, expired or not, in the partitions that begin with `prefix`.
-    pub(crate) async fn items(&self, prefix: &str) -> Vec<std::collections::HashMap<String, AttributeValue>> {
+    pub(crate) async fn items(&self, prefix: &str) -> Vec<HashMap<String, AttributeValue>> {
         let items = self
             .client
             .scan()
@@ -94,7 +110,7 @@ pub(crate) fn on_both_tables(test: impl AsyncFn(&Table) + Copy) {
         (client_of(&in_turn), Moto::shared().create_table()),
     ];
     for (client, name) in tables {
-        let clock = Arc::new(ManualClock(SystemClock.now().millis().into()));
+        let clock = Arc::new(ManualClock::at(SystemClock.now()));
         let store = Store::new(client.clone(), name.clone(), clock.clone(), Arc::new(RandomIds));
         Runtime::new().unwrap().block_on(test(&Table {
             store,
@@ -115,20 +131,24 @@ pub(crate) fn readable(data_dir: &Path) -> String {
     text
 }
 
-fn shop() -> (AppName, Subject) {
-    let name: AppName = "shop".parse().unwrap();
-    (name.clone(), Subject::App(name))
+pub(crate) fn named(name: &str) -> AppName {
+    name.parse().unwrap()
+}
+
+fn shop() -> Subject {
+    Subject::App(named("shop"))
+}
+
+pub(crate) fn state_of(app: &AppName, next_history_id: u64) -> Write {
+    let state = AppState {
+        next_history_id,
+        ..AppState::default()
+    };
+    Write::put(&keys::app_states().item(app), &state).unwrap()
 }
 
 fn state(next_history_id: u64) -> Write {
-    Write::put(
-        &keys::app_states().item(&shop().0),
-        &AppState {
-            next_history_id,
-            ..AppState::default()
-        },
-    )
-    .unwrap()
+    state_of(&named("shop"), next_history_id)
 }
 
 #[test]
@@ -136,13 +156,13 @@ fn of_twenty_workers_racing_for_a_lease_one_wins_and_is_told_to_look_again() {
     on_both_tables(async |table| {
         let claims = (0..20).map(|_| {
             let store = table.store.clone();
-            tokio::spawn(async move { store.claim(&shop().1, LEASE).await.unwrap() })
+            tokio::spawn(async move { store.claim(&shop(), LEASE).await.unwrap() })
         });
         let mut won: Vec<_> = join_all(claims).await.into_iter().filter_map(Result::unwrap).collect();
         assert_eq!(won.len(), 1);
         assert_eq!(table.store.release(won.remove(0)).await, Ok(true));
 
-        let alone = table.store.claim(&shop().1, LEASE).await.unwrap().unwrap();
+        let alone = table.store.claim(&shop(), LEASE).await.unwrap().unwrap();
         assert_eq!(table.store.release(alone).await, Ok(false));
         assert!(table.items("lease#").await.is_empty());
     });
@@ -151,15 +171,16 @@ fn of_twenty_workers_racing_for_a_lease_one_wins_and_is_told_to_look_again() {
 #[test]
 fn a_lapsed_lease_writes_nothing_though_its_item_is_still_there() {
     on_both_tables(async |table| {
-        let (store, (name, subject)) = (&table.store, shop());
+        let store = &table.store;
+        let subject = shop();
         let lease = store.claim(&subject, LEASE).await.unwrap().unwrap();
-        table.pass(LEASE / 2);
+        table.clock.pass(LEASE / 2);
         store.renew(&lease).await.unwrap();
-        table.pass(LEASE * 2 / 3);
+        table.clock.pass(LEASE * 2 / 3);
         store.save(&lease, vec![state(1)]).await.unwrap();
         assert!(store.due().await.unwrap().is_empty());
 
-        table.pass(LEASE / 3);
+        table.clock.pass(LEASE / 3);
         assert!(table.items("lease#").await[0].contains_key("ttl"));
         assert_eq!(store.save(&lease, vec![state(2)]).await, Err(StoreError::LeaseLost));
         assert_eq!(store.renew(&lease).await, Err(StoreError::LeaseLost));
@@ -174,7 +195,7 @@ fn a_lapsed_lease_writes_nothing_though_its_item_is_still_there() {
         store.release(lease).await.unwrap();
         assert_eq!(
             store
-                .value(&keys::app_states().item(&name))
+                .value(&keys::app_states().item(&named("shop")))
                 .await
                 .unwrap()
                 .unwrap()
@@ -188,7 +209,8 @@ fn a_lapsed_lease_writes_nothing_though_its_item_is_still_there() {
 #[test]
 fn a_save_is_all_or_none_and_needs_the_version_that_was_read() {
     on_both_tables(async |table| {
-        let (store, subject) = (&table.store, shop().1);
+        let store = &table.store;
+        let subject = shop();
         let lease = store.claim(&subject, LEASE).await.unwrap().unwrap();
         let first = store.save(&lease, vec![state(1).if_version(None)]).await.unwrap();
         store
@@ -209,7 +231,8 @@ fn a_save_is_all_or_none_and_needs_the_version_that_was_read() {
 #[test]
 fn an_expired_item_is_not_read_and_neither_is_one_from_a_newer_release() {
     on_both_tables(async |table| {
-        let (store, now) = (&table.store, table.clock.now());
+        let store = &table.store;
+        let now = table.clock.now();
         let item_key = keys::deliveries().item(&"https://git.example.test/a".parse::<RepoUrl>().unwrap().key());
         store
             .write(vec![
@@ -220,27 +243,15 @@ fn an_expired_item_is_not_read_and_neither_is_one_from_a_newer_release() {
             .await
             .unwrap();
         assert!(store.get(&item_key).await.unwrap().is_some());
-        table.pass(LEASE);
+        table.clock.pass(LEASE);
         assert!(
             store.get(&item_key).await.unwrap().is_none() && store.list(&keys::deliveries()).await.unwrap().is_empty()
         );
 
         store.write(vec![state(1)]).await.unwrap();
-        let mut item = table.items("state#").await.remove(0);
-        item.insert(
-            "format".into(),
-            AttributeValue::N((coracle_store::FORMAT + 1).to_string()),
-        );
-        table
-            .client
-            .put_item()
-            .table_name(&table.name)
-            .set_item(Some(item))
-            .send()
-            .await
-            .unwrap();
+        table.mark_as_newer("state#").await;
         assert!(matches!(
-            store.get(&keys::app_states().item(&shop().0)).await,
+            store.get(&keys::app_states().item(&named("shop"))).await,
             Err(StoreError::NewerFormat(_))
         ));
     });
@@ -249,34 +260,24 @@ fn an_expired_item_is_not_read_and_neither_is_one_from_a_newer_release() {
 #[test]
 fn nothing_that_a_newer_release_wrote_is_changed() {
     on_both_tables(async |table| {
-        let (store, (name, subject)) = (&table.store, shop());
+        let store = &table.store;
+        let subject = shop();
         let other = store.claim(&Subject::SelfCheck, LEASE * 1000).await.unwrap().unwrap();
         store.write(vec![state(1)]).await.unwrap();
         store.claim(&subject, LEASE).await.unwrap().unwrap();
         let blob = store.put_blob(&subject, &random_hex(2000), None).await.unwrap();
         let prefixes = ["state#", "lease#app", "chunk#"];
         let items = async || join_all(prefixes.map(|prefix| table.items(prefix))).await.concat();
-        for mut item in items().await {
-            item.insert(
-                "format".into(),
-                AttributeValue::N((coracle_store::FORMAT + 1).to_string()),
-            );
-            table
-                .client
-                .put_item()
-                .table_name(&table.name)
-                .set_item(Some(item))
-                .send()
-                .await
-                .unwrap();
+        for prefix in prefixes {
+            table.mark_as_newer(prefix).await;
         }
         let before = items().await;
-        table.pass(Duration::from_hours(2));
+        table.clock.pass(Duration::from_hours(2));
 
         let refusals = [
             store.write(vec![state(2)]).await.err(),
             store
-                .write(vec![Write::delete(&keys::app_states().item(&name))])
+                .write(vec![Write::delete(&keys::app_states().item(&named("shop")))])
                 .await
                 .err(),
             store.save(&other, vec![state(2)]).await.err(),
@@ -323,10 +324,8 @@ fn the_embedded_table_matches_the_template() {
                 index.projection.clone(),
             )
         });
-        let (indexes, billing) = (
-            indexes.collect::<Vec<_>>(),
-            described.billing_mode_summary.unwrap().billing_mode,
-        );
+        let indexes = indexes.collect::<Vec<_>>();
+        let billing = described.billing_mode_summary.unwrap().billing_mode;
         let shape = (
             described.key_schema,
             described.attribute_definitions,
@@ -343,7 +342,8 @@ fn the_embedded_table_matches_the_template() {
 #[test]
 fn a_large_value_is_chunked_sealed_and_collected() {
     on_both_tables(async |table| {
-        let (store, owner) = (&table.store, shop().1);
+        let store = &table.store;
+        let owner = shop();
         let keys = Keys::derive(&Secret::new(random_hex(32))).unwrap();
         let value = random_hex(600_000);
         let sealed = store.put_sealed(&owner, &value, keys.public()).await.unwrap();
@@ -354,7 +354,8 @@ fn a_large_value_is_chunked_sealed_and_collected() {
         );
         assert_eq!(store.sealed(&owner, &sealed, &keys).await.unwrap(), value);
 
-        let (plain, orphan) = (random_hex(2000), random_hex(2000));
+        let plain = random_hex(2000);
+        let orphan = random_hex(2000);
         let kept = store.put_blob(&owner, &plain, None).await.unwrap();
         assert_eq!(
             store.put_blob(&owner, &plain, Some(&kept)).await.unwrap().location,
@@ -374,7 +375,7 @@ fn a_large_value_is_chunked_sealed_and_collected() {
             "a reader may still hold the old pointer"
         );
 
-        table.pass(Duration::from_hours(3));
+        table.clock.pass(Duration::from_hours(3));
         assert!(store.sealed(&owner, &sealed, &keys).await.is_err());
         assert!(
             store.blob(&owner, &orphan).await.is_ok(),
@@ -384,7 +385,7 @@ fn a_large_value_is_chunked_sealed_and_collected() {
             .collect_garbage(&owner, &[&kept.location], table.clock.now())
             .await
             .unwrap();
-        table.pass(Duration::from_hours(3));
+        table.clock.pass(Duration::from_hours(3));
         assert!(store.blob(&owner, &orphan).await.is_err());
         assert_eq!(store.blob(&owner, &kept).await.unwrap(), plain);
     });
@@ -395,8 +396,7 @@ fn a_batch_that_its_writer_abandoned_is_due_and_does_not_undo_a_later_apply() {
     on_both_tables(async |table| {
         let store = &table.store;
         let app = |number: usize, version: u32| {
-            let name = format!("app-{number:02}").parse().unwrap();
-            AnyDefinition::App(AppDefinition::new(name, json!(version)))
+            AnyDefinition::App(AppDefinition::new(named(&format!("app-{number:02}")), json!(version)))
         };
         let batch = store
             .define((0..20).map(|number| app(number, 1)).collect())
@@ -409,7 +409,7 @@ fn a_batch_that_its_writer_abandoned_is_due_and_does_not_undo_a_later_apply() {
             BTreeSet::from([Subject::Batch(batch.clone())])
         );
 
-        table.pass(Duration::from_secs(1));
+        table.clock.pass(Duration::from_secs(1));
         assert_eq!(store.define(vec![app(0, 2)]).await, Ok(None));
         assert_eq!(store.finish_batch(&batch).await.unwrap().len(), 20);
         let versions: Vec<_> = store

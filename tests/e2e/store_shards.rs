@@ -7,43 +7,27 @@ use std::{
 };
 
 use aws_sdk_dynamodb::types::AttributeValue;
-use coracle_core::{
-    app::{AppState, Request},
-    k8s::kind::Kind,
-    spec::AppDefinition,
-};
+use coracle_core::{app::Request, k8s::kind::Kind, spec::AppDefinition};
 use coracle_host::{RandomIds, SystemClock};
-use coracle_protocol::{AppName, Subject};
+use coracle_protocol::{AppName, Clock, Subject};
 use coracle_rig::{Moto, Proxy, Treatment};
 use coracle_store::{Store, StoreError, Write, keys};
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
-use crate::store::{Table, client_of, on_both_tables};
+use crate::store::{Table, client_of, named, on_both_tables, state_of};
 
 const SHARDS: usize = 8;
 
-fn name(text: &str) -> AppName {
-    text.parse().unwrap()
-}
-
 /// The first forty of these names fall into all the shards.
 fn names(count: usize) -> Vec<AppName> {
-    (0..count).map(|number| name(&format!("app-{number:03}"))).collect()
+    (0..count).map(|number| named(&format!("app-{number:03}"))).collect()
 }
 
 fn define(app: &AppName, project: &str, set: Option<&str>) -> Write {
     let owner = set.map(|set| json!({"kind": "ApplicationSet", "name": set, "controller": true}));
     let manifest = json!({"metadata": {"ownerReferences": Vec::from_iter(owner)}, "spec": {"project": project}});
     Write::put(&keys::apps().item(app), &AppDefinition::new(app.clone(), manifest)).unwrap()
-}
-
-fn state(app: &AppName, next_history_id: u64) -> Write {
-    let state = AppState {
-        next_history_id,
-        ..AppState::default()
-    };
-    Write::put(&keys::app_states().item(app), &state).unwrap()
 }
 
 /// Splits the writes, so that each transaction has room for its index entries.
@@ -63,12 +47,12 @@ async fn values(table: &Table, prefix: &str, attribute: &str) -> BTreeSet<String
 }
 
 async fn members(store: &Store, project: &str) -> Vec<String> {
-    let apps = store.apps_in(&name(project)).await.unwrap();
+    let apps = store.apps_in(&named(project)).await.unwrap();
     apps.iter().map(|app| app.name.to_string()).collect()
 }
 
 async fn children(store: &Store, set: &str) -> Vec<String> {
-    let apps = store.apps_of_set(&name(set)).await.unwrap();
+    let apps = store.apps_of_set(&named(set)).await.unwrap();
     apps.into_iter().map(|app| app.key).collect()
 }
 
@@ -99,9 +83,9 @@ fn pages_of_any_size_list_every_shard_in_order_of_name() {
 fn many_records_are_read_past_the_size_of_one_batch() {
     on_both_tables(async |table| {
         let apps = names(130);
-        write_all(&table.store, apps.iter().zip(0..).map(|(app, id)| state(app, id))).await;
+        write_all(&table.store, apps.iter().zip(0..).map(|(app, id)| state_of(app, id))).await;
 
-        let more = [name("absent"), apps[0].clone()];
+        let more = [named("absent"), apps[0].clone()];
         let asked: Vec<_> = apps.iter().chain(&more).collect();
         let found = table.store.get_many(&keys::app_states(), asked).await.unwrap();
         let found: Vec<_> = found
@@ -144,8 +128,8 @@ fn read_while_throttled(throttled: usize) -> (Result<Vec<AppName>, StoreError>, 
     });
     let found = Runtime::new().unwrap().block_on(async {
         let mut apps = names(2);
-        write_all(&store, apps.iter().map(|app| state(app, 1))).await;
-        apps.push(name("absent"));
+        write_all(&store, apps.iter().map(|app| state_of(app, 1))).await;
+        apps.push(named("absent"));
         store.get_many(&keys::app_states(), &apps).await
     });
     let asked = asked.lock().unwrap().clone();
@@ -163,7 +147,7 @@ fn unprocessed_keys_are_asked_for_again_and_never_taken_for_absent() {
 fn the_indexes_follow_an_app_to_another_project_and_another_set() {
     on_both_tables(async |table| {
         let store = &table.store;
-        let [moves, stays] = ["moves", "stays"].map(name);
+        let [moves, stays] = ["moves", "stays"].map(named);
         let both = [&moves, &stays].map(|app| define(app, "red", Some("one")));
         store.write(both.into()).await.unwrap();
         assert_eq!(members(store, "red").await, ["moves", "stays"]);
@@ -203,36 +187,39 @@ fn the_change_log_names_the_apps_that_were_written_while_it_reaches_back() {
     on_both_tables(async |table| {
         let store = &table.store;
         let [old, deleted, in_flight, defined, saved, resumed] =
-            ["old", "deleted", "in-flight", "team/defined", "saved", "resumed"].map(name);
+            ["old", "deleted", "in-flight", "team/defined", "saved", "resumed"].map(named);
         write_all(
             store,
             [&old, &deleted].into_iter().map(|app| define(app, "default", None)),
         )
         .await;
-        table.pass(Duration::from_mins(1));
+        table.clock.pass(Duration::from_mins(1));
         // A write that is dated just before the reader's time may have arrived just after it.
-        store.write(vec![state(&in_flight, 1)]).await.unwrap();
-        table.pass(Duration::from_secs(5));
+        store.write(vec![state_of(&in_flight, 1)]).await.unwrap();
+        table.clock.pass(Duration::from_secs(5));
 
-        let since = table.now();
-        let set = AppDefinition::new(name("a-set"), json!({}));
+        let since = table.clock.now();
+        let set = AppDefinition::new(named("a-set"), json!({}));
         let writes = vec![
             define(&defined, "default", None),
-            state(&defined, 1),
-            state(&saved, 1),
+            state_of(&defined, 1),
+            state_of(&saved, 1),
             Write::delete(&keys::pauses().item(&resumed)),
             Write::delete(&keys::apps().item(&deleted)),
             Write::put(&keys::definitions(Kind::Set).item(&set.name), &set).unwrap(),
         ];
         store.write(writes).await.unwrap();
-        let refused = state(&old, 1).if_version(Some("another"));
+        let refused = state_of(&old, 1).if_version(Some("another"));
         assert_eq!(store.write(vec![refused]).await, Err(StoreError::Conflict));
 
-        table.pass(Duration::from_mins(29));
+        table.clock.pass(Duration::from_mins(29));
         let changed = BTreeSet::from([deleted, in_flight, defined, saved, resumed]);
         assert_eq!(store.apps_changed_since(since).await, Ok(Some(changed)));
-        assert_eq!(store.apps_changed_since(table.now()).await, Ok(Some(BTreeSet::new())));
-        table.pass(Duration::from_mins(2));
+        assert_eq!(
+            store.apps_changed_since(table.clock.now()).await,
+            Ok(Some(BTreeSet::new()))
+        );
+        table.clock.pass(Duration::from_mins(2));
         assert_eq!(store.apps_changed_since(since).await, Ok(None));
     });
 }
@@ -249,7 +236,7 @@ fn due_work_is_found_in_every_shard_and_where_format_3_left_it() {
         assert_eq!(values(table, "inbox#", "dueShard").await.len(), SHARDS);
         assert!(store.due().await.unwrap().is_empty());
 
-        let shop = Subject::App(name("shop"));
+        let shop = Subject::App(named("shop"));
         let text = |value: &str| AttributeValue::S(value.to_owned());
         let of_format_3 = [
             ("pk", text("state#app")),
@@ -257,12 +244,11 @@ fn due_work_is_found_in_every_shard_and_where_format_3_left_it() {
             ("format", AttributeValue::N("3".into())),
             ("subject", text(&json!(shop).to_string())),
             ("dueShard", text("0")),
-            ("dueAt", AttributeValue::N(table.now().millis().to_string())),
+            ("dueAt", AttributeValue::N(table.clock.now().millis().to_string())),
         ];
         let item = HashMap::from(of_format_3.map(|(attribute, value)| (attribute.to_owned(), value)));
-        let put = table.client.put_item().table_name(&table.name).set_item(Some(item));
-        put.send().await.unwrap();
-        table.pass(Duration::from_secs(5));
+        table.put(item).await;
+        table.clock.pass(Duration::from_secs(5));
         subjects.insert(shop.clone());
         assert_eq!(store.due().await.unwrap(), subjects);
 

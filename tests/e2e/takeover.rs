@@ -12,7 +12,8 @@ const TRACKING: &str = "argocd.argoproj.io/tracking-id";
 
 /// A ConfigMap and a Deployment, each with a field that a later commit drops.
 fn objects(with_extras: bool) -> [Value; 2] {
-    let (mut settings, mut web) = (with_data("settings", json!({"a": "1"})), deployment("web", "shop"));
+    let mut settings = with_data("settings", json!({"a": "1"}));
+    let mut web = deployment("web", "shop");
     if with_extras {
         settings["data"]["b"] = "2".into();
         web["spec"]["template"]["spec"]["containers"][0]["env"] = json!([{"name": "OLD", "value": "1"}]);
@@ -40,13 +41,13 @@ fn takes_over(world: &World, file: &str, adopt: impl Fn()) {
             .map(|it| it["metadata"]["uid"].clone())
             .collect::<Vec<_>>()
     };
-    let pods = || uids(&world.kube.list(&format!("/api/v1/namespaces/{}/pods", world.namespace)));
-    let path = world.path("apps/v1/deployments", "web");
-    world
-        .kube
-        .wait_for_object(&path, |web| web["status"]["availableReplicas"] == 1);
+    let pods = || uids(&world.kube.list(&world.path("pods", "")));
+    world.wait_for_object("apps/v1/deployments", "web", |web| {
+        web["status"]["availableReplicas"] == 1
+    });
     world.patch("configmaps", "settings", &json!({"data": {"injected": "3"}}));
-    let (before, pods_before) = (live(), pods());
+    let before = live();
+    let pods_before = pods();
 
     define(world);
     adopt();

@@ -13,6 +13,10 @@ fn number(value: &Value) -> u64 {
     value.as_u64().unwrap()
 }
 
+fn properties(template: &Template, id: &str) -> Value {
+    template.resource(id)["Properties"].take()
+}
+
 #[test]
 fn only_the_cluster_need_be_named_and_a_new_account_has_room_left_for_webhooks() {
     assert_eq!(Template::required_parameters(), ["ClusterName"]);
@@ -25,7 +29,7 @@ fn only_the_cluster_need_be_named_and_a_new_account_has_room_left_for_webhooks()
     let workers: u64 = pollers
         .map(|poller| number(&poller["ScalingConfig"]["MaximumConcurrency"]))
         .sum();
-    let sweeps = number(&template.resource("SweepFunction")["Properties"]["Timeout"]).div_ceil(60);
+    let sweeps = number(&properties(&template, "SweepFunction")["Timeout"]).div_ceil(60);
     assert!(workers + sweeps + 3 <= NEW_ACCOUNT_CONCURRENCY);
 }
 
@@ -35,12 +39,9 @@ fn each_queue_fits_its_function_and_recursive_invocation_is_allowed() {
     let pollers = template.all("AWS::Lambda::EventSourceMapping");
     assert_eq!(pollers.len(), 2);
     for poller in pollers.into_values() {
-        let properties =
-            |id: &Value| template.resource(id.as_str().unwrap().rsplit(':').next().unwrap())["Properties"].take();
-        let (queue, function) = (
-            properties(&poller["EventSourceArn"]),
-            properties(&poller["FunctionName"]),
-        );
+        let resource = |id: &Value| properties(&template, id.as_str().unwrap().rsplit(':').next().unwrap());
+        let queue = resource(&poller["EventSourceArn"]);
+        let function = resource(&poller["FunctionName"]);
         assert!(number(&queue["VisibilityTimeout"]) >= 6 * number(&function["Timeout"]));
         assert!(number(&queue["RedrivePolicy"]["maxReceiveCount"]) >= 5);
         assert_eq!(poller["FunctionResponseTypes"], json!(["ReportBatchItemFailures"]));
@@ -58,14 +59,14 @@ fn the_data_outlasts_the_stack_and_the_logs_do_not_pile_up() {
             ["RetainExceptOnCreate", "Retain"]
         );
     }
-    let table = template.resource("Table")["Properties"].take();
+    let table = properties(&template, "Table");
     assert_eq!(
         table["PointInTimeRecoverySpecification"]["PointInTimeRecoveryEnabled"],
         true
     );
     for function in template.all("AWS::Lambda::Function").into_values() {
-        let logs = template.resource(function["LoggingConfig"]["LogGroup"].as_str().unwrap());
-        assert!(logs["Properties"]["RetentionInDays"].is_u64());
+        let logs = properties(&template, function["LoggingConfig"]["LogGroup"].as_str().unwrap());
+        assert!(logs["RetentionInDays"].is_u64());
     }
 }
 
@@ -74,10 +75,7 @@ fn every_route_asks_for_iam_or_is_throttled_by_itself() {
     let template = Template::with(&[]);
     let stage = template.all("AWS::ApiGatewayV2::Stage").into_values().next().unwrap();
     let mut public = Vec::new();
-    for (path, methods) in template.resource("HttpApi")["Properties"]["Body"]["paths"]
-        .as_object()
-        .unwrap()
-    {
+    for (path, methods) in properties(&template, "HttpApi")["Body"]["paths"].as_object().unwrap() {
         for (method, route) in methods.as_object().unwrap() {
             if route["security"] != json!([{"AWS_IAM": []}]) {
                 public.push(format!("{} {path}", method.to_uppercase()));
@@ -105,16 +103,14 @@ fn every_route_asks_for_iam_or_is_throttled_by_itself() {
 
 #[test]
 fn the_optional_parameters_widen_only_what_they_name() {
-    let (role, secret) = (
-        "arn:aws:iam::210987654321:role/argo",
-        "arn:aws:secretsmanager:eu-west-1:210987654321:secret:git-AbCdEf",
-    );
+    let role = "arn:aws:iam::210987654321:role/argo";
+    let secret = "arn:aws:secretsmanager:eu-west-1:210987654321:secret:git-AbCdEf";
     let needs = [
         Need::new("sts:AssumeRole", role.into()),
         Need::new("secretsmanager:GetSecretValue", secret.into()),
     ];
     let plain = Template::with(&[]);
-    assert!(plain.resource("ReconcileFunction")["Properties"]["VpcConfig"].is_null());
+    assert!(properties(&plain, "ReconcileFunction")["VpcConfig"].is_null());
     assert!(
         !needs
             .iter()
@@ -123,7 +119,7 @@ fn the_optional_parameters_widen_only_what_they_name() {
 
     let vpc = [("SubnetIds", "subnet-1,subnet-2"), ("SecurityGroupIds", "sg-1")];
     let full = Template::with(&[vpc[0], vpc[1], ("OtherRoleArns", role), ("OtherSecretArns", secret)]);
-    let placed = full.resource("ReconcileFunction")["Properties"]["VpcConfig"].take();
+    let placed = properties(&full, "ReconcileFunction")["VpcConfig"].take();
     assert_eq!(
         placed,
         json!({"SubnetIds": ["subnet-1", "subnet-2"], "SecurityGroupIds": ["sg-1"]})
@@ -147,13 +143,10 @@ fn the_optional_parameters_widen_only_what_they_name() {
 #[test]
 fn a_table_and_a_key_that_exist_take_the_place_of_the_stacks_own_everywhere() {
     let key = "arn:aws:secretsmanager:us-east-1:123456789012:secret:kept-AbCdEf";
-    let (own, kept) = (
-        Template::with(&[]),
-        Template::with(&[("ExistingTable", "kept"), ("ExistingSealingSecretArn", key)]),
-    );
+    let own = Template::with(&[]);
+    let kept = Template::with(&[("ExistingTable", "kept"), ("ExistingSealingSecretArn", key)]);
     assert!(kept.resource("Table").is_null() && kept.resource("SealingSecret").is_null());
-    let own_key =
-        own.resource("ReconcileFunction")["Properties"]["Environment"]["Variables"]["CORACLE_SEALING_SECRET_ID"].take();
+    let own_key = properties(&own, "ReconcileFunction")["Environment"]["Variables"]["CORACLE_SEALING_SECRET_ID"].take();
     for kind in ["AWS::Lambda::Function", "AWS::IAM::Role"] {
         let [own, kept] = [&own, &kept].map(|template| json!(template.all(kind)).to_string());
         assert_eq!(
@@ -167,11 +160,10 @@ fn a_table_and_a_key_that_exist_take_the_place_of_the_stacks_own_everywhere() {
 fn plugins_get_a_function_only_on_request_and_its_role_has_no_policy() {
     assert!(Template::with(&[]).resource("PluginFunction").is_null());
     let template = Template::with(&[("PluginLayerArn", "arn:aws:lambda:us-east-1:123456789012:layer:tools:1")]);
-    let [plugin, reconcile] =
-        ["PluginFunction", "ReconcileFunction"].map(|id| template.resource(id)["Properties"].take());
+    let [plugin, reconcile] = ["PluginFunction", "ReconcileFunction"].map(|id| properties(&template, id));
     assert!(plugin["Role"].as_str().unwrap().ends_with("PluginRole"));
     assert!(
-        template.resource("PluginRole")["Properties"]
+        properties(&template, "PluginRole")
             .as_object()
             .unwrap()
             .keys()
@@ -184,7 +176,7 @@ fn plugins_get_a_function_only_on_request_and_its_role_has_no_policy() {
 fn the_stacks_proxy_is_given_to_reconcile_only() {
     let proxy = "http://proxy.example.test:3128";
     let template = Template::with(&[("ProxyUrl", proxy), ("NoProxy", ".example.test")]);
-    let variables = |function: &str| template.resource(function)["Properties"]["Environment"]["Variables"].take();
+    let variables = |function: &str| properties(&template, function)["Environment"]["Variables"].take();
     let reconcile = variables("ReconcileFunction");
     for (name, value) in [
         ("HTTPS_PROXY", proxy),

@@ -1,26 +1,34 @@
 //! What one project, or one caller, must not get from another.
 
 use coracle_protocol::GitProvider;
-use coracle_rig::{GitHost, Site, unique};
+use coracle_rig::Site;
 use serde_json::json;
 
 use crate::{
     assertions::assert_failed,
-    projects::{in_project, open_project},
-    sops::{age_key, encrypted, for_age},
+    diffs::assert_names,
+    manifests::with_spec,
+    projects::{in_project, open_project, project},
+    sets::folders,
+    sops::{age_encrypted, encrypted, for_age, with_age},
     statuses::reporting,
-    world::{NO_SCHEDULE, World, config_map, defined, patched, set_of, with_annotation},
+    world::{NO_SCHEDULE, World, config_map, defined, set_of, with_annotation},
 };
+
+/// Makes the world's repository private, and runs `repo add` with its token and these extra flags.
+pub(crate) fn add_private_repo(world: &World, flags: &str) {
+    world.repo.require_token(Some("CANARY-token"));
+    let add = format!("repo add {} --username git --password-stdin {flags}", world.repo.url());
+    let words: Vec<_> = add.split_whitespace().collect();
+    world.serve.cli_with_stdin(&words, "CANARY-token").success();
+}
 
 #[test]
 fn a_sops_key_serves_another_project_than_default_only_if_it_is_granted() {
-    let world = World::new(&[NO_SCHEDULE, &[("SOPS_AGE_KEY", &age_key())]].concat());
+    let world = with_age();
     world
         .repo
-        .write(
-            "shop/a.yaml",
-            encrypted("a.yaml", &config_map("a", "CANARY"), &[&for_age()]),
-        )
+        .write("shop/a.yaml", age_encrypted("a.yaml", &config_map("a", "CANARY")))
         .push("first");
     let granting = |keys: &str| with_annotation(open_project("team"), "coracle/sops-keys", keys);
     world.apply(&open_project("team"));
@@ -37,7 +45,7 @@ fn a_sops_key_serves_another_project_than_default_only_if_it_is_granted() {
 
 #[test]
 fn a_rollback_deploys_no_decrypted_value_while_the_project_lacks_its_key() {
-    let world = World::new(&[NO_SCHEDULE, &[("SOPS_AGE_KEY", &age_key())]].concat());
+    let world = with_age();
     let recipient = for_age();
     let granting = with_annotation(
         open_project("team"),
@@ -62,29 +70,19 @@ fn a_rollback_deploys_no_decrypted_value_while_the_project_lacks_its_key() {
 
 #[test]
 fn a_credential_with_a_project_serves_only_that_project() {
-    let mut world = World::new(NO_SCHEDULE);
-    world.repo = GitHost::shared().private_repo(&unique("team/private"), "CANARY-token");
+    let world = World::new(NO_SCHEDULE);
     world.write_config_map_in("own", "a", "1");
     world.write_config_map_in("other", "b", "1");
-    world.apply(&patched(open_project("team"), json!({"spec": {"sourceRepos": []}})));
-    let add = [
-        "repo",
-        "add",
-        world.repo.url(),
-        "--username",
-        "git",
-        "--password-stdin",
-        "--project",
-        "team",
-    ];
-    world.serve.cli_with_stdin(&add, "CANARY-token").success();
+    world.apply(&project("team", json!({"sourceRepos": []})));
+    add_private_repo(&world, "--project team");
     world.deploy(&in_project(world.app("own"), "team"));
     world.apply(&world.app("other"));
     world.fails("other", "");
-    let folders = json!([{"git": {"repoURL": world.repo.url(), "revision": "main", "directories": [{"path": "*"}]}}]);
+    let folders = folders(world.repo.url(), "main", "*");
     world.apply(&set_of("all", folders, &world.app("of-set-{{path}}")));
     world.set_is("all", "Degraded", "credential");
-    assert_eq!((world.value("a").as_deref(), world.value("b")), (Some("1"), None));
+    world.assert_value("a", "1");
+    assert_eq!(world.value("b"), None);
 }
 
 #[test]
@@ -95,21 +93,19 @@ fn a_cluster_with_a_project_is_a_destination_of_that_project() {
     world.apply(&cluster);
     for name in ["team", "other"] {
         world.apply(&defined("AppProject", name, json!({"sourceRepos": ["*"]})));
-        world.repo.write(&format!("{name}/a.yaml"), config_map(name, "1"));
+        world.write_config_map_in(name, name, "1");
     }
     let app = |name| {
-        patched(
+        with_spec(
             in_project(world.app(name), name),
-            json!({"spec": {"destination": {"server": null, "name": "own"}}}),
+            json!({"destination": {"server": null, "name": "own"}}),
         )
     };
     world.deploy(&app("team"));
     world.apply(&app("other"));
     assert_eq!(world.refreshed("other")["sync"]["status"], "Unknown");
-    assert_eq!(
-        (world.value("team").as_deref(), world.value("other")),
-        (Some("1"), None)
-    );
+    world.assert_value("team", "1");
+    assert_eq!(world.value("other"), None);
 }
 
 #[test]
@@ -141,14 +137,10 @@ fn a_parameter_that_ends_up_in_a_secret_is_masked_except_in_an_export() {
         "pin: ********\ntier: gold\n"
     );
     assert!(!world.serve.get("/export").to_string().contains("hunter"));
-    let refused = world.try_apply(&masked.to_string());
-    assert_failed(&refused, "********");
+    assert_failed(&world.try_apply(&masked.to_string()), "********");
 
     let exported = world.cli("export").success();
-    assert!(
-        exported.contains("hunter-one") && exported.contains("hunter-two"),
-        "{exported}"
-    );
+    assert_names(&exported, &["hunter-one", "hunter-two"]);
 }
 
 #[test]
@@ -191,16 +183,9 @@ fn a_commit_on_no_branch_or_tag_is_not_synced() {
 
 #[test]
 fn adding_a_repository_or_a_cluster_again_keeps_what_is_not_mentioned() {
-    let mut world = World::new(NO_SCHEDULE);
-    world.repo = GitHost::shared().private_repo(&unique("team/private"), "CANARY-token");
+    let world = World::new(NO_SCHEDULE);
+    add_private_repo(&world, "");
     let url = world.repo.url();
-    world
-        .serve
-        .cli_with_stdin(
-            &["repo", "add", url, "--username", "git", "--password-stdin"],
-            "CANARY-token",
-        )
-        .success();
     world.cli(&format!("repo add {url}")).success();
 
     let server = world.kube.server();
@@ -215,9 +200,9 @@ fn adding_a_repository_or_a_cluster_again_keeps_what_is_not_mentioned() {
         json!({"env": "prod", "team": "shop"})
     );
     world.write_config_map("a", "1");
-    world.deploy(&patched(
+    world.deploy(&with_spec(
         world.app("shop"),
-        json!({"spec": {"destination": {"server": server}}}),
+        json!({"destination": {"server": server}}),
     ));
 
     world
@@ -228,7 +213,8 @@ fn adding_a_repository_or_a_cluster_again_keeps_what_is_not_mentioned() {
 
 #[test]
 fn a_new_password_keeps_the_user_name() {
-    let (world, site) = (World::new(NO_SCHEDULE), Site::start());
+    let world = World::new(NO_SCHEDULE);
+    let site = Site::start();
     let url = site.url("/shop.git");
     site.require_password("unknown");
     let add = ["repo", "add", &url, "--validate=false", "--password-stdin"];

@@ -6,13 +6,17 @@ use coracle_rig::{Registry, Site, scratch_dir};
 use serde_json::json;
 
 use crate::{
+    manifests::CHART,
     publishing::{Charts, archive, registry_secret},
     world::{NO_SCHEDULE, World, config_map, settings},
 };
 
-const CHART: &str = "{apiVersion: v2, name: shop, version: 1.0.0}";
+fn set_build_options(world: &World, options: &str) {
+    world.apply(&settings("argocd-cm", json!({"kustomize.buildOptions": options})));
+}
 
-fn replace_shop(world: &World, files: &[(&str, &str)]) {
+/// Pushes a commit in which the folder `shop` has only these files.
+pub(crate) fn replace_shop(world: &World, files: &[(&str, &str)]) {
     world.repo.write("shop/any", "").remove("shop");
     for (name, text) in files {
         world.repo.write(&format!("shop/{name}"), text);
@@ -23,14 +27,12 @@ fn replace_shop(world: &World, files: &[(&str, &str)]) {
 /// A listener stands in for the Lambda runtime API. Only its address is set as Lambda would set it.
 #[test]
 fn nothing_makes_coracle_or_a_renderer_call_the_lambda_runtime() {
-    let (runtime, site) = (TcpListener::bind("127.0.0.1:0").unwrap(), Site::start());
+    let runtime = TcpListener::bind("127.0.0.1:0").unwrap();
+    let site = Site::start();
     runtime.set_nonblocking(true).unwrap();
     let (address, port) = runtime.local_addr().map(|at| (at.to_string(), at.port())).unwrap();
     let world = World::new(&[NO_SCHEDULE, &[("AWS_LAMBDA_RUNTIME_API", &address)]].concat());
-    world.apply(&settings(
-        "argocd-cm",
-        json!({"kustomize.buildOptions": "--enable-helm"}),
-    ));
+    set_build_options(&world, "--enable-helm");
     let next = format!("http://{address}/2018-06-01/runtime/invocation/next");
     site.redirect("a.yaml", &next).put(
         "index.yaml",
@@ -44,6 +46,10 @@ fn nothing_makes_coracle_or_a_renderer_call_the_lambda_runtime() {
                 "{{apiVersion: v2, name: a, version: 1.0.0, dependencies: [{{name: far, version: 1.0.0, repository: '{url}'}}]}}"
             ),
         )
+    };
+    let is_refused = |files: &[(&str, &str)]| {
+        replace_shop(&world, files);
+        world.fails("shop", "is the Lambda runtime's");
     };
     world.apply(&world.app("shop"));
     for (name, text) in [
@@ -59,19 +65,15 @@ fn nothing_makes_coracle_or_a_renderer_call_the_lambda_runtime() {
         ),
         (".argocd-source.yaml", format!("helm: {{valueFiles: ['{next}']}}")),
     ] {
-        replace_shop(&world, &[("Chart.yaml", CHART), (name, &text)]);
-        world.fails("shop", "is the Lambda runtime's");
+        is_refused(&[("Chart.yaml", CHART), (name, &text)]);
     }
     let schema = json!({"$ref": next}).to_string();
-    replace_shop(&world, &[("Chart.yaml", CHART), ("values.schema.json", &schema)]);
-    world.fails("shop", "is the Lambda runtime's");
-    let inflated = [
+    is_refused(&[("Chart.yaml", CHART), ("values.schema.json", &schema)]);
+    is_refused(&[
         ("kustomization.yaml", "helmCharts: [{name: a}]"),
         ("charts/a/Chart.yaml", CHART),
         ("charts/a/values.schema.json", &schema),
-    ];
-    replace_shop(&world, &inflated);
-    world.fails("shop", "is the Lambda runtime's");
+    ]);
     // Kustomize and Helm read each of these differently from a plain parser.
     let plugin = format!(
         "apiVersion: builtin\nkind: PatchTransformer\nmetadata: {{name: a}}\npath: '{next}'\n<<: {{path: a.yaml}}"
@@ -85,14 +87,10 @@ fn nothing_makes_coracle_or_a_renderer_call_the_lambda_runtime() {
         ],
     );
     world.settled("shop");
-    replace_shop(
-        &world,
-        &[(
-            "kustomization.yaml",
-            &format!("kind: List\n\u{212A}ind: Kustomization\nresources: ['{next}']"),
-        )],
-    );
-    world.fails("shop", "is the Lambda runtime's");
+    is_refused(&[(
+        "kustomization.yaml",
+        &format!("kind: List\n\u{212A}ind: Kustomization\nresources: ['{next}']"),
+    )]);
     let packed = archive(&[
         ("a/Chart.yaml", CHART.as_bytes()),
         ("a/values.schema.json", schema.as_bytes()),
@@ -112,17 +110,17 @@ fn nothing_makes_coracle_or_a_renderer_call_the_lambda_runtime() {
 
 #[test]
 fn nothing_is_read_from_outside_the_checkout_and_no_value_becomes_a_flag() {
-    let (world, outside) = (World::new(NO_SCHEDULE), scratch_dir("outside"));
+    let world = World::new(NO_SCHEDULE);
+    let outside = scratch_dir("outside");
     let canary = outside.path().join("canary.yaml");
     fs::write(&canary, config_map("leak", "CANARY")).unwrap();
-    let (absolute, climbing) = (canary.display(), format!("{}{}", "../".repeat(12), canary.display()));
-    world.apply(&settings(
-        "argocd-cm",
-        json!({"kustomize.buildOptions": "--enable-helm --load-restrictor=LoadRestrictionsNone"}),
-    ));
+    let absolute = canary.display();
+    let climbing = format!("{}{}", "../".repeat(12), canary.display());
+    set_build_options(&world, "--enable-helm --load-restrictor=LoadRestrictionsNone");
     symlink(&climbing, world.repo.dir().join("linked.yaml")).unwrap();
     world.apply(&world.app("shop"));
-    let (source, kustomization) = (".argocd-source.yaml", "kustomization.yaml");
+    let source = ".argocd-source.yaml";
+    let kustomization = "kustomization.yaml";
     for (name, text, cause) in [
         (
             source,
@@ -199,11 +197,9 @@ fn nothing_is_read_from_outside_the_checkout_and_no_value_becomes_a_flag() {
 
 #[test]
 fn a_chart_under_kustomize_brings_back_no_unchecked_settings_and_splits_no_path() {
-    let (world, outside) = (World::new(NO_SCHEDULE), scratch_dir("outside"));
-    world.apply(&settings(
-        "argocd-cm",
-        json!({"kustomize.buildOptions": "--enable-helm --load-restrictor=none"}),
-    ));
+    let world = World::new(NO_SCHEDULE);
+    let outside = scratch_dir("outside");
+    set_build_options(&world, "--enable-helm --load-restrictor=none");
     // The chart shares its kustomization's folder, and renders whether the renderers saw `configHome` in that file.
     let own = "helmGlobals: {configHome: shop/home}\nresources: [../other]";
     let files = [
@@ -236,10 +232,13 @@ fn a_chart_under_kustomize_brings_back_no_unchecked_settings_and_splits_no_path(
 
 #[test]
 fn an_archive_with_path_traversal_or_a_decompression_bomb_is_refused() {
-    let (world, charts, registry) = (World::new(NO_SCHEDULE), Charts::start(), Registry::start("CANARY"));
+    let world = World::new(NO_SCHEDULE);
+    let charts = Charts::start();
+    let registry = Registry::start("CANARY");
     charts.publish("shop", "1.0.0");
     world.apply(&registry_secret(&registry, "CANARY"));
-    let (manifest, zeros) = (config_map("a", "1"), vec![0; 101 << 20]);
+    let manifest = config_map("a", "1");
+    let zeros = vec![0; 101 << 20];
     let entries: [(&[(_, &[u8])], _); 5] = [
         (
             &[("shop/../../a.yaml", manifest.as_bytes())],
@@ -257,10 +256,8 @@ fn an_archive_with_path_traversal_or_a_decompression_bomb_is_refused() {
         (&[("shop/zeros", &zeros)], "unpack to more than 100 MiB"),
     ];
     for (number, (entries, cause)) in entries.into_iter().enumerate() {
-        let (tag, packed) = (
-            format!("t{number}"),
-            archive(&[&[("shop/Chart.yaml", CHART.as_bytes())], entries].concat()),
-        );
+        let tag = format!("t{number}");
+        let packed = archive(&[&[("shop/Chart.yaml", CHART.as_bytes())], entries].concat());
         registry.push_artifact("shop", &tag, &packed);
         charts.site.put("charts/shop-1.0.0.tgz", packed);
         for source in [

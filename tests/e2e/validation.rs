@@ -3,7 +3,10 @@
 use coracle_rig::{GitHost, Registry, unique};
 use serde_json::json;
 
-use crate::world::{NO_SCHEDULE, World, config_map, defined, elements, patched};
+use crate::{
+    projects::open_project,
+    world::{NO_SCHEDULE, World, elements, patched},
+};
 
 #[test]
 fn app_create_stores_only_an_app_that_renders_unless_told_otherwise() {
@@ -70,8 +73,7 @@ fn repo_add_stores_only_a_credential_that_works() {
 #[test]
 fn the_api_applies_each_query_parameter_or_refuses_it() {
     let world = World::new(NO_SCHEDULE);
-    let anywhere = json!({"sourceRepos": ["*"], "destinations": [{"server": "*", "namespace": "*"}]});
-    world.apply(&defined("AppProject", "red", anywhere));
+    world.apply(&open_project("red"));
     for (name, project, stage) in [("a", "red", "test"), ("b", "red", "live"), ("c", "default", "test")] {
         let fields = json!({"metadata": {"labels": {"stage": stage}}, "spec": {"project": project}});
         world.apply(&patched(world.manual_app(name), fields));
@@ -105,11 +107,8 @@ fn the_api_applies_each_query_parameter_or_refuses_it() {
 #[test]
 fn app_set_validates_a_new_source_or_destination_and_needs_no_git_for_other_changes() {
     let world = World::new(NO_SCHEDULE);
-    world
-        .repo
-        .write("shop/a.yaml", config_map("a", "1"))
-        .write("other/a.yaml", config_map("a", "2"))
-        .push("first");
+    world.write_config_map("a", "1");
+    world.write_config_map_in("other", "a", "2").push("first");
     world.apply(&world.app("shop"));
     let spec = || world.definition("shop")["spec"].take();
     let before = spec();

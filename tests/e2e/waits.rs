@@ -5,14 +5,13 @@ use serde_json::{Value, json};
 use crate::{
     diffs::assert_names,
     hooks::{job, message, waits_for, write_marker},
-    world::{NO_SCHEDULE, World, bare, claim, condition, deployment, patched},
+    manifests::with_spec,
+    world::{NO_SCHEDULE, World, bare, claim, condition, deployment, patched, settings},
 };
 
 /// The ConfigMap `last`, in the wave after whatever is stuck.
 fn write_last(world: &World, value: &str) {
-    let mut last = bare("v1", "ConfigMap", "last");
-    last["data"] = json!({"value": value});
-    world.write_annotated(last, &[("sync-wave", "1")]);
+    world.write_annotated(settings("last", json!({"value": value})), &[("sync-wave", "1")]);
 }
 
 /// `jam` makes the next commit wait for an object of this kind and the given name, and `mend` undoes that in Git.
@@ -67,26 +66,16 @@ fn is_explained_superseded_and_ended(world: &World, kind: &str, cause: &str, jam
 #[test]
 fn a_hook_that_never_starts() {
     let world = World::new(NO_SCHEDULE);
-    let write = |name: &str, image| {
-        world.write_hook("PreSync", job(name, image));
-    };
-    let (jam, mend) = (
-        |name: &str| write(name, "never-start"),
-        |name: &str| write(name, "mended"),
-    );
+    let jam = |name: &str| _ = world.write_hook("PreSync", job(name, "never-start"));
+    let mend = |name: &str| _ = world.write_hook("PreSync", job(name, "mended"));
     is_explained_superseded_and_ended(&world, "Job", "ImagePullBackOff", jam, mend);
 }
 
 #[test]
 fn an_early_wave_that_never_becomes_ready() {
     let world = World::new(NO_SCHEDULE);
-    let write = |name: &str, image| {
-        world.write_object(&deployment(name, image));
-    };
-    let (jam, mend) = (
-        |name: &str| write(name, "never-start"),
-        |name: &str| write(name, "mended"),
-    );
+    let jam = |name: &str| _ = world.write_object(&deployment(name, "never-start"));
+    let mend = |name: &str| _ = world.write_object(&deployment(name, "mended"));
     is_explained_superseded_and_ended(&world, "Deployment", "available", jam, mend);
 }
 
@@ -127,10 +116,8 @@ fn an_edit_of_the_app_during_an_operation_takes_effect_and_the_objects_stay() {
     world.apply(&app);
     let edited = world.cli("app get shop --refresh -o json").json();
     assert_eq!(edited["metadata"]["labels"]["team"], "red");
-    assert_eq!(
-        (id(&edited["status"]), &edited["status"]["operationState"]["phase"]),
-        (first.clone(), &json!("Running"))
-    );
+    assert_eq!(id(&edited["status"]), first);
+    assert_eq!(edited["status"]["operationState"]["phase"], "Running");
 
     // The running operation was to prune `old` after `web`.
     app["spec"]["syncPolicy"]["automated"]["prune"] = false.into();
@@ -160,7 +147,7 @@ fn a_claim_that_waits_for_its_first_consumer_holds_up_no_wave() {
         "",
         &patched(bare("storage.k8s.io/v1", "StorageClass", &world.namespace), class),
     );
-    let data = patched(claim("data"), json!({"spec": {"storageClassName": world.namespace}}));
+    let data = with_spec(claim("data"), json!({"storageClassName": world.namespace}));
     world.write_object(&data);
     write_marker(&world, "later", &[("sync-wave", "1")]);
     let status = world.deploy_app("shop");

@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 
 use crate::{
     assertions::assert_condition,
-    diffs::{install, ship},
+    diffs::{assert_names, install, ship},
+    manifests::with_spec,
     world::{NO_SCHEDULE, World, bare, condition, crd_of, deployment, patched, secret_with},
 };
 
@@ -15,6 +16,28 @@ pub(crate) fn with_host_pid(name: &str) -> Value {
     let mut workload = deployment(name, "web:1");
     workload["spec"]["template"]["spec"]["hostPID"] = true.into();
     workload
+}
+
+/// Returns a `ValidatingAdmissionPolicy` and its binding, for one operation on one core resource in the namespace.
+pub(crate) fn admission_policy(
+    namespace: &str,
+    operation: &str,
+    resource: &str,
+    validation: &Value,
+    action: &str,
+) -> String {
+    let api = "admissionregistration.k8s.io/v1";
+    let mut policy = bare(api, "ValidatingAdmissionPolicy", namespace);
+    policy["spec"] = json!({
+        "matchConstraints": {
+            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}},
+            "resourceRules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": [operation], "resources": [resource]}],
+        },
+        "validations": [validation],
+    });
+    let mut binding = bare(api, "ValidatingAdmissionPolicyBinding", namespace);
+    binding["spec"] = json!({"policyName": namespace, "validationActions": [action]});
+    format!("{policy}\n{binding}")
 }
 
 /// Waits until kubectl prints these words for the manifest, or no longer does. Admission reads its rules from a cache.
@@ -37,8 +60,7 @@ pub(crate) fn warn_at(world: &World, level: &str) {
 
 /// Returns the warning after a comparison that dry-runs every object.
 fn after_hard_refresh(world: &World) -> String {
-    let app = world.cli("app get shop --hard-refresh -o json").json();
-    condition(&app["status"], WARNING).to_owned()
+    condition(&world.hard_refreshed("shop"), WARNING).to_owned()
 }
 
 fn dry_runs(world: &World) -> usize {
@@ -79,17 +101,14 @@ fn a_pod_security_warning_stays_without_dry_runs_and_goes_with_its_cause() {
 fn a_warning_that_an_update_does_not_repeat_stays_while_it_holds() {
     let world = World::new(NO_SCHEDULE);
     let metadata = json!({"annotations": {"scheduler.alpha.kubernetes.io/critical-pod": ""}});
-    let dated = patched(
-        deployment("web", "web:1"),
-        json!({"spec": {"template": {"metadata": metadata}}}),
-    );
-    world.repo.write("shop/web.json", dated.to_string());
+    let dated = with_spec(deployment("web", "web:1"), json!({"template": {"metadata": metadata}}));
+    world.write_object(&dated);
     install(&world);
     world.says("shop", WARNING, "critical-pod");
     assert!(after_hard_refresh(&world).contains("critical-pod"));
 
     let labelled = patched(dated, json!({"metadata": {"labels": {"team": "shop"}}}));
-    world.repo.write("shop/web.json", labelled.to_string());
+    world.write_object(&labelled);
     ship(&world);
     assert_condition(&world.refreshed("shop"), WARNING, "critical-pod");
 
@@ -107,7 +126,7 @@ fn a_deprecated_version_is_named_once_for_all_its_objects() {
         "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}},
     });
     let crd = crd_of(&group, "Fax", "faxes", &version);
-    world.repo.write("shop/crd.json", crd.to_string());
+    world.write_object(&crd);
     for name in ["a", "b"] {
         let mut fax = bare(&format!("{group}/v1"), "Fax", name);
         fax["status"] = json!({"conditions": [{"type": "Ready", "status": "True"}]});
@@ -125,32 +144,19 @@ fn a_deprecated_version_is_named_once_for_all_its_objects() {
 #[test]
 fn a_policys_warning_shows_no_secret_value_and_covers_hooks() {
     let world = World::new(NO_SCHEDULE);
-    let name = &world.namespace;
-    let api = "admissionregistration.k8s.io/v1";
-    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["*"], "resources": ["secrets"]});
-    let mut policy = bare(api, "ValidatingAdmissionPolicy", name);
-    policy["spec"] = json!({
-        "matchConstraints": {
-            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": name}},
-            "resourceRules": [rule],
-        },
-        "validations": [{"expression": "false", "messageExpression": "'weak: ' + string(object.data.password)"}],
-    });
-    let mut binding = bare(api, "ValidatingAdmissionPolicyBinding", name);
-    binding["spec"] = json!({"policyName": name, "validationActions": ["Warn"]});
-    world.kubectl_apply("", &format!("{policy}\n{binding}"));
+    let validation = json!({"expression": "false", "messageExpression": "'weak: ' + string(object.data.password)"});
+    world.kubectl_apply(
+        "",
+        &admission_policy(&world.namespace, "*", "secrets", &validation, "Warn"),
+    );
     let secret = |name: &str| secret_with(name, json!({"password": "CANARY"}));
     wait_for_kubectl(&world, &secret("probe"), "weak: ", true);
 
-    world.repo.write("shop/db.json", secret("db").to_string());
+    world.write_object(&secret("db"));
     world.write_hook("PreSync", secret("setup"));
     install(&world);
     let status = world.says("shop", WARNING, "weak: ********");
-    let of_hook = condition(&status, "SyncWarning");
-    assert!(
-        of_hook.contains("/setup: ") && of_hook.contains("weak: ********"),
-        "{status:#}"
-    );
+    assert_names(condition(&status, "SyncWarning"), &["/setup: ", "weak: ********"]);
     assert!(after_hard_refresh(&world).ends_with("weak: ********"));
     let whole = format!("{status}{}", world.status("shop"));
     assert!(!whole.contains("CANARY") && !whole.contains("Q0FOQVJZ"), "{whole}");

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::{
     deployment::Deployment,
     lambda_world::LambdaWorld,
-    world::{NO_SCHEDULE, config_map, elements},
+    world::{NO_SCHEDULE, elements},
 };
 
 const STACK: (&str, &str) = ("CORACLE_STACK_NAME", Template::STACK);
@@ -33,10 +33,10 @@ fn points(aws: &Deployment) -> BTreeMap<String, Vec<u64>> {
             age > "2020-01-01T00:00:00Z".parse().unwrap(),
             "the time is not in milliseconds"
         );
-        for directive in line["_aws"]["CloudWatchMetrics"].as_array().unwrap() {
+        for directive in elements(&line["_aws"]["CloudWatchMetrics"]) {
             let names = elements(&directive["Dimensions"][0]).map(|name| name.as_str().unwrap());
             let dimensions: Vec<_> = names.map(|name| json!({"Name": name, "Value": line[name]})).collect();
-            for metric in directive["Metrics"].as_array().unwrap() {
+            for metric in elements(&directive["Metrics"]) {
                 let id = json!({"Namespace": directive["Namespace"], "MetricName": metric["Name"], "Dimensions": dimensions});
                 points
                     .entry(identity(&id))
@@ -60,13 +60,10 @@ fn ours(name: &str) -> String {
 fn the_logs_name_app_operation_and_revision_and_hold_every_metric_that_an_alarm_reads() {
     let world = LambdaWorld::new(&[STACK, NO_SCHEDULE[0]]);
     let count = || {
-        world
-            .aws
-            .reconcile
-            .invoke(&json!({"Records": [{"messageId": "1", "body": r#"{"wake":"selfCheck"}"#}]}));
+        world.self_check();
         *points(&world.aws)[&ours("UnknownApps")].last().unwrap()
     };
-    world.repo.write("shop/a.yaml", config_map("a", "1"));
+    world.write_config_map("a", "1");
     let status = world.deploy(world.app("shop"));
     let told = |message: &str| {
         lines(&world.aws)
@@ -113,7 +110,8 @@ fn the_logs_name_app_operation_and_revision_and_hold_every_metric_that_an_alarm_
     assert_eq!(once.map(|name| points[&ours(name)].clone()), [[1]; 2]);
     assert_eq!(points.len(), once.len() + 2, "each metric is billed");
 
-    let (template, mut read) = (Template::with(&[]), BTreeSet::new());
+    let template = Template::with(&[]);
+    let mut read = BTreeSet::new();
     for alarm in template.all("AWS::CloudWatch::Alarm").into_values() {
         assert_eq!(alarm["AlarmActions"], json!(["AlarmTopic"]));
         let parts = alarm["Metrics"]
@@ -150,9 +148,7 @@ fn no_log_level_silences_the_sweeps_heartbeat_and_a_sweep_that_fails_gives_none(
 #[test]
 fn the_debug_log_times_each_stage_and_each_call_in_the_span_of_its_step() {
     let world = LambdaWorld::new(&[("CORACLE_LOG", "debug"), NO_SCHEDULE[0]]);
-    world
-        .repo
-        .write("shop/a.yaml", config_map("a", "a-value-of-the-object"));
+    world.write_config_map("a", "a-value-of-the-object");
     let status = world.deploy(world.app("shop"));
     let lines = lines(&world.aws);
     let timed = || {

@@ -4,13 +4,15 @@ use std::process::Command;
 
 use coracle_protocol::GitProvider;
 use coracle_rig::{
-    FakeProvider, ForwardProxy, FrontDoor, Function, GitHubApp, Kube, Moto, Output, REGION, RequestAction, Serve,
-    Template, User, run, scratch_dir,
+    FakeProvider, ForwardProxy, FrontDoor, GitHubApp, Kube, Moto, Output, REGION, RequestAction, Serve, Template, User,
+    run, scratch_dir,
 };
 use serde_json::{Value, json};
 
 use crate::{
     assertions::assert_failed,
+    callers::signed_in,
+    diffs::assert_names,
     lambda_world::LambdaWorld,
     providers::{BOTH, Hosting},
     world::NO_SCHEDULE,
@@ -39,13 +41,22 @@ fn add(mut cli: Command, host: &Hosting, more: &str) -> Output {
         "--forge-api",
         &host.fake.api(),
     ]);
-    run(cli.args(more.split(' ')), &host.fake.token())
+    run(cli.args(more.split_whitespace()), &host.fake.token())
 }
 
 fn knowing_the_secret(serve: &Serve) -> Command {
     let mut cli = serve.cli_command();
     cli.env("CORACLE_WEBHOOK_SECRET", serve.webhook_secret());
     cli
+}
+
+/// Runs `repo add --webhook` with the token, the server's webhook secret and these extra flags.
+fn add_webhook(serve: &Serve, host: &Hosting, flags: &str) -> Output {
+    add(
+        knowing_the_secret(serve),
+        host,
+        &format!("--password-stdin --webhook {flags}"),
+    )
 }
 
 /// Asserts that the webhook sends every event that Coracle needs, and returns its URL and secret.
@@ -95,12 +106,12 @@ fn a_webhook_is_created_once_and_its_events_are_accepted() {
     let serve = serve();
     for host in BOTH.map(Hosting::new) {
         let url = format!("{}/webhooks/{}", serve.url(), word(&host.fake));
-        let first = add(knowing_the_secret(&serve), &host, "--password-stdin --webhook").success();
+        let first = add_webhook(&serve, &host, "").success();
         assert!(
             first.starts_with("repository ") && first.ends_with(&format!("\nwebhook {url} created\n")),
             "{first}"
         );
-        let again = add(knowing_the_secret(&serve), &host, "--password-stdin --webhook -o json").json();
+        let again = add_webhook(&serve, &host, "-o json").json();
         assert_eq!(again["results"][0]["kind"], "Repository");
         assert_eq!(
             again["results"][1],
@@ -141,7 +152,7 @@ fn a_github_webhook_subscribes_to_merge_groups_where_it_may() {
             host.fake.refuse_hook_event("merge_group");
         }
         for change in ["created\n", "unchanged\n"] {
-            let output = add(knowing_the_secret(&serve), &host, "--password-stdin --webhook").success();
+            let output = add_webhook(&serve, &host, "").success();
             assert!(output.ends_with(change), "{output}");
         }
         assert_eq!(host.fake.hooks()[0]["events"], json!(expected));
@@ -150,21 +161,21 @@ fn a_github_webhook_subscribes_to_merge_groups_where_it_may() {
 
 #[test]
 fn a_webhook_is_made_through_the_repositorys_proxy() {
-    let (serve, proxy) = (serve(), ForwardProxy::start());
+    let serve = serve();
+    let proxy = ForwardProxy::start();
     let host = Hosting::new(GitProvider::GitHub);
     // Without validation, only the CLI calls the provider.
-    let flags = format!(
-        "--password-stdin --webhook --validate=false --proxy {}",
-        proxy.url("http")
-    );
-    add(knowing_the_secret(&serve), &host, &flags).success();
+    let flags = format!("--validate=false --proxy {}", proxy.url("http"));
+    add_webhook(&serve, &host, &flags).success();
     assert_eq!(host.fake.hooks().len(), 1);
     assert!(proxy.has_reached(&host.fake.api()));
 }
 
 #[test]
 fn a_broken_webhook_is_fixed_and_the_others_are_left_alone() {
-    let (serve, data, url) = (serve(), scratch_dir("data"), "https://hooks.example.test/in");
+    let serve = serve();
+    let data = scratch_dir("data");
+    let url = "https://hooks.example.test/in";
     std::fs::write(data.path().join("webhook-secret"), "CANARY-in-a-file\n").unwrap();
     for (provider, state) in [
         (GitProvider::GitHub, ""),
@@ -197,7 +208,9 @@ fn a_broken_webhook_is_fixed_and_the_others_are_left_alone() {
 
 #[test]
 fn a_github_app_or_a_token_in_secrets_manager_makes_the_hook_too() {
-    let (serve, host, app) = (serve(), Hosting::new(GitProvider::GitHub), GitHubApp::start());
+    let serve = serve();
+    let host = Hosting::new(GitProvider::GitHub);
+    let app = GitHubApp::start();
     host.fake.install(&app);
     let key = app.key_file();
     // Without an Enterprise URL, the check of the repository would ask the public GitHub for a token.
@@ -213,10 +226,8 @@ fn a_github_app_or_a_token_in_secrets_manager_makes_the_hook_too() {
     );
     assert!(app.permissions_issued().contains(&json!({"repository_hooks": "write"})));
 
-    let (arn, mut cli) = (
-        Moto::shared().create_credential(REGION, &host.fake.token()),
-        knowing_the_secret(&serve),
-    );
+    let arn = Moto::shared().create_credential(REGION, &host.fake.token());
+    let mut cli = knowing_the_secret(&serve);
     cli.envs(Moto::shared().env());
     assert!(
         add(cli, &host, &format!("--webhook --validate=false --password {arn}"))
@@ -227,26 +238,22 @@ fn a_github_app_or_a_token_in_secrets_manager_makes_the_hook_too() {
 
 #[test]
 fn what_is_missing_is_named_before_anything_is_stored() {
-    let (serve, host) = (serve(), Hosting::new(GitProvider::GitHub));
-    let fails = |output: Output, expected: &str| {
-        assert_failed(&output, expected);
-        output.stdout
-    };
-    fails(
-        add(serve.cli_command(), &host, "--password-stdin --webhook"),
+    let serve = serve();
+    let host = Hosting::new(GitProvider::GitHub);
+    assert_failed(
+        &add(serve.cli_command(), &host, "--password-stdin --webhook"),
         "set CORACLE_WEBHOOK_SECRET",
     );
-    fails(
-        add(knowing_the_secret(&serve), &host, "--webhook"),
+    assert_failed(
+        &add(knowing_the_secret(&serve), &host, "--webhook"),
         "needs a token or a GitHub App",
     );
-    let flags = "--password-stdin --webhook --webhook-url https://me:CANARY@hooks.example.test";
-    fails(
-        add(knowing_the_secret(&serve), &host, flags),
+    assert_failed(
+        &add_webhook(&serve, &host, "--webhook-url https://me:CANARY@hooks.example.test"),
         "`--webhook-url`: it must look like",
     );
-    fails(
-        serve.cli(&["repo", "add", host.repo.url(), "--webhook"]),
+    assert_failed(
+        &serve.cli(&["repo", "add", host.repo.url(), "--webhook"]),
         "give `--forge github`",
     );
     // With no token and no secret, this command could make no call even if it were accepted.
@@ -258,19 +265,17 @@ fn what_is_missing_is_named_before_anything_is_stored() {
         "gitlab",
         "--webhook",
     ];
-    fails(serve.cli(&far), "`git.example.test` cannot reach");
+    assert_failed(&serve.cli(&far), "`git.example.test` cannot reach");
     assert_eq!(
         (serve.cli(&["repo", "list", "-o", "json"]).json(), host.fake.calls()),
         (json!([]), vec![])
     );
 
     host.fake.set_writable(false);
-    let refused = add(knowing_the_secret(&serve), &host, "--password-stdin --webhook");
-    assert!(
-        refused.stderr.contains("the repository is registered, but"),
-        "{refused}"
-    );
-    assert!(fails(refused, "`Webhooks: write`").starts_with("repository "));
+    let refused = add_webhook(&serve, &host, "");
+    assert_failed(&refused, "the repository is registered, but");
+    assert_failed(&refused, "`Webhooks: write`");
+    assert!(refused.stdout.starts_with("repository "));
 }
 
 #[test]
@@ -280,17 +285,15 @@ fn a_git_provider_at_the_lambda_runtimes_address_is_never_called() {
         let mut cli = knowing_the_secret(&serve);
         cli.env("AWS_LAMBDA_RUNTIME_API", host.fake.api().split('/').nth(2).unwrap());
         let refused = add(cli, &host, "--password-stdin --webhook");
-        assert!(
-            refused.stderr.contains("that address is the Lambda runtime's"),
-            "{refused}"
-        );
+        assert_names(&refused.stderr, &["that address is the Lambda runtime's"]);
         assert_eq!(host.fake.calls(), []);
     }
 }
 
 #[test]
 fn the_flags_for_reports_become_the_secrets_annotations() {
-    let (serve, host) = (serve(), Hosting::new(GitProvider::GitLab));
+    let serve = serve();
+    let host = Hosting::new(GitProvider::GitLab);
     add(
         serve.cli_command(),
         &host,
@@ -310,10 +313,11 @@ fn the_flags_for_reports_become_the_secrets_annotations() {
 
 #[test]
 fn on_aws_an_administrator_needs_only_the_stacks_name() {
-    let (world, host) = (LambdaWorld::new(NO_SCHEDULE), Hosting::new(GitProvider::GitLab));
-    let door = FrontDoor::start(Function::start("coracle-api", &world.aws.stack.env));
+    let world = LambdaWorld::new(NO_SCHEDULE);
+    let host = Hosting::new(GitProvider::GitLab);
+    let door = world.door();
     let add_as = |caller: &str| {
-        let mut cli = crate::callers::signed_in(&door, caller);
+        let mut cli = signed_in(&door, caller);
         cli.env("CORACLE_WEBHOOK_SECRET", "CANARY-of-a-laptop");
         // No worker runs here to check the repository.
         add(
@@ -325,8 +329,7 @@ fn on_aws_an_administrator_needs_only_the_stacks_name() {
             ),
         )
     };
-    let refused = add_as("Deployer");
-    assert_failed(&refused, "administrator policy");
+    assert_failed(&add_as("Deployer"), "administrator policy");
     add_as("Administrator").success();
     let url = format!("{}/webhooks/gitlab", door.url());
     assert_eq!(
@@ -337,7 +340,8 @@ fn on_aws_an_administrator_needs_only_the_stacks_name() {
 
 #[test]
 fn an_api_url_that_needs_the_credential_again_is_not_ignored_in_silence() {
-    let (serve, host) = (serve(), Hosting::new(GitProvider::GitLab));
+    let serve = serve();
+    let host = Hosting::new(GitProvider::GitLab);
     add(serve.cli_command(), &host, "--password-stdin").success();
     let other = FakeProvider::start(GitProvider::GitLab, &host.repo);
     let kept = serve.cli(&["repo", "add", host.repo.url(), "--forge-api", &other.api()]);

@@ -6,10 +6,7 @@ mod partial_reads;
 
 use std::{
     mem,
-    sync::{
-        Arc, Mutex,
-        atomic::{AtomicI64, Ordering},
-    },
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
@@ -27,23 +24,18 @@ use coracle_core::{
     spec::{AppDefinition, Pause},
 };
 use coracle_host::{RandomIds, SystemClock};
-use coracle_protocol::{AppName, Clock, ClusterKey, Fault, RepoUrl, Secret, Settings, Subject, Timestamp};
+use coracle_protocol::{Clock, ClusterKey, Fault, RepoUrl, Secret, Settings, Subject, Timestamp};
 use coracle_queue::LocalQueue;
 use coracle_store::{Embedded, Store, Write, keys};
 use serde_json::{Value, json};
 use tower::ServiceExt;
 
-use crate::world::{application, elements};
+use crate::{
+    store::{ManualClock, named},
+    world::{application, elements},
+};
 
 const URL: &str = "https://git.example.test/shop";
-
-struct ManualClock(AtomicI64);
-
-impl Clock for ManualClock {
-    fn now(&self) -> Timestamp {
-        Timestamp::from_millis(self.0.load(Ordering::SeqCst))
-    }
-}
 
 #[derive(Debug)]
 struct TableCall {
@@ -61,7 +53,8 @@ struct RecordedTable {
 impl HttpConnector for RecordedTable {
     fn call(&self, request: HttpRequest) -> HttpConnectorFuture {
         let text = String::from_utf8_lossy(request.body().bytes().unwrap()).into_owned();
-        let (reply, calls) = (self.table.call(request), self.calls.clone());
+        let reply = self.table.call(request);
+        let calls = self.calls.clone();
         HttpConnectorFuture::new(async move {
             let reply = reply.await?;
             let body = String::from_utf8_lossy(reply.body().bytes().unwrap());
@@ -89,7 +82,7 @@ impl Fleet {
             calls: calls.clone(),
         };
         let client = Client::from_conf(Embedded::config(SharedHttpConnector::new(table)).build());
-        let clock = Arc::new(ManualClock(SystemClock.now().millis().into()));
+        let clock = Arc::new(ManualClock::at(SystemClock.now()));
         let store = Store::new(client, Embedded::TABLE.into(), clock.clone(), Arc::new(RandomIds));
         let api = Api {
             store: store.clone(),
@@ -154,15 +147,9 @@ impl Fleet {
         page
     }
 
-    fn pass(&self, time: Duration) {
-        self.clock
-            .0
-            .fetch_add(time.as_millis().try_into().unwrap(), Ordering::SeqCst);
-    }
-
     /// Lets the earlier writes age, lists the apps, and returns the cursor.
     async fn cursor(&self, query: &str) -> String {
-        self.pass(Duration::from_secs(20));
+        self.clock.pass(Duration::from_secs(20));
         self.list(query).await["cursor"].as_str().unwrap().to_owned()
     }
 
@@ -196,10 +183,6 @@ impl Fleet {
     fn take_items_read(&self) -> usize {
         self.take_calls().iter().map(|call| call.items).sum()
     }
-}
-
-fn named(name: &str) -> AppName {
-    name.parse().unwrap()
 }
 
 fn definition(name: &str, project: &str) -> AppDefinition {

@@ -7,9 +7,9 @@ use coracle_protocol::{Clock, ClusterKey, Subject};
 use coracle_store::{Write, keys};
 use serde_json::{Value, json};
 
-use crate::world::elements;
+use crate::{store::named, world::elements};
 
-use super::{Fleet, definition, fail_drift_check, named, names, put_apps};
+use super::{Fleet, definition, fail_drift_check, names, put_apps};
 
 #[tokio::test]
 async fn a_list_of_several_pages_reads_each_record_about_once_in_few_calls() {
@@ -61,7 +61,7 @@ async fn the_changes_are_the_apps_that_were_written_and_the_names_of_those_that_
     fleet.define(&definition("app-0001", "red")).await;
     fleet.define(&definition("app-0100", "blue")).await;
     fleet.write(Write::delete(&keys::apps().item(&named("app-0200")))).await;
-    fleet.pass(Duration::from_secs(20));
+    fleet.clock.pass(Duration::from_secs(20));
 
     let changes = fleet.page(&format!("projects=red&since={cursor}")).await;
     assert_eq!(names(&changes), ["app-0000", "app-0001"]);
@@ -69,7 +69,8 @@ async fn the_changes_are_the_apps_that_were_written_and_the_names_of_those_that_
     assert_eq!(changes["items"][0], fleet.list("projects=red").await["items"][0]);
     let cursor = changes["cursor"].as_str().unwrap();
     let later = fleet.page(&format!("projects=red&since={cursor}")).await;
-    assert_eq!((&later["items"], &later["removed"]), (&json!([]), &Value::Null));
+    assert_eq!(later["items"], json!([]));
+    assert!(later["removed"].is_null());
 
     let (status, refusal) = fleet.get(&format!("applications?brief=true&since={cursor}")).await;
     assert_eq!(status, 410);
@@ -132,13 +133,13 @@ async fn a_cursor_expires_when_a_shared_record_means_something_new_and_not_when_
     assert!(fleet.is_expired(&cursor).await, "a new warning");
 
     let cursor = fleet.cursor("").await;
-    fleet.pass(Duration::from_mins(9));
+    fleet.clock.pass(Duration::from_mins(9));
     assert!(fleet.is_expired(&cursor).await, "stale checks");
 
     let cursor = fleet.cursor("").await;
-    fleet.pass(Duration::from_mins(9));
+    fleet.clock.pass(Duration::from_mins(9));
     assert!(!fleet.is_expired(&cursor).await);
-    fleet.pass(Duration::from_mins(1));
+    fleet.clock.pass(Duration::from_mins(1));
     assert!(fleet.is_expired(&cursor).await, "ten minutes");
 }
 
@@ -151,7 +152,7 @@ async fn a_cursor_covers_every_page_of_its_list() {
     let first = fleet.page("").await;
     assert_eq!(first["cursor"], Value::Null);
     fleet.pause("app-0000").await;
-    fleet.pass(Duration::from_mins(1));
+    fleet.clock.pass(Duration::from_mins(1));
     let last = fleet
         .page(&format!("continue={}", first["continue"].as_str().unwrap()))
         .await;

@@ -8,10 +8,6 @@ use std::{
     time::Duration,
 };
 
-use aws_sdk_dynamodb::{
-    Client,
-    config::{BehaviorVersion, Credentials, Region},
-};
 use coracle_core::{Hasher, app::AppState, k8s::kind::Kind, revision::RepoSubscription, spec::AppDefinition};
 use coracle_host::{RandomIds, SystemClock};
 use coracle_protocol::{Clock, ClusterKey, RepoUrl, Settings, Timestamp};
@@ -22,21 +18,17 @@ use tokio::runtime::Runtime;
 
 use crate::{
     lambda_world::LambdaWorld,
-    world::{NO_SCHEDULE, config_map, secret_with, set_of},
+    store::{ManualClock, client_of, named},
+    world::{NO_SCHEDULE, secret_with, set_of},
 };
 
-use super::{Fleet, ManualClock, URL, definition, fail_drift_check, named, put_apps};
+use super::{Fleet, URL, definition, fail_drift_check, put_apps};
 
 /// Returns a store on the deployment's table, whose writes are dated `now`.
 fn store_at(world: &LambdaWorld, now: Timestamp) -> Store {
-    let config = aws_sdk_dynamodb::Config::builder()
-        .behavior_version(BehaviorVersion::latest())
-        .region(Region::new("us-east-1"))
-        .credentials_provider(Credentials::new("id", "key", None, None, "test"))
-        .endpoint_url(world.aws.services.url());
-    let clock = Arc::new(ManualClock(now.millis().into()));
+    let clock = Arc::new(ManualClock::at(now));
     let table = world.aws.stack.table.clone();
-    Store::new(Client::from_conf(config.build()), table, clock, Arc::new(RandomIds))
+    Store::new(client_of(&world.aws.services), table, clock, Arc::new(RandomIds))
 }
 
 /// Runs a self-check. Returns its count of Unknown apps, and whether it read every app's state.
@@ -49,9 +41,8 @@ fn count_unknown(world: &LambdaWorld) -> (u64, bool) {
         seen.fetch_or(reads_all, Ordering::SeqCst);
         Treatment::Pass
     });
-    let reconcile = &world.aws.reconcile;
-    reconcile.invoke(&json!({"Records": [{"messageId": "1", "body": r#"{"wake":"selfCheck"}"#}]}));
-    let log = reconcile.log();
+    world.self_check();
+    let log = world.aws.reconcile.log();
     let mut lines = log
         .lines()
         .rev()
@@ -63,7 +54,7 @@ fn count_unknown(world: &LambdaWorld) -> (u64, bool) {
 #[test]
 fn the_self_check_reads_a_large_fleet_whole_only_when_a_check_starts_to_fail() {
     let world = LambdaWorld::new(&[("CORACLE_STACK_NAME", Template::STACK), NO_SCHEDULE[0]]);
-    world.repo.write("shop/a.yaml", config_map("a", "1"));
+    world.write_config_map("a", "1");
     world.deploy(world.app("shop"));
     assert_eq!(count_unknown(&world).0, 0);
     assert!(
@@ -165,10 +156,10 @@ async fn a_preview_starts_from_the_subscribers_their_parents_and_the_apps_that_m
     fleet
         .write(Write::put(&subscription, &RepoSubscription::default()).unwrap())
         .await;
-    fleet.pass(Duration::from_mins(15));
+    fleet.clock.pass(Duration::from_mins(15));
     // An app whose steps crash is not written during its backoff.
     fleet.define(&definition("crashing", "default")).await;
-    fleet.pass(Duration::from_mins(15));
+    fleet.clock.pass(Duration::from_mins(15));
     fleet.define(&definition("new", "default")).await;
 
     let found = async |drift_interval| {

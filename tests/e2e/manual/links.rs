@@ -18,7 +18,8 @@ fn leads_somewhere(page: &Page, link: &str) -> bool {
 
 #[test]
 fn every_relative_link_leads_to_a_file_and_a_heading() {
-    let (mut checked, mut broken) = (0, Vec::new());
+    let mut checked = 0;
+    let mut broken = Vec::new();
     for page in Page::all() {
         for link in page.links().into_iter().filter(|link| !link.contains("://")) {
             checked += 1;
@@ -33,7 +34,8 @@ fn every_relative_link_leads_to_a_file_and_a_heading() {
 
 #[test]
 fn the_index_lists_every_page() {
-    let (docs, index) = (project_root().join("docs"), Page::read(Path::new("docs/README.md")));
+    let docs = project_root().join("docs");
+    let index = Page::read(Path::new("docs/README.md"));
     let listed: Vec<_> = index.links().into_iter().map(|link| docs.join(link)).collect();
     for page in Page::all() {
         if page.path.starts_with(&docs) && page.path != index.path {

@@ -32,7 +32,8 @@ fn is_definition(document: &Value) -> bool {
 
 #[test]
 fn every_yaml_block_parses_and_every_manifest_is_accepted() {
-    let (world, dir) = (World::new(NO_SCHEDULE), scratch_dir("manual"));
+    let world = World::new(NO_SCHEDULE);
+    let dir = scratch_dir("manual");
     let file = dir.path().join("manifest.yaml");
     let name = file.to_str().unwrap();
     let mut definitions = 0;

@@ -26,7 +26,8 @@ impl Page {
     pub(super) fn read(path: &Path) -> Self {
         let path = project_root().join(path);
         let text = fs::read_to_string(&path).unwrap();
-        let (mut prose, mut blocks) = (Vec::new(), Vec::new());
+        let mut prose = Vec::new();
+        let mut blocks = Vec::new();
         let mut lines = text.lines().enumerate();
         while let Some((index, line)) = lines.next() {
             if !line.trim_start().starts_with("```") {

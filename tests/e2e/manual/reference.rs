@@ -46,7 +46,8 @@ fn describe(words: &[&str], sections: &mut Vec<String>) {
 fn the_command_reference_is_what_the_help_says() {
     let mut sections = vec![INTRODUCTION.to_owned()];
     describe(&[], &mut sections);
-    let (path, generated) = (project_root().join("docs/reference/commands.md"), sections.join("\n"));
+    let path = project_root().join("docs/reference/commands.md");
+    let generated = sections.join("\n");
     if env::var_os("UPDATE_REFERENCE").is_some() {
         fs::write(&path, &generated).unwrap();
     }

@@ -86,7 +86,8 @@ fn lines_match(shown: &[String], printed: &[String]) -> bool {
 
 #[test]
 fn the_laptop_tutorial_prints_what_it_shows() {
-    let (home, port) = (scratch_dir("home"), Port::reserve());
+    let home = scratch_dir("home");
+    let port = Port::reserve();
     let repo = GitHost::shared().repo(&unique("you/hello"));
     fs::create_dir(home.path().join(".kube")).unwrap();
     fs::copy(

@@ -5,7 +5,10 @@ use std::{panic, sync::OnceLock};
 use coracle_rig::{ArgoCd, Kube, Output};
 use serde_json::{Value, json};
 
-use crate::world::{NO_SCHEDULE, World, application, bare, patched};
+use crate::{
+    manifests::with_spec,
+    world::{NO_SCHEDULE, World, application, bare},
+};
 
 pub(super) struct Both {
     pub(super) argo_cd: &'static ArgoCd,
@@ -34,15 +37,15 @@ impl Both {
     /// An app without automated sync, whose folder and namespace have its name.
     pub(super) fn app(&self, name: &str) -> Value {
         let app = application(name, self.world.repo.url(), name);
-        patched(app, json!({"spec": {"syncPolicy": null}}))
+        with_spec(app, json!({"syncPolicy": null}))
     }
 
     /// Gives both tools the app, with `spec` merged into its own, and creates its namespace in both clusters.
-    pub(super) fn create_app(&self, name: &str, spec: &Value) {
+    pub(super) fn create_app(&self, name: &str, spec: Value) {
         for kube in self.clusters() {
             kube.create("/api/v1/namespaces", &bare("v1", "Namespace", name));
         }
-        let app = patched(self.app(name), json!({"spec": spec}));
+        let app = with_spec(self.app(name), spec);
         self.argo_cd.create(&app);
         self.world.apply(&app);
     }

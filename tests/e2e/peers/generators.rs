@@ -69,9 +69,7 @@ fn generated_by_argo_cd(argo_cd: &ArgoCd, set: &str) -> Observation {
 /// Coracle may refuse a set as soon as it is applied.
 fn generated_by_coracle(world: &World, definition: &Value) -> Observation {
     let set = name_of(definition);
-    let applied = world
-        .serve
-        .cli_with_stdin(&["apply", "-f", "-"], &definition.to_string());
+    let applied = world.try_apply(&definition.to_string());
     if applied.code != 0 {
         return Observation::error(applied.stderr);
     }

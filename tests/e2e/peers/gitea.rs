@@ -57,7 +57,7 @@ fn deploy_over_https(world: &World, organization: &GiteaOrganization) {
 #[track_caller]
 fn assert_deployed(world: &World, revision: &str, value: &str) {
     assert_eq!(world.settled("shop")["sync"]["revision"], revision);
-    assert_eq!(world.value("a").as_deref(), Some(value));
+    world.assert_value("a", value);
 }
 
 fn assert_deploys_a_new_and_an_older_commit(world: &World, organization: &GiteaOrganization, url: &str, older: &str) {

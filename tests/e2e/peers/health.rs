@@ -44,7 +44,7 @@ fn both_tools_report_the_same_health() {
         repo.write(&format!("{APP}/{}.json", input.name), object.to_string());
     }
     let commit = repo.push("first").commit;
-    both.create_app(APP, &json!({}));
+    both.create_app(APP, json!({}));
     both.sync(APP, &commit).success();
     both.argo_cd.wait_for_sync(APP, &commit);
     for input in inputs.iter().filter(|input| input.given["status"].is_object()) {
@@ -53,7 +53,8 @@ fn both_tools_report_the_same_health() {
 
     // The clusters' controllers take a moment to bring each object to its last state.
     poll_server("both tools to report the expected health", || {
-        let (argo_cd, coracle) = (both.argo_cd.refreshed(APP), both.world.refreshed(APP));
+        let argo_cd = both.argo_cd.refreshed(APP);
+        let coracle = both.world.refreshed(APP);
         let faults: String = inputs
             .iter()
             .filter_map(|input| input.fault(&health_in(&argo_cd, &input.name), &health_in(&coracle, &input.name)))

@@ -10,6 +10,7 @@ use crate::{
     diffs::with_data,
     families::cascading,
     hooks::job,
+    manifests::with_spec,
     world::{NO_SCHEDULE, World, annotated, application, bare, deployment, patched, set_of},
 };
 
@@ -23,10 +24,6 @@ const APPS: [(&str, &str); 4] = [
 /// The app that is deleted in Argo CD between the two imports.
 const RETIRED: &str = "retired";
 
-fn settings_path(app: &str) -> String {
-    format!("/api/v1/namespaces/{app}/configmaps/settings")
-}
-
 fn write_settings(world: &World<&Kube>, app: &str, data: Value) {
     let path = format!("{app}/settings.json");
     world.repo.write(&path, with_data("settings", data).to_string());
@@ -38,7 +35,7 @@ fn push_manifests(world: &World<&Kube>) -> String {
         world.kube.create("/api/v1/namespaces", &bare("v1", "Namespace", app));
         write_settings(world, app, json!({"kept": "1"}));
     }
-    let web = patched(deployment("web", "web"), json!({"spec": {"replicas": 1}}));
+    let web = with_spec(deployment("web", "web"), json!({"replicas": 1}));
     for app in ["shop", "edited"] {
         world.repo.write(&format!("{app}/web.json"), web.to_string());
     }
@@ -115,8 +112,9 @@ fn assert_unchanged(kube: &Kube, before: &BTreeMap<String, Value>) {
 #[track_caller]
 fn import(world: &World<&Kube>) {
     let kubeconfig = world.kube.kubeconfig(User::Tester);
-    let arguments = ["import", "--apply", "--kubeconfig", kubeconfig.to_str().unwrap()];
-    let report = world.serve.cli(&arguments).success();
+    let report = world
+        .cli(&format!("import --apply --kubeconfig {}", kubeconfig.display()))
+        .success();
     for (app, _) in APPS {
         let row = report.lines().rfind(|line| line.split_whitespace().next() == Some(app));
         assert!(row.is_some_and(|row| row.contains("identical")), "`{app}`:\n{report}");
@@ -143,7 +141,10 @@ fn apps_move_from_argo_cd_unchanged_and_can_move_back() {
     let argo_cd = ArgoCd::start();
     let kube = argo_cd.kube();
     let world = World::on(kube, User::Coracle, NO_SCHEDULE);
-    let settings = |app: &str| kube.get(&settings_path(app)).map(|mut live| live["data"].take());
+    let settings = |app: &str| {
+        kube.get(&format!("/api/v1/namespaces/{app}/configmaps/settings"))
+            .map(|mut live| live["data"].take())
+    };
     deploy_with_argo_cd(&argo_cd, &world);
     let before = snapshot(kube);
 

@@ -65,7 +65,7 @@ fn both_tools_render_the_same_objects() {
     }
     repo.push("first");
     for input in &inputs {
-        both.create_app(&input.name, &json!(input.given.spec));
+        both.create_app(&input.name, json!(input.given.spec));
     }
     let faults: String = inputs
         .iter()

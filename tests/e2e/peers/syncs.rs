@@ -78,8 +78,10 @@ fn order(kube: &Kube, namespace: &str) -> Vec<String> {
 
 /// `syncs` are one tool's syncs of the input, oldest first, and `status` is the app's status after them.
 fn observe(input: &Input<History>, kube: &Kube, syncs: &[Outcome], status: &Value) -> Observation {
-    let (first, last) = (&syncs[0], syncs.last().unwrap());
-    let (mut objects, mut recreated) = (Map::new(), Vec::new());
+    let first = &syncs[0];
+    let last = syncs.last().unwrap();
+    let mut objects = Map::new();
+    let mut recreated = Vec::new();
     for (key, (content, uid)) in &last.objects {
         objects.insert(key.clone(), content.clone());
         if first.objects.get(key).is_some_and(|(_, earlier)| earlier != uid) {
@@ -120,10 +122,7 @@ fn sync_commit<'a>(both: &Both, inputs: &'a [Input<History>], index: usize) -> V
     let mut outputs = Vec::new();
     for input in changed {
         if index == 0 {
-            both.create_app(
-                &input.name,
-                &json!({"syncPolicy": {"syncOptions": input.given.options}}),
-            );
+            both.create_app(&input.name, json!({"syncPolicy": {"syncOptions": input.given.options}}));
         }
         outputs.push((input.name.as_str(), both.sync(&input.name, &commit)));
     }

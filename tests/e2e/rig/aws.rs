@@ -23,7 +23,8 @@ fn every_sender_reaches_the_queue_through_the_emulator() {
     let function = Function::start("coracle-webhook", &stack.env);
     let path = unique("team/hooks");
     let repo = GitHost::shared().repo(&path);
-    let (push, tag) = (repo.push("First"), repo.annotated_tag("v1"));
+    let push = repo.push("First");
+    let tag = repo.annotated_tag("v1");
 
     for hook in [
         Webhook::github(&push, SECRET),

@@ -55,7 +55,9 @@ fn branches_and_tags_move_as_reported() {
         (&first.commit, Push::NOTHING, "next")
     );
     assert_eq!(annotated.commit, second.commit);
-    let (one, two, tag) = (first.commit, second.commit, annotated.after);
+    let one = first.commit;
+    let two = second.commit;
+    let tag = annotated.after;
     assert_eq!(
         repo.git(&["ls-remote", repo.url()]).success(),
         format!(

@@ -1,7 +1,15 @@
 use std::fs;
 
-use coracle_rig::{Kube, POD_ANNOTATION, POD_MESSAGE_ANNOTATION, User, wait_for};
+use coracle_rig::{Kube, Output, POD_ANNOTATION, POD_MESSAGE_ANNOTATION, User, wait_for};
 use serde_json::{Value, json};
+
+use crate::world::bare;
+
+/// Runs `kubectl` in the namespace, with the words of `line`.
+fn kubectl(namespace: &str, line: &str) -> Output {
+    let args: Vec<_> = ["-n", namespace].into_iter().chain(line.split(' ')).collect();
+    Kube::shared().kubectl(&args)
+}
 
 fn pod_template(image: &str, restart_policy: &str) -> Value {
     json!({
@@ -41,16 +49,7 @@ fn wait_for_pod(namespace: &str, state: &str) -> (String, Value) {
 fn a_deployment_becomes_available_and_its_pods_go_with_it() {
     let kube = Kube::shared();
     let namespace = kube.namespace("deployment");
-    kube.kubectl(&[
-        "-n",
-        &namespace,
-        "create",
-        "deployment",
-        "web",
-        "--image=nginx",
-        "--replicas=3",
-    ])
-    .success();
+    kubectl(&namespace, "create deployment web --image=nginx --replicas=3").success();
     let path = format!("/apis/apps/v1/namespaces/{namespace}/deployments/web");
     assert_eq!(wait_for_condition(&path, "Available")["status"]["readyReplicas"], 3);
 
@@ -93,10 +92,8 @@ fn a_live_pod_can_be_steered() {
 fn ingresses_and_load_balancers_get_an_address() {
     let kube = Kube::shared();
     let namespace = kube.namespace("address");
-    kube.kubectl(&["-n", &namespace, "create", "service", "loadbalancer", "web", "--tcp=80"])
-        .success();
-    kube.kubectl(&["-n", &namespace, "create", "ingress", "web", "--rule=/=web:80"])
-        .success();
+    kubectl(&namespace, "create service loadbalancer web --tcp=80").success();
+    kubectl(&namespace, "create ingress web --rule=/=web:80").success();
     for (group, resource) in [("api/v1", "services"), ("apis/networking.k8s.io/v1", "ingresses")] {
         let path = format!("/{group}/namespaces/{namespace}/{resource}/web");
         kube.wait_for_object(&path, |object| {
@@ -110,7 +107,7 @@ fn the_audit_log_holds_only_what_coracle_asked() {
     let kube = Kube::shared();
     let namespace = kube.namespace("audit");
     let create = |user, name: &str, dry_run| {
-        let manifest = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}}).to_string();
+        let manifest = bare("v1", "ConfigMap", name).to_string();
         let args = [
             "--token",
             &kube.token(user),
@@ -153,28 +150,18 @@ fn the_limited_user_has_only_what_rbac_grants() {
     let namespace = kube.namespace("rbac");
     let kubeconfig = kube.kubeconfig(User::Limited);
     let list = || {
-        kube.kubectl(&[
-            "--kubeconfig",
-            kubeconfig.to_str().unwrap(),
-            "-n",
+        kubectl(
             &namespace,
-            "get",
-            "configmaps",
-        ])
+            &format!("--kubeconfig {} get configmaps", kubeconfig.display()),
+        )
     };
     assert!(list().stderr.contains("Forbidden"));
 
     let user = User::Limited.name();
-    kube.kubectl(&[
-        "-n",
+    kubectl(
         &namespace,
-        "create",
-        "rolebinding",
-        "view",
-        "--clusterrole=view",
-        "--user",
-        user,
-    ])
+        &format!("create rolebinding view --clusterrole=view --user {user}"),
+    )
     .success();
     wait_for("the binding to count", || list().code == 0);
 }
