@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::{
     environment::Environment,
     fate::{Call, Port},
-    git::{CANARY, ENCODED_CANARY},
+    git::has_canary,
 };
 
 #[derive(Clone, Debug)]
@@ -25,7 +25,7 @@ impl Channels for Environment {
     async fn call(&self, request: &HttpCall) -> Result<Vec<u8>, ProviderError> {
         let (outside, url) = (self.outside.clone(), request.url.expose().to_owned());
         let text = String::from_utf8(request.body.clone()).unwrap();
-        if text.contains(CANARY) || text.contains(ENCODED_CANARY) {
+        if has_canary(&text) {
             outside
                 .fate
                 .breach(format!("a secret value is in a notification: {text}"));

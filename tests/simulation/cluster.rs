@@ -48,16 +48,24 @@ pub(crate) struct Objects {
     now: Timestamp,
 }
 
+fn refused(code: u16, message: &str) -> ClusterError {
+    ClusterError::Refused {
+        code,
+        message: message.into(),
+    }
+}
+
+fn not_found(name: &str) -> ClusterError {
+    refused(404, &format!("`{name}` not found"))
+}
+
 /// As on a real server, `resourceVersion` is checked only if the object exists, and `uid` is always checked.
 fn check(preconditions: &Value, live: Option<&Value>) -> Result<(), ClusterError> {
     let differs = |field: &str| {
         !preconditions[field].is_null() && live.map(|live| &live["metadata"][field]) != Some(&preconditions[field])
     };
     if differs("uid") || (live.is_some() && differs("resourceVersion")) {
-        return Err(ClusterError::Refused {
-            code: 409,
-            message: "the object has been modified".into(),
-        });
+        return Err(refused(409, "the object has been modified"));
     }
     Ok(())
 }
@@ -107,6 +115,13 @@ impl Objects {
         self.set(managers::update(live, &body, "kubectl-edit", self.now));
     }
 
+    /// Changes an object's value. Unlike [`Self::edit`], it leaves the field's managers as they are.
+    pub(crate) fn overwrite(&mut self, name: &str, value: &str) {
+        let mut live = self.live[name].clone();
+        live["data"]["value"] = value.into();
+        self.set(live);
+    }
+
     fn apply(&mut self, body: &Value, for_real: bool, late: bool) -> Result<Value, ClusterError> {
         let result = managers::apply(self.live.get(name_of(body)), body, self.now);
         self.write(body, result, for_real, late)
@@ -117,18 +132,8 @@ impl Objects {
         let result = match (self.live.get(name), body["metadata"]["resourceVersion"].is_string()) {
             (Some(live), true) => managers::update(live, body, "coracle", self.now),
             (None, false) => managers::update(&Value::Null, body, "coracle", self.now),
-            (Some(_), false) => {
-                return Err(ClusterError::Refused {
-                    code: 409,
-                    message: "it already exists".into(),
-                });
-            }
-            (None, true) => {
-                return Err(ClusterError::Refused {
-                    code: 404,
-                    message: format!("`{name}` not found"),
-                });
-            }
+            (Some(_), false) => return Err(refused(409, "it already exists")),
+            (None, true) => return Err(not_found(name)),
         };
         self.write(body, result, for_real, late)
     }
@@ -172,11 +177,7 @@ impl Objects {
     }
 
     fn change(&mut self, name: &str, preconditions: &Value, field: &str, to: Value) -> Result<Value, ClusterError> {
-        let absent = || ClusterError::Refused {
-            code: 404,
-            message: format!("`{name}` not found"),
-        };
-        let mut live = self.live.get(name).cloned().ok_or_else(absent)?;
+        let mut live = self.live.get(name).cloned().ok_or_else(|| not_found(name))?;
         check(preconditions, Some(&live))?;
         live["metadata"][field] = to;
         Ok(self.set(live))
@@ -195,7 +196,9 @@ impl Environment {
     /// Makes one call to the cluster. An injected rejection quotes the `body`, as admission webhooks do.
     async fn ask<T: Send + 'static>(
         &self,
-        (verb, name, body): (&str, &str, &Value),
+        verb: &str,
+        name: &str,
+        body: &Value,
         effect: impl FnOnce(&mut Objects, bool) -> Result<T, ClusterError> + Send + 'static,
     ) -> Result<T, ClusterError> {
         let (outside, writes) = (
@@ -207,14 +210,11 @@ impl Environment {
             writes,
             what: format!("cluster {verb} {name}"),
         };
-        let effect = move |late| effect(outside.cluster.lock().unwrap().at(outside.fate.now()), late);
+        let effect = move |late| effect(outside.cluster().at(outside.fate.now()), late);
         self.call(call, effect).await.unwrap_or_else(|miss| {
             let code = if self.outside.fate.random().bool() { 429 } else { 500 };
             Err(match miss {
-                Miss::Refused => ClusterError::Refused {
-                    code,
-                    message: format!("not now: {}", body["data"]),
-                },
+                Miss::Refused => refused(code, &format!("not now: {}", body["data"])),
                 Miss::NoAnswer => ClusterError::Unreachable("no answer".into()),
             })
         })
@@ -231,13 +231,7 @@ impl Clusters for Environment {
 #[async_trait]
 impl Cluster for Environment {
     async fn call_service(&self, _: &ServiceCall) -> Result<Vec<u8>, ServiceRefusal> {
-        Err((
-            ClusterError::Refused {
-                code: 404,
-                message: "this cluster has no Service".into(),
-            },
-            None,
-        ))
+        Err((refused(404, "this cluster has no Service"), None))
     }
 
     fn inspect(&self) -> &dyn Inspect {
@@ -256,7 +250,7 @@ impl Cluster for Environment {
             plural: format!("{}s", kind.to_lowercase()),
             namespaced: true,
         });
-        self.ask(("discover", "", &Value::Null), |_, _| {
+        self.ask("discover", "", &Value::Null, |_, _| {
             Ok(Discovery {
                 resources: resources.into(),
                 ..Discovery::default()
@@ -267,7 +261,7 @@ impl Cluster for Environment {
 
     async fn versions(&self, resource: &ApiResource, namespace: &str) -> Result<Versions, ClusterError> {
         let (kind, is_ours) = (resource.kind.clone(), ["", "prod"].contains(&namespace));
-        self.ask(("list", &resource.kind, &Value::Null), move |objects, _| {
+        self.ask("list", &resource.kind, &Value::Null, move |objects, _| {
             let version = |live: &Value| live["metadata"]["resourceVersion"].as_str().unwrap().to_owned();
             let of_kind = objects.live.iter().filter(|(_, live)| is_ours && live["kind"] == *kind);
             Ok(of_kind
@@ -280,7 +274,7 @@ impl Cluster for Environment {
     /// Lists only the Pods of a Job.
     async fn list(&self, _: &ApiResource, _: &str, selector: &str) -> Result<Vec<Value>, ClusterError> {
         let name = selector.trim_start_matches("name=").to_owned();
-        self.ask(("pods", selector, &Value::Null), move |objects, _| {
+        self.ask("pods", selector, &Value::Null, move |objects, _| {
             let phase = |job| {
                 if value_of(job) == "never-start" {
                     "Pending"
@@ -296,7 +290,7 @@ impl Cluster for Environment {
 
     async fn get(&self, target: Target<'_>) -> Result<Option<Value>, ClusterError> {
         let name = target.name.to_owned();
-        self.ask(("get", target.name, &Value::Null), move |objects, _| {
+        self.ask("get", target.name, &Value::Null, move |objects, _| {
             Ok(objects.live.get(&name).cloned())
         })
         .await
@@ -304,7 +298,7 @@ impl Cluster for Environment {
 
     async fn dry_run(&self, target: Target<'_>, body: &Value, _: &mut Vec<String>) -> Result<Value, ClusterError> {
         let own = body.clone();
-        self.ask(("dry-run", target.name, body), move |objects, _| {
+        self.ask("dry-run", target.name, body, move |objects, _| {
             objects.apply(&own, false, false)
         })
         .await
@@ -312,7 +306,7 @@ impl Cluster for Environment {
 
     async fn dry_run_put(&self, target: Target<'_>, body: &Value, _: &mut Vec<String>) -> Result<Value, ClusterError> {
         let own = body.clone();
-        self.ask(("dry-run", target.name, body), move |objects, _| {
+        self.ask("dry-run", target.name, body, move |objects, _| {
             objects.put(&own, false, false)
         })
         .await
@@ -327,7 +321,7 @@ impl Cluster for Environment {
     ) -> Result<Value, ClusterError> {
         promises::may_apply(self, body, limit);
         let own = body.clone();
-        self.ask(("apply", target.name, body), move |objects, late| {
+        self.ask("apply", target.name, body, move |objects, late| {
             objects.apply(&own, true, late)
         })
         .await
@@ -342,7 +336,7 @@ impl Cluster for Environment {
     ) -> Result<Value, ClusterError> {
         promises::may_apply(self, body, limit);
         let own = body.clone();
-        self.ask(("put", target.name, body), move |objects, late| {
+        self.ask("put", target.name, body, move |objects, late| {
             objects.put(&own, true, late)
         })
         .await
@@ -351,7 +345,7 @@ impl Cluster for Environment {
     /// Patches only finalizers.
     async fn patch(&self, target: Target<'_>, patch: &Value, _: Duration) -> Result<Value, ClusterError> {
         let (name, metadata) = (target.name.to_owned(), patch["metadata"].clone());
-        self.ask(("patch", target.name, patch), move |objects, _| {
+        self.ask("patch", target.name, patch, move |objects, _| {
             objects.change(&name, &metadata, "finalizers", metadata["finalizers"].clone())
         })
         .await
@@ -360,7 +354,7 @@ impl Cluster for Environment {
     async fn delete(&self, target: Target<'_>, options: &Value, limit: Duration) -> Result<(), ClusterError> {
         promises::may_delete(self, target.name, &options["preconditions"], limit);
         let (name, preconditions) = (target.name.to_owned(), options["preconditions"].clone());
-        self.ask(("delete", target.name, options), move |objects, _| {
+        self.ask("delete", target.name, options, move |objects, _| {
             match objects.change(
                 &name,
                 &preconditions,
@@ -387,7 +381,7 @@ impl Inspect for Environment {
     ) -> Result<(Vec<Value>, String), ClusterError> {
         let (kind, from) = (resource.kind.clone(), from.to_owned());
         let is_ours = ["", "prod"].contains(&namespace);
-        self.ask(("list", &resource.kind, &Value::Null), move |objects, _| {
+        self.ask("list", &resource.kind, &Value::Null, move |objects, _| {
             let rest = objects.live.range(from..).map(|(_, live)| live);
             let mut of_kind = rest.filter(|live| is_ours && live["kind"] == *kind);
             let mut page: Vec<_> = of_kind.by_ref().take(2).cloned().collect();

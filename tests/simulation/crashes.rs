@@ -1,9 +1,6 @@
 //! One sync, killed before and after each of its writes in turn.
 
-use std::{
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::time::Duration;
 
 use coracle_protocol::{OperationPhase, SyncStatus};
 use serde_json::json;
@@ -12,6 +9,7 @@ use crate::{
     fate::InjectedFault,
     git::{Folder, hook, object},
     promises::{Reader, divergence},
+    stories::count,
     world::{A_WHILE, URL, application, simulate},
 };
 
@@ -31,14 +29,7 @@ fn sync_dying(survived: usize, blow: InjectedFault) -> Option<String> {
         world.define(&[app]).await;
         world.run_for(A_WHILE).await;
 
-        let (struck, mut writes) = (Arc::new(Mutex::new(None)), 0);
-        let last_words = struck.clone();
-        world.fate.direct(move |call, _| {
-            writes += usize::from(call.writes);
-            let due = call.writes && writes == survived + 1;
-            due.then(|| *last_words.lock().unwrap() = Some(call.what.clone()))
-                .map(|()| blow)
-        });
+        let struck = world.fate.strike_write(survived, blow, |_| true);
         let second = [
             migration,
             object("ConfigMap", "kept", "2", 0),
@@ -49,7 +40,7 @@ fn sync_dying(survived: usize, blow: InjectedFault) -> Option<String> {
         world.push("shop", Folder::Objects(second.into()));
         world.run_for(A_WHILE).await;
         world.fate.relent();
-        let struck = struck.lock().unwrap().clone()?;
+        let struck = struck.get()?.clone();
 
         // If the push message was lost, the next poll finds the commit.
         world.run_for(Duration::from_mins(5)).await;
@@ -65,20 +56,12 @@ fn sync_dying(survived: usize, blow: InjectedFault) -> Option<String> {
             "{case}"
         );
         // A hook whose create request may still be in flight is kept for an hour, so that its name stays taken.
-        if world.outside.cluster.lock().unwrap().live.contains_key("announce") {
+        if world.outside.cluster().live.contains_key("announce") {
             world.run_for(Duration::from_mins(65)).await;
         }
-        let (runs, left) = {
-            let cluster = world.outside.cluster.lock().unwrap();
-            (
-                cluster
-                    .hook_runs
-                    .iter()
-                    .map(|(name, _)| name.clone())
-                    .collect::<Vec<_>>(),
-                cluster.live.keys().cloned().collect::<Vec<_>>(),
-            )
-        };
+        let cluster = world.outside.cluster().clone();
+        let runs: Vec<_> = cluster.hook_runs.iter().map(|(name, _)| name).collect();
+        let left: Vec<_> = cluster.live.keys().collect();
         assert_eq!(runs, ["migrate", "migrate", "announce"], "{case}");
         assert_eq!(left, ["kept", "migrate", "new", "web"], "{case}");
 
@@ -92,7 +75,7 @@ fn sync_dying(survived: usize, blow: InjectedFault) -> Option<String> {
             .await;
         world.run_for(Duration::from_secs(2)).await;
         assert_eq!(
-            world.status("shop").await.operation_state.unwrap().message,
+            world.operation("shop").await.message,
             "dry run: nothing to change",
             "{case}"
         );
@@ -110,10 +93,7 @@ fn at_every_write(blow: InjectedFault) {
         "delete dropped",
         "delete announce",
     ] {
-        assert!(
-            struck.iter().any(|call| call.contains(write)),
-            "never died at {write}: {struck:?}"
-        );
+        assert!(count(&struck, write) > 0, "never died at {write}: {struck:?}");
     }
 }
 

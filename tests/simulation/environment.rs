@@ -237,7 +237,7 @@ impl HttpConnector for Table {
             let effect = move |_| {
                 let reply = outside.table.call(request).now_or_never().unwrap();
                 if writes && reply.as_ref().is_ok_and(|reply| reply.status().is_success()) {
-                    outside.ledger.lock().unwrap().committed(&outside.fate, worker, &body);
+                    outside.ledger().committed(&outside.fate, worker, &body);
                 }
                 if let (Ok(reply), Some(_)) = (&reply, worker) {
                     outside

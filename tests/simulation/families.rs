@@ -11,7 +11,7 @@ use crate::{
     git::{Folder, hook, object},
     promises::SKEW,
     seeds::{LONGEST_LINGER, Weather, is_well, under_every_seed},
-    world::{A_WHILE, MAIN, SYNC_TIMEOUT, URL, World, application, simulate},
+    world::{A_WHILE, MAIN, SYNC_TIMEOUT, URL, World, application, child_app, simulate},
 };
 
 const USUAL_SEEDS: u64 = 30;
@@ -35,9 +35,8 @@ impl Family<'_> {
 
     fn push_parent(&mut self, sound: bool) {
         let edition = self.editions.len().to_string();
-        let mut objects: Vec<_> = CHILDREN.map(|name| application(name, URL)).into();
+        let mut objects: Vec<_> = CHILDREN.map(child_app).into();
         for child in &mut objects {
-            child["metadata"]["namespace"] = "argocd".into();
             child["metadata"]["annotations"] = json!({"coracle/auto-rollback": "true"});
             child["spec"]["info"] = json!([{"name": "edition", "value": edition}]);
         }
@@ -50,8 +49,7 @@ impl Family<'_> {
         };
         objects.extend((!sound || self.random.bool()).then(|| hook("APP-pre", "PreSync", image, "BeforeHookCreation")));
         self.push("root", objects);
-        self.editions
-            .push(self.world.outside.git.lock().unwrap().head(URL).unwrap());
+        self.editions.push(self.world.head());
     }
 
     fn push_child(&mut self, app: &str, sound: bool) {
@@ -120,7 +118,8 @@ impl Family<'_> {
 
     async fn until(&mut self, what: &str, holds: impl Fn(&[AppStatus]) -> bool) {
         for _ in 0..100 {
-            if Some(self.check().await).is_some_and(|all| all.len() == 3 && holds(&all)) {
+            let all = self.check().await;
+            if all.len() == 3 && holds(&all) {
                 return;
             }
             self.world.run_for(A_WHILE).await;
@@ -133,7 +132,7 @@ impl Family<'_> {
         for child in CHILDREN {
             self.push_child(child, true);
         }
-        let head = self.world.outside.git.lock().unwrap().head(URL);
+        let head = Some(self.world.head());
         self.until("the end of every wait", |all| {
             all.iter().all(|status| is_well(status) && status.sync.revision == head)
         })

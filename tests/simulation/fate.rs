@@ -2,7 +2,7 @@
 
 use std::{
     fmt::Display,
-    sync::{Mutex, MutexGuard},
+    sync::{Arc, Mutex, MutexGuard, OnceLock},
     time::Duration,
 };
 
@@ -84,6 +84,39 @@ impl Fate {
         self.direct(move |call, _| blow.take_if(|_| call.what.contains(&text)));
     }
 
+    /// Injects `blow` into every call whose description contains `text`.
+    pub(crate) fn strike_all(&self, text: &'static str, blow: InjectedFault) {
+        self.direct(move |call, _| call.what.contains(text).then_some(blow));
+    }
+
+    pub(crate) fn strike_port(&self, port: Port, blow: InjectedFault) {
+        self.direct(move |call, _| (call.port == port).then_some(blow));
+    }
+
+    /// Lets `survived` of the writes that `counts` selects pass, and injects `blow` into the next. The returned cell
+    /// gets the description of that write.
+    pub(crate) fn strike_write(
+        &self,
+        survived: usize,
+        blow: InjectedFault,
+        counts: fn(&Call) -> bool,
+    ) -> Arc<OnceLock<String>> {
+        let struck = Arc::new(OnceLock::new());
+        let cell = struck.clone();
+        let mut writes = 0;
+        self.direct(move |call, _| {
+            if !call.writes || !counts(call) {
+                return None;
+            }
+            writes += 1;
+            (writes == survived + 1).then(|| {
+                cell.set(call.what.clone()).unwrap();
+                blow
+            })
+        });
+        struck
+    }
+
     pub(crate) fn relent(&self) {
         *self.director.lock().unwrap() = None;
     }
@@ -112,6 +145,14 @@ impl Fate {
         let breaches = self.breaches.lock().unwrap().clone();
         assert!(breaches.is_empty(), "{}", breaches.join("; "));
     }
+}
+
+pub(crate) fn contains_any(text: &str, words: &[&str]) -> bool {
+    words.iter().any(|word| text.contains(word))
+}
+
+pub(crate) fn lines_with<'a>(trace: &'a [String], words: &[&str]) -> Vec<&'a String> {
+    trace.iter().filter(|line| contains_any(line, words)).collect()
 }
 
 impl Clock for Fate {

@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 use crate::{
     git::{Folder, maps, object},
     seeds::is_well,
-    world::{A_WHILE, MAIN, URL, World, application, simulate},
+    stories::count,
+    world::{A_WHILE, MAIN, URL, World, application, application_set, child_app, simulate},
 };
 
 fn names(apps: usize) -> Vec<String> {
@@ -16,7 +17,7 @@ fn names(apps: usize) -> Vec<String> {
 
 /// Waits until each of the apps is Synced and Healthy at the head of the branch. Returns the trace of that period.
 async fn run_until_deployed(world: &World, apps: &[String]) -> Vec<String> {
-    let head = world.outside.git.lock().unwrap().head(URL);
+    let head = Some(world.head());
     let mut trace = world.run_for(A_WHILE).await;
     for app in apps {
         let mut waits = 0;
@@ -34,7 +35,7 @@ async fn run_until_deployed(world: &World, apps: &[String]) -> Vec<String> {
 }
 
 fn table_calls(trace: &[String]) -> usize {
-    trace.iter().filter(|line| line.contains("] table ")).count()
+    count(trace, "] table ")
 }
 
 /// Four times the apps would take sixteen times the calls if each app's step made its owner read every app in turn. The
@@ -46,20 +47,15 @@ fn assert_linear(calls: impl Fn(usize) -> usize) {
 }
 
 fn rolling_set(apps: &[String], max_update: &Value) -> Value {
-    let app = application("{{name}}", URL);
-    let elements: Vec<_> = apps.iter().map(|name| json!({"name": name})).collect();
-    json!({"apiVersion": "argoproj.io/v1alpha1", "kind": "ApplicationSet", "metadata": {"name": "all"}, "spec": {
-        "generators": [{"list": {"elements": elements}}],
-        "strategy": {"type": "RollingSync", "rollingSync": {"steps": [{"maxUpdate": max_update}]}},
-        "template": {"metadata": app["metadata"], "spec": app["spec"]},
-    }})
+    let mut set = application_set("all", &application("{{name}}", URL), apps);
+    set["spec"]["strategy"] = json!({"type": "RollingSync", "rollingSync": {"steps": [{"maxUpdate": max_update}]}});
+    set
 }
 
 /// Returns a parent's folder. `edition` is in each child's spec.
 fn children(apps: &[String], edition: &str) -> Folder {
     let child = |name: &String| {
-        let mut child = application(name, URL);
-        child["metadata"]["namespace"] = "argocd".into();
+        let mut child = child_app(name);
         child["spec"]["info"] = json!([{"name": "edition", "value": edition}]);
         child
     };

@@ -19,13 +19,12 @@ use tokio::time::sleep;
 
 use crate::{
     environment::{Environment, Miss},
-    fate::{Call, Port},
+    fate::{Call, Port, contains_any},
     managers::{self, Path},
 };
 
-pub(crate) const CANARY: &str = "CANARY";
 /// The base64 of the prefix that every Secret value here has.
-pub(crate) const ENCODED_CANARY: &str = "Q0FOQVJZ";
+const ENCODED_CANARY: &str = "Q0FOQVJZ";
 /// The adapter's own timeout for a fetch.
 const FETCH_TIMEOUT: Duration = Duration::from_mins(1);
 
@@ -60,7 +59,7 @@ pub(crate) struct Git {
 
 impl Git {
     pub(crate) fn push(&mut self, url: &str, refs: &[&str], app: &str, folder: Folder, now: Timestamp) -> RepoKey {
-        let (key, parent) = (url.parse::<RepoUrl>().unwrap().key(), self.head(url));
+        let (key, parent) = (repo_key(url), self.head(url));
         let commit = Revision::try_from(format!("{:07}{:033}", self.commits.len() + 1, 0)).unwrap();
         let mut folders = parent
             .as_ref()
@@ -91,10 +90,7 @@ impl Git {
     }
 
     pub(crate) fn head(&self, url: &str) -> Option<Revision> {
-        self.refs
-            .get(&url.parse::<RepoUrl>().unwrap().key())?
-            .get("refs/heads/main")
-            .cloned()
+        self.refs.get(&repo_key(url))?.get("refs/heads/main").cloned()
     }
 
     /// Whether any commit has this field in an object of this name.
@@ -130,6 +126,15 @@ fn unreachable(miss: Miss) -> Fault {
 }
 
 impl Environment {
+    async fn call_git(&self, what: String) -> Result<(), Fault> {
+        let call = Call {
+            port: Port::Git,
+            writes: false,
+            what,
+        };
+        self.call(call, drop).await.map_err(unreachable)
+    }
+
     /// A fetch takes no time and is not traced, unless it is slow.
     async fn fetch_from(
         &self,
@@ -173,7 +178,7 @@ impl Sources for Environment {
             what: format!("git refs {url}"),
         };
         let answer = move |_| {
-            let mut git = outside.git.lock().unwrap();
+            let mut git = outside.git();
             git.stale_answers.pop().or_else(|| git.refs.get(&key).cloned())
         };
         let refs = self.call(call, answer).await;
@@ -202,15 +207,7 @@ impl Sources for Environment {
         credentials: Arc<dyn CredentialProvider>,
     ) -> Result<CommitFacts, Fault> {
         self.fetch_from(url, commit, &*credentials).await?;
-        let parents = self
-            .outside
-            .git
-            .lock()
-            .unwrap()
-            .parents
-            .get(commit)
-            .cloned()
-            .unwrap_or_default();
+        let parents = self.outside.git().parents.get(commit).cloned().unwrap_or_default();
         // Commits are numbered in the order in which they were made.
         let committed_at = Timestamp::from_millis(commit.short().parse().unwrap());
         Ok(CommitFacts {
@@ -226,7 +223,7 @@ impl Sources for Environment {
         commit: &Revision,
         _: Arc<dyn CredentialProvider>,
     ) -> Result<bool, Fault> {
-        let git = self.outside.git.lock().unwrap();
+        let git = self.outside.git();
         let parent = |commit: &&Revision| git.parents.get(*commit)?.first();
         let heads = git.refs[&url.key()]
             .iter()
@@ -248,13 +245,8 @@ impl Sources for Environment {
         credentials: Arc<dyn CredentialProvider>,
     ) -> Result<(ChangedPaths, CommitFacts), Fault> {
         self.fetch_from(url, to, &*credentials).await?;
-        let call = Call {
-            port: Port::Git,
-            writes: false,
-            what: format!("git changes {url}"),
-        };
-        self.call(call, drop).await.map_err(unreachable)?;
-        let git = self.outside.git.lock().unwrap();
+        self.call_git(format!("git changes {url}")).await?;
+        let git = self.outside.git();
         let (before, after) = (&git.commits[from], &git.commits[to]);
         let changed = before
             .keys()
@@ -280,13 +272,8 @@ impl Sources for Environment {
     }
 
     async fn refs(&self, url: &RepoUrl, _: Arc<dyn CredentialProvider>) -> Result<Refs, Fault> {
-        let call = Call {
-            port: Port::Git,
-            writes: false,
-            what: format!("git refs {url}"),
-        };
-        self.call(call, drop).await.map_err(unreachable)?;
-        Ok(self.outside.git.lock().unwrap().refs[&url.key()].clone())
+        self.call_git(format!("git refs {url}")).await?;
+        Ok(self.outside.git().refs[&url.key()].clone())
     }
 
     async fn sign_in_to_registry(&self, _: &RepoUrl, _: Arc<dyn CredentialProvider>) -> Result<(), Fault> {
@@ -323,24 +310,15 @@ impl Sources for Environment {
     ) -> Result<Render, Fault> {
         let (source, commit) = &sources[0];
         self.fetch_from(&source.repo_url, commit, &*credentials).await?;
-        let deadly = *self.outside.git.lock().unwrap().folder(commit, app.as_str()) == Folder::Deadly;
+        let deadly = *self.outside.git().folder(commit, app.as_str()) == Folder::Deadly;
         let what = format!(
             "git render{} {app} at {} of {}",
             if deadly { " deadly" } else { "" },
             commit.short(),
             source.repo_url
         );
-        self.call(
-            Call {
-                port: Port::Git,
-                writes: false,
-                what,
-            },
-            drop,
-        )
-        .await
-        .map_err(unreachable)?;
-        let objects = self.outside.git.lock().unwrap().objects(commit, app.as_str());
+        self.call_git(what).await?;
+        let objects = self.outside.git().objects(commit, app.as_str());
         let objects = objects.ok_or_else(|| Fault::permanent("a.yaml, line 1: it is malformed"))?;
         let contents = coracle_core::Hasher::public().of(&objects);
         Ok(Render {
@@ -395,4 +373,12 @@ pub(crate) fn value_of(object: &Value) -> &str {
 
 pub(crate) fn is_hook(object: &Value) -> bool {
     object["kind"] == "Job"
+}
+
+pub(crate) fn repo_key(url: &str) -> RepoKey {
+    url.parse::<RepoUrl>().unwrap().key()
+}
+
+pub(crate) fn has_canary(text: &str) -> bool {
+    contains_any(text, &["CANARY", ENCODED_CANARY])
 }

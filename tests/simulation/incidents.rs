@@ -8,31 +8,21 @@ use serde_json::json;
 use crate::{
     fate::{InjectedFault, Port},
     git::{Folder, hook, maps, object},
-    world::{A_WHILE, MAIN, URL, World, application, simulate},
+    stories::count,
+    world::{A_WHILE, MAIN, MINUTE, URL, World, application, child_app, manual, simulate},
 };
-
-const MINUTE: Duration = Duration::from_mins(1);
 
 async fn deploy(world: &World, folders: impl IntoIterator<Item = Folder>) {
     for folder in folders {
-        world.push("shop", folder);
-        world.define(&[application("shop", URL)]).await;
+        world.add_app("shop", folder).await;
         world.run_for(A_WHILE).await;
     }
 }
 
-fn take_git_down(world: &World) {
-    world
-        .fate
-        .direct(|call, _| (call.port == Port::Git).then_some(InjectedFault::Refuse));
-}
-
-fn edit(world: &World, name: &str) {
+pub(crate) fn edit(world: &World, name: &str) {
     world
         .outside
-        .cluster
-        .lock()
-        .unwrap()
+        .cluster()
         .edit(name, |live| live["data"]["value"] = "edited".into());
 }
 
@@ -40,7 +30,7 @@ fn edit(world: &World, name: &str) {
 fn a_rollback_needs_no_git_and_stays_pinned_when_git_returns() {
     simulate(1, async |world| {
         deploy(world, [maps("a", "1"), maps("a", "2")]).await;
-        take_git_down(world);
+        world.fate.strike_port(Port::Git, InjectedFault::Refuse);
         world.command("shop", "sync", json!({"rollback": 0})).await;
         world.run_for(MINUTE * 5).await;
         assert_eq!(world.contents(), ["shop-a=1"]);
@@ -58,7 +48,7 @@ fn a_rollback_says_when_it_had_to_render_again() {
             world.command("shop", "sync", json!({"rollback": id})).await;
             world.run_for(MINUTE).await;
             assert_eq!(world.contents(), [format!("shop-a={id}")]);
-            let message = world.status("shop").await.operation_state.unwrap().message;
+            let message = world.operation("shop").await.message;
             assert_eq!(message.contains("rendered again"), is_rendered_again, "{message}");
         }
     });
@@ -69,7 +59,7 @@ fn self_heal_and_health_go_on_while_git_is_down_but_a_sync_fails() {
     simulate(1, async |world| {
         let objects = vec![object("ConfigMap", "a", "1", 0), object("Deployment", "web", "1", 0)];
         deploy(world, [Folder::Objects(objects)]).await;
-        take_git_down(world);
+        world.fate.strike_port(Port::Git, InjectedFault::Refuse);
         edit(world, "a");
         world.run_for(MINUTE * 15).await;
         let status = world.status("shop").await;
@@ -81,19 +71,14 @@ fn self_heal_and_health_go_on_while_git_is_down_but_a_sync_fails() {
 
         world
             .outside
-            .cluster
-            .lock()
-            .unwrap()
+            .cluster()
             .edit("web", |live| live["status"]["availableReplicas"] = 0.into());
         world.run_for(MINUTE * 4).await;
         assert_eq!(world.status("shop").await.health.status, HealthStatus::Progressing);
 
         world.command("shop", "sync", json!({})).await;
         world.run_for(A_WHILE).await;
-        assert_eq!(
-            world.status("shop").await.operation_state.unwrap().phase,
-            OperationPhase::Error
-        );
+        assert_eq!(world.operation("shop").await.phase, OperationPhase::Error);
     });
 }
 
@@ -155,8 +140,8 @@ fn a_self_heal_loop_is_reported_until_it_ends_and_does_not_delay_healing_other_o
 fn a_webhook_that_comes_before_the_replica_has_the_commit_is_followed_up() {
     simulate(1, async |world| {
         deploy(world, [maps("a", "1")]).await;
-        let head = world.outside.git.lock().unwrap().head(URL).unwrap();
-        world.outside.git.lock().unwrap().stale_answers = vec![Refs::from([("refs/heads/main".to_owned(), head)]); 2];
+        let stale = Refs::from([("refs/heads/main".to_owned(), world.head())]);
+        world.outside.git().stale_answers = vec![stale; 2];
         world.push("shop", maps("a", "2"));
         world.run_for(Duration::from_secs(30)).await;
         assert_eq!(world.contents(), ["shop-a=2"]);
@@ -168,7 +153,7 @@ fn a_pruned_object_is_pruned_again_after_a_restore_unless_it_has_another_uid() {
     for (uid, expected) in [(None, &["shop-a=1"][..]), (Some("another"), &["shop-a=1", "shop-b=1"])] {
         simulate(1, async |world| {
             deploy(world, [maps("ab", "1")]).await;
-            let mut backup = world.outside.cluster.lock().unwrap().live["shop-b"].clone();
+            let mut backup = world.outside.cluster().live["shop-b"].clone();
             deploy(world, [maps("a", "1")]).await;
             world.run_for(MINUTE * 90).await;
             assert_eq!(world.contents(), ["shop-a=1"]);
@@ -176,11 +161,11 @@ fn a_pruned_object_is_pruned_again_after_a_restore_unless_it_has_another_uid() {
             if let Some(uid) = uid {
                 backup["metadata"]["uid"] = uid.into();
             }
-            world.outside.cluster.lock().unwrap().set(backup);
+            world.outside.cluster().set(backup);
             world.run_for(MINUTE * 5).await;
             assert_eq!(world.contents(), expected);
             let later = world.run_for(MINUTE * 10).await;
-            assert!(!later.iter().any(|line| line.contains(r#"{"wake":{"app":"shop"}}"#)));
+            assert_eq!(count(&later, r#"{"wake":{"app":"shop"}}"#), 0);
         });
     }
 }
@@ -189,14 +174,10 @@ fn a_pruned_object_is_pruned_again_after_a_restore_unless_it_has_another_uid() {
 fn a_command_outlasts_a_brief_failure_of_the_table() {
     for partition in ["definition#config", "definition#cluster"] {
         simulate(1, async |world| {
-            let mut app = application("shop", URL);
-            app["spec"]["syncPolicy"] = json!({});
             world.push_quietly(URL, MAIN, "shop", maps("a", "1"));
-            world.define(&[app]).await;
+            world.define(&[manual("shop")]).await;
             world.run_for(A_WHILE).await;
-            world
-                .fate
-                .direct(move |call, _| call.what.contains(partition).then_some(InjectedFault::Refuse));
+            world.fate.strike_all(partition, InjectedFault::Refuse);
             world.command("shop", "sync", json!({})).await;
             world.run_for(A_WHILE).await;
             assert_eq!(world.contents(), [""; 0]);
@@ -226,9 +207,7 @@ fn healthz_fails_while_the_table_cannot_be_written() {
 #[test]
 fn an_app_that_generates_itself_without_end_is_stopped_at_the_depth_limit() {
     simulate(1, async |world| {
-        let mut child = application("APP-x", URL);
-        child["metadata"]["namespace"] = "argocd".into();
-        world.push("*", Folder::Objects(vec![child]));
+        world.push("*", Folder::Objects(vec![child_app("APP-x")]));
         world.define(&[application("root", URL)]).await;
         world.run_for(MINUTE * 5).await;
         let apps = world.get("applications?brief=true").await["items"].take();

@@ -3,14 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use base64::{Engine as _, prelude::BASE64_STANDARD};
-use coracle_core::{app::AppState, sync::Operation};
+use coracle_core::{Json, app::AppState, sync::Operation};
 use coracle_protocol::Timestamp;
 use serde_json::Value;
 
-use crate::{
-    fate::Fate,
-    git::{CANARY, ENCODED_CANARY},
-};
+use crate::{fate::Fate, git::has_canary};
 
 #[derive(Default)]
 pub(crate) struct Ledger {
@@ -55,18 +52,16 @@ impl Ledger {
         {
             return;
         }
-        let puts = request["TransactItems"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .map(|action| &action["Put"]);
-        for item in puts.chain([&request]).map(|put| &put["Item"]).filter(|item| {
-            item["pk"]["S"].as_str().is_some_and(|pk| pk.starts_with("state#app")) && item["body"].is_object()
-        }) {
+        let puts = request.list("/TransactItems").iter().map(|action| &action["Put"]);
+        for item in puts
+            .chain([&request])
+            .map(|put| &put["Item"])
+            .filter(|item| item.text("/pk/S").starts_with("state#app") && item["body"].is_object())
+        {
             let app = item["sk"]["S"].as_str().unwrap();
             let packed = BASE64_STANDARD.decode(item["body"]["B"].as_str().unwrap()).unwrap();
             let text = String::from_utf8(zstd::decode_all(&*packed).unwrap()).unwrap();
-            if text.contains(CANARY) || text.contains(ENCODED_CANARY) {
+            if has_canary(&text) {
                 fate.breach(format!("a secret value is in the state of `{app}`"));
             }
             let state: AppState = serde_json::from_str(&text).unwrap();

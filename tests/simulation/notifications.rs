@@ -1,25 +1,17 @@
 //! Notifications over long stretches of time, and with workers that die.
 
-use std::{
-    collections::BTreeSet,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-    time::Duration,
-};
+use std::{collections::BTreeSet, time::Duration};
 
 use coracle_protocol::{Clock, ConditionType};
 use serde_json::{Value, json};
 
 use crate::{
     channels::Heard,
-    fate::{InjectedFault, Port},
+    fate::{InjectedFault, Port, contains_any, lines_with},
     git::{Folder, hook, maps, object},
-    world::{A_WHILE, MAIN, URL, World, application, simulate},
+    stories::count,
+    world::{A_WHILE, MAIN, MINUTE, URL, World, application, numbered_apps, simulate},
 };
-
-const MINUTE: Duration = Duration::from_mins(1);
 
 impl World {
     /// Subscribes the recipients to these triggers for all apps.
@@ -53,7 +45,7 @@ impl World {
     }
 
     fn set_stalled(&self, stalled: bool) {
-        let mut cluster = self.outside.cluster.lock().unwrap();
+        let mut cluster = self.outside.cluster();
         let mut live = cluster.live["web"].clone();
         let condition = json!({"type": "Progressing", "status": "False", "reason": "ProgressDeadlineExceeded"});
         live["status"]["conditions"] = stalled.then_some(condition).into_iter().collect();
@@ -65,13 +57,7 @@ impl World {
 fn an_outage_of_a_hundred_apps_sends_one_message_and_so_does_the_recovery() {
     simulate(1, async |world| {
         world.push_quietly(URL, MAIN, "*", maps("a", "1"));
-        world
-            .define(
-                &(0..100)
-                    .map(|number| application(&format!("app{number}"), URL))
-                    .collect::<Vec<_>>(),
-            )
-            .await;
+        world.define(&numbered_apps(100)).await;
         world
             .subscribe(
                 &["slack:ops", "ci"],
@@ -80,17 +66,12 @@ fn an_outage_of_a_hundred_apps_sends_one_message_and_so_does_the_recovery() {
             .await;
         world.run_for(MINUTE * 4).await;
 
-        world
-            .fate
-            .direct(|call, _| (call.port == Port::Cluster).then_some(InjectedFault::Hang));
+        world.fate.strike_port(Port::Cluster, InjectedFault::Hang);
         world.run_for(MINUTE * 4).await;
         assert_eq!(world.headlines("slack"), [""; 0]);
         let outage = world.run_for(MINUTE * 16).await;
         assert_eq!(world.headlines("slack"), [":warning: *100 apps cannot be checked*"]);
-        assert!(
-            !outage.iter().any(|line| line.contains("lease#app#")),
-            "an app was woken for it"
-        );
+        assert_eq!(count(&outage, "lease#app#"), 0, "an app was woken for it");
 
         world.fate.relent();
         world.run_for(MINUTE * 9).await;
@@ -108,8 +89,9 @@ fn a_flapping_app_is_rate_limited_and_the_last_notification_has_its_final_state(
         world
             .subscribe(&["slack:ops"], &["on-health-degraded", "on-recovered"])
             .await;
-        world.push("shop", Folder::Objects(vec![object("Deployment", "web", "1", 0)]));
-        world.define(&[application("shop", URL)]).await;
+        world
+            .add_app("shop", Folder::Objects(vec![object("Deployment", "web", "1", 0)]))
+            .await;
         world.run_for(A_WHILE).await;
         for (turns, last_word) in [
             (61, ":x: *shop is Degraded*"),
@@ -131,29 +113,18 @@ fn a_flapping_app_is_rate_limited_and_the_last_notification_has_its_final_state(
 
         world.run_for(MINUTE * 11).await;
         let idle = world.run_for(MINUTE * 30).await;
-        let ours: Vec<_> = idle
-            .iter()
-            .filter(|line| ["channel", "bulletin", "notif"].iter().any(|word| line.contains(word)))
-            .collect();
-        assert_eq!(ours, [""; 0]);
+        assert_eq!(lines_with(&idle, &["channel", "bulletin", "notif"]), [""; 0]);
     });
 }
 
 #[test]
 fn with_no_subscription_nothing_is_written_and_a_terminated_sync_is_reported_as_failed() {
     simulate(1, async |world| {
-        world.push("shop", maps("a", "1"));
-        world.define(&[application("shop", URL)]).await;
+        world.add_app("shop", maps("a", "1")).await;
         world
             .subscribe(&["ci"], &["on-created", "on-deployed", "on-sync-failed"])
             .await;
-        assert!(
-            !world
-                .fate
-                .trace()
-                .iter()
-                .any(|line| line.contains("bulletin") || line.contains("channel"))
-        );
+        assert!(lines_with(&world.fate.trace(), &["bulletin", "channel"]).is_empty());
 
         world.push(
             "shop",
@@ -179,15 +150,13 @@ fn with_no_subscription_nothing_is_written_and_a_terminated_sync_is_reported_as_
 fn a_webhook_that_hangs_for_hours_gets_every_deployment_in_order_and_holds_up_no_other() {
     simulate(1, async |world| {
         world.subscribe(&["slack:ops", "ci"], &["on-deployed"]).await;
-        world
-            .fate
-            .direct(|call, _| call.what.contains("notify https://ci").then_some(InjectedFault::Hang));
+        world.fate.strike_all("notify https://ci", InjectedFault::Hang);
         world.define(&[application("shop", URL)]).await;
         let mut commits = Vec::new();
         for value in ["1", "2", "3"] {
             let pushed_at = world.fate.now();
             world.push("shop", maps("a", value));
-            commits.push(json!(world.outside.git.lock().unwrap().head(URL)));
+            commits.push(json!(world.head()));
             world.run_for(MINUTE).await;
             assert!(world.heard("slack")[commits.len() - 1].at.since(pushed_at) < Duration::from_secs(5));
         }
@@ -196,11 +165,10 @@ fn a_webhook_that_hangs_for_hours_gets_every_deployment_in_order_and_holds_up_no
             world
                 .status("shop")
                 .await
-                .conditions
-                .iter()
-                .any(|one| one.kind == ConditionType::ReportWarning)
+                .condition(&ConditionType::ReportWarning)
+                .is_some()
         };
-        assert!(is_warned().await && hours.iter().filter(|line| line.contains("notify https://ci")).count() <= 30);
+        assert!(is_warned().await && count(&hours, "notify https://ci") <= 30);
 
         world.fate.relent();
         world.run_for(MINUTE * 7).await;
@@ -220,24 +188,14 @@ fn a_webhook_that_hangs_for_hours_gets_every_deployment_in_order_and_holds_up_no
 /// events that were delivered, or `None` if there was no next write.
 fn deployment_dying(survived: usize, blow: InjectedFault) -> Option<Vec<Value>> {
     simulate(1, async |world| {
-        world.push("shop", maps("a", "1"));
-        world.define(&[application("shop", URL)]).await;
+        world.add_app("shop", maps("a", "1")).await;
         world.subscribe(&["ci"], &["on-deployed"]).await;
-        let (struck, mut writes) = (Arc::new(AtomicBool::new(false)), 0);
-        let flag = struck.clone();
-        world.fate.direct(move |call, _| {
-            let counts = call.writes
-                && ["state#app", "bulletin", "channel", "notify"]
-                    .iter()
-                    .any(|word| call.what.contains(word));
-            writes += usize::from(counts);
-            (counts && writes == survived + 1)
-                .then(|| flag.store(true, Ordering::Relaxed))
-                .map(|()| blow)
+        let struck = world.fate.strike_write(survived, blow, |call| {
+            contains_any(&call.what, &["state#app", "bulletin", "channel", "notify"])
         });
         world.push("shop", maps("a", "2"));
         world.run_for(MINUTE * 4).await;
-        struck.load(Ordering::Relaxed).then(|| {
+        struck.get().map(|_| {
             world
                 .heard("ci")
                 .into_iter()

@@ -25,23 +25,19 @@ fn owner(object: &Value) -> Option<&str> {
 /// Returns the worker's saved operation for the app that owns `object`, and the objects that it deploys.
 fn mandate(worker: &Environment, object: &Value) -> Option<(Operation, Vec<Value>)> {
     let app = owner(object)?;
-    let operation = worker.outside.ledger.lock().unwrap().operation(worker.id, app)?;
-    let objects = worker
-        .outside
-        .git
-        .lock()
-        .unwrap()
-        .objects(operation.revision.as_ref()?, app)?;
+    let operation = worker.outside.ledger().operation(worker.id, app)?;
+    let objects = worker.outside.git().objects(operation.revision.as_ref()?, app)?;
     Some((operation, objects))
+}
+
+fn breach(worker: &Environment, deed: &str) {
+    worker.outside.fate.breach(format!("worker {} {deed}", worker.id));
 }
 
 fn within_lease(worker: &Environment, object: &Value, limit: Duration) {
     let holder = (worker.id, owner(object).unwrap_or_default().to_owned());
-    if worker.outside.ledger.lock().unwrap().expiries.get(&holder) < Some(&(worker.now() + limit)) {
-        worker.outside.fate.breach(format!(
-            "worker {} gave a write longer than its lease had left",
-            worker.id
-        ));
+    if worker.outside.ledger().expiries.get(&holder) < Some(&(worker.now() + limit)) {
+        breach(worker, "gave a write longer than its lease had left");
     }
 }
 
@@ -51,17 +47,13 @@ pub(crate) fn may_apply(worker: &Environment, body: &Value, limit: Duration) {
     let same = |wanted: &Value| name_of(wanted) == name_of(body) && value_of(wanted) == value_of(body);
     if !mandate(worker, body).is_some_and(|(operation, all)| worker.now() < operation.deadline && all.iter().any(same))
     {
-        worker.outside.fate.breach(format!(
-            "worker {} applied `{}` with no operation for it",
-            worker.id,
-            name_of(body)
-        ));
+        breach(worker, &format!("applied `{}` with no operation for it", name_of(body)));
     }
 }
 
 /// Checks that a delete has a `uid` precondition, and belongs to a pruning operation whose render lacks the object.
 pub(crate) fn may_delete(worker: &Environment, name: &str, preconditions: &Value, limit: Duration) {
-    let live = worker.outside.cluster.lock().unwrap().live.get(name).cloned();
+    let live = worker.outside.cluster().live.get(name).cloned();
     let spared = |live: &Value| {
         ["uid", "resourceVersion"]
             .iter()
@@ -73,19 +65,8 @@ pub(crate) fn may_delete(worker: &Environment, name: &str, preconditions: &Value
     within_lease(worker, &live, limit);
     if is_hook(&live) {
         let running = live["status"].is_null() && value_of(&live) != "never-start";
-        if running
-            && !worker
-                .outside
-                .ledger
-                .lock()
-                .unwrap()
-                .terminated
-                .contains(owner(&live).unwrap())
-        {
-            worker
-                .outside
-                .fate
-                .breach(format!("worker {} killed the running hook `{name}`", worker.id));
+        if running && !worker.outside.ledger().terminated.contains(owner(&live).unwrap()) {
+            breach(worker, &format!("killed the running hook `{name}`"));
         }
         return;
     }
@@ -95,10 +76,7 @@ pub(crate) fn may_delete(worker: &Environment, name: &str, preconditions: &Value
         |operation: &Operation| operation.kind.prunes() || (was_held && operation.kind == OperationKind::Confirm);
     let justified = mandate(worker, &live).is_some_and(|(operation, all)| prunes(&operation) && lacks(&all));
     if !justified || name == "foreign" || preconditions["uid"].is_null() {
-        worker
-            .outside
-            .fate
-            .breach(format!("worker {} deleted `{name}` on weak evidence", worker.id));
+        breach(worker, &format!("deleted `{name}` on weak evidence"));
     }
 }
 
@@ -138,7 +116,7 @@ impl Reader {
             SyncStatus::OutOfSync => {}
         }
         removes_only_what_git_stated(world);
-        let runs = world.outside.cluster.lock().unwrap().hook_runs.clone();
+        let runs = world.outside.cluster().hook_runs.clone();
         assert_eq!(
             runs.len(),
             runs.iter().collect::<BTreeSet<_>>().len(),
@@ -149,7 +127,7 @@ impl Reader {
 }
 
 fn removes_only_what_git_stated(world: &World) {
-    let (git, cluster) = (world.outside.git.lock().unwrap(), world.outside.cluster.lock().unwrap());
+    let (git, cluster) = (world.outside.git(), world.outside.cluster());
     // A hook's finalizer is Coracle's own.
     for (name, path) in cluster
         .removed_fields
@@ -168,7 +146,7 @@ fn removes_only_what_git_stated(world: &World) {
 /// Git at some time since `reconciledAt`.
 fn assert_truly_synced(world: &World, app: &str, status: &AppStatus) {
     let (revision, since) = (status.sync.revision.as_ref().unwrap(), status.reconciled_at.unwrap());
-    let (git, cluster) = (world.outside.git.lock().unwrap(), world.outside.cluster.lock().unwrap());
+    let (git, cluster) = (world.outside.git(), world.outside.cluster());
     for at in git.replaced_at.get(revision).into_iter().chain([&since]) {
         assert!(
             world.fate.now().since(*at) <= settings().drift_interval * 3 + SKEW,
@@ -199,7 +177,7 @@ fn assert_truly_synced(world: &World, app: &str, status: &AppStatus) {
 
 /// Describes how the cluster differs from these apps' branches, including leftover objects. `None` if it matches.
 pub(crate) fn divergence(world: &World, apps: &[(&str, &str)]) -> Option<String> {
-    let (git, cluster) = (world.outside.git.lock().unwrap(), world.outside.cluster.lock().unwrap());
+    let (git, cluster) = (world.outside.git(), world.outside.cluster());
     let objects = apps
         .iter()
         .flat_map(|(app, url)| git.objects(&git.head(url).unwrap(), app).unwrap());

@@ -1,6 +1,6 @@
 //! A fake GitHub that records statuses and comments, and refuses the 81st write in a minute.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
 
 use async_trait::async_trait;
 use coracle_protocol::{
@@ -13,9 +13,8 @@ use serde::{Deserialize, Serialize};
 use crate::{
     environment::Environment,
     fate::{Call, Port},
+    world::MINUTE,
 };
-
-const MINUTE: Duration = Duration::from_mins(1);
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]

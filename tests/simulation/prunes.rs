@@ -3,24 +3,18 @@
 use std::{sync::atomic::Ordering, time::Duration};
 
 use coracle_protocol::{Clock, ClusterKey, SyncStatus};
-use coracle_store::{Embedded, keys};
+use coracle_store::keys;
 use serde_json::{Value, json};
 
 use crate::{
     fate::InjectedFault,
     git::{Folder, maps, object},
-    world::{A_WHILE, MAIN, URL, World, application, simulate, simulate_from},
+    released::format_3,
+    world::{A_WHILE, MAIN, MINUTE, URL, World, application, application_set, manual, simulate},
 };
 
-const MINUTE: Duration = Duration::from_mins(1);
 /// Long enough for a plain sync. Several of these end before the first sweep, and so before any drift check.
 const A_SYNC: Duration = Duration::from_secs(10);
-
-fn manual(name: &str) -> Value {
-    let mut app = application(name, URL);
-    app["spec"]["syncPolicy"] = json!({});
-    app
-}
 
 fn folder(names: &[&str]) -> Folder {
     Folder::Objects(names.iter().map(|name| object("ConfigMap", name, "1", 0)).collect())
@@ -37,7 +31,7 @@ impl World {
     }
 
     fn uid_of(&self, name: &str) -> Option<Value> {
-        let cluster = self.outside.cluster.lock().unwrap();
+        let cluster = self.outside.cluster();
         cluster.live.get(name).map(|live| live["metadata"]["uid"].clone())
     }
 
@@ -48,8 +42,7 @@ impl World {
 
     /// Has the app `giver` create an object and then drop it from Git. Asserts that the object stays.
     async fn assert_giver_leaves(&self, name: &str) {
-        self.push("giver", folder(&["APP-own", name]));
-        self.define(&[application("giver", URL)]).await;
+        self.add_app("giver", folder(&["APP-own", name])).await;
         self.run_for(A_SYNC).await;
         let uid = self.uid_of(name);
         assert!(uid.is_some());
@@ -57,8 +50,7 @@ impl World {
         self.push("giver", folder(&["APP-own"]));
         self.run_for(A_WHILE).await;
         let sync = self.status("giver").await.sync;
-        let head = self.outside.git.lock().unwrap().head(URL);
-        assert_eq!((sync.status, sync.revision), (SyncStatus::Synced, head));
+        assert_eq!((sync.status, sync.revision), (SyncStatus::Synced, Some(self.head())));
         assert_eq!(self.uid_of(name), uid);
     }
 }
@@ -128,9 +120,7 @@ fn an_object_is_left_to_an_app_that_last_found_it_absent() {
         world.push("taker", folder(&["shared"]));
         world.define(&[manual("taker")]).await;
         world.run_for(A_SYNC).await;
-        world
-            .fate
-            .direct(|call, _| call.what.contains("lease#app#taker").then_some(InjectedFault::Refuse));
+        world.fate.strike_all("lease#app#taker", InjectedFault::Refuse);
         world.assert_giver_leaves("shared").await;
     });
 }
@@ -190,15 +180,8 @@ fn a_set_that_a_parent_defines_during_a_scan_still_holds_a_prune() {
                 late_start.take_if(|_| call.what.contains("lease#app#root"))
             }
         });
-        let app = application("{{name}}", URL);
-        let set = json!({
-            "apiVersion": "argoproj.io/v1alpha1", "kind": "ApplicationSet",
-            "metadata": {"name": "takers", "namespace": "argocd"},
-            "spec": {
-                "generators": [{"list": {"elements": [{"name": "taker"}]}}],
-                "template": {"metadata": app["metadata"], "spec": app["spec"]},
-            },
-        });
+        let mut set = application_set("takers", &application("{{name}}", URL), &["taker"]);
+        set["metadata"]["namespace"] = "argocd".into();
         let own = object("ConfigMap", "APP-own", "1", 0);
         world.push_together(vec![
             ("giver", folder(&["APP-own"])),
@@ -216,25 +199,12 @@ fn a_set_that_a_parent_defines_during_a_scan_still_holds_a_prune() {
 /// In the fixture, the app `dependent` wants `dependent-a` and has never created it.
 #[test]
 fn an_object_is_left_to_an_app_that_only_the_release_of_format_3_has_compared() {
-    let fixture: Value = serde_json::from_str(include_str!("released/format-3/fixture.json")).unwrap();
-    let now = serde_json::from_value(fixture["now"].clone()).unwrap();
+    let fixture = format_3();
     for is_migrated in [false, true] {
-        simulate_from(now, 2, async |world| {
-            let outside = &world.outside;
-            for item in fixture["items"].as_array().unwrap() {
-                let put = json!({"TableName": Embedded::TABLE, "Item": item}).to_string();
-                assert_eq!(outside.table.answer("PutItem", put.as_bytes()).0, 200);
-                outside.ledger.lock().unwrap().committed(&world.fate, None, &put);
-            }
-            *outside.cluster.lock().unwrap() = serde_json::from_value(fixture["cluster"].clone()).unwrap();
-            *outside.git.lock().unwrap() = serde_json::from_value(fixture["git"].clone()).unwrap();
-            *world.provider() = serde_json::from_value(fixture["forge"].clone()).unwrap();
-            world.fate.direct(|call, _| {
-                let is_step = call.what.contains("lease#app#dependent");
-                is_step.then_some(InjectedFault::Refuse)
-            });
+        fixture.open(async |world| {
+            world.fate.strike_all("lease#app#dependent", InjectedFault::Refuse);
             if is_migrated {
-                assert!(world.store.migrate(now + MINUTE).await.unwrap());
+                assert!(world.store.migrate(world.fate.now() + MINUTE).await.unwrap());
             }
             world.assert_giver_leaves("dependent-a").await;
         });

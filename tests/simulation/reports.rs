@@ -1,31 +1,24 @@
 //! Commit statuses and pull request comments: over hours, at scale, and when workers die.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, Mutex, MutexGuard},
-    time::Duration,
-};
+use std::{collections::BTreeMap, sync::MutexGuard, time::Duration};
 
 use coracle_protocol::{
-    Clock, ConditionType, Message, PullRequest, RepoUrl, Revision,
+    Clock, ConditionType, Message, PullRequest, Revision,
     StatusState::{self, Failure, Success},
 };
 use serde_json::json;
 
 use crate::{
-    fate::InjectedFault,
-    git::{Folder, maps},
+    fate::{InjectedFault, contains_any, lines_with},
+    git::{Folder, maps, repo_key},
     provider::GitProvider,
-    world::{A_WHILE, URL, World, application, simulate},
+    stories::count,
+    world::{A_WHILE, URL, World, numbered_apps, simulate},
 };
 
 impl World {
     pub(crate) fn provider(&self) -> MutexGuard<'_, GitProvider> {
         self.outside.provider.lock().unwrap()
-    }
-
-    fn head(&self) -> Revision {
-        self.outside.git.lock().unwrap().head(URL).unwrap()
     }
 
     async fn report_on(&self, apps: usize) {
@@ -41,18 +34,13 @@ impl World {
         // The first sweep publishes the key that seals the token.
         self.run_for(Duration::from_secs(65)).await;
         self.define(&[secret]).await;
-        self.define(
-            &(0..apps)
-                .map(|number| application(&format!("app{number}"), URL))
-                .collect::<Vec<_>>(),
-        )
-        .await;
+        self.define(&numbered_apps(apps)).await;
         self.run_for(Duration::from_mins(3)).await;
     }
 
     /// Opens a pull request without sending a webhook, and returns its head commit.
     pub(crate) fn open_request(&self, number: u64, app: &str, folder: &Folder) -> Revision {
-        let (head, merge) = self.outside.git.lock().unwrap().open_request(URL, number, app, folder);
+        let (head, merge) = self.outside.git().open_request(URL, number, app, folder);
         let (title, author, branch, labels) = Default::default();
         let request = PullRequest {
             number,
@@ -90,17 +78,12 @@ fn two_hundred_apps_get_one_status_and_a_quiet_hour_makes_no_call() {
         );
         assert_eq!(world.provider().shows(&head), only("coracle-preview", Success));
         assert_eq!(world.provider().description(&head), "200 to change");
-        let (writes, refused) = {
-            let provider = world.provider();
-            (provider.writes.len() - before, provider.refused)
-        };
+        let writes = world.provider().writes.len() - before;
+        let refused = world.provider().refused;
         assert!(writes <= 6 && refused == 0, "{writes} writes, {refused} refused");
 
         let hour = world.run_for(Duration::from_hours(1)).await;
-        let noise: Vec<_> = hour
-            .iter()
-            .filter(|line| ["forge ", "outbox#", "preview#"].iter().any(|word| line.contains(word)))
-            .collect();
+        let noise = lines_with(&hour, &["forge ", "outbox#", "preview#"]);
         assert!(noise.is_empty(), "{noise:#?}");
     });
 }
@@ -168,25 +151,16 @@ fn a_git_providers_retry_after_is_honoured_and_slows_no_sync() {
 fn reports_dying(survived: usize, blow: InjectedFault) -> Option<String> {
     simulate(1, async |world| {
         world.report_on(1).await;
-        let (struck, mut writes) = (Arc::new(Mutex::new(None)), 0);
-        let last_words = struck.clone();
-        world.fate.direct(move |call, _| {
-            let counts = call.writes
-                && ["forge", "outbox", "report#", "preview", "request"]
-                    .iter()
-                    .any(|word| call.what.contains(word));
-            writes += usize::from(counts);
-            (counts && writes == survived + 1)
-                .then(|| *last_words.lock().unwrap() = Some(call.what.clone()))
-                .map(|()| blow)
+        let struck = world.fate.strike_write(survived, blow, |call| {
+            contains_any(&call.what, &["forge", "outbox", "report#", "preview", "request"])
         });
         world.push("app0", maps("a", "1"));
         world.run_for(A_WHILE).await;
         let head = world.open_request(7, "app0", &Folder::Malformed);
-        world.announce(Message::PullRequestChanged(vec![URL.parse::<RepoUrl>().unwrap().key()]));
+        world.announce(Message::PullRequestChanged(vec![repo_key(URL)]));
         world.run_for(A_WHILE).await;
         world.fate.relent();
-        let struck = struck.lock().unwrap().clone()?;
+        let struck = struck.get()?.clone();
         world.run_for(Duration::from_mins(6)).await;
         let (commit, provider) = (world.head(), world.provider());
         let case = format!("{blow:?} write {survived}, {struck}");
@@ -211,10 +185,7 @@ fn a_worker_killed_before_or_after_any_write_of_a_report_still_reports() {
             "forge comment",
             "state#preview",
         ] {
-            assert!(
-                struck.iter().any(|call| call.contains(write)),
-                "never died at {write}: {struck:?}"
-            );
+            assert!(count(&struck, write) > 0, "never died at {write}: {struck:?}");
         }
     }
 }

@@ -14,10 +14,11 @@ use fastrand::Rng;
 use serde_json::json;
 
 use crate::{
-    fate::{Call, InjectedFault, Port},
+    fate::{Call, InjectedFault, Port, lines_with},
     git::{Folder, hook, maps, object, value_of},
     promises::{Reader, SKEW, divergence},
-    world::{A_WHILE, MAIN, URL, World, application, settings, simulate},
+    stories::count,
+    world::{A_WHILE, MAIN, MINUTE, URL, World, application, settings, simulate},
 };
 
 /// These take about a minute, unoptimised, on two cores.
@@ -178,7 +179,7 @@ impl History<'_> {
         // This object is in no commit but has an app's tracking id, as a copy made by hand would.
         let mut foreign = object("ConfigMap", "foreign", "0", 0);
         foreign["metadata"]["annotations"]["argocd.argoproj.io/tracking-id"] = "one:/ConfigMap:prod/foreign".into();
-        world.outside.cluster.lock().unwrap().set(foreign);
+        world.outside.cluster().set(foreign);
         let mut manifests: Vec<_> = apps.iter().map(|(app, url)| application(app, url)).collect();
         for (index, (app, url)) in apps.iter().enumerate() {
             world.push_quietly(url, MAIN, app, sound[index].clone());
@@ -271,7 +272,7 @@ impl History<'_> {
                     .await,
             ),
             15 if self.policies[index] == Policy::Heals => {
-                let mut cluster = world.outside.cluster.lock().unwrap();
+                let mut cluster = world.outside.cluster();
                 cluster
                     .at(world.fate.now())
                     .edit(&format!("{app}-base"), |live| live["data"]["value"] = "edited".into());
@@ -321,7 +322,7 @@ impl History<'_> {
             self.random.choice(["base", "base", "a", "key", "web"]).unwrap()
         );
         let (is_label, shares) = (name.ends_with("web") || self.random.bool(), self.random.bool());
-        let mut cluster = self.world.outside.cluster.lock().unwrap();
+        let mut cluster = self.world.outside.cluster();
         cluster.at(self.world.fate.now()).edit(&name, |live| {
             let map = if is_label {
                 &mut live["metadata"]["labels"]
@@ -362,11 +363,7 @@ impl History<'_> {
         for index in &self.paused {
             world.command(APPS[*index].0, "resume", json!({})).await;
         }
-        let in_flight = world
-            .fate
-            .trace()
-            .iter()
-            .any(|line| line.contains("Linger") || line.contains("Freeze"));
+        let in_flight = !lines_with(&world.fate.trace(), &["Linger", "Freeze"]).is_empty();
         world
             .run_for(if in_flight {
                 Duration::from_secs(LONGEST_LINGER)
@@ -378,15 +375,8 @@ impl History<'_> {
         let (mut asked, mut why) = ([0; 3], String::new());
         for _ in 0..20 {
             let statuses = self.check().await;
-            let heads: Vec<_> = self
-                .apps
-                .iter()
-                .map(|(_, url)| world.outside.git.lock().unwrap().head(url))
-                .collect();
-            let ailing = statuses
-                .iter()
-                .zip(heads)
-                .position(|(status, head)| !is_well(status) || status.sync.revision != head);
+            let is_at_head = |index: usize| statuses[index].sync.revision == world.outside.git().head(APPS[index].1);
+            let ailing = (0..statuses.len()).find(|&index| !is_well(&statuses[index]) || !is_at_head(index));
             let ailing = ailing.map(|index| format!("{}: {}", APPS[index].0, json!(statuses[index])));
             let unanswered = (!world.all_commands_are_answered().await).then(|| "a command has no answer".into());
             let Some(cause) = ailing.or_else(|| divergence(world, self.apps)).or(unanswered.clone()) else {
@@ -399,14 +389,14 @@ impl History<'_> {
                     world.command(APPS[index].0, "sync", json!({"prune": true})).await;
                 }
             }
-            world.run_for(Duration::from_mins(1)).await;
+            world.run_for(MINUTE).await;
         }
         panic!("it did not converge: {why}");
     }
 
     async fn idle(&mut self) {
         let span = if self.random.u8(0..4) == 0 {
-            settings().drift_interval + Duration::from_mins(1)
+            settings().drift_interval + MINUTE
         } else {
             A_WHILE
         };
@@ -418,20 +408,13 @@ impl History<'_> {
             "cluster delete",
             "cluster patch",
         ];
-        let busy = trace.iter().find(|line| work.iter().any(|text| line.contains(text)));
-        assert_eq!(busy, None, "it worked with nothing to do");
+        assert_eq!(lines_with(&trace, &work).first(), None, "it worked with nothing to do");
         // A few wake-ups are rechecks for in-doubt writes. Steps are not counted, since SQS redelivers the batches of
         // dead workers.
-        let wakes = trace
-            .iter()
-            .filter(|line| line.contains(r#"send {"wake":{"app":"one"}}"#))
-            .count();
+        let wakes = count(&trace, r#"send {"wake":{"app":"one"}}"#);
         assert!(wakes <= 8, "an app was woken {wakes} times with nothing to do");
         assert!(self.check().await.iter().all(is_well), "an idle app turned bad");
-        assert_eq!(
-            value_of(&self.world.outside.cluster.lock().unwrap().live["foreign"]),
-            "0"
-        );
+        assert_eq!(value_of(&self.world.outside.cluster().live["foreign"]), "0");
         for (app, _) in self.apps {
             assert_eq!(
                 self.world.get(&format!("applications/{app}/diff")).await["items"],
@@ -454,15 +437,11 @@ pub(crate) fn is_well(status: &AppStatus) -> bool {
 
 /// Whether automation deliberately leaves the app OutOfSync, so that it needs a manual sync.
 fn waits_for_a_person(status: &AppStatus, policy: Policy) -> bool {
-    let has = |kind| status.conditions.iter().any(|condition| condition.kind == kind);
-    let error = status
-        .conditions
-        .iter()
-        .find(|condition| condition.kind == ConditionType::SyncError);
+    let error = status.condition(&ConditionType::SyncError);
     let given_up = error.is_some_and(|error| {
         ["terminated by", "timed out"]
             .iter()
-            .any(|words| error.message.starts_with(words))
+            .any(|words| error.starts_with(words))
     });
     let idle = status.sync.status == SyncStatus::OutOfSync && !is_running(status);
     let last = status
@@ -470,7 +449,8 @@ fn waits_for_a_person(status: &AppStatus, policy: Policy) -> bool {
         .as_ref()
         .filter(|last| last.reason.is_none() && !last.message.contains("kept"));
     let synced = last.is_some_and(|last| last.sync_result.revision == status.sync.revision);
-    idle && ((policy == Policy::Manual && !synced) || given_up || has(ConditionType::PinnedNotice))
+    let is_pinned = status.condition(&ConditionType::PinnedNotice).is_some();
+    idle && ((policy == Policy::Manual && !synced) || given_up || is_pinned)
 }
 
 thread_local! {
@@ -549,7 +529,7 @@ fn a_seed_replays_call_for_call() {
     assert!(
         ["Refuse", "LoseReply"]
             .iter()
-            .all(|blow| first.concat().iter().any(|line| line.contains(blow)))
+            .all(|blow| count(&first.concat(), blow) > 0)
     );
     assert!(first == traces() && first[0] != first[1]);
 }

@@ -10,24 +10,20 @@ use serde_json::{Value, json};
 use crate::{
     fate::{InjectedFault, Port},
     git::{Folder, hook, maps, object},
+    incidents::edit,
     promises::{Reader, divergence},
-    world::{A_WHILE, MAIN, URL, World, application, sealing_secret, simulate},
+    world::{A_WHILE, MAIN, MINUTE, URL, World, application, manual, numbered_apps, sealing_secret, simulate},
 };
-
-const MINUTE: Duration = Duration::from_mins(1);
 
 pub(crate) fn count(trace: &[String], text: &str) -> usize {
     trace.iter().filter(|line| line.contains(text)).count()
 }
 
 pub(crate) fn cause(status: &AppStatus) -> &str {
-    let error = status
-        .conditions
-        .iter()
-        .find(|condition| condition.kind == ConditionType::ComparisonError);
+    let error = status.condition(&ConditionType::ComparisonError);
     error
         .filter(|_| status.sync.status == SyncStatus::Unknown)
-        .map_or("", |condition| &condition.message)
+        .unwrap_or_default()
 }
 
 fn with_policy(policy: &Value) -> Value {
@@ -86,14 +82,7 @@ fn a_write_that_lands_after_a_revert_or_a_rollback_is_undone_whatever_the_policy
                     world.run_for(Duration::from_secs(1)).await;
                     landed |= world.contents() != before;
                 }
-                let undone = world
-                    .status("shop")
-                    .await
-                    .operation_state
-                    .unwrap()
-                    .operation
-                    .initiated_by
-                    .automated;
+                let undone = world.operation("shop").await.operation.initiated_by.automated;
                 assert!(landed || undone, "{case}: the write never landed");
                 assert_eq!(world.contents(), before, "{case}");
             });
@@ -110,9 +99,7 @@ fn hand_edits_are_not_undone_after_a_crash_and_a_hook_created_late_is_cleaned_up
             .define(&[with_policy(&json!({"automated": {"prune": true}}))])
             .await;
         world.run_for(MINUTE * 2).await;
-        let mut edited = world.outside.cluster.lock().unwrap().live["shop-a"].clone();
-        edited["data"]["value"] = "edited".into();
-        world.outside.cluster.lock().unwrap().set(edited);
+        world.outside.cluster().overwrite("shop-a", "edited");
         world.run_for(MINUTE * 5).await;
         assert_eq!(world.contents(), ["shop-a=edited", "shop-b=1"]);
 
@@ -124,7 +111,7 @@ fn hand_edits_are_not_undone_after_a_crash_and_a_hook_created_late_is_cleaned_up
         deploy(world, Folder::Objects(objects.into())).await;
         world.command("shop", "terminate-op", json!({})).await;
         world.run_for(MINUTE * 8).await;
-        let cluster = world.outside.cluster.lock().unwrap();
+        let cluster = world.outside.cluster();
         assert!(cluster.past.contains_key("late") && !cluster.live.contains_key("late"));
     });
 }
@@ -133,9 +120,7 @@ fn hand_edits_are_not_undone_after_a_crash_and_a_hook_created_late_is_cleaned_up
 fn a_step_that_always_crashes_is_reported_and_backs_off_while_its_batch_goes_on() {
     for blow in [InjectedFault::Panic, InjectedFault::DieBefore] {
         simulate(1, async |world| {
-            world
-                .fate
-                .direct(move |call, _| call.what.contains("deadly").then_some(blow));
+            world.fate.strike_all("deadly", blow);
             world.push("*", maps("a", "1"));
             world.push("bad", Folder::Deadly);
             world
@@ -149,12 +134,8 @@ fn a_step_that_always_crashes_is_reported_and_backs_off_while_its_batch_goes_on(
             assert_eq!(world.contents(), ["also-a=1", "good-a=1"], "{blow:?}");
 
             world.run_for(MINUTE * 30).await;
-            let hour = world.run_for(MINUTE * 60).await;
-            assert!(
-                (3..=4).contains(&count(&hour, "render deadly")),
-                "{blow:?}: {}",
-                count(&hour, "render deadly")
-            );
+            let renders = count(&world.run_for(MINUTE * 60).await, "render deadly");
+            assert!((3..=4).contains(&renders), "{blow:?}: {renders}");
             assert_eq!(world.status("good").await.sync.status, SyncStatus::Synced);
 
             // An attempt that has just crashed holds its lease until the next sweep.
@@ -168,12 +149,9 @@ fn a_step_that_always_crashes_is_reported_and_backs_off_while_its_batch_goes_on(
 #[test]
 fn a_drift_check_that_always_crashes_is_reported_on_its_apps() {
     simulate(1, async |world| {
-        world.push("shop", maps("a", "1"));
-        world.define(&[application("shop", URL)]).await;
+        world.add_app("shop", maps("a", "1")).await;
         world.run_for(A_WHILE).await;
-        world
-            .fate
-            .direct(|call, _| call.what.contains("cluster list").then_some(InjectedFault::Panic));
+        world.fate.strike_all("cluster list", InjectedFault::Panic);
         world.run_for(MINUTE * 6).await;
         assert!(
             cause(&world.status("shop").await)
@@ -191,16 +169,12 @@ fn a_host_that_never_answers_is_probed_by_one_of_its_apps_at_a_time() {
     ] {
         simulate(1, async |world| {
             world.push("*", maps("a", "1"));
-            let head = world.outside.git.lock().unwrap().head(URL).unwrap().to_string();
-            let mut apps: Vec<_> = (0..20)
-                .map(|number| application(&format!("app{number}"), URL))
-                .collect();
+            let head = world.head().to_string();
+            let mut apps = numbered_apps(20);
             for app in &mut apps {
                 app["spec"]["source"]["targetRevision"] = if revision.is_empty() { &head } else { revision }.into();
             }
-            world
-                .fate
-                .direct(move |call, _| (call.port == port).then_some(InjectedFault::Hang));
+            world.fate.strike_port(port, InjectedFault::Hang);
             world.define(&apps).await;
             world.run_for(MINUTE).await;
             let dialled = count(&world.run_for(MINUTE * 5).await, call);
@@ -224,7 +198,7 @@ fn an_app_too_large_for_one_step_is_compared_and_applied_over_several() {
         )
     };
     simulate(1, async |world| {
-        let mut app = with_policy(&json!({}));
+        let mut app = manual("shop");
         app["metadata"]["annotations"] = json!({"coracle/sync-timeout": "1h"});
         world.push("shop", folder("1"));
         world.define(&[app]).await;
@@ -232,11 +206,7 @@ fn an_app_too_large_for_one_step_is_compared_and_applied_over_several() {
         world.run_for(A_WHILE).await;
 
         // With this delay, a step can read about seventy objects.
-        world.fate.direct(|call, _| {
-            call.what
-                .contains(" m")
-                .then_some(InjectedFault::Slow(Duration::from_secs(8)))
-        });
+        world.fate.strike_all(" m", InjectedFault::Slow(Duration::from_secs(8)));
         world.push_quietly(URL, MAIN, "shop", folder("2"));
         let id = world.command("shop", "refresh", json!({})).await.1["id"].take();
         let request = format!("applications/shop/requests/{}", id.as_str().unwrap());
@@ -277,9 +247,7 @@ fn writes_that_keep_failing_do_not_use_up_every_step_before_the_rest_are_tried()
             "shop",
             Folder::Objects((0..200).map(|at| named("bad", at)).chain([named("good", 0)]).collect()),
         );
-        world
-            .fate
-            .direct(|call, _| call.what.contains("apply bad").then_some(InjectedFault::Hang));
+        world.fate.strike_all("apply bad", InjectedFault::Hang);
         world.define(&[application("shop", URL)]).await;
         world.run_for(MINUTE * 4).await;
         assert_eq!(world.contents(), ["good000=1"]);
@@ -353,7 +321,7 @@ fn a_hook_whose_first_create_lands_after_its_second_has_run_does_not_run_again()
         world.fate.strike("apply migrate", InjectedFault::Linger(MINUTE * 5));
         world.define(&[application("shop", URL)]).await;
         world.run_for(MINUTE * 70).await;
-        let cluster = world.outside.cluster.lock().unwrap();
+        let cluster = world.outside.cluster();
         assert_eq!(
             (
                 cluster.hook_runs.len(),
@@ -369,7 +337,7 @@ fn a_hook_whose_first_create_lands_after_its_second_has_run_does_not_run_again()
 fn a_hand_edit_after_a_terminated_sync_is_not_mistaken_for_an_in_doubt_write() {
     simulate(1, async |world| {
         world.push("shop", maps("abc", "1"));
-        world.define(&[with_policy(&json!({}))]).await;
+        world.define(&[manual("shop")]).await;
         deploy(world, maps("abc", "1")).await;
         world.run_for(MINUTE).await;
         world
@@ -380,13 +348,8 @@ fn a_hand_edit_after_a_terminated_sync_is_not_mistaken_for_an_in_doubt_write() {
         world.fate.relent();
         world.push("shop", maps("abc", "1"));
         world.run_for(MINUTE * 2).await;
-        {
-            let mut cluster = world.outside.cluster.lock().unwrap();
-            let mut edited = cluster.live["shop-a"].clone();
-            edited["data"]["value"] = "edited".into();
-            cluster.set(edited);
-            cluster.live.remove("shop-b");
-        }
+        world.outside.cluster().overwrite("shop-a", "edited");
+        world.outside.cluster().live.remove("shop-b");
         world.run_for(MINUTE * 8).await;
         assert_eq!(world.contents(), ["shop-a=edited", "shop-c=1"]);
     });
@@ -402,7 +365,7 @@ fn a_refused_rollback_cancels_no_sync_and_an_accepted_rollback_cancels_no_later_
             ])
         };
         world.push("shop", slow("1"));
-        world.define(&[with_policy(&json!({}))]).await;
+        world.define(&[manual("shop")]).await;
         deploy(world, slow("1")).await;
         world.command("shop", "sync", json!({"rollback": 7})).await;
         world.run_for(A_WHILE).await;
@@ -430,15 +393,12 @@ fn more_waiting_syncs_than_one_step_takes_are_all_answered_once_their_turn_comes
             )
         };
         world.push("shop", waves());
-        world.define(&[with_policy(&json!({}))]).await;
+        world.define(&[manual("shop")]).await;
         deploy(world, waves()).await;
         for _ in 0..45 {
             world.command("shop", "sync", json!({})).await;
         }
-        assert_eq!(
-            world.status("shop").await.operation_state.unwrap().phase,
-            OperationPhase::Running
-        );
+        assert_eq!(world.operation("shop").await.phase, OperationPhase::Running);
         // This is well before the commands' deadline, at which they would be refused.
         world.run_for(A_WHILE * 2).await;
         assert!(world.all_commands_are_answered().await);
@@ -449,7 +409,7 @@ fn more_waiting_syncs_than_one_step_takes_are_all_answered_once_their_turn_comes
 fn an_object_kept_after_an_incomplete_read_is_not_pruned_as_an_in_doubt_write() {
     simulate(1, async |world| {
         world.push("shop", maps("ab", "1"));
-        world.define(&[with_policy(&json!({}))]).await;
+        world.define(&[manual("shop")]).await;
         world.fate.strike("apply shop-b", InjectedFault::LoseReply);
         deploy(world, maps("ab", "1")).await;
         world.run_for(A_WHILE).await;
@@ -465,22 +425,19 @@ fn an_object_kept_after_an_incomplete_read_is_not_pruned_as_an_in_doubt_write() 
 fn a_stale_answer_from_a_replica_deploys_nothing_and_a_real_reset_of_the_branch_does() {
     simulate(1, async |world| {
         let older = world.push_quietly(URL, MAIN, "shop", maps("a", "1"));
-        let stale = Refs::from([(
-            "refs/heads/main".to_owned(),
-            world.outside.git.lock().unwrap().head(URL).unwrap(),
-        )]);
+        let stale = Refs::from([("refs/heads/main".to_owned(), world.head())]);
         world.define(&[application("shop", URL)]).await;
         world.run_for(A_WHILE).await;
         world.push("shop", maps("ab", "2"));
         world.run_for(A_WHILE).await;
 
-        world.outside.git.lock().unwrap().stale_answers = vec![stale.clone()];
+        world.outside.git().stale_answers = vec![stale.clone()];
         world.announce(older.clone());
         let trace = world.run_for(MINUTE).await;
-        assert!(world.outside.git.lock().unwrap().stale_answers.is_empty());
+        assert!(world.outside.git().stale_answers.is_empty());
         assert_eq!(count(&trace, "cluster apply") + count(&trace, "cluster delete"), 0);
 
-        world.outside.git.lock().unwrap().stale_answers = vec![stale; 100];
+        world.outside.git().stale_answers = vec![stale; 100];
         world.announce(older);
         world.run_for(MINUTE).await;
         assert_eq!(world.contents(), ["shop-a=1"]);
@@ -489,20 +446,18 @@ fn a_stale_answer_from_a_replica_deploys_nothing_and_a_real_reset_of_the_branch_
 
 #[test]
 fn a_rotation_of_the_sealing_key_loses_nothing_whenever_a_worker_dies() {
-    for write in 0..12 {
-        simulate(write, async |world| {
-            world.push("shop", maps("a", "1"));
-            world.define(&[application("shop", URL)]).await;
+    for write in 0_usize..12 {
+        simulate(write as u64, async |world| {
+            world.add_app("shop", maps("a", "1")).await;
             world.run_for(MINUTE * 2).await;
             world.push("shop", maps("a", "2"));
             world.run_for(A_WHILE).await;
 
-            let (new_key, mut writes) = (Secret::new("n".repeat(64)), 0);
+            let new_key = Secret::new("n".repeat(64));
             world.set_sealing_keys(new_key.clone(), Some(sealing_secret()));
-            world.fate.direct(move |call, _| {
-                writes += u64::from(call.port == Port::Table && call.writes);
-                (call.port == Port::Table && call.writes && writes == write + 1).then_some(InjectedFault::DieAfter)
-            });
+            world
+                .fate
+                .strike_write(write, InjectedFault::DieAfter, |call| call.port == Port::Table);
             let trace = world.run_for(MINUTE * 15).await;
             assert_eq!(count(&trace, "cluster apply"), 0);
             assert_eq!(
@@ -511,12 +466,7 @@ fn a_rotation_of_the_sealing_key_loses_nothing_whenever_a_worker_dies() {
             );
 
             world.set_sealing_keys(new_key, None);
-            world
-                .outside
-                .cluster
-                .lock()
-                .unwrap()
-                .edit("shop-a", |live| live["data"]["value"] = "edited".into());
+            edit(world, "shop-a");
             world.command("shop", "sync", json!({})).await;
             let trace = world.run_for(A_WHILE).await;
             assert_eq!(

@@ -5,7 +5,9 @@ use std::time::Duration;
 use coracle_protocol::Message;
 
 use crate::{
-    git::maps,
+    fate::lines_with,
+    git::{maps, repo_key},
+    stories::count,
     world::{A_WHILE, MAIN, URL, World, application, simulate},
 };
 
@@ -43,19 +45,19 @@ fn an_idle_hour_renders_nothing_and_writes_nothing_of_any_app() {
         world.follow("two", URL, "main").await;
         world.run_for(Duration::from_mins(5)).await;
         let hour = world.run_for(Duration::from_hours(1)).await;
-        let count = |text: &str| hour.iter().filter(|line| line.contains(text)).count();
+        let calls = |text: &str| count(&hour, text);
         assert_eq!(
-            ["lease#app#", "git render", "cluster get", "table Scan"].map(count),
+            ["lease#app#", "git render", "cluster get", "table Scan"].map(calls),
             [0; 4]
         );
         // The count of Unknown apps reads them all with one query for each of the eight shards.
-        let of_apps: Vec<_> = hour.iter().filter(|line| line.contains("state#app")).collect();
+        let of_apps = lines_with(&hour, &["state#app"]);
         assert!(
             of_apps.len() <= 20 * 8 && of_apps.iter().all(|line| line.contains("table Query")),
             "{of_apps:?}"
         );
         // A drift check lists the apps' one kind, and two kinds in the control namespace.
-        assert!((15..=20).contains(&count("git refs")) && (45..=60).contains(&count("cluster list")));
+        assert!((15..=20).contains(&calls("git refs")) && (45..=60).contains(&calls("cluster list")));
     });
 }
 
@@ -81,7 +83,7 @@ fn a_push_wakes_its_repository_under_every_spelling_and_no_other() {
         // The webhook adds the configured aliases to the payload's own names.
         let names = [URL, urls[6]].map(|url| {
             world.push_quietly(url, MAIN, "*", maps("a", "new"));
-            url.parse::<coracle_protocol::RepoUrl>().unwrap().key()
+            repo_key(url)
         });
         world.announce(Message::Pushed(names.into()));
         world.run_for(A_WHILE).await;
@@ -117,7 +119,7 @@ fn a_push_wakes_exactly_the_apps_that_follow_what_moved() {
         assert_eq!(world.woken_by(&["refs/tags/v1"]).await, ["tag"]);
         assert_eq!(world.woken_by(&["refs/heads/feature"]).await, [""; 0]);
 
-        let key = URL.parse::<coracle_protocol::RepoUrl>().unwrap().key();
+        let key = repo_key(URL);
         assert_eq!(world.woken_by(&["refs/heads/v1"]).await, [""; 0]);
         let round = world.store.commit_log(&key).await.unwrap();
         let ambiguous = round
@@ -131,8 +133,7 @@ fn a_push_wakes_exactly_the_apps_that_follow_what_moved() {
 #[test]
 fn fifty_pushes_in_fifteen_seconds_end_at_the_head_in_few_syncs() {
     simulate(1, async |world| {
-        world.push("shop", maps("a", "0"));
-        world.follow("shop", URL, "main").await;
+        world.add_app("shop", maps("a", "0")).await;
         world.run_for(A_WHILE).await;
         for number in 1..=50 {
             world.push("shop", maps("a", &number.to_string()));

@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeSet,
-    sync::{Arc, Mutex, atomic::AtomicUsize},
+    sync::{Arc, Mutex, MutexGuard, atomic::AtomicUsize},
     time::Duration,
 };
 
@@ -10,7 +10,9 @@ use axum::{Router, body::Body, http::Request};
 use coracle_api::{Api, Guard};
 use coracle_engine::Engine;
 use coracle_host::{SealingSecret, SecretSource};
-use coracle_protocol::{AppStatus, Application, Clock, Message, Priority, Secret, Settings, Timestamp};
+use coracle_protocol::{
+    AppStatus, Application, Clock, Message, OperationState, Priority, Revision, Secret, Settings, Timestamp,
+};
 use coracle_queue::{LocalQueue, Queue};
 use coracle_reconcile::{Reconciler, SealingKey};
 use coracle_store::{Embedded, Store};
@@ -27,13 +29,14 @@ use crate::{
     cluster::Objects,
     environment::{Environment, Nature},
     fate::Fate,
-    git::{CANARY, ENCODED_CANARY, Folder, Git},
+    git::{Folder, Git, has_canary},
     ledger::Ledger,
     provider::GitProvider,
 };
 
 pub(crate) const URL: &str = "https://git.example.test/Org/Repo";
 pub(crate) const MAIN: &[&str] = &["HEAD", "refs/heads/main"];
+pub(crate) const MINUTE: Duration = Duration::from_mins(1);
 /// Long enough for any plain sync here, and too short for a sweep.
 pub(crate) const A_WHILE: Duration = Duration::from_secs(20);
 pub(crate) const SYNC_TIMEOUT: Duration = Duration::from_mins(5);
@@ -64,10 +67,24 @@ pub(crate) struct Outside {
     pub(crate) git: Mutex<Git>,
     pub(crate) provider: Mutex<GitProvider>,
     pub(crate) heard: Mutex<Vec<Heard>>,
-    pub(crate) cluster: Mutex<Objects>,
-    pub(crate) ledger: Mutex<Ledger>,
+    cluster: Mutex<Objects>,
+    ledger: Mutex<Ledger>,
     /// How many definitions, states, cluster subscriptions and wanted objects of apps the workers have read.
     pub(crate) app_items_read: AtomicUsize,
+}
+
+impl Outside {
+    pub(crate) fn git(&self) -> MutexGuard<'_, Git> {
+        self.git.lock().unwrap()
+    }
+
+    pub(crate) fn cluster(&self) -> MutexGuard<'_, Objects> {
+        self.cluster.lock().unwrap()
+    }
+
+    pub(crate) fn ledger(&self) -> MutexGuard<'_, Ledger> {
+        self.ledger.lock().unwrap()
+    }
 }
 
 struct Lambda {
@@ -209,6 +226,34 @@ pub(crate) fn application(name: &str, url: &str) -> Value {
     }})
 }
 
+pub(crate) fn manual(name: &str) -> Value {
+    let mut app = application(name, URL);
+    app["spec"]["syncPolicy"] = json!({});
+    app
+}
+
+/// Returns an Application for a parent's folder.
+pub(crate) fn child_app(name: &str) -> Value {
+    let mut app = application(name, URL);
+    app["metadata"]["namespace"] = "argocd".into();
+    app
+}
+
+pub(crate) fn numbered_apps(count: usize) -> Vec<Value> {
+    (0..count)
+        .map(|number| application(&format!("app{number}"), URL))
+        .collect()
+}
+
+/// Returns an ApplicationSet that makes `app` with each of `names` for its `{{name}}`.
+pub(crate) fn application_set(name: &str, app: &Value, names: &[impl AsRef<str>]) -> Value {
+    let elements: Vec<_> = names.iter().map(|name| json!({"name": name.as_ref()})).collect();
+    json!({"apiVersion": "argoproj.io/v1alpha1", "kind": "ApplicationSet", "metadata": {"name": name}, "spec": {
+        "generators": [{"list": {"elements": elements}}],
+        "template": {"metadata": app["metadata"], "spec": app["spec"]},
+    }})
+}
+
 impl World {
     fn new(seed: u64, epoch: Timestamp) -> Self {
         let fate = Arc::new(Fate::new(seed, epoch));
@@ -249,7 +294,7 @@ impl World {
         tokio::spawn(async move {
             let store = steady.store();
             loop {
-                sleep(Duration::from_mins(1)).await;
+                sleep(MINUTE).await;
                 // The next sweep makes up for a failed one.
                 coracle_sweep::sweep(&store, &steady).await.ok();
             }
@@ -285,7 +330,7 @@ impl World {
         self.fate.trace()[from..].to_vec()
     }
 
-    async fn request(&self, router: &Router, method: &str, path: &str, body: &Value) -> (u16, Value) {
+    async fn request(router: &Router, method: &str, path: &str, body: &Value) -> (u16, Value) {
         let request = Request::builder()
             .method(method)
             .uri(format!("/api/v1/{path}"))
@@ -300,25 +345,17 @@ impl World {
             axum::body::to_bytes(reply.into_body(), usize::MAX).await.unwrap(),
         );
         let text = String::from_utf8_lossy(&bytes);
-        assert!(
-            !text.contains(CANARY) && !text.contains(ENCODED_CANARY),
-            "a secret value is in {path}: {text}"
-        );
+        assert!(!has_canary(&text), "a secret value is in {path}: {text}");
         (status, serde_json::from_str(&text).unwrap_or_default())
     }
 
     /// Sends a user's command, which is subject to the faults of the table and the queue.
     pub(crate) async fn command(&self, app: &str, command: &str, body: Value) -> (u16, Value) {
         self.fate.note(format_args!("USER {command} {app} {body}"));
-        self.outside
-            .ledger
-            .lock()
-            .unwrap()
-            .terminated
-            .extend((command == "terminate-op").then(|| app.to_owned()));
-        let (status, reply) = self
-            .request(&self.api, "POST", &format!("applications/{app}/{command}"), &body)
-            .await;
+        if command == "terminate-op" {
+            self.outside.ledger().terminated.insert(app.to_owned());
+        }
+        let (status, reply) = Self::request(&self.api, "POST", &format!("applications/{app}/{command}"), &body).await;
         let accepted = reply["id"]
             .as_str()
             .map(|id| format!("applications/{app}/requests/{id}"));
@@ -340,7 +377,7 @@ impl World {
     }
 
     pub(crate) async fn get(&self, path: &str) -> Value {
-        self.request(&self.witness, "GET", path, &json!({})).await.1
+        Self::request(&self.witness, "GET", path, &json!({})).await.1
     }
 
     pub(crate) async fn healthz(&self) -> u16 {
@@ -354,17 +391,20 @@ impl World {
             .status
     }
 
+    pub(crate) async fn operation(&self, app: &str) -> OperationState {
+        self.status(app).await.operation_state.unwrap()
+    }
+
     pub(crate) async fn define(&self, manifests: &[Value]) {
         let documents: Vec<_> = manifests.iter().map(|object| json!({"object": object})).collect();
-        let (status, reply) = self
-            .request(&self.witness, "POST", "definitions", &json!({"documents": documents}))
-            .await;
+        let (status, reply) =
+            Self::request(&self.witness, "POST", "definitions", &json!({"documents": documents})).await;
         assert_eq!(status, 200, "{reply}");
     }
 
     /// Pushes without a webhook, and returns the message that the webhook would send. `app` may be `*`.
     pub(crate) fn push_quietly(&self, url: &str, refs: &[&str], app: &str, folder: Folder) -> Message {
-        let git = &mut self.outside.git.lock().unwrap();
+        let git = &mut self.outside.git();
         let key = git.push(url, refs, app, folder, self.fate.now());
         self.fate.note(format_args!("USER push {app} {:?}", git.head(url)));
         Message::Pushed(vec![key])
@@ -383,7 +423,17 @@ impl World {
         self.announce(self.push_quietly(URL, MAIN, app, folder));
     }
 
+    /// Pushes an app's folder, and then defines the app.
+    pub(crate) async fn add_app(&self, app: &str, folder: Folder) {
+        self.push(app, folder);
+        self.define(&[application(app, URL)]).await;
+    }
+
+    pub(crate) fn head(&self) -> Revision {
+        self.outside.git().head(URL).unwrap()
+    }
+
     pub(crate) fn contents(&self) -> Vec<String> {
-        self.outside.cluster.lock().unwrap().contents()
+        self.outside.cluster().contents()
     }
 }

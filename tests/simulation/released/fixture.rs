@@ -18,7 +18,7 @@ use crate::{
 const SEED: u64 = 2;
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Fixture {
+pub(crate) struct Fixture {
     now: Timestamp,
     /// The table's items in DynamoDB's JSON, byte for byte as the release wrote them.
     pub(super) items: Vec<Value>,
@@ -32,6 +32,18 @@ pub(super) struct Fixture {
     pub(super) provider: GitProvider,
 }
 
+/// Calls the table without the store, as the old release does. Returns the status and the reply.
+pub(super) fn call(world: &World, operation: &str, mut request: Value) -> (u16, String) {
+    request["TableName"] = Embedded::TABLE.into();
+    world.outside.table.answer(operation, request.to_string().as_bytes())
+}
+
+pub(super) fn scan_items(world: &World) -> Vec<Value> {
+    let mut page: Value = serde_json::from_str(&call(world, "Scan", json!({})).1).unwrap();
+    assert!(page["LastEvaluatedKey"].is_null(), "the table must fit in one page");
+    serde_json::from_value(page["Items"].take()).unwrap()
+}
+
 impl Fixture {
     pub(super) async fn capture(world: &World, paths: Vec<String>) -> Self {
         let mut replies = BTreeMap::new();
@@ -41,34 +53,30 @@ impl Fixture {
             replies.insert(path, reply);
         }
         let outside = &world.outside;
-        let scan = json!({"TableName": Embedded::TABLE});
-        let (_, page) = outside.table.answer("Scan", scan.to_string().as_bytes());
-        let mut page: Value = serde_json::from_str(&page).unwrap();
-        assert!(page["LastEvaluatedKey"].is_null(), "the table must fit in one page");
         let message = |line: &String| Some(line.split_once("] send ")?.1.split_once(" after ")?.0.to_owned());
         Self {
             now: world.fate.now(),
-            items: serde_json::from_value(page["Items"].take()).unwrap(),
+            items: scan_items(world),
             messages: world.fate.trace().iter().filter_map(message).collect(),
             replies,
-            cluster: outside.cluster.lock().unwrap().clone(),
-            git: outside.git.lock().unwrap().clone(),
+            cluster: outside.cluster().clone(),
+            git: outside.git().clone(),
             provider: world.provider().clone(),
         }
     }
 
     /// Runs `story` on today's code, from the instant of the capture.
-    pub(super) fn open(&self, story: impl AsyncFnOnce(&World)) {
+    pub(crate) fn open(&self, story: impl AsyncFnOnce(&World)) {
         simulate_from(self.now, SEED, async |world| {
             let outside = &world.outside;
             for item in &self.items {
                 let put = json!({"TableName": Embedded::TABLE, "Item": item}).to_string();
                 let (status, reply) = outside.table.answer("PutItem", put.as_bytes());
                 assert_eq!(status, 200, "{reply}");
-                outside.ledger.lock().unwrap().committed(&world.fate, None, &put);
+                outside.ledger().committed(&world.fate, None, &put);
             }
-            *outside.cluster.lock().unwrap() = self.cluster.clone();
-            *outside.git.lock().unwrap() = self.git.clone();
+            *outside.cluster() = self.cluster.clone();
+            *outside.git() = self.git.clone();
             *world.provider() = self.provider.clone();
             story(world).await;
         });

@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 
 use base64::{Engine as _, prelude::BASE64_STANDARD};
 use coracle_core::{k8s::kind::Kind, spec::TrustList, util::CrashLoop};
-use coracle_protocol::{AppName, ClusterKey, RepoUrl, Subject};
+use coracle_protocol::{AppName, ClusterKey, Subject};
 use coracle_store::keys::{self, ItemKey, Partition};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use super::{assert_contains, format_3};
-use crate::world::URL;
+use crate::{git::repo_key, world::URL};
 
 pub(super) struct ItemType {
     /// What the partition keys of these items begin with.
@@ -45,7 +45,7 @@ fn item_key<T: Record>(prefix: &'static str, _: &ItemKey<T>) -> ItemType {
 pub(super) fn item_types() -> Vec<ItemType> {
     let app: AppName = "app".parse().unwrap();
     let subject = Subject::App(app.clone());
-    let repository = URL.parse::<RepoUrl>().unwrap().key();
+    let repository = repo_key(URL);
     let address = serde_json::from_value(json!("slack:ops")).unwrap();
     vec![
         partition("definition#app", &keys::definitions(Kind::App)),

@@ -5,10 +5,14 @@ use std::{collections::BTreeMap, time::Duration};
 use base64::{Engine as _, prelude::BASE64_STANDARD};
 use coracle_core::spec::AppDefinition;
 use coracle_protocol::{AppName, Clock};
-use coracle_store::{Embedded, Store, Write, keys};
+use coracle_store::{Store, Write, keys};
 use serde_json::{Value, json};
 
-use super::{CATCH_UP, MID_WAVE, cluster_writes, decisions, fixture::Fixture, format_3};
+use super::{
+    CATCH_UP, MID_WAVE, cluster_writes, decisions,
+    fixture::{Fixture, call, scan_items},
+    format_3,
+};
 use crate::{
     environment::{Environment, Nature},
     fate::InjectedFault,
@@ -45,17 +49,11 @@ fn released<'a>(fixture: &'a Fixture, pk: &str) -> impl Iterator<Item = &'a Valu
     fixture.items.iter().filter(move |item| item["pk"]["S"] == pk)
 }
 
-/// Calls the table without the store, as the old release does. Returns the status and the reply.
-fn call(world: &World, operation: &str, mut request: Value) -> (u16, String) {
-    request["TableName"] = Embedded::TABLE.into();
-    world.outside.table.answer(operation, request.to_string().as_bytes())
-}
-
 fn scan(world: &World) -> BTreeMap<Key, Value> {
-    let page: Value = serde_json::from_str(&call(world, "Scan", json!({})).1).unwrap();
-    assert!(page["LastEvaluatedKey"].is_null(), "the table must fit in one page");
-    let items = page["Items"].as_array().unwrap();
-    items.iter().map(|item| (key_of(item), item.clone())).collect()
+    scan_items(world)
+        .into_iter()
+        .map(|item| (key_of(&item), item))
+        .collect()
 }
 
 async fn migrate(world: &World) {
@@ -64,11 +62,7 @@ async fn migrate(world: &World) {
 
 /// Runs the migration in a new worker, and kills it at the write after the first `survived`. Returns whether it died.
 async fn migrate_until_killed(world: &World, survived: usize, fault: InjectedFault) -> bool {
-    let mut writes = 0;
-    world.fate.direct(move |call, _| {
-        writes += usize::from(call.writes);
-        (call.writes && writes == survived + 1).then_some(fault)
-    });
+    world.fate.strike_write(survived, fault, |_| true);
     let worker = Environment::new(1000, &world.outside, Nature::Worker, 0);
     let store = worker.store();
     let mut dead = worker.dead.subscribe();

@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 use self::fixture::Fixture;
 use crate::{
     git::maps,
-    world::{A_WHILE, URL, World},
+    world::{A_WHILE, MINUTE, World},
 };
 
 /// Covers the dead worker's lease, every backoff in the fixture, and several drift checks.
@@ -28,7 +28,7 @@ const MID_WAVE: &str = "waves";
 /// This app was imported just before the table was saved, so the release never rendered it.
 const NEVER_RENDERED: &str = "imported";
 
-fn format_3() -> Fixture {
+pub(crate) fn format_3() -> Fixture {
     serde_json::from_str(include_str!("format-3/fixture.json")).unwrap()
 }
 
@@ -146,7 +146,7 @@ fn only_the_operation_in_mid_wave_writes_to_the_cluster() {
     let fixture = format_3();
     fixture.open(async |world| {
         let before = decisions(world).await;
-        let running = world.status(MID_WAVE).await.operation_state.unwrap();
+        let running = world.operation(MID_WAVE).await;
         assert_eq!(running.phase, OperationPhase::Running);
 
         fixture.redeliver_messages(world);
@@ -161,7 +161,7 @@ fn only_the_operation_in_mid_wave_writes_to_the_cluster() {
         // The finalizer of the hook that had already run comes off when the operation ends.
         writes.retain(|write| *write != "cluster patch waves-migrate");
         assert_eq!(writes, expected);
-        let hook_runs = world.outside.cluster.lock().unwrap().hook_runs.clone();
+        let hook_runs = world.outside.cluster().hook_runs.clone();
         let new_runs: Vec<_> = hook_runs[fixture.cluster.hook_runs.len()..]
             .iter()
             .map(|(name, _)| name)
@@ -246,7 +246,7 @@ fn work_that_the_release_had_accepted_is_finished_once() {
         assert_eq!(world.get("projects/batch-12").await["metadata"]["name"], "batch-12");
         assert_eq!(world.provider().comments, fixture.provider.comments);
 
-        let head = world.outside.git.lock().unwrap().head(URL).unwrap();
+        let head = world.head();
         assert_eq!(fixture.provider.shows(&head).get("coracle/waves"), None);
         assert_eq!(
             world.provider().shows(&head).get("coracle/waves"),
@@ -267,7 +267,7 @@ fn holds_and_credentials_still_work_for_new_commands_and_commits() {
         for app in ["remote", "pinned", "paused"] {
             world.push(app, maps("a", "new"));
         }
-        world.run_for(Duration::from_mins(1)).await;
+        world.run_for(MINUTE).await;
         let mut changed = world.contents();
         changed.retain(|object| object.ends_with("=new"));
         assert_eq!(changed, ["pinned-a=new", "remote-a=new"]);

@@ -1,7 +1,5 @@
 //! Brings a table to a state that has every kind of item, and saves it as a fixture.
 
-use std::time::Duration;
-
 use coracle_core::{apply::AnyDefinition, spec::AppDefinition};
 use serde_json::{Value, json};
 
@@ -9,10 +7,9 @@ use super::{MID_WAVE, NEVER_RENDERED, fixture::Fixture};
 use crate::{
     fate::{Call, InjectedFault},
     git::{Folder, hook, maps, object},
-    world::{A_WHILE, MAIN, URL, World, application, simulate},
+    world::{A_WHILE, MAIN, MINUTE, URL, World, application, application_set, child_app, manual, simulate},
 };
 
-const MINUTE: Duration = Duration::from_mins(1);
 const OTHER_URL: &str = "https://other.example.test/edge";
 const REMOTE_CLUSTER: &str = "https://remote.example.test";
 const SUBSCRIBE: &str = "notifications.argoproj.io/subscribe";
@@ -106,12 +103,9 @@ fn set() -> Value {
     let mut app = application("region-{{name}}", URL);
     app["metadata"]["labels"] = json!({"region": "{{name}}"});
     let step = |region| json!({"matchExpressions": [{"key": "region", "operator": "In", "values": [region]}]});
-    let spec = json!({
-        "generators": [{"list": {"elements": [{"name": "eu"}, {"name": "us"}]}}],
-        "strategy": {"type": "RollingSync", "rollingSync": {"steps": [step("eu"), step("us")]}},
-        "template": {"metadata": app["metadata"], "spec": app["spec"]},
-    });
-    argo("ApplicationSet", "regions", spec)
+    let mut set = application_set("regions", &app, &["eu", "us"]);
+    set["spec"]["strategy"] = json!({"type": "RollingSync", "rollingSync": {"steps": [step("eu"), step("us")]}});
+    set
 }
 
 fn apps() -> Vec<Value> {
@@ -140,11 +134,7 @@ fn apps() -> Vec<Value> {
             "/spec/syncPolicy",
             json!({"automated": {}, "syncOptions": ["PruneLast=true"]}),
         ),
-        annotated(
-            with("dependent", "/spec/syncPolicy", json!({})),
-            "coracle/depends-on",
-            "failed-hook",
-        ),
+        annotated(manual("dependent"), "coracle/depends-on", "failed-hook"),
         annotated(app("failed-hook"), &format!("{SUBSCRIBE}.on-sync-failed.pager"), ""),
         annotated(
             application("unreachable", OTHER_URL),
@@ -165,8 +155,6 @@ fn push_first_commits(world: &World) {
     ];
     let data = object("ConfigMap", "held-data", "1", 0);
     let data = annotated(data, "argocd.argoproj.io/sync-options", "Prune=confirm");
-    let mut child = application("child", URL);
-    child["metadata"]["namespace"] = "argocd".into();
     let failing = vec![
         hook("APP-migrate", "PreSync", "fail", "BeforeHookCreation"),
         object("ConfigMap", "APP-a", "1", 0),
@@ -178,7 +166,7 @@ fn push_first_commits(world: &World) {
         "held",
         Folder::Objects(vec![data, object("ConfigMap", "APP-a", "1", 0)]),
     );
-    world.push("parent", Folder::Objects(vec![child]));
+    world.push("parent", Folder::Objects(vec![child_app("child")]));
     world.push("failed-hook", Folder::Objects(failing));
     world.push_quietly(OTHER_URL, MAIN, "*", maps("a", "1"));
 }
@@ -196,12 +184,7 @@ async fn act_as_users(world: &World) {
     world.push("pinned", maps("a", "2"));
     world.command("paused", "pause", json!({})).await;
     world.push("paused", maps("a", "2"));
-    {
-        let mut cluster = world.outside.cluster.lock().unwrap();
-        let mut edited = cluster.live["drifted-a"].clone();
-        edited["data"]["value"] = "by hand".into();
-        cluster.set(edited);
-    }
+    world.outside.cluster().overwrite("drifted-a", "by hand");
     world.run_for(MINUTE).await;
     let first_sync = world
         .status("pinned")
