@@ -2,15 +2,12 @@
 
 use std::{
     collections::BTreeMap,
-    error::Error,
-    io::{BufRead, BufReader},
     sync::{Arc, Mutex},
-    thread,
     time::Duration,
 };
 
-use coracle_rig::{Kube, TIMEOUT, User};
-use reqwest::{Certificate, blocking::Client};
+use coracle_rig::{Kube, TIMEOUT, User, Watch};
+use reqwest::blocking::Client;
 use serde_json::{Value, json};
 
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
@@ -22,20 +19,10 @@ pub(crate) struct ApiServer {
     token: String,
 }
 
-/// A running watch. Its thread ends once this is dropped and the cluster has stopped.
-pub(crate) struct Watch {
-    _running: Arc<()>,
-}
-
 impl ApiServer {
     pub(crate) fn of(kube: &Kube) -> Self {
-        let authority = Certificate::from_pem(kube.ca_pem().as_bytes()).unwrap();
-        let client = Client::builder()
-            .no_proxy()
-            // A watch would send every object again after a timeout.
-            .timeout(None)
-            .user_agent("controller")
-            .tls_certs_only([authority]);
+        // A watch would send every object again after a timeout.
+        let client = kube.client().timeout(None).user_agent("controller");
         Self {
             client: client.build().unwrap(),
             url: kube.server().to_owned(),
@@ -55,36 +42,14 @@ impl ApiServer {
     }
 
     /// Calls `on_change` with each object of a collection, and again whenever the object changes.
-    pub(crate) fn watch(&self, collection: &str, on_change: impl Fn(Value) + Send + 'static) -> Watch {
-        let running = Arc::new(());
-        let wanted = Arc::downgrade(&running);
+    pub(crate) fn watch(&self, collection: &'static str, on_change: impl Fn(Value) + Send + 'static) -> Watch {
         let server = self.clone();
-        let collection = collection.to_owned();
-        thread::spawn(move || {
-            // The server ends a watch that falls behind. A new watch begins with every object, so nothing is missed.
-            while wanted.strong_count() > 0 {
-                if let Err(error) = server.follow(&collection, &on_change)
-                    && wanted.strong_count() > 0
-                {
-                    eprintln!("the watch of {collection} starts again: {error}");
-                    thread::sleep(PAUSE_AFTER_ERROR);
-                }
-            }
-        });
-        Watch { _running: running }
-    }
-
-    fn follow(&self, collection: &str, on_change: &impl Fn(Value)) -> Result<(), Box<dyn Error>> {
         let url = format!("{}{collection}?watch=true&resourceVersion=0", self.url);
-        let response = self.client.get(url).bearer_auth(&self.token).send()?;
-        for line in BufReader::new(response.error_for_status()?).lines() {
-            let mut event: Value = serde_json::from_str(&line?)?;
-            if event["type"] == "ERROR" {
-                return Err(event["object"].to_string().into());
-            }
+        let open = move || server.client.get(&url).bearer_auth(&server.token).send();
+        Watch::start(collection, PAUSE_AFTER_ERROR, open, move |mut event| {
             on_change(event["object"].take());
-        }
-        Ok(())
+            Ok(())
+        })
     }
 }
 
@@ -95,7 +60,7 @@ pub(crate) struct Watched {
 }
 
 impl Watched {
-    pub(crate) fn start(server: &ApiServer, collection: &str) -> Self {
+    pub(crate) fn start(server: &ApiServer, collection: &'static str) -> Self {
         let objects = Arc::<Mutex<BTreeMap<_, _>>>::default();
         let shared = Arc::clone(&objects);
         let watch = server.watch(collection, move |object| {

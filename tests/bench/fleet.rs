@@ -3,11 +3,11 @@
 use std::time::{Duration, Instant};
 
 use coracle_protocol::Subject;
-use coracle_rig::{Cloud, Distance, ManagedCluster, Remote, Repo, User, Workload, wait_within};
+use coracle_rig::{Cloud, Distance, ManagedCluster, Remote, Repo, User, Watch, Workload, wait_within};
 use serde_json::{Value, json};
 
 use crate::{
-    api_server::{ApiServer, Watch},
+    api_server::ApiServer,
     lists,
     manifests::{self, GENERATED_NAME},
     sheet::busiest,

@@ -2,18 +2,16 @@
 
 use std::{
     fs,
-    process::Command,
     sync::atomic::{AtomicUsize, Ordering},
     thread,
 };
 
-use coracle_rig::{ManagedCluster, TIMEOUT, User, command, scratch_dir, tool};
+use coracle_rig::{ManagedCluster, User, command, scratch_dir, tool};
 use jiff::Timestamp;
-use reqwest::{Certificate, blocking::Client};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::{profile::Profile, sheet::Sheet};
+use crate::{manifests::documents, profile::Profile, sheet::Sheet};
 
 const AT_ONCE: usize = 16;
 /// The kinds in Coracle's apply order, so that the controllers are equally busy during each tool's run.
@@ -52,7 +50,7 @@ impl<'a> Peer<'a> {
         };
         fs::create_dir(peer.dir.path().join("objects")).unwrap();
         // Warm kubectl's discovery cache, since Coracle's workers are warm too.
-        peer.run(&mut peer.program("kubectl", "get serviceaccounts"));
+        peer.run("kubectl", "get serviceaccounts");
         peer
     }
 
@@ -68,13 +66,7 @@ impl<'a> Peer<'a> {
     /// Measures the least work that the API server could be given: one dry run and one apply of each object, as bare HTTP requests.
     pub(crate) fn baseline(&self, sheet: &mut Sheet, what: &str, objects: &[Value]) {
         let (kube, server) = (&self.cluster.kube, &self.cluster.remote.url);
-        let authority = Certificate::from_pem(kube.ca_pem().as_bytes()).unwrap();
-        let client = Client::builder()
-            .no_proxy()
-            .timeout(TIMEOUT)
-            .tls_certs_only([authority])
-            .build()
-            .unwrap();
+        let client = kube.client().build().unwrap();
         let mut requests = Vec::new();
         for dry_run in ["&dryRun=All", ""] {
             for (kind, api, plural) in KINDS {
@@ -111,20 +103,20 @@ impl<'a> Peer<'a> {
     /// Measures kubectl. It leaves the objects as Flux would, so that `flux diff` finds nothing to print.
     pub(crate) fn kubectl(&self, sheet: &mut Sheet, what: &str, objects: &[Value]) {
         let of_kind = |(kind, ..): (&'static str, _, _)| objects.iter().filter(move |object| object["kind"] == kind);
-        let documents = KINDS.into_iter().flat_map(of_kind).cloned().map(|mut object| {
+        let objects = KINDS.into_iter().flat_map(of_kind).cloned().map(|mut object| {
             object["metadata"]["namespace"] = self.namespace.clone().into();
             for (label, value) in [("name", "fleet"), ("namespace", &self.namespace)] {
                 object["metadata"]["labels"][format!("kustomize.toolkit.fluxcd.io/{label}")] = value.into();
             }
-            serde_saphyr::to_string(&object).unwrap()
+            object
         });
         fs::write(
             self.dir.path().join("objects/all.yaml"),
-            documents.collect::<Vec<_>>().join("---\n"),
+            documents(&objects.collect::<Vec<_>>()),
         )
         .unwrap();
         let arguments = "apply --server-side --field-manager=kustomize-controller --request-timeout=2m -f objects";
-        self.measure(sheet, what, || self.run(&mut self.program("kubectl", arguments)));
+        self.measure(sheet, what, || self.run("kubectl", arguments));
     }
 
     /// Measures `flux diff` on the objects that [`Self::kubectl`] last applied.
@@ -140,21 +132,17 @@ impl<'a> Peer<'a> {
         );
         self.cluster.kube.create(&path, &kustomization);
         let arguments = "diff kustomization fleet --path=objects --timeout=2m --progress-bar=false";
-        self.measure(sheet, what, || self.run(&mut self.program("flux", arguments)));
+        self.measure(sheet, what, || self.run("flux", arguments));
     }
 
-    fn program(&self, name: &str, arguments: &str) -> Command {
+    /// Runs the program directly, since the rig's `run` polls for its exit and would add to the time.
+    fn run(&self, name: &str, arguments: &str) {
         let mut program = command(tool(name));
         program.current_dir(&self.dir).env("HOME", self.dir.path());
         program
             .env("KUBECONFIG", self.cluster.kube.kubeconfig(User::Coracle))
             .args(arguments.split(' '));
         program.args(["--server", &self.cluster.remote.url, "--namespace", &self.namespace]);
-        program
-    }
-
-    /// Runs the program directly, since the rig's `run` polls for its exit and would add to the time.
-    fn run(&self, program: &mut Command) {
         let output = program.output().unwrap();
         let said = [output.stdout, output.stderr].concat();
         assert!(

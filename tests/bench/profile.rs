@@ -49,8 +49,10 @@ impl Profile {
     pub(crate) fn note(self, sheet: &mut Sheet, what: &str) {
         let totals = self.0.into_iter().zip(Self::start().0);
         for ((program, _), (before, after)) in PROGRAMS.iter().zip(totals) {
-            let millis = after.saturating_sub(before).as_secs_f64() * 1000.0;
-            sheet.note(&format!("{what}: processor ms in {program}"), millis);
+            sheet.millis(
+                &format!("{what}: processor ms in {program}"),
+                after.saturating_sub(before),
+            );
         }
     }
 }

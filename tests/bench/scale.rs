@@ -63,10 +63,8 @@ fn compare_with_one_app(sheet: &mut Sheet, fleet: &Fleet<'_>) {
         in_turn(
             sheet,
             run,
-            &mut [
-                &mut |sheet| push_one_change(sheet, IN_SET, fleet.change_one_app(run)),
-                &mut |sheet| push_one_change(sheet, ALONE, change_alone(run)),
-            ],
+            |sheet| push_one_change(sheet, IN_SET, fleet.change_one_app(run)),
+            |sheet| push_one_change(sheet, ALONE, change_alone(run)),
         );
     });
     sheet.ratio(IN_SET, ALONE, 1.3);

@@ -1,6 +1,6 @@
 //! Repeats a measurement with and without network latency, and prints a table of the results.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use coracle_rig::{Distance, Measured};
 use jiff::Timestamp;
@@ -74,6 +74,10 @@ impl Sheet {
 
     pub(crate) fn count(&mut self, row: &str, count: usize) {
         self.note(row, count as f64);
+    }
+
+    pub(crate) fn millis(&mut self, row: &str, time: Duration) {
+        self.note(row, time.as_secs_f64() * 1000.0);
     }
 
     pub(crate) fn time(&mut self, what: &str, start: Timestamp, end: Timestamp) {

@@ -6,9 +6,10 @@ use std::{
     thread,
 };
 
+use coracle_rig::Watch;
 use serde_json::{Value, json};
 
-use crate::api_server::{ApiServer, Watch};
+use crate::api_server::ApiServer;
 
 pub(crate) const DEPLOYMENTS: &str = "/apis/apps/v1/deployments";
 pub(crate) const INGRESSES: &str = "/apis/networking.k8s.io/v1/ingresses";

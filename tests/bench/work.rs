@@ -20,11 +20,14 @@ fn objects(units: usize, label: usize) -> Vec<Value> {
     names(units).iter().flat_map(|name| unit(name, label, 0)).collect()
 }
 
-/// Runs the tools in a rotating order, so that each goes first equally often.
-pub(crate) fn in_turn(sheet: &mut Sheet, run: usize, peers: &mut [&mut dyn FnMut(&mut Sheet)]) {
-    peers.rotate_left((run - 1) / 2 % peers.len());
-    for peer in peers {
-        peer(sheet);
+/// Runs two tools in alternating order, so that each goes first equally often.
+pub(crate) fn in_turn(sheet: &mut Sheet, run: usize, one: impl FnOnce(&mut Sheet), other: impl FnOnce(&mut Sheet)) {
+    if ((run - 1) / 2).is_multiple_of(2) {
+        one(sheet);
+        other(sheet);
+    } else {
+        other(sheet);
+        one(sheet);
     }
 }
 
@@ -86,10 +89,7 @@ fn change_one(sheet: &mut Sheet, what: &str, work: &Workload<'_>, app: &str, ima
 /// Measures a drift check, together with a poll.
 fn drift_check(sheet: &mut Sheet, what: &str, work: &Workload<'_>) {
     let measured = work.round();
-    sheet.note(
-        &format!("{what}, ms"),
-        measured.usage.functions["reconcile"].time.as_secs_f64() * 1000.0,
-    );
+    sheet.millis(&format!("{what}, ms"), measured.usage.functions["reconcile"].time);
     sheet.requests(what, &measured);
 }
 
@@ -118,13 +118,11 @@ pub(crate) fn first_sync(sheet: &mut Sheet) {
         in_turn(
             sheet,
             run,
-            &mut [
-                &mut |sheet| {
-                    let measured = push(sheet, "First sync", &work, 1);
-                    sheet.requests("First sync", &measured);
-                },
-                &mut |sheet| bare.baseline(sheet, "The baseline", &objects(100, 0)),
-            ],
+            |sheet| {
+                let measured = push(sheet, "First sync", &work, 1);
+                sheet.requests("First sync", &measured);
+            },
+            |sheet| bare.baseline(sheet, "The baseline", &objects(100, 0)),
         );
     });
     sheet.ratio("First sync", "The baseline", 1.15);
@@ -141,32 +139,25 @@ pub(crate) fn one_app(sheet: &mut Sheet) {
         in_turn(
             sheet,
             run,
-            &mut [&mut |sheet| drop(sync(sheet, "First sync", &work, 1)), &mut |sheet| {
-                tools.kubectl(sheet, "kubectl, first", &all);
-            }],
+            |sheet| drop(sync(sheet, "First sync", &work, 1)),
+            |sheet| tools.kubectl(sheet, "kubectl, first", &all),
         );
         all.splice(..4, unit("web-0", 0, 1));
         in_turn(
             sheet,
             run,
-            &mut [
-                &mut |sheet| change_one(sheet, "One changed", &work, "shop", 1),
-                &mut |sheet| {
-                    tools.kubectl(sheet, "kubectl, one changed", &all);
-                },
-            ],
+            |sheet| change_one(sheet, "One changed", &work, "shop", 1),
+            |sheet| tools.kubectl(sheet, "kubectl, one changed", &all),
         );
         in_turn(
             sheet,
             run,
-            &mut [
-                &mut |sheet| {
-                    drift_check(sheet, "Drift check", &work);
-                    cloud.recycle();
-                    drift_check(sheet, "Drift check, cold", &work);
-                },
-                &mut |sheet| tools.flux_diff(sheet, "flux diff"),
-            ],
+            |sheet| {
+                drift_check(sheet, "Drift check", &work);
+                cloud.recycle();
+                drift_check(sheet, "Drift check, cold", &work);
+            },
+            |sheet| tools.flux_diff(sheet, "flux diff"),
         );
     });
     sheet.ratio("First sync", "kubectl, first", 1.0);
@@ -193,15 +184,13 @@ pub(crate) fn all_apps_change(sheet: &mut Sheet) {
         in_turn(
             sheet,
             run,
-            &mut [
-                &mut |sheet| {
-                    let measured = sync(sheet, "100 apps", &work, 100);
-                    sheet.requests("100 apps", &measured);
-                    let (key, units) = busiest([&measured.usage.writes_by_key]).unwrap();
-                    sheet.count(&format!("100 apps: write units for the busiest key, `{key}`"), units);
-                },
-                &mut |sheet| bare.baseline(sheet, "The baseline", &objects(100, run)),
-            ],
+            |sheet| {
+                let measured = sync(sheet, "100 apps", &work, 100);
+                sheet.requests("100 apps", &measured);
+                let (key, units) = busiest([&measured.usage.writes_by_key]).unwrap();
+                sheet.count(&format!("100 apps: write units for the busiest key, `{key}`"), units);
+            },
+            |sheet| bare.baseline(sheet, "The baseline", &objects(100, run)),
         );
     });
     sheet.ratio("100 apps", "The baseline", 1.5);
@@ -229,10 +218,7 @@ pub(crate) fn large_app(sheet: &mut Sheet) {
             );
             cloud.status("shop");
             let api = cloud.settle().functions.remove("api").unwrap();
-            sheet.note(
-                &format!("{what}: `api` reads the app, ms"),
-                api.time.as_secs_f64() * 1000.0,
-            );
+            sheet.millis(&format!("{what}: `api` reads the app, ms"), api.time);
             sheet.count(&format!("{what}: `api` reads the app, MiB resident"), api.peak_mib);
         }
     });
@@ -260,12 +246,8 @@ pub(crate) fn many_files(sheet: &mut Sheet) {
         in_turn(
             sheet,
             run,
-            &mut [
-                &mut |sheet| change_one(sheet, "Of 50,000 files", &large, "shop", run),
-                &mut |sheet| {
-                    change_one(sheet, "Of 20 files", &small, "shop", run);
-                },
-            ],
+            |sheet| change_one(sheet, "Of 50,000 files", &large, "shop", run),
+            |sheet| change_one(sheet, "Of 20 files", &small, "shop", run),
         );
     });
     sheet.repeat(|sheet, run| {
@@ -282,7 +264,7 @@ pub(crate) fn webhook(sheet: &mut Sheet) {
     sheet.repeat(|sheet, _| {
         cloud.recycle();
         for what in ["From process start to first answer, ms", "A later answer, ms"] {
-            sheet.note(what, cloud.announce(&push).as_secs_f64() * 1000.0);
+            sheet.millis(what, cloud.announce(&push));
             sheet.count(
                 &format!("{what}: MiB resident").replace(", ms", ""),
                 cloud.settle().functions["webhook"].peak_mib,

@@ -3,11 +3,11 @@
 use std::{fs, path::Path};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use reqwest::Method;
+use reqwest::blocking::RequestBuilder;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::{Port, Process, canary, command, http_client, scratch_dir, tool, wait_for};
+use crate::{Port, Process, canary, command, http_client, scratch_dir, string, tool, wait_for};
 
 const ELEMENT: &str = "element-6066-11e4-a52e-4f735466cecf";
 /// Without this style sheet, Firefox's window cannot be as narrow as a phone.
@@ -43,15 +43,8 @@ fn preferences(dead: &Port, prefix: &Path) -> Value {
 }
 
 #[track_caller]
-fn call(method: &Method, url: &str, body: &Value) -> Result<Value, String> {
-    let request = http_client().request(method.clone(), url);
-    let response = if method == Method::POST {
-        request.json(body)
-    } else {
-        request
-    }
-    .send();
-    let response = response.expect("geckodriver did not answer");
+fn call(request: RequestBuilder) -> Result<Value, String> {
+    let response = request.send().expect("geckodriver did not answer");
     let (fine, mut answer) = (response.status().is_success(), response.json::<Value>().unwrap());
     if fine {
         Ok(answer["value"].take())
@@ -94,7 +87,8 @@ impl Browser {
             "prefs": preferences(dead, prefix),
         });
         let wanted = json!({"capabilities": {"alwaysMatch": {"moz:firefoxOptions": options}}});
-        let session = call(&Method::POST, &format!("{}/session", port.url()), &wanted).expect("Firefox did not start");
+        let session =
+            call(http_client().post(format!("{}/session", port.url())).json(&wanted)).expect("Firefox did not start");
         let session = format!("{}/session/{}", port.url(), session["sessionId"].as_str().unwrap());
         let browser = Self {
             _driver: driver,
@@ -108,7 +102,12 @@ impl Browser {
 
     #[track_caller]
     fn post(&self, path: &str, body: &Value) -> Result<Value, String> {
-        call(&Method::POST, &format!("{}{path}", self.session), body)
+        call(http_client().post(format!("{}{path}", self.session)).json(body))
+    }
+
+    #[track_caller]
+    fn get(&self, path: &str) -> String {
+        string(&call(http_client().get(format!("{}{path}", self.session))).unwrap())
     }
 
     #[track_caller]
@@ -173,9 +172,9 @@ impl Browser {
     /// Returns the visible text of the first matching element, after searching it for the canary.
     #[track_caller]
     pub fn text(&self, selector: &str) -> String {
-        let text = self.evaluate(&format!("document.querySelector({})?.innerText ?? ''", json!(selector)));
-        canary::search("the dashboard", text.as_str().unwrap());
-        text.as_str().unwrap().to_owned()
+        let text = string(&self.evaluate(&format!("document.querySelector({})?.innerText ?? ''", json!(selector))));
+        canary::search("the dashboard", &text);
+        text
     }
 
     /// Waits until the element shows these words, and returns all of its text.
@@ -193,7 +192,7 @@ impl Browser {
 
     /// Runs `meanwhile` with another tab in front.
     pub fn behind_another_tab(&self, meanwhile: impl FnOnce()) {
-        let own = call(&Method::GET, &format!("{}/window", self.session), &Value::Null).unwrap();
+        let own = self.get("/window");
         self.post("/window", &self.post("/window/new", &json!({"type": "tab"})).unwrap())
             .unwrap();
         meanwhile();
@@ -202,12 +201,6 @@ impl Browser {
 
     /// A PNG of the whole page.
     pub fn screenshot(&self) -> Vec<u8> {
-        let picture = call(
-            &Method::GET,
-            &format!("{}/moz/screenshot/full", self.session),
-            &Value::Null,
-        )
-        .unwrap();
-        BASE64_STANDARD.decode(picture.as_str().unwrap()).unwrap()
+        BASE64_STANDARD.decode(self.get("/moz/screenshot/full")).unwrap()
     }
 }

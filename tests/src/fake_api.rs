@@ -3,12 +3,15 @@
 use std::sync::{Arc, Mutex};
 
 use axum::{
-    Json, Router,
-    http::{Method, StatusCode, Uri},
+    Router,
+    http::{Method, Uri},
 };
 use serde_json::Value;
 
-use crate::loopback::{Listener, Server};
+use crate::{
+    http::reply,
+    loopback::{Listener, Server},
+};
 
 /// A running fake API, which stops when dropped.
 pub struct FakeApi {
@@ -25,7 +28,7 @@ impl FakeApi {
             let call = format!("{method} {}", uri.to_string().trim_start_matches("/api/v1"));
             let (status, body) = answer(&call);
             log.lock().unwrap().push(call);
-            std::future::ready((StatusCode::from_u16(status).unwrap(), Json(body)))
+            std::future::ready(reply(status, body))
         };
         let server = Listener::bind().serve_http(Router::new().fallback(handle));
         Self { server, calls }

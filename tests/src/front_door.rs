@@ -23,10 +23,12 @@ use sha2::{Digest as _, Sha256};
 use crate::{
     Function, Need, Policy, Template, binary, command,
     gateway::{MAX_PAYLOAD_BYTES, authorized, http_response},
+    http::header,
     http_event,
+    iam::{as_arn, form_field},
     loopback::{Listener, Server},
     moto::{ACCOUNT, REGION},
-    template::arn,
+    string,
     webhook::sign,
 };
 
@@ -129,11 +131,7 @@ fn is_recent(date: &str) -> bool {
 
 impl Door {
     fn answer(&self, request: &Parts, body: &[u8]) -> Response {
-        if request
-            .headers
-            .get("x-amz-target")
-            .is_some_and(|target| target == "secretsmanager.GetSecretValue")
-        {
+        if header(&request.headers, "x-amz-target") == Some("secretsmanager.GetSecretValue") {
             return self.read_secret(request, body).into_response();
         } else if request.uri.path() == "/" {
             return self.describe_stack(request, body).into_response();
@@ -177,14 +175,9 @@ impl Door {
     }
 
     fn describe_stack(&self, request: &Parts, body: &[u8]) -> Reply {
-        let field = |name: &str| form_urlencoded::parse(body).find(|one| one.0 == name).unwrap().1;
-        let name = field("StackName");
-        let stack = if name.starts_with("arn:") {
-            name.into()
-        } else {
-            arn("cloudformation", &format!("stack/{name}/1"))
-        };
-        let need = Need::new(&format!("cloudformation:{}", field("Action")), stack);
+        let name = form_field(body, "StackName");
+        let stack = as_arn(&name, "cloudformation", &format!("stack/{name}/1"));
+        let need = Need::new(&format!("cloudformation:{}", form_field(body, "Action")), stack);
         if self.admitted(request, body, "cloudformation", &need).is_none() {
             let error = "<Code>AccessDenied</Code><Message>no policy allows it</Message>";
             return (
@@ -218,17 +211,11 @@ impl Door {
 
     fn webhook_secret_arn(&self) -> String {
         let function = self.template.resource("WebhookFunction");
-        function["Properties"]["Environment"]["Variables"]["CORACLE_WEBHOOK_SECRET_ID"]
-            .as_str()
-            .unwrap()
-            .to_owned()
+        string(&function["Properties"]["Environment"]["Variables"]["CORACLE_WEBHOOK_SECRET_ID"])
     }
 
     fn read_secret(&self, request: &Parts, body: &[u8]) -> Reply {
-        let id = serde_json::from_slice::<Value>(body).unwrap()["SecretId"]
-            .as_str()
-            .unwrap()
-            .to_owned();
+        let id = string(&serde_json::from_slice::<Value>(body).unwrap()["SecretId"]);
         let need = Need::new("secretsmanager:GetSecretValue", id);
         if need.resource != self.webhook_secret_arn() || self.admitted(request, body, "secretsmanager", &need).is_none()
         {
@@ -243,7 +230,7 @@ impl Door {
 
     /// The caller, if the signature is theirs and their policy allows it.
     fn admitted(&self, request: &Parts, body: &[u8], service: &str, need: &Need) -> Option<String> {
-        let header = |name: &str| request.headers.get(name)?.to_str().ok();
+        let header = |name: &str| header(&request.headers, name);
         let field = |name: &str| header("authorization")?.split_once(name)?.1.split(',').next();
         let (caller, signed) = (field("Credential=")?.split('/').next()?, field("SignedHeaders=")?);
         let ([_, key, session], date) = (FrontDoor::credentials(caller), header("x-amz-date")?);

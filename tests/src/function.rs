@@ -7,6 +7,7 @@ use std::{
     thread,
 };
 
+use reqwest::StatusCode;
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use serde_json::Value;
 use tempfile::TempDir;
@@ -88,12 +89,7 @@ impl Function {
             .timeout(TIMEOUT * 2)
             .send()
             .expect("no answer");
-        let (status, text) = (response.status(), response.text().unwrap());
-        canary::search_answer(&text);
-        match serde_json::from_str::<Value>(&text) {
-            Ok(answer) if status.is_success() && answer.get("errorType").is_none() => Ok(answer),
-            _ => Err(format!("{status}: {text}")),
-        }
+        read_answer(response.status(), &response.text().unwrap())
     }
 
     /// The id of the function's own process, once it has been invoked.
@@ -113,6 +109,16 @@ impl Function {
 
     pub fn listeners(&self) -> Vec<SocketAddr> {
         self.emulator.listeners()
+    }
+}
+
+/// Reads the response to Lambda's `Invoke`, after searching it for the canary.
+#[track_caller]
+pub(crate) fn read_answer(status: StatusCode, text: &str) -> Result<Value, String> {
+    canary::search_answer(text);
+    match serde_json::from_str::<Value>(text) {
+        Ok(answer) if status.is_success() && answer.get("errorType").is_none() => Ok(answer),
+        _ => Err(format!("{status}: {text}")),
     }
 }
 

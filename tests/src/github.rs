@@ -8,7 +8,7 @@ use std::{
 
 use aws_lc_rs::signature::{KeyPair, RSA_PKCS1_2048_8192_SHA256, RsaKeyPair, UnparsedPublicKey};
 use axum::{
-    Json, Router,
+    Router,
     body::Bytes,
     extract::State,
     http::{StatusCode, request::Parts},
@@ -22,6 +22,7 @@ use tempfile::TempDir;
 
 use crate::{
     git::keygen,
+    http::{header, reply},
     loopback::{Listener, Server},
     scratch_dir, unique,
 };
@@ -42,6 +43,7 @@ pub struct GitHubApp {
     dir: TempDir,
 }
 
+#[derive(Default)]
 pub(crate) struct Shared {
     public_key: Vec<u8>,
     /// Each token, with its permissions.
@@ -68,9 +70,7 @@ impl GitHubApp {
             .to_vec();
         let shared = Arc::new(Shared {
             public_key,
-            issued: Mutex::default(),
-            withheld: Mutex::default(),
-            moved: Mutex::default(),
+            ..Shared::default()
         });
         let server = Listener::bind().serve_http(Router::new().fallback(handle).with_state(shared.clone()));
         Self { server, shared, dir }
@@ -112,11 +112,7 @@ impl GitHubApp {
 }
 
 fn is_from_the_app(shared: &Shared, request: &Parts, now: Timestamp) -> Option<bool> {
-    let (signed, signature) = request
-        .headers
-        .get("authorization")?
-        .to_str()
-        .ok()?
+    let (signed, signature) = header(&request.headers, "authorization")?
         .strip_prefix("Bearer ")?
         .rsplit_once('.')?;
     let key = UnparsedPublicKey::new(&RSA_PKCS1_2048_8192_SHA256, &shared.public_key);
@@ -136,7 +132,7 @@ fn is_from_the_app(shared: &Shared, request: &Parts, now: Timestamp) -> Option<b
 }
 
 fn installation(owner: &str) -> Response {
-    Json(json!({"id": 7, "account": {"login": owner}})).into_response()
+    reply(200, json!({"id": 7, "account": {"login": owner}}))
 }
 
 async fn handle(State(shared): State<Arc<Shared>>, request: Parts, body: Bytes) -> Response {
@@ -204,7 +200,7 @@ impl Shared {
         let mut asked = permissions.as_object().into_iter().flatten();
         if !asked.all(|(name, level)| self.is_granted(name, level)) {
             let refusal = json!({"message": "The permissions requested are not granted to this installation."});
-            return (StatusCode::UNPROCESSABLE_ENTITY, Json(refusal)).into_response();
+            return reply(422, refusal);
         }
         let for_git = *permissions == json!({"contents": "read"});
         let token = if for_git {
@@ -216,10 +212,6 @@ impl Shared {
         let expires_at = (now + SignedDuration::from_hours(1))
             .strftime("%Y-%m-%dT%H:%M:%SZ")
             .to_string();
-        (
-            StatusCode::CREATED,
-            Json(json!({"token": token, "expires_at": expires_at})),
-        )
-            .into_response()
+        reply(201, json!({"token": token, "expires_at": expires_at}))
     }
 }

@@ -1,12 +1,18 @@
-//! HTTP clients for loopback.
+//! HTTP clients for loopback, and what the fake servers share.
 
 use std::sync::LazyLock;
 
+use axum::{
+    Json,
+    http::{HeaderMap, StatusCode},
+    response::{IntoResponse, Response},
+};
 use reqwest::{
     Certificate,
     blocking::{Client, ClientBuilder},
     redirect::Policy,
 };
+use serde_json::Value;
 
 use crate::TIMEOUT;
 
@@ -23,4 +29,12 @@ pub(crate) fn trusting(authority: Option<Certificate>) -> ClientBuilder {
         .redirect(Policy::none())
         .timeout(TIMEOUT)
         .tls_certs_only(authority)
+}
+
+pub(crate) fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    headers.get(name)?.to_str().ok()
+}
+
+pub(crate) fn reply(status: u16, body: Value) -> Response {
+    (StatusCode::from_u16(status).unwrap(), Json(body)).into_response()
 }

@@ -36,12 +36,7 @@ impl Need {
     pub fn of(call: &Call) -> Vec<Self> {
         let input: Value = serde_json::from_str(call.text()).unwrap_or_default();
         let text = |name: &str| input[name].as_str().unwrap();
-        let form = |name: &str| {
-            form_urlencoded::parse(call.text().as_bytes())
-                .find(|one| one.0 == name)
-                .unwrap()
-                .1
-        };
+        let form = |name: &str| form_field(call.text().as_bytes(), name);
         match (call.header("authorization").split('/').nth(3).unwrap(), call.action()) {
             // IAM has no action for a transaction: each of its items needs its own.
             ("dynamodb", "TransactWriteItems") => {
@@ -67,39 +62,23 @@ impl Need {
             }
             ("secretsmanager", action) => {
                 let id = text("SecretId");
-                let secret = if id.starts_with("arn:") {
-                    id.into()
-                } else {
-                    arn("secretsmanager", &format!("secret:{id}"))
-                };
+                let secret = as_arn(id, "secretsmanager", &format!("secret:{id}"));
                 vec![Self::new(&format!("secretsmanager:{action}"), secret)]
             }
             ("ecr", "GetAuthorizationToken") => vec![Self::new("ecr:GetAuthorizationToken", "*".into())],
             // The ciphertext names its key, in a form that only KMS reads.
             ("kms", "Decrypt") => vec![Self::new("kms:Decrypt", arn("kms", "key/sops"))],
-            ("sns", _) => vec![Self::new(
-                &format!("sns:{}", form("Action")),
-                form("TopicArn").into_owned(),
-            )],
+            ("sns", _) => vec![Self::new(&format!("sns:{}", form("Action")), form("TopicArn"))],
             ("events", "PutEvents") => {
                 let buses = input["Entries"]
                     .as_array()
                     .unwrap()
                     .iter()
                     .map(|one| one["EventBusName"].as_str().unwrap());
-                let whole = |bus: &str| {
-                    if bus.starts_with("arn:") {
-                        bus.into()
-                    } else {
-                        arn("events", &format!("event-bus/{bus}"))
-                    }
-                };
+                let whole = |bus: &str| as_arn(bus, "events", &format!("event-bus/{bus}"));
                 buses.map(|bus| Self::new("events:PutEvents", whole(bus))).collect()
             }
-            ("sts", _) => vec![Self::new(
-                &format!("sts:{}", form("Action")),
-                form("RoleArn").into_owned(),
-            )],
+            ("sts", _) => vec![Self::new(&format!("sts:{}", form("Action")), form("RoleArn"))],
             ("eks", _) if call.method == "GET" && call.uri.path() == format!("/clusters/{}", call.name()) => {
                 vec![Self::new(
                     "eks:DescribeCluster",
@@ -192,6 +171,23 @@ impl Policy {
         let effects: Vec<_> = applying.map(|statement| &statement["Effect"]).collect();
         !effects.is_empty() && effects.iter().all(|effect| *effect == "Allow")
     }
+}
+
+/// Returns `name` if it is an ARN already, and otherwise the ARN of `resource`.
+pub(crate) fn as_arn(name: &str, service: &str, resource: &str) -> String {
+    if name.starts_with("arn:") {
+        name.to_owned()
+    } else {
+        arn(service, resource)
+    }
+}
+
+pub(crate) fn form_field(form: &[u8], name: &str) -> String {
+    form_urlencoded::parse(form)
+        .find(|one| one.0 == name)
+        .unwrap()
+        .1
+        .into_owned()
 }
 
 fn words(value: &Value) -> impl Iterator<Item = &str> {

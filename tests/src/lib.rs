@@ -65,7 +65,7 @@ pub use gitea::{Gitea, GiteaOrganization};
 pub use github::GitHubApp;
 pub use http::http_client;
 pub use iam::{Need, Policy, fits};
-pub use kube::{AuditEntry, Kube, Kubelet, POD_ANNOTATION, POD_MESSAGE_ANNOTATION, Relay, User};
+pub use kube::{AuditEntry, Kube, Kubelet, POD_ANNOTATION, POD_MESSAGE_ANNOTATION, Relay, User, Watch};
 pub use moto::{ACCOUNT, Moto, REGION, Stack};
 pub use nat::Nat;
 pub use paths::{binary, project_root, tool};
@@ -87,3 +87,9 @@ pub use tls::{Authority, TlsFront};
 pub use wait::{Outcome, TIMEOUT, poll_server, wait_for, wait_within};
 pub use webhook::Webhook;
 pub use workload::{Measured, Workload, unit};
+
+/// Returns a JSON value that must be a string.
+#[track_caller]
+fn string(value: &serde_json::Value) -> String {
+    value.as_str().unwrap().to_owned()
+}

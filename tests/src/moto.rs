@@ -8,7 +8,10 @@ use std::{
 
 use serde_json::{Value, json};
 
-use crate::{Port, Process, Table, canary, command, http_client, project_root, scratch::random_token, tool, unique};
+use crate::{
+    Port, Process, Table, canary, command, http_client, project_root, scratch::random_token, string, template::arn,
+    tool, unique,
+};
 
 pub const ACCOUNT: &str = "123456789012";
 pub const REGION: &str = "us-east-1";
@@ -93,16 +96,25 @@ impl Moto {
     /// An action that must succeed, of `dynamodb`, `sqs`, `events`, `kms` or `secretsmanager`.
     #[track_caller]
     pub fn call(&self, service: &str, action: &str, input: &Value) -> Value {
-        call(&self.url(), REGION, service, action, input)
+        self.call_in(REGION, service, action, input)
+    }
+
+    #[track_caller]
+    fn call_in(&self, region: &str, service: &str, action: &str, input: &Value) -> Value {
+        call(&self.url(), region, service, action, input)
             .unwrap_or_else(|error| panic!("{error}\n{}", self.process.log_tail()))
+    }
+
+    /// Calls a service of AWS's query protocol. The call must succeed.
+    fn post_form(&self, region: &str, service: &str, form: String) {
+        let request = signed(&self.url(), region, service).header("content-type", "application/x-www-form-urlencoded");
+        let response = request.body(form).send().unwrap();
+        assert!(response.status().is_success(), "{}", response.text().unwrap());
     }
 
     /// Makes moto load CloudFormation. That imports every service, which can take longer than a client of ours waits.
     pub fn load_cloudformation(&self) {
-        let request =
-            signed(&self.url(), REGION, "cloudformation").header("content-type", "application/x-www-form-urlencoded");
-        let response = request.body("Action=DescribeStacks").send().unwrap();
-        assert!(response.status().is_success(), "{}", response.text().unwrap());
+        self.post_form(REGION, "cloudformation", "Action=DescribeStacks".into());
     }
 
     /// Creates a table as `template.yaml` defines it, and returns its name.
@@ -140,7 +152,7 @@ impl Moto {
     /// A secret named `coracle/…`, which only that region's Secrets Manager knows. Returns its ARN.
     pub fn create_credential(&self, region: &str, value: &str) -> String {
         let input = json!({"Name": unique("coracle/credential"), "SecretString": value});
-        string(&call(&self.url(), region, "secretsmanager", "CreateSecret", &input).unwrap()["ARN"])
+        string(&self.call_in(region, "secretsmanager", "CreateSecret", &input)["ARN"])
     }
 
     /// Creates a KMS key, and returns its ARN.
@@ -157,32 +169,25 @@ impl Moto {
             "CreateQueue",
             &json!({"QueueName": name, "Attributes": attributes}),
         );
-        let (topic, endpoint) = (
-            format!("arn:aws:sns:{region}:{ACCOUNT}:{name}"),
-            format!("arn:aws:sqs:{REGION}:{ACCOUNT}:{name}"),
-        );
+        let (topic, endpoint) = (format!("arn:aws:sns:{region}:{ACCOUNT}:{name}"), arn("sqs", &name));
         let kind = if fifo {
             "&Attributes.entry.1.key=FifoTopic&Attributes.entry.1.value=true"
         } else {
             ""
         };
-        for form in [
-            format!("Action=CreateTopic&Name={name}{kind}"),
+        self.post_form(region, "sns", format!("Action=CreateTopic&Name={name}{kind}"));
+        self.post_form(
+            region,
+            "sns",
             format!("Action=Subscribe&TopicArn={topic}&Protocol=sqs&Endpoint={endpoint}"),
-        ] {
-            let request =
-                signed(&self.url(), region, "sns").header("content-type", "application/x-www-form-urlencoded");
-            let response = request.body(form).send().unwrap();
-            assert!(response.status().is_success(), "{}", response.text().unwrap());
-        }
+        );
         (topic, string(&queue["QueueUrl"]))
     }
 
     /// A bus of that region, and a queue that gets its events from `coracle`. Returns the ARN and the URL.
     pub fn create_bus(&self, region: &str) -> (String, String) {
         let name = unique("bus");
-        let own =
-            |service: &str, action: &str, input: Value| call(&self.url(), region, service, action, &input).unwrap();
+        let own = |service: &str, action: &str, input: Value| self.call_in(region, service, action, &input);
         let queue = string(&own("sqs", "CreateQueue", json!({"QueueName": name}))["QueueUrl"]);
         let bus = string(&own("events", "CreateEventBus", json!({"Name": name}))["EventBusArn"]);
         let pattern = json!({"source": ["coracle"]}).to_string();
@@ -202,7 +207,7 @@ impl Moto {
 
     /// Takes the messages of a topic's or a bus's queue, which is in `region`.
     pub fn take_notices(&self, region: &str, queue_url: &str) -> Vec<Value> {
-        let sqs = |action: &str, input: Value| call(&self.url(), region, "sqs", action, &input).unwrap();
+        let sqs = |action: &str, input: Value| self.call_in(region, "sqs", action, &input);
         let take = || {
             let mut received = sqs("ReceiveMessage", json!({"QueueUrl": queue_url}));
             let message = received.pointer_mut("/Messages/0")?.take();
@@ -218,14 +223,12 @@ impl Moto {
 
     pub fn rotate_credential(&self, arn: &str, value: &str) {
         let input = json!({"SecretId": arn, "SecretString": value});
-        call(
-            &self.url(),
+        self.call_in(
             arn.split(':').nth(3).unwrap(),
             "secretsmanager",
             "PutSecretValue",
             &input,
-        )
-        .unwrap();
+        );
     }
 
     /// The table, both queues and both secrets. It names no EKS cluster, since moto's endpoints are made-up hosts.
@@ -264,10 +267,7 @@ impl Moto {
         let messages = received["Messages"]
             .as_array()
             .filter(|messages| !messages.is_empty())?;
-        let arn = format!(
-            "arn:aws:sqs:{REGION}:{ACCOUNT}:{}",
-            queue_url.rsplit('/').next().unwrap()
-        );
+        let arn = arn("sqs", queue_url.rsplit('/').next().unwrap());
         let records = messages.iter().map(|message| {
             canary::search("a queue", &message["Body"].to_string());
             let receipt = &message["ReceiptHandle"];
@@ -317,10 +317,6 @@ fn call(url: &str, region: &str, service: &str, action: &str, input: &Value) -> 
     } else {
         serde_json::from_str(&text).unwrap()
     })
-}
-
-fn string(value: &Value) -> String {
-    value.as_str().unwrap().to_owned()
 }
 
 fn owned(pairs: &[(&str, &str)]) -> Vec<(String, String)> {

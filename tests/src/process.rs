@@ -118,6 +118,13 @@ impl Process {
         ids.split_whitespace().map(|id| id.parse().unwrap()).collect()
     }
 
+    /// The most memory that the program has held. Its children's is not counted.
+    pub(crate) fn peak_kib(&self) -> usize {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
+        let (_, peak) = status.split_once("VmHWM:").unwrap();
+        peak.split_whitespace().next().unwrap().parse().unwrap()
+    }
+
     pub(crate) fn tmp(&self) -> &Path {
         self.dir.path()
     }

@@ -8,10 +8,10 @@ use std::{
 };
 
 use axum::{
-    Json, Router,
+    Router,
     body::Bytes,
     extract::State,
-    http::{HeaderMap, Method, StatusCode, Uri, header},
+    http::{HeaderMap, Method, Uri, header},
     response::{IntoResponse, Response},
 };
 use reqwest::{Certificate, Client};
@@ -19,7 +19,7 @@ use serde_json::Value;
 use tokio::sync::{Semaphore, oneshot};
 
 use crate::{
-    Eks, Kube, Moto, Need, TlsFront,
+    Eks, Kube, Moto, Need, TlsFront, http,
     loopback::{Listener, Server},
 };
 
@@ -189,17 +189,16 @@ async fn handle(
         relay.needs.lock().unwrap().extend(needs);
     }
     let treatment = relay.rule.lock().unwrap()(&call);
-    let answer = |status, body| (StatusCode::from_u16(status).unwrap(), Json(body)).into_response();
     match treatment {
         Treatment::Pass => relay.forward(call).await,
         Treatment::Delay(delay) => {
             tokio::time::sleep(delay).await;
             relay.forward(call).await
         }
-        Treatment::Answer(status, body) => answer(status, body),
+        Treatment::Answer(status, body) => http::reply(status, body),
         Treatment::ReplaceReply(status, body) => {
             relay.forward(call).await;
-            answer(status, body)
+            http::reply(status, body)
         }
         Treatment::LoseReply => {
             relay.forward(call).await;

@@ -8,21 +8,21 @@ use std::{
 };
 
 use axum::{
-    Json, Router,
+    Router,
     extract::State,
-    http::{HeaderMap, Method, StatusCode, request::Parts},
+    http::{HeaderMap, Method, request::Parts},
     response::{IntoResponse, Response},
 };
 use base64::{Engine, prelude::BASE64_STANDARD};
-use hmac::{Hmac, KeyInit, Mac};
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use sha2::Sha256;
 
 use crate::{
     canary,
+    http::reply,
     loopback::{Listener, Server},
     wait_for,
+    webhook::sign,
 };
 
 const SIGNING_KEY: &str = "CANARY signing key";
@@ -137,30 +137,17 @@ fn header<'a>(headers: &'a HeaderMap, name: &str) -> &'a str {
 }
 
 fn is_signed(headers: &HeaderMap, body: &str) -> bool {
-    let mut mac = Hmac::<Sha256>::new_from_slice(SIGNING_KEY.as_bytes()).unwrap();
-    mac.update(
-        [
-            header(headers, "webhook-id"),
-            header(headers, "webhook-timestamp"),
-            body,
-        ]
-        .join(".")
-        .as_bytes(),
-    );
-    let signature = header(headers, "webhook-signature")
-        .strip_prefix("v1,")
-        .unwrap_or_default();
-    let is_recent = header(headers, "webhook-timestamp")
+    let id = header(headers, "webhook-id");
+    let timestamp = header(headers, "webhook-timestamp");
+    let signature = BASE64_STANDARD.encode(sign(SIGNING_KEY.as_bytes(), &format!("{id}.{timestamp}.{body}")));
+    let is_recent = timestamp
         .parse::<i64>()
         .is_ok_and(|sent| sent.abs_diff(Timestamp::now().as_second()) <= TOLERANCE_SECONDS);
     // A dot separates the signed parts, so the id may hold none.
-    let id = header(headers, "webhook-id");
     is_recent
         && !id.is_empty()
         && !id.contains('.')
-        && mac
-            .verify_slice(&BASE64_STANDARD.decode(signature).unwrap_or_default())
-            .is_ok()
+        && header(headers, "webhook-signature") == format!("v1,{signature}")
 }
 
 fn is_valid_block(block: &Value) -> bool {
@@ -206,7 +193,7 @@ async fn handle(
     );
     let (is_slack, at) = (uri.path() == "/api/chat.postMessage", Instant::now());
     if let Some(error) = slack_error(&method, &headers, &body).filter(|_| is_slack) {
-        return Json(json!({"ok": false, "error": error})).into_response();
+        return reply(200, json!({"ok": false, "error": error}));
     }
     let to = if is_slack {
         body["channel"].as_str().unwrap()
@@ -236,10 +223,5 @@ async fn handle(
         body,
     });
     let retry_after = retry_after.map(|seconds| [("retry-after", seconds.to_string())]);
-    (
-        StatusCode::from_u16(status).unwrap(),
-        retry_after,
-        Json(json!({"ok": status == 200})),
-    )
-        .into_response()
+    (retry_after, reply(status, json!({"ok": status == 200}))).into_response()
 }

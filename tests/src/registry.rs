@@ -21,6 +21,7 @@ use sha2::{Digest, Sha256};
 
 use crate::{
     Need, Site, command,
+    http::{header, reply},
     loopback::{Listener, Server},
     run,
     site::basic,
@@ -215,7 +216,7 @@ impl Contents {
     fn manifest(&mut self, request: &Parts, repository: &str, reference: &str) -> Response {
         let is_digest = reference.starts_with("sha256:");
         if !is_digest && !is_tag(reference) {
-            return error(StatusCode::BAD_REQUEST, "MANIFEST_INVALID");
+            return error(400, "MANIFEST_INVALID");
         }
         let is_get = request.method == Method::GET;
         if is_get && !is_digest && self.upstream.remove(repository) {
@@ -224,12 +225,12 @@ impl Contents {
             }
         }
         let Some(stored) = self.stored(repository) else {
-            return error(StatusCode::NOT_FOUND, "NAME_UNKNOWN");
+            return error(404, "NAME_UNKNOWN");
         };
         let accepts = request.headers.get_all("accept");
         let is_accepted = accepts.iter().any(|kinds| kinds.to_str().unwrap().contains(MANIFEST));
         let Some(manifest) = stored.get(reference).filter(|_| is_accepted).cloned() else {
-            return error(StatusCode::NOT_FOUND, "MANIFEST_UNKNOWN");
+            return error(404, "MANIFEST_UNKNOWN");
         };
         self.need("BatchGetImage", repository);
         self.pulls += usize::from(is_get && !self.pushing);
@@ -242,10 +243,10 @@ impl Contents {
 
     fn tags(&mut self, request: &Parts, repository: &str) -> Response {
         let Ok(asked) = query(request, "n").pop().map_or(Ok(usize::MAX), |n| n.parse::<usize>()) else {
-            return error(StatusCode::BAD_REQUEST, "UNSUPPORTED");
+            return error(400, "UNSUPPORTED");
         };
         let Some(stored) = self.stored(repository) else {
-            return error(StatusCode::NOT_FOUND, "NAME_UNKNOWN");
+            return error(404, "NAME_UNKNOWN");
         };
         let last = query(request, "last").pop().unwrap_or_default();
         let mut rest = stored.keys().filter(|tag| is_tag(tag) && **tag > last);
@@ -281,7 +282,7 @@ impl Shared {
     /// Like a real token service, it does not refuse a scope that is of no use. The registry refuses the token later.
     fn issue_token(&self, state: &mut Contents, request: &Parts) -> Response {
         if !self.is_signed_in(request) || query(request, "service") != ["rig"] {
-            return error(StatusCode::UNAUTHORIZED, "UNAUTHORIZED");
+            return error(401, "UNAUTHORIZED");
         }
         let token = unique("CANARY");
         state.tokens.insert(format!("Bearer {token}"), query(request, "scope"));
@@ -294,8 +295,7 @@ impl Shared {
             return (!self.is_signed_in(request)).then(|| r#"Basic realm="ecr""#.to_owned());
         }
         let scope = state.scope(repository);
-        let shown = request.headers.get("authorization");
-        let granted = shown.and_then(|shown| state.tokens.get(shown.to_str().unwrap()));
+        let granted = header(&request.headers, "authorization").and_then(|shown| state.tokens.get(shown));
         if granted.is_some_and(|granted| scope.iter().all(|scope| granted.contains(scope))) {
             return None;
         }
@@ -311,7 +311,7 @@ impl Shared {
                 return (StatusCode::ACCEPTED, [("location", location)]).into_response();
             }
             ("PUT", "blobs") if query(request, "digest") != [digest(&body)] => {
-                return error(StatusCode::BAD_REQUEST, "DIGEST_INVALID");
+                return error(400, "DIGEST_INVALID");
             }
             ("PUT", "blobs") => {
                 self.store.put(&digest(&body), body.to_vec());
@@ -361,8 +361,8 @@ fn is_repository_name(name: &str) -> bool {
         .all(|part| part.starts_with(is_letter) && part.ends_with(is_letter) && part.split(is_letter).all(is_joint))
 }
 
-fn error(status: StatusCode, code: &str) -> Response {
-    (status, Json(json!({"errors": [{"code": code}]}))).into_response()
+fn error(status: u16, code: &str) -> Response {
+    reply(status, json!({"errors": [{"code": code}]}))
 }
 
 async fn handle(State(shared): State<Arc<Shared>>, request: Parts, body: Bytes) -> Response {
@@ -371,7 +371,7 @@ async fn handle(State(shared): State<Arc<Shared>>, request: Parts, body: Bytes) 
     let wait = state.limited_until.map(|until| until.duration_since(Instant::now()));
     if let Some(wait) = wait.filter(|wait| !wait.is_zero()) {
         let retry_after = [("retry-after", (wait.as_secs() + 1).to_string())];
-        return (retry_after, error(StatusCode::TOO_MANY_REQUESTS, "TOOMANYREQUESTS")).into_response();
+        return (retry_after, error(429, "TOOMANYREQUESTS")).into_response();
     }
     if request.uri.path() == "/token" && !shared.takes_basic {
         return shared.issue_token(&mut state, &request);
@@ -380,7 +380,7 @@ async fn handle(State(shared): State<Arc<Shared>>, request: Parts, body: Bytes) 
         return StatusCode::NOT_FOUND.into_response();
     };
     if kind != "version" && !is_repository_name(repository) {
-        return error(StatusCode::BAD_REQUEST, "NAME_INVALID");
+        return error(400, "NAME_INVALID");
     }
     if state.pushing && request.method != Method::GET {
         return shared.push(&mut state, &request, (repository, kind, rest), body);
@@ -391,7 +391,7 @@ async fn handle(State(shared): State<Arc<Shared>>, request: Parts, body: Bytes) 
         .filter(|_| !state.pushing)
     {
         let challenge = [("www-authenticate", challenge)];
-        return (challenge, error(StatusCode::UNAUTHORIZED, "UNAUTHORIZED")).into_response();
+        return (challenge, error(401, "UNAUTHORIZED")).into_response();
     }
     match (request.method.as_str(), kind) {
         ("GET", "version") => Json(json!({})).into_response(),
@@ -401,7 +401,7 @@ async fn handle(State(shared): State<Arc<Shared>>, request: Parts, body: Bytes) 
             state.need("GetDownloadUrlForLayer", repository);
             (StatusCode::TEMPORARY_REDIRECT, [("location", shared.store.url(rest))]).into_response()
         }
-        ("GET" | "HEAD", "blobs") => error(StatusCode::NOT_FOUND, "BLOB_UNKNOWN"),
-        _ => error(StatusCode::METHOD_NOT_ALLOWED, "UNSUPPORTED"),
+        ("GET" | "HEAD", "blobs") => error(404, "BLOB_UNKNOWN"),
+        _ => error(405, "UNSUPPORTED"),
     }
 }

@@ -1,7 +1,7 @@
 //! `coracle serve`, and the CLI pointed at it.
 
 use std::{
-    fs,
+    collections::BTreeMap,
     path::{Path, PathBuf},
     process::Command,
     thread,
@@ -22,7 +22,7 @@ pub struct Serve {
     runs: Vec<Process>,
     port: Port,
     kubeconfig: PathBuf,
-    env: Vec<(String, String)>,
+    env: BTreeMap<String, String>,
     data: TempDir,
     layer: TempDir,
 }
@@ -35,7 +35,7 @@ impl Serve {
             runs: Vec::new(),
             port: Port::reserve(),
             kubeconfig: kubeconfig.as_ref().to_owned(),
-            env: Vec::new(),
+            env: BTreeMap::new(),
             data: scratch_dir("data"),
             layer: layer(),
         };
@@ -52,8 +52,7 @@ impl Serve {
 
     /// Takes effect at the next [`Self::restart`].
     pub fn set_env(&mut self, name: &str, value: &str) {
-        self.env.retain(|(other, _)| other != name);
-        self.env.push((name.to_owned(), value.to_owned()));
+        self.env.insert(name.to_owned(), value.to_owned());
     }
 
     /// Sends SIGKILL, and returns once it is gone.
@@ -74,7 +73,7 @@ impl Serve {
             .arg(self.data_dir())
             .arg("--kubeconfig")
             .arg(&self.kubeconfig);
-        let process = Process::start(serve.envs(self.env.iter().cloned()));
+        let process = Process::start(serve.envs(&self.env));
         process.wait_until_listening(&[&self.port]);
         let health = format!("{}/healthz", self.url());
         process.wait_for("serve to be healthy", || {
@@ -88,11 +87,11 @@ impl Serve {
     }
 
     pub fn token(&self) -> &str {
-        self.variable("CORACLE_TOKEN")
+        &self.env["CORACLE_TOKEN"]
     }
 
     pub fn webhook_secret(&self) -> &str {
-        self.variable("CORACLE_WEBHOOK_SECRET")
+        &self.env["CORACLE_WEBHOOK_SECRET"]
     }
 
     pub fn data_dir(&self) -> &Path {
@@ -110,17 +109,7 @@ impl Serve {
 
     /// The most memory that the current run has held, in MiB. Its children's is not counted.
     pub fn peak_mib(&self) -> usize {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.process_id())).unwrap();
-        status
-            .split_once("VmHWM:")
-            .unwrap()
-            .1
-            .split_whitespace()
-            .next()
-            .unwrap()
-            .parse::<usize>()
-            .unwrap()
-            >> 10
+        self.runs.last().unwrap().peak_kib() >> 10
     }
 
     /// The status and body of a request to the API, with the token. `path` follows `/api/v1`.
@@ -166,10 +155,6 @@ impl Serve {
         let mut coracle = command(binary("coracle"));
         coracle.env("PATH", self.layer.path());
         coracle
-    }
-
-    fn variable(&self, name: &str) -> &str {
-        &self.env.iter().find(|(other, _)| other == name).unwrap().1
     }
 }
 

@@ -15,6 +15,7 @@ use axum::{
 use base64::{Engine, prelude::BASE64_STANDARD};
 
 use crate::{
+    http::header,
     loopback::{Listener, Server},
     unique,
 };
@@ -50,7 +51,7 @@ struct Pages {
 
 /// The user and password of HTTP Basic.
 pub(crate) fn basic(headers: &HeaderMap) -> Option<(String, String)> {
-    let encoded = headers.get("authorization")?.to_str().ok()?.strip_prefix("Basic ")?;
+    let encoded = header(headers, "authorization")?.strip_prefix("Basic ")?;
     let pair = String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok()?;
     pair.split_once(':')
         .map(|(user, password)| (user.to_owned(), password.to_owned()))
@@ -116,11 +117,10 @@ async fn handle(State(state): State<Arc<Mutex<Pages>>>, Parts { uri, headers, ..
         Some(Page::Status(status)) => StatusCode::from_u16(*status).unwrap().into_response(),
         None => StatusCode::NOT_FOUND.into_response(),
     };
-    let showed_credential = headers.contains_key("authorization");
     pages.visits.push(Visit {
         basic: basic(&headers),
         path: path.to_owned(),
-        showed_credential,
+        showed_credential: headers.contains_key("authorization"),
         status: response.status().as_u16(),
     });
     response

@@ -6,7 +6,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use coracle_store::Embedded;
 use serde_json::Value;
 
-use crate::canary;
+use crate::{canary, string};
 
 /// How zstd's output begins, in base64.
 const PACKED: &str = "KLUv";
@@ -47,7 +47,7 @@ impl Table {
             .pointer_mut("/body/B")
             .map(|body| BASE64_STANDARD.decode(body.take().as_str().unwrap()));
         assert!(item.get("format").is_some(), "an item has no format: {item}");
-        let key = |name| item[name]["S"].as_str().unwrap().to_owned();
+        let key = |name| string(&item[name]["S"]);
         self.0.insert(
             (key("pk"), key("sk")),
             (item.to_string(), body.transpose().unwrap().unwrap_or_default()),

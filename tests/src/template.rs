@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::{
     command,
     moto::{ACCOUNT, REGION},
-    project_root, run, tool,
+    project_root, run, string, tool,
 };
 
 static TRANSFORMED: LazyLock<Value> = LazyLock::new(|| {
@@ -75,7 +75,7 @@ impl Template {
     /// Returns a resource, or null if its condition leaves it out.
     pub fn resource(&self, id: &str) -> Value {
         let resource = &TRANSFORMED["Resources"][id];
-        if resource["Condition"].as_str().is_none_or(|name| self.holds(name)) {
+        if self.is_made(resource) {
             self.resolve(resource)
         } else {
             Value::Null
@@ -93,6 +93,10 @@ impl Template {
             .map(|(id, _)| (id.clone(), self.resource(id)))
             .filter(|(_, one)| !one.is_null());
         resources.map(|(id, mut one)| (id, one["Properties"].take())).collect()
+    }
+
+    fn is_made(&self, resource: &Value) -> bool {
+        resource["Condition"].as_str().is_none_or(|name| self.holds(name))
     }
 
     fn holds(&self, condition: &str) -> bool {
@@ -118,34 +122,26 @@ impl Template {
     }
 
     fn call(&self, function: &str, input: &Value) -> Value {
-        let text = |value: &Value| value.as_str().unwrap().to_owned();
-        let truths = || {
-            self.resolve(input)
-                .as_array()
-                .unwrap()
-                .iter()
-                .map(|one| one == true)
-                .collect::<Vec<_>>()
-        };
+        let truths = || serde_json::from_value::<Vec<bool>>(self.resolve(input)).unwrap();
         match function {
-            "Ref" => self.lookup(&text(input)),
-            "Fn::GetAtt" if input.is_string() => self.lookup(&text(input)),
-            "Fn::GetAtt" => self.lookup(&format!("{}.{}", text(&input[0]), text(&input[1]))),
-            "Fn::If" => self.resolve(&input[if self.holds(&text(&input[0])) { 1 } else { 2 }]),
+            "Ref" => self.lookup(&string(input)),
+            "Fn::GetAtt" if input.is_string() => self.lookup(&string(input)),
+            "Fn::GetAtt" => self.lookup(&format!("{}.{}", string(&input[0]), string(&input[1]))),
+            "Fn::If" => self.resolve(&input[if self.holds(&string(&input[0])) { 1 } else { 2 }]),
             "Fn::Equals" => json!(self.resolve(&input[0]) == self.resolve(&input[1])),
             "Fn::Not" => json!(!truths()[0]),
             "Fn::And" => json!(!truths().contains(&false)),
             "Fn::Or" => json!(truths().contains(&true)),
-            "Fn::Split" => text(&self.resolve(&input[1])).split(&text(&input[0])).collect(),
+            "Fn::Split" => string(&self.resolve(&input[1])).split(&string(&input[0])).collect(),
             "Fn::Sub" => {
-                let (pattern, own) = (text(input.get(0).unwrap_or(input)), self.resolve(&input[1]));
+                let (pattern, own) = (string(input.get(0).unwrap_or(input)), self.resolve(&input[1]));
                 let mut parts = pattern.split("${");
                 let start = parts.next().unwrap().to_owned();
                 json!(
                     parts
                         .map(|part| part.split_once('}').unwrap())
                         .fold(start, |done, (name, rest)| {
-                            done + &text(&own.get(name).cloned().unwrap_or_else(|| self.lookup(name))) + rest
+                            done + &string(&own.get(name).cloned().unwrap_or_else(|| self.lookup(name))) + rest
                         })
                 )
             }
@@ -160,10 +156,7 @@ impl Template {
             return value.clone();
         }
         let resource = &TRANSFORMED["Resources"][id];
-        assert!(
-            resource["Condition"].as_str().is_none_or(|name| self.holds(name)),
-            "{id} is used, and not made"
-        );
+        assert!(self.is_made(resource), "{id} is used, and not made");
         json!(match (resource["Type"].as_str().unwrap(), attribute) {
             ("AWS::SQS::Queue", "Arn") => arn("sqs", id),
             ("AWS::SecretsManager::Secret", "") => arn("secretsmanager", &format!("secret:{id}")),

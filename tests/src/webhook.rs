@@ -168,6 +168,15 @@ impl Names {
             ssh_url,
         }
     }
+
+    /// Returns the `project` of GitLab's webhooks.
+    pub(crate) fn gitlab_project(&self, id: u64, repo_url: &str, default_branch: &str) -> Value {
+        json!({
+            "id": id, "name": self.name, "namespace": self.owner, "path_with_namespace": self.path,
+            "web_url": self.web_url, "git_http_url": repo_url, "git_ssh_url": self.ssh_url,
+            "default_branch": default_branch,
+        })
+    }
 }
 
 /// Returns the head commit. Its lists of files are empty, as real ones can be: a receiver must not trust them.
@@ -209,11 +218,7 @@ fn gitlab_payload(push: &Push, kind: &str) -> Value {
         "ref": push.reference, "before": push.before, "after": push.after,
         "checkout_sha": head.as_ref().map(|commit| &commit["id"]),
         "user_id": 1, "user_name": "Dev", "user_username": "dev", "project_id": 1,
-        "project": {
-            "id": 1, "name": names.name, "namespace": names.owner, "path_with_namespace": names.path,
-            "web_url": names.web_url, "git_http_url": push.repo_url, "git_ssh_url": names.ssh_url,
-            "default_branch": push.default_branch,
-        },
+        "project": names.gitlab_project(1, &push.repo_url, &push.default_branch),
         "commits": head.as_slice(), "total_commits_count": head.as_slice().len(),
         "repository": {
             "name": names.name, "url": names.ssh_url, "homepage": names.web_url,

@@ -72,7 +72,7 @@ impl ArgoCd {
     #[track_caller]
     pub fn announce(&self, webhook: Webhook) {
         let webhook = webhook.at_argo_cd_path();
-        for url in [self.programs.api_url(), self.programs.set_webhook_url()] {
+        for url in [self.programs.api_server.url(), self.programs.set_webhook.url()] {
             assert_eq!(webhook.send(&url), 200, "Argo CD refused the webhook at {url}");
         }
     }
@@ -162,7 +162,7 @@ impl ArgoCd {
     }
 
     fn url(&self, app: &str, action: &str) -> String {
-        format!("{}/api/v1/applications/{app}/{action}", self.programs.api_url())
+        format!("{}/api/v1/applications/{app}/{action}", self.programs.api_server.url())
     }
 }
 

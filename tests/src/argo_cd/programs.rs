@@ -30,9 +30,9 @@ pub(super) struct Programs {
     is_tuned: bool,
     redis: Port,
     repo_server: Port,
-    api_server: Port,
+    pub(super) api_server: Port,
     /// Where the ApplicationSet controller receives webhooks.
-    set_webhook: Port,
+    pub(super) set_webhook: Port,
     /// Stands for Dex and the commit server, which are not started.
     nowhere: Port,
 }
@@ -63,14 +63,6 @@ impl Programs {
         }
     }
 
-    pub(super) fn api_url(&self) -> String {
-        self.api_server.url()
-    }
-
-    pub(super) fn set_webhook_url(&self) -> String {
-        self.set_webhook.url()
-    }
-
     /// Starts Redis, the repo server and the API server, and waits for them.
     pub(super) fn start_servers(&self) -> [Process; 3] {
         let redis = Process::start(
@@ -89,7 +81,7 @@ impl Programs {
                 .arg(format!("--dex-server={}", self.nowhere.address())),
         );
         repo_server.wait_until_listening(&[&self.repo_server]);
-        let health = format!("{}/healthz", self.api_url());
+        let health = format!("{}/healthz", self.api_server.url());
         api_server.wait_for("Argo CD's API server to be healthy", || {
             http_client().get(&health).send()?.error_for_status()
         });

@@ -9,7 +9,7 @@ use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
 use super::serve;
-use crate::{AuditEntry, Distance, Kube, Remote, User, scratch_dir};
+use crate::{AuditEntry, Distance, Kube, Remote, User, kube::authentication_webhook, loopback, scratch_dir};
 
 /// A cluster that accepts any EKS-shaped token as [`User::Coracle`]. Unlike [`crate::Eks`], it spends no time on
 /// checks.
@@ -40,20 +40,11 @@ impl ManagedCluster {
     }
 
     fn launch(distance: &Distance, has_controllers: bool) -> Self {
-        let authenticator = tokio::runtime::Builder::new_multi_thread()
-            .worker_threads(1)
-            .enable_all()
-            .build()
-            .unwrap();
+        let authenticator = loopback::runtime();
         let address = serve(authenticator.handle(), Router::new().route("/", post(review)));
-        let config = json!({
-            "apiVersion": "v1", "kind": "Config", "current-context": "eks",
-            "clusters": [{"name": "eks", "cluster": {"server": format!("http://{address}")}}],
-            "contexts": [{"name": "eks", "context": {"cluster": "eks"}}],
-        });
         let files = scratch_dir("authenticator");
         let file = files.path().join("config");
-        fs::write(&file, config.to_string()).unwrap();
+        fs::write(&file, authentication_webhook(&format!("http://{address}"))).unwrap();
         let flag = format!("--authentication-token-webhook-config-file={}", file.display());
         let kube = Kube::launch(&[flag], has_controllers);
         Self {

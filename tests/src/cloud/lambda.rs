@@ -1,7 +1,6 @@
 //! Lambda's execution environments, behind a Runtime API that times each invocation.
 
 use std::{
-    fs,
     sync::{Arc, Mutex, mpsc},
     time::{Duration, Instant},
 };
@@ -88,14 +87,13 @@ async fn answer(
 
 impl Pool {
     pub(super) fn new(name: &'static str, env: &[(String, String)], runtime: &Handle) -> Self {
-        let (idle, done) = Default::default();
         Self {
             name,
             env: env.to_vec(),
             runtime: runtime.clone(),
             layer: layer(),
-            idle,
-            done,
+            idle: Mutex::default(),
+            done: Mutex::default(),
         }
     }
 
@@ -152,7 +150,8 @@ impl Pool {
         canary::search_answer(&answer);
         self.idle.lock().unwrap().push(environment);
         let mut done = self.done.lock().unwrap();
-        (done.count, done.time) = (done.count + 1, done.time + time);
+        done.count += 1;
+        done.time += time;
         done.response_bytes += answer.len();
         (serde_json::from_str(&answer).unwrap(), time)
     }
@@ -166,15 +165,7 @@ impl Pool {
             let used = ProcessStat::of(environment.process.id()).unwrap().total();
             done.processor_time += used.saturating_sub(environment.processor_time_read);
             environment.processor_time_read = used;
-            let status = fs::read_to_string(format!("/proc/{}/status", environment.process.id())).unwrap();
-            let peak = status
-                .split_once("VmHWM:")
-                .unwrap()
-                .1
-                .split_whitespace()
-                .next()
-                .unwrap();
-            done.peak_mib = done.peak_mib.max(peak.parse::<usize>().unwrap().div_ceil(1024));
+            done.peak_mib = done.peak_mib.max(environment.process.peak_kib().div_ceil(1024));
         }
         canary::search("a function's log", &done.log);
         done

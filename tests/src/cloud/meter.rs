@@ -75,7 +75,6 @@ impl Meter {
             usage.half_read_units += halves;
             usage.reads_by_key.insert(key, halves.div_ceil(2));
         }
-        usage.read_units = usage.half_read_units.div_ceil(2);
         usage.table_bytes = self.table_bytes();
         usage
     }

@@ -40,9 +40,7 @@ const SETTLING: Duration = Duration::from_mins(10);
 #[derive(Clone, Debug, Default)]
 pub struct Usage {
     pub table_requests: usize,
-    /// The read units, rounded up.
-    pub read_units: usize,
-    /// The exact reads, in halves of a unit. That is what an eventually consistent read costs.
+    /// The reads, in halves of a unit. That is what an eventually consistent read costs.
     pub half_read_units: usize,
     pub write_units: usize,
     /// The read and write units by partition key, rounded up. DynamoDB limits each key's rate. A shard of the due
@@ -151,13 +149,12 @@ impl Cloud {
             thread::spawn(move || services.queues.poll(queue, &reconcile))
         };
         let pollers = POLLERS.map(poller).into();
-        let (meter, ignored_delay) = (Mutex::default(), RETRY.into());
         let cloud = Self {
             services,
             pools,
             pollers,
-            meter,
-            ignored_delay,
+            meter: Mutex::default(),
+            ignored_delay: RETRY.into(),
             _remote: remote,
             _runtime: runtime,
         };

@@ -22,6 +22,7 @@ use super::{
     meter::Call,
     queues::{Queues, SCHEDULED, URGENT},
 };
+use crate::string;
 
 const MAX_BATCH_ENTRIES: usize = 10;
 const MAX_BATCH_BYTES: usize = 1 << 20;
@@ -64,12 +65,12 @@ async fn handle(State(services): State<Arc<Services>>, headers: HeaderMap, reque
         }
         Some(action) => {
             let (status, reply) = services.table.answer(action, request.as_bytes());
-            let (at, action, succeeded) = (Timestamp::now(), action.to_owned(), status == 200);
+            let at = Timestamp::now();
             services.calls.lock().unwrap().push(Call {
                 at,
-                action,
+                action: action.to_owned(),
                 request,
-                succeeded,
+                succeeded: status == 200,
                 reply: reply.clone(),
             });
             return (StatusCode::from_u16(status).unwrap(), reply);
@@ -122,7 +123,7 @@ impl Services {
         let entries = request["Entries"].as_array().unwrap();
         let message = |entry: &Value| {
             let delay = Duration::from_secs(entry["DelaySeconds"].as_u64().unwrap_or_default());
-            (entry["MessageBody"].as_str().unwrap().to_owned(), delay)
+            (string(&entry["MessageBody"]), delay)
         };
         self.sends.fetch_add(1, Ordering::Relaxed);
         self.queues

@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::{
-    Authority, Kube, Moto, Port, Process, User, command, http_client, project_root, scratch_dir, tool, unique,
+    Authority, Kube, Moto, Port, Process, User, command, http_client, kube::authentication_webhook, project_root,
+    scratch_dir, string, tool, unique,
 };
 
 /// An AWS endpoint that answers `DescribeCluster` and `AssumeRole` itself, and passes other calls to the shared moto.
@@ -51,22 +52,17 @@ impl Eks {
                 .args([&port.number().to_string(), moto.rsplit(':').next().unwrap(), Self::NAME]),
         );
         fake.wait_until_listening(&[&port]);
-        let webhook = json!({
-            "apiVersion": "v1",
-            "kind": "Config",
-            "clusters": [{"name": "fake", "cluster": {"server": format!("{}/authenticate", port.url())}}],
-            "contexts": [{"name": "fake", "context": {"cluster": "fake"}}],
-            "current-context": "fake",
-        });
+        let webhook = authentication_webhook(&format!("{}/authenticate", port.url()));
         let flag = |name: &str, content: String| {
             fs::write(files.path().join(name), content).unwrap();
             format!("--{name}={}", files.path().join(name).display())
         };
-        let kube = Kube::start_with(&[
-            flag("authentication-token-webhook-config-file", webhook.to_string()),
+        let flags = [
+            flag("authentication-token-webhook-config-file", webhook),
             flag("client-ca-file", client_authority.pem()),
             "--authentication-token-webhook-cache-ttl=0s".into(),
-        ]);
+        ];
+        let kube = Kube::launch(&flags, true);
         Self {
             kube,
             client_authority,
@@ -109,7 +105,7 @@ impl Eks {
 
     /// A URL that botocore has signed, from its `url`, `headers`, `expires`, `region` and `credentials`.
     pub fn presign(&self, request: &Value) -> String {
-        self.control("presign", request).as_str().unwrap().to_owned()
+        string(&self.control("presign", request))
     }
 
     /// The rule by which the webhook refused a token.

@@ -10,6 +10,7 @@ use std::{
     sync::{Arc, LazyLock},
 };
 
+use axum::Router;
 use tempfile::TempDir;
 
 use self::server::Repos;
@@ -43,7 +44,7 @@ impl GitHost {
     pub fn start() -> Self {
         let repos = Repos::default();
         Self {
-            server: Listener::bind().serve_http(server::router(repos.clone())),
+            server: Listener::bind().serve_http(Router::new().fallback(server::handle).with_state(repos.clone())),
             repos,
             dir: scratch_dir("git-host"),
         }
@@ -57,7 +58,10 @@ impl GitHost {
     /// A new, empty, public repository whose default branch is `main`. `path` is like `team/shop`.
     #[track_caller]
     pub fn repo(&self, path: &str) -> Repo {
-        let hosted = Arc::new(Hosted::new(self.dir.path().join(format!("{path}.git"))));
+        let hosted = Arc::new(Hosted {
+            dir: self.dir.path().join(format!("{path}.git")),
+            ..Hosted::default()
+        });
         let taken = self
             .repos
             .lock()

@@ -10,7 +10,7 @@ use crate::{Output, run, scratch_dir};
 /// A repository whose pushes go straight to the host's disk. They work whatever the host answers, and are not counted.
 pub struct Repo {
     url: String,
-    hosted: Arc<Hosted>,
+    pub(crate) hosted: Arc<Hosted>,
     clone: TempDir,
 }
 
@@ -155,14 +155,6 @@ impl Repo {
             .success();
         }
         self
-    }
-
-    pub(crate) fn hosted(&self) -> Arc<Hosted> {
-        self.hosted.clone()
-    }
-
-    pub(super) fn hosted_dir(&self) -> &Path {
-        &self.hosted.dir
     }
 
     /// `None` makes the repository public.

@@ -10,7 +10,6 @@ use std::{
 };
 
 use axum::{
-    Router,
     body::{Body, Bytes},
     extract::State,
     http::{HeaderMap, StatusCode, request::Parts},
@@ -22,8 +21,9 @@ use super::git;
 use crate::{Output, run, site::basic};
 
 /// How the host answers requests for a repository.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Answer {
+    #[default]
     Normally,
     /// Holds each request until the answer is changed.
     Never,
@@ -41,6 +41,7 @@ pub struct Traffic {
     pub fetches: usize,
 }
 
+#[derive(Default)]
 pub(crate) struct Hosted {
     pub(super) dir: PathBuf,
     pub(super) token: Mutex<Option<String>>,
@@ -52,11 +53,7 @@ pub(crate) struct Hosted {
 
 pub(super) type Repos = Arc<Mutex<HashMap<String, Arc<Hosted>>>>;
 
-pub(super) fn router(repos: Repos) -> Router {
-    Router::new().fallback(handle).with_state(repos)
-}
-
-async fn handle(State(repos): State<Repos>, request: Parts, body: Bytes) -> Response {
+pub(super) async fn handle(State(repos): State<Repos>, request: Parts, body: Bytes) -> Response {
     let Some((repo, service)) = route(&repos, request.uri.path()) else {
         return (StatusCode::NOT_FOUND, "Repository not found.").into_response();
     };
@@ -97,16 +94,6 @@ fn route(repos: &Repos, path: &str) -> Option<(Arc<Hosted>, &'static str)> {
 }
 
 impl Hosted {
-    pub(super) fn new(dir: PathBuf) -> Self {
-        Self {
-            dir,
-            token: Mutex::default(),
-            renamed_to: Mutex::default(),
-            answer: watch::Sender::new(Answer::Normally),
-            traffic: Mutex::default(),
-        }
-    }
-
     /// Runs `git` in the host's own copy.
     pub(crate) fn git(&self, args: &[&str]) -> Output {
         run(git().env("GIT_DIR", &self.dir).args(args), "")

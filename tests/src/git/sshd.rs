@@ -104,7 +104,7 @@ impl Sshd {
             "ssh://{}@{}{}",
             self.user,
             self.port.address(),
-            repo.hosted_dir().display()
+            repo.hosted.dir.display()
         )
     }
 

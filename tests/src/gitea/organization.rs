@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::Gitea;
-use crate::{command, git::keygen, run, scratch_dir, tool, unique};
+use crate::{command, git::keygen, run, scratch_dir, string, tool, unique};
 
 /// A private organization. It has one private repository, and its packages are private too.
 pub struct GiteaOrganization {
@@ -77,7 +77,7 @@ impl GiteaOrganization {
             &format!("repos/{}/contents", self.full_name()),
             &json!({"branch": "main", "files": [file]}),
         );
-        reply["commit"]["sha"].as_str().unwrap().to_owned()
+        string(&reply["commit"]["sha"])
     }
 
     /// Renames the repository. Gitea then redirects its old HTTPS URL.

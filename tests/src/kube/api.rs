@@ -2,7 +2,7 @@
 
 use reqwest::{
     Certificate, Method,
-    blocking::{Client, Response},
+    blocking::{Client, ClientBuilder, Response},
 };
 use serde_json::Value;
 
@@ -14,14 +14,17 @@ pub(super) struct Api {
     client: Client,
 }
 
+pub(super) fn client(ca_pem: &str) -> ClientBuilder {
+    trusting(Some(Certificate::from_pem(ca_pem.as_bytes()).unwrap()))
+}
+
 impl Api {
     pub(super) fn new(server: String, ca_pem: &str, token: String) -> Self {
-        let authority = Certificate::from_pem(ca_pem.as_bytes()).unwrap();
         // The API server names the field manager after the user agent.
         Self {
             server,
             token,
-            client: trusting(Some(authority)).user_agent("rig").build().unwrap(),
+            client: client(ca_pem).user_agent("rig").build().unwrap(),
         }
     }
 

@@ -7,6 +7,7 @@ mod kubelet;
 mod pod;
 mod relay;
 mod stand_in;
+mod watch;
 
 use std::{
     panic,
@@ -14,16 +15,17 @@ use std::{
     sync::{Arc, Mutex, OnceLock},
 };
 
-use reqwest::Method;
+use reqwest::{Method, blocking::ClientBuilder};
 use serde_json::{Value, json};
 
-use self::{api::Api, audit::AuditLog, control_plane::ControlPlane, stand_in::StandIn};
+use self::{api::Api, audit::AuditLog, control_plane::ControlPlane};
 pub use self::{
     audit::AuditEntry,
     control_plane::User,
     kubelet::Kubelet,
     pod::{POD_ANNOTATION, POD_MESSAGE_ANNOTATION},
     relay::Relay,
+    watch::Watch,
 };
 use crate::{Output, command, run, tool, unique, wait_for};
 
@@ -32,7 +34,7 @@ use crate::{Output, command, run, tool, unique, wait_for};
 /// Its own methods act as [`User::Tester`], and take API paths such as `/api/v1/namespaces/shop/configmaps/prices`.
 pub struct Kube {
     /// First, so that it is dropped before the servers that it watches. `None` if the cluster has no controllers.
-    stand_in: Option<StandIn>,
+    stand_in: Option<[Watch; 3]>,
     api: Arc<Api>,
     audit_log: Mutex<AuditLog>,
     plane: ControlPlane,
@@ -51,7 +53,7 @@ impl Kube {
 
     /// A cluster of the caller's own, which stops when dropped.
     pub fn start() -> Self {
-        Self::start_with(&[])
+        Self::launch(&[], true)
     }
 
     /// A cluster with only etcd and the API server. Nothing writes a status, creates a Pod or collects garbage.
@@ -59,11 +61,7 @@ impl Kube {
         Self::launch(&[], false)
     }
 
-    /// Starts a cluster with more flags for the API server.
-    pub(crate) fn start_with(flags: &[String]) -> Self {
-        Self::launch(flags, true)
-    }
-
+    /// `flags` are more flags for the API server.
     pub(crate) fn launch(flags: &[String], has_controllers: bool) -> Self {
         let (plane, api) = ControlPlane::start(flags, has_controllers);
         let api = Arc::new(api);
@@ -82,6 +80,11 @@ impl Kube {
 
     pub fn ca_pem(&self) -> &str {
         &self.plane.ca_pem
+    }
+
+    /// A client that trusts the API server and nothing else.
+    pub fn client(&self) -> ClientBuilder {
+        api::client(self.ca_pem())
     }
 
     pub fn token(&self, user: User) -> String {
@@ -201,6 +204,16 @@ impl Kube {
     pub fn audit(&self) -> Vec<AuditEntry> {
         self.audit_log.lock().unwrap().entries().to_vec()
     }
+}
+
+/// Returns the configuration that makes an API server send its token reviews to `url`.
+pub(crate) fn authentication_webhook(url: &str) -> String {
+    let config = json!({
+        "apiVersion": "v1", "kind": "Config", "current-context": "eks",
+        "clusters": [{"name": "eks", "cluster": {"server": url}}],
+        "contexts": [{"name": "eks", "context": {"cluster": "eks"}}],
+    });
+    config.to_string()
 }
 
 #[track_caller]

@@ -2,18 +2,12 @@
 //!
 //! Pods are never bound to a node, so the API server deletes them at once, with no kubelet to wait for.
 
-use std::{
-    error::Error,
-    io::{BufRead, BufReader},
-    sync::Arc,
-    thread,
-    time::Duration,
-};
+use std::{error::Error, sync::Arc, time::Duration};
 
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::{POD_ANNOTATION, api::Api, pod};
+use super::{POD_ANNOTATION, Watch, api::Api, pod};
 
 #[derive(Clone, Copy)]
 struct Kind {
@@ -40,47 +34,28 @@ const KINDS: [Kind; 3] = [
     },
 ];
 
-/// The threads that write statuses. They end silently once this is dropped and their watches break.
-pub(super) struct StandIn {
-    _running: Arc<()>,
+pub(super) fn start(api: &Arc<Api>) -> [Watch; 3] {
+    KINDS.map(|kind| watch(api.clone(), kind))
 }
 
-pub(super) fn start(api: &Arc<Api>) -> StandIn {
-    let running = Arc::new(());
-    for kind in KINDS {
-        let (api, running) = (api.clone(), Arc::downgrade(&running));
-        thread::spawn(move || {
-            // A new watch begins with every object, so whatever failed is tried again.
-            while running.strong_count() > 0 {
-                if let Err(error) = watch(&api, kind)
-                    && running.strong_count() > 0
-                {
-                    eprintln!("the stand-in for {} starts again: {error}", kind.resource);
-                    thread::sleep(Duration::from_millis(500));
-                }
-            }
-        });
-    }
-    StandIn { _running: running }
-}
-
-fn watch(api: &Api, kind: Kind) -> Result<(), Box<dyn Error>> {
+fn watch(api: Arc<Api>, kind: Kind) -> Watch {
     // The server ends the watch before the client would time out. With no `resourceVersion`, it would wait for its cache
     // to reach etcd's latest revision, and the cache of a kind that nobody writes never does.
     let path = format!(
         "{}/{}?watch=true&resourceVersion=0&timeoutSeconds=100",
         kind.group, kind.resource
     );
-    let events = api.send(Method::GET, &path, None)?.error_for_status()?;
-    for line in BufReader::new(events).lines() {
-        let event: Value = serde_json::from_str(&line?)?;
-        match event["type"].as_str() {
-            Some("ADDED" | "MODIFIED") => update(api, kind, &event["object"])?,
-            Some("ERROR") => return Err(event["object"].to_string().into()),
-            _ => {}
-        }
-    }
-    Ok(())
+    let writer = api.clone();
+    let open = move || api.send(Method::GET, &path, None);
+    Watch::start(
+        kind.resource,
+        Duration::from_millis(500),
+        open,
+        move |event| match event["type"].as_str() {
+            Some("ADDED" | "MODIFIED") => update(&writer, kind, &event["object"]),
+            _ => Ok(()),
+        },
+    )
 }
 
 fn update(api: &Api, kind: Kind, object: &Value) -> Result<(), Box<dyn Error>> {

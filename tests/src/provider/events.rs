@@ -58,25 +58,16 @@ fn merge_request(project: &Project, request: &Request, action: RequestAction) ->
         RequestAction::Assigned => ("update", changed("assignees")),
     };
     let mut attributes = gitlab::merge_request(request);
-    (attributes["action"], attributes["last_commit"]) = (json!(word), json!({"id": request.head}));
+    attributes["action"] = json!(word);
+    attributes["last_commit"] = json!({"id": request.head});
     if action == RequestAction::Pushed {
         attributes["oldrev"] = json!(Push::NOTHING);
     }
-    let Names {
-        path,
-        owner,
-        name,
-        web_url,
-        ssh_url,
-    } = Names::of(&project.repo_url);
+    let names = Names::of(&project.repo_url);
     json!({
         "object_kind": "merge_request", "event_type": "merge_request", "user": gitlab::user(Author::Stranger),
-        "project": {
-            "id": FakeProvider::PROJECT_ID, "name": name, "namespace": owner, "path_with_namespace": path,
-            "web_url": web_url, "git_http_url": project.repo_url, "git_ssh_url": ssh_url,
-            "default_branch": project.hosted.default_branch(),
-        },
-        "repository": {"name": name, "url": ssh_url, "homepage": web_url},
+        "project": names.gitlab_project(FakeProvider::PROJECT_ID, &project.repo_url, &project.hosted.default_branch()),
+        "repository": {"name": names.name, "url": names.ssh_url, "homepage": names.web_url},
         "object_attributes": attributes, "changes": changes,
     })
 }

@@ -10,9 +10,9 @@ use super::{
     project::{Author, Comment, Project},
     repositories,
     requests::Request,
-    server::{Ask, is_web_url, refusal, reply, with_header},
+    server::{Ask, is_web_url, refusal, with_header},
 };
-use crate::{GitHubApp, webhook::Names};
+use crate::{GitHubApp, http::reply, webhook::Names};
 
 const WRITE_LIMITS: [(usize, Duration); 2] = [(80, Duration::from_mins(1)), (500, Duration::from_hours(1))];
 const API_VERSIONS: [&str; 2] = ["2022-11-28", "2026-03-10"];

@@ -12,8 +12,9 @@ use super::{
     project::{Author, Comment, Project},
     repositories,
     requests::Request,
-    server::{Ask, is_web_url, refusal, reply, with_header},
+    server::{Ask, is_web_url, refusal, with_header},
 };
+use crate::http::reply;
 
 const MOST_HOOKS: usize = 100;
 

@@ -13,8 +13,10 @@ use std::{
     time::{Duration, Instant},
 };
 
+use axum::Router;
 use coracle_protocol::GitProvider;
 use serde_json::Value;
+use tokio::sync::watch;
 
 pub use self::events::RequestAction;
 use self::{
@@ -56,7 +58,6 @@ pub struct ProviderComment {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ApiCall {
-    pub at: Instant,
     pub method: String,
     /// The path, with its query.
     pub path: String,
@@ -77,9 +78,12 @@ impl FakeProvider {
     pub fn start(provider: GitProvider, repo: &Repo) -> Self {
         let listener = Listener::bind();
         let project = Project::new(provider, listener.url(), repo, random_token());
-        let shared = Arc::new(Shared::new(project));
+        let shared = Arc::new(Shared {
+            project: project.into(),
+            hold: watch::Sender::new(Hold::Nothing),
+        });
         Self {
-            _server: listener.serve_http(server::router(shared.clone())),
+            _server: listener.serve_http(Router::new().fallback(server::handle).with_state(shared.clone())),
             shared,
         }
     }
@@ -150,30 +154,17 @@ impl FakeProvider {
     /// Replaces the pull request's labels.
     #[track_caller]
     pub fn label(&self, number: u64, labels: &[&str]) {
-        self.change(number, |request| {
-            request.labels = labels.iter().map(ToString::to_string).collect();
-        });
+        self.project().request_mut(number).labels = labels.iter().map(ToString::to_string).collect();
     }
 
     #[track_caller]
     pub fn close(&self, number: u64) {
-        self.change(number, |request| request.open = false);
+        self.project().request_mut(number).open = false;
     }
 
     /// Closes the pull request just after the next page of pull requests is served.
     pub fn close_between_pages(&self, number: u64) {
         self.project().closing = Some(number);
-    }
-
-    #[track_caller]
-    fn change(&self, number: u64, change: impl FnOnce(&mut requests::Request)) {
-        change(
-            self.project()
-                .requests
-                .iter_mut()
-                .find(|request| request.number == number)
-                .expect("no such request"),
-        );
     }
 
     /// Returns the webhook for the pull request in its current state, signed with the webhook secret.

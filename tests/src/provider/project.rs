@@ -36,7 +36,6 @@ pub(super) struct Project {
     /// The times of the writes that count towards GitHub's limits.
     pub(super) writes: Vec<Instant>,
 
-    pub(super) page_size: usize,
     pub(super) down: bool,
     pub(super) writable: bool,
     pub(super) limited_writes: (usize, Duration),
@@ -87,7 +86,7 @@ impl Project {
             repo_url: repo.url().to_owned(),
             path: Names::of(repo.url()).path,
             old_path: None,
-            hosted: repo.hosted(),
+            hosted: repo.hosted.clone(),
             token,
             app: None,
             empty_repositories: Vec::new(),
@@ -99,7 +98,7 @@ impl Project {
             hook_events: super::github::HOOK_EVENTS.to_vec(),
             calls: Vec::new(),
             writes: Vec::new(),
-            page_size: 2,
+
             down: false,
             writable: true,
             limited_writes: (0, Duration::ZERO),

@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 use super::{
     FakeProvider, github,
     project::Project,
-    server::{Ask, refusal, reply},
+    server::{Ask, refusal},
 };
-use crate::webhook::Names;
+use crate::{http::reply, webhook::Names};
 
 fn branch(project: &Project, escaped: &str) -> Option<(String, String)> {
     let wanted = percent_decode_str(escaped).decode_utf8_lossy();

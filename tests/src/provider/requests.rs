@@ -50,6 +50,14 @@ impl Project {
     }
 
     #[track_caller]
+    pub(super) fn request_mut(&mut self, number: u64) -> &mut Request {
+        self.requests
+            .iter_mut()
+            .find(|request| request.number == number)
+            .expect("no such request")
+    }
+
+    #[track_caller]
     pub(super) fn open(&mut self, branch: &str, target: &str, from_fork: bool) -> u64 {
         let number = self.requests.len() as u64 + 1;
         self.requests.push(Request {
@@ -144,13 +152,8 @@ impl Project {
         } else {
             wanted.rev().collect()
         };
-        let closing = self.closing.take();
-        for request in self
-            .requests
-            .iter_mut()
-            .filter(|request| Some(request.number) == closing)
-        {
-            request.open = false;
+        if let Some(number) = self.closing.take() {
+            self.request_mut(number).open = false;
         }
         listed
     }

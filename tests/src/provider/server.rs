@@ -7,7 +7,6 @@ use std::{
 };
 
 use axum::{
-    Json, Router,
     body::Bytes,
     extract::State,
     http::{HeaderValue, StatusCode, request::Parts},
@@ -18,6 +17,9 @@ use serde_json::{Value, json};
 use tokio::{sync::watch, task::spawn_blocking};
 
 use super::{ApiCall, github, gitlab, project::Project};
+use crate::http::{header, reply};
+
+const MAX_PAGE_SIZE: usize = 2;
 
 pub(super) struct Shared {
     pub(super) project: Mutex<Project>,
@@ -42,29 +44,15 @@ pub(super) struct Ask<'a> {
     query: BTreeMap<String, String>,
 }
 
-impl Shared {
-    pub(super) fn new(project: Project) -> Self {
-        Self {
-            project: Mutex::new(project),
-            hold: watch::Sender::new(Hold::Nothing),
-        }
-    }
-}
-
-pub(super) fn router(shared: Arc<Shared>) -> Router {
-    Router::new().fallback(handle).with_state(shared)
-}
-
-async fn handle(State(shared): State<Arc<Shared>>, parts: Parts, body: Bytes) -> Response {
+pub(super) async fn handle(State(shared): State<Arc<Shared>>, parts: Parts, body: Bytes) -> Response {
     let own = shared.clone();
     let answered = spawn_blocking(move || {
         let mut project = own.project.lock().unwrap();
         let response = answer(&mut project, &parts, &body);
-        let (method, path, status) = (parts.method.to_string(), parts.uri.to_string(), response.status());
+        let status = response.status();
         let call = project.calls.push_mut(ApiCall {
-            at: Instant::now(),
-            method,
-            path,
+            method: parts.method.to_string(),
+            path: parts.uri.to_string(),
             status: status.as_u16(),
         });
         let held = own.hold.send_if_modified(|hold| {
@@ -93,10 +81,7 @@ fn answer(project: &mut Project, parts: &Parts, body: &[u8]) -> Response {
     let Some(path) = parts.uri.path().strip_prefix(project.prefix()) else {
         return refusal(404, "Not Found");
     };
-    let is_json = parts
-        .headers
-        .get("content-type")
-        .is_some_and(|kind| kind == "application/json");
+    let is_json = header(&parts.headers, "content-type") == Some("application/json");
     let ask = Ask {
         parts,
         method: parts.method.as_str(),
@@ -151,10 +136,6 @@ pub(super) fn is_web_url(text: &str) -> bool {
     reqwest::Url::parse(text).is_ok_and(|url| matches!(url.scheme(), "http" | "https"))
 }
 
-pub(super) fn reply(status: u16, body: Value) -> Response {
-    (StatusCode::from_u16(status).unwrap(), Json(body)).into_response()
-}
-
 pub(super) fn refusal(status: u16, message: &str) -> Response {
     reply(status, json!({"message": message}))
 }
@@ -181,7 +162,7 @@ impl Ask<'_> {
     }
 
     pub(super) fn header(&self, name: &str) -> Option<&str> {
-        self.parts.headers.get(name)?.to_str().ok()
+        header(&self.parts.headers, name)
     }
 
     pub(super) fn bearer(&self) -> Option<&str> {
@@ -196,7 +177,7 @@ impl Ask<'_> {
                 .filter(|it| *it > 0)
         };
         let (size, page) = (
-            number("per_page").unwrap_or(20).min(project.page_size),
+            number("per_page").unwrap_or(20).min(MAX_PAGE_SIZE),
             number("page").unwrap_or(1),
         );
         let items: Vec<_> = items.into_iter().collect();

@@ -5,20 +5,22 @@
 use std::{net::Ipv4Addr, sync::Arc};
 
 use axum::{
-    Json, Router,
+    Router,
     extract::{DefaultBodyLimit, State},
-    http::{StatusCode, header::AUTHORIZATION, request::Parts},
-    response::{IntoResponse, Response},
+    http::{header::AUTHORIZATION, request::Parts},
+    response::Response,
     routing::{any, get},
 };
 use serde_json::{Value, json};
 use tokio::{net::TcpListener, runtime::Runtime, task::spawn_blocking};
 
 use super::lambda::Lambda;
-use crate::{api_event, gateway::http_response, http_event};
-
-/// Lambda's limit on an event.
-const MAX_BODY_BYTES: usize = 6 << 20;
+use crate::{
+    api_event,
+    gateway::{MAX_PAYLOAD_BYTES, http_response},
+    http::reply,
+    http_event,
+};
 
 pub(super) struct Front {
     pub(super) lambda: Lambda,
@@ -34,7 +36,7 @@ impl Front {
             .route("/healthz", get(health))
             .route("/api/v1/{*proxy}", any(api));
         let routes = routes
-            .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+            .layer(DefaultBodyLimit::max(MAX_PAYLOAD_BYTES))
             .with_state(Arc::new(self));
         runtime.spawn(axum::serve(listener, routes).into_future());
         url
@@ -46,7 +48,7 @@ impl Front {
             .unwrap()
         {
             Ok(answer) => http_response(&answer),
-            Err(failure) => refusal(StatusCode::BAD_GATEWAY, &failure),
+            Err(failure) => refusal(502, &failure),
         }
     }
 }
@@ -61,10 +63,7 @@ async fn api(State(front): State<Arc<Front>>, request: Parts, body: String) -> R
         .get(AUTHORIZATION)
         .is_none_or(|given| *given != format!("Bearer {}", front.token))
     {
-        return refusal(
-            StatusCode::FORBIDDEN,
-            "the request must carry the token that `make local` printed",
-        );
+        return refusal(403, "the request must carry the token that `make local` printed");
     }
     let mut event = api_event(
         request.method.as_str(),
@@ -80,6 +79,6 @@ async fn api(State(front): State<Arc<Front>>, request: Parts, body: String) -> R
     front.invoke(event).await
 }
 
-fn refusal(status: StatusCode, error: &str) -> Response {
-    (status, Json(json!({"error": error}))).into_response()
+fn refusal(status: u16, error: &str) -> Response {
+    reply(status, json!({"error": error}))
 }

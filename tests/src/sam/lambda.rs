@@ -2,9 +2,8 @@
 
 use serde_json::Value;
 
-use crate::{TIMEOUT, canary, http_client};
+use crate::{TIMEOUT, function::read_answer, http_client};
 
-#[derive(Clone)]
 pub(super) struct Lambda {
     pub(super) url: String,
 }
@@ -16,11 +15,7 @@ impl Lambda {
         // The first invocation waits for its image too.
         let response = http_client().post(url).json(event).timeout(TIMEOUT * 5).send();
         let response = response.map_err(|error| format!("{function} did not answer: {error:?}"))?;
-        let (status, text) = (response.status(), response.text().unwrap_or_default());
-        canary::search_answer(&text);
-        match serde_json::from_str::<Value>(&text) {
-            Ok(answer) if status.is_success() && answer.get("errorType").is_none() => Ok(answer),
-            _ => Err(format!("{function} failed with {status}: {text}")),
-        }
+        read_answer(response.status(), &response.text().unwrap_or_default())
+            .map_err(|failure| format!("{function} failed with {failure}"))
     }
 }

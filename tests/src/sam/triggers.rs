@@ -12,7 +12,7 @@ use std::{
 use serde_json::{Value, json};
 
 use super::lambda::Lambda;
-use crate::{Moto, project_root};
+use crate::{Moto, project_root, string};
 
 const POLL_PERIOD: Duration = Duration::from_millis(200);
 
@@ -55,10 +55,7 @@ impl Trigger {
                     Err(failure) => Some(failure),
                 };
                 let records = batch["Records"].as_array().unwrap();
-                let messages = records
-                    .iter()
-                    .map(|record| record["body"].as_str().unwrap().to_owned())
-                    .collect();
+                let messages = records.iter().map(|record| string(&record["body"])).collect();
                 let _ = report.send(Invocation { messages, failure });
             }
         })
