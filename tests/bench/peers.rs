@@ -55,7 +55,8 @@ impl<'a> Peer<'a> {
     }
 
     fn measure(&self, sheet: &mut Sheet, what: &str, work: impl FnOnce()) {
-        let (profile, start) = (Profile::start(), Timestamp::now());
+        let profile = Profile::start();
+        let start = Timestamp::now();
         work();
         sheet.time(what, start, Timestamp::now());
         profile.note(sheet, what);
@@ -65,20 +66,23 @@ impl<'a> Peer<'a> {
 
     /// Measures the least work that the API server could be given: one dry run and one apply of each object, as bare HTTP requests.
     pub(crate) fn baseline(&self, sheet: &mut Sheet, what: &str, objects: &[Value]) {
-        let (kube, server) = (&self.cluster.kube, &self.cluster.remote.url);
+        let kube = &self.cluster.kube;
+        let server = &self.cluster.remote.url;
         let client = kube.client().build().unwrap();
         let mut requests = Vec::new();
         for dry_run in ["&dryRun=All", ""] {
             for (kind, api, plural) in KINDS {
                 for object in objects.iter().filter(|object| object["kind"] == kind) {
-                    let (namespace, name) = (&self.namespace, object["metadata"]["name"].as_str().unwrap());
+                    let namespace = &self.namespace;
+                    let name = object["metadata"]["name"].as_str().unwrap();
                     let query = format!("fieldManager=baseline&force=true&fieldValidation=Strict{dry_run}");
                     let url = format!("{server}/{api}/namespaces/{namespace}/{plural}/{name}?{query}");
                     requests.push((url, object.to_string()));
                 }
             }
         }
-        let (next, token) = (AtomicUsize::new(0), kube.token(User::Coracle));
+        let next = AtomicUsize::new(0);
+        let token = kube.token(User::Coracle);
         let send = || {
             while let Some((url, body)) = requests.get(next.fetch_add(1, Ordering::Relaxed)) {
                 let request = client

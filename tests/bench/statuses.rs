@@ -43,8 +43,10 @@ pub(crate) fn autoscaler_status(reading: usize) -> Value {
 
 /// Returns the write that makes a live object Healthy, unless it already is.
 pub(crate) fn to_healthy(live: &Value) -> Option<StatusWrite> {
-    let (metadata, status) = (&live["metadata"], &live["status"]);
-    let (namespace, name) = (metadata["namespace"].as_str()?, metadata["name"].as_str()?);
+    let metadata = &live["metadata"];
+    let status = &live["status"];
+    let namespace = metadata["namespace"].as_str()?;
+    let name = metadata["name"].as_str()?;
     match live["kind"].as_str()? {
         "Deployment" if status["observedGeneration"] != metadata["generation"] => Some((
             format!("/apis/apps/v1/namespaces/{namespace}/deployments/{name}"),
@@ -83,7 +85,8 @@ pub(crate) fn keep_healthy(server: &ApiServer) -> [Watch; 3] {
     let (sender, queue) = mpsc::channel::<StatusWrite>();
     let queue = Arc::new(Mutex::new(queue));
     for _ in 0..WRITERS {
-        let (server, queue) = (server.clone(), Arc::clone(&queue));
+        let server = server.clone();
+        let queue = Arc::clone(&queue);
         let next = move || queue.lock().unwrap().recv().ok();
         thread::spawn(move || {
             for (path, status) in std::iter::from_fn(next) {

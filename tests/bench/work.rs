@@ -58,7 +58,8 @@ fn sync(sheet: &mut Sheet, what: &str, work: &Workload<'_>, apps: usize) -> Meas
 }
 
 fn push(sheet: &mut Sheet, what: &str, work: &Workload<'_>, apps: usize) -> Measured {
-    let (push, profile) = (work.commit(), Profile::start());
+    let push = work.commit();
+    let profile = Profile::start();
     let measured = work.measure(|| {
         work.cloud.announce(&push);
         work.cloud.wait();
@@ -135,7 +136,8 @@ pub(crate) fn one_app(sheet: &mut Sheet) {
         let cloud = Cloud::start(&cluster, &sheet.distance);
         let tools = Peer::new(&cluster);
         warm_up_cluster(&cluster);
-        let (work, mut all) = (empty_app(sheet, &cloud, &cluster, 100), objects(100, 0));
+        let work = empty_app(sheet, &cloud, &cluster, 100);
+        let mut all = objects(100, 0);
         in_turn(
             sheet,
             run,
@@ -170,7 +172,8 @@ pub(crate) fn one_app(sheet: &mut Sheet) {
 
 pub(crate) fn all_apps_change(sheet: &mut Sheet) {
     let cluster = ManagedCluster::start(&sheet.distance);
-    let (cloud, bare) = (Cloud::start(&cluster, &sheet.distance), Peer::new(&cluster));
+    let cloud = Cloud::start(&cluster, &sheet.distance);
+    let bare = Peer::new(&cluster);
     let work = Workload::new(&cloud, &cluster, &sheet.distance);
     for name in names(100) {
         work.write(&name, &name, 0, 0);
@@ -204,7 +207,8 @@ pub(crate) fn large_app(sheet: &mut Sheet) {
         for (what, units) in [("500 objects", 125), ("5,000 objects", 1250)] {
             let cloud = Cloud::start(&cluster, &sheet.distance);
             // The large app's rollout takes longer than its sync, so it is awaited only once at each latency.
-            let (work, is_followed) = (empty_app(sheet, &cloud, &cluster, units), units == 125 || run <= 2);
+            let work = empty_app(sheet, &cloud, &cluster, units);
+            let is_followed = units == 125 || run <= 2;
             let (usage, until) = if is_followed {
                 sync(sheet, what, &work, 1);
                 (cloud.settle(), "Healthy")

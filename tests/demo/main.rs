@@ -21,7 +21,8 @@ struct Demo {
 fn main() -> io::Result<()> {
     let keep = std::env::args().any(|argument| argument == "--keep");
     println!("Starting etcd, kube-apiserver, its controller manager, a Git host and `coracle serve`, all on loopback.");
-    let (kube, host) = (Kube::start(), GitHost::start());
+    let kube = Kube::start();
+    let host = GitHost::start();
     let serve = Serve::start(kube.kubeconfig(User::Coracle), &[("CORACLE_DRIFT_INTERVAL", "3s")]);
     let demo = Demo {
         kube,

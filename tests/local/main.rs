@@ -23,7 +23,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         Some(_) => return Err("IMAGE is `aws` or `stand-in`".into()),
     };
     println!("Starting a cluster, a Git host, moto and `sam local`. SAM takes a while to build its images.");
-    let (local, files) = (SamLocal::start(image, DRIFT_INTERVAL), scratch_dir("local"));
+    let local = SamLocal::start(image, DRIFT_INTERVAL);
+    let files = scratch_dir("local");
     deploy_the_shop(&local);
     local.repo.write(
         "shop/banner.yaml",

@@ -63,7 +63,8 @@ impl Story {
 
     /// The schedule is not running, so only the webhook can announce the second push.
     fn a_chart_and_a_kustomization_follow_pushes(&self) {
-        let (local, _poller) = (&self.local, self.poller());
+        let local = &self.local;
+        let _poller = self.poller();
         local.add_example("chart", "chart");
         local.add_example("kustomize", "kustomize");
         let first = local.repo.push("first");
@@ -95,7 +96,8 @@ impl Story {
     }
 
     fn an_operation_outlives_its_container(&self) {
-        let (local, poller) = (&self.local, self.poller());
+        let local = &self.local;
+        let poller = self.poller();
         let marker = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "migrated"}});
         local
             .repo
@@ -180,7 +182,8 @@ impl Story {
         self.invocations
             .try_iter()
             .for_each(|invocation| assert_succeeded(&invocation));
-        let (wake_up, mut seen) = (json!({"wake": {"app": app}}).to_string(), 0);
+        let wake_up = json!({"wake": {"app": app}}).to_string();
+        let mut seen = 0;
         wait_for(&format!("{count} more steps of `{app}`"), || {
             let ended = self.invocations.try_iter().inspect(assert_succeeded);
             seen += ended

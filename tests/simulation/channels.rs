@@ -23,7 +23,8 @@ pub(crate) struct Heard {
 #[async_trait]
 impl Channels for Environment {
     async fn call(&self, request: &HttpCall) -> Result<Vec<u8>, ProviderError> {
-        let (outside, url) = (self.outside.clone(), request.url.expose().to_owned());
+        let outside = self.outside.clone();
+        let url = request.url.expose().to_owned();
         let text = String::from_utf8(request.body.clone()).unwrap();
         if has_canary(&text) {
             outside

@@ -91,7 +91,8 @@ impl Objects {
     }
 
     pub(crate) fn set(&mut self, mut object: Value) -> Value {
-        let (name, metadata) = (name_of(&object).to_owned(), &mut object["metadata"]);
+        let name = name_of(&object).to_owned();
+        let metadata = &mut object["metadata"];
         self.revision += 1;
         metadata["resourceVersion"] = (self.revision + 1).to_string().into();
         let gone = metadata["deletionTimestamp"].is_string() && metadata["finalizers"][0].is_null();
@@ -156,10 +157,8 @@ impl Objects {
         if !for_real || live == Some(&result) {
             return Ok(result);
         }
-        let (before, after) = (
-            live.map(managers::fields).unwrap_or_default(),
-            managers::fields(&result),
-        );
+        let before = live.map(managers::fields).unwrap_or_default();
+        let after = managers::fields(&result);
         let removed = before.into_keys().filter(|path| !after.contains_key(path));
         self.removed_fields.extend(removed.map(|path| (name.to_owned(), path)));
         if rolls_out {
@@ -201,10 +200,8 @@ impl Environment {
         body: &Value,
         effect: impl FnOnce(&mut Objects, bool) -> Result<T, ClusterError> + Send + 'static,
     ) -> Result<T, ClusterError> {
-        let (outside, writes) = (
-            self.outside.clone(),
-            ["apply", "put", "patch", "delete"].contains(&verb),
-        );
+        let outside = self.outside.clone();
+        let writes = ["apply", "put", "patch", "delete"].contains(&verb);
         let call = Call {
             port: Port::Cluster,
             writes,
@@ -260,7 +257,8 @@ impl Cluster for Environment {
     }
 
     async fn versions(&self, resource: &ApiResource, namespace: &str) -> Result<Versions, ClusterError> {
-        let (kind, is_ours) = (resource.kind.clone(), ["", "prod"].contains(&namespace));
+        let kind = resource.kind.clone();
+        let is_ours = ["", "prod"].contains(&namespace);
         self.ask("list", &resource.kind, &Value::Null, move |objects, _| {
             let version = |live: &Value| live["metadata"]["resourceVersion"].as_str().unwrap().to_owned();
             let of_kind = objects.live.iter().filter(|(_, live)| is_ours && live["kind"] == *kind);
@@ -344,7 +342,8 @@ impl Cluster for Environment {
 
     /// Patches only finalizers.
     async fn patch(&self, target: Target<'_>, patch: &Value, _: Duration) -> Result<Value, ClusterError> {
-        let (name, metadata) = (target.name.to_owned(), patch["metadata"].clone());
+        let name = target.name.to_owned();
+        let metadata = patch["metadata"].clone();
         self.ask("patch", target.name, patch, move |objects, _| {
             objects.change(&name, &metadata, "finalizers", metadata["finalizers"].clone())
         })
@@ -353,7 +352,8 @@ impl Cluster for Environment {
 
     async fn delete(&self, target: Target<'_>, options: &Value, limit: Duration) -> Result<(), ClusterError> {
         promises::may_delete(self, target.name, &options["preconditions"], limit);
-        let (name, preconditions) = (target.name.to_owned(), options["preconditions"].clone());
+        let name = target.name.to_owned();
+        let preconditions = options["preconditions"].clone();
         self.ask("delete", target.name, options, move |objects, _| {
             match objects.change(
                 &name,
@@ -379,7 +379,8 @@ impl Inspect for Environment {
         _: &str,
         from: &str,
     ) -> Result<(Vec<Value>, String), ClusterError> {
-        let (kind, from) = (resource.kind.clone(), from.to_owned());
+        let kind = resource.kind.clone();
+        let from = from.to_owned();
         let is_ours = ["", "prod"].contains(&namespace);
         self.ask("list", &resource.kind, &Value::Null, move |objects, _| {
             let rest = objects.live.range(from..).map(|(_, live)| live);

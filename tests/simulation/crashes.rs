@@ -44,10 +44,8 @@ fn sync_dying(survived: usize, blow: InjectedFault) -> Option<String> {
 
         // If the push message was lost, the next poll finds the commit.
         world.run_for(Duration::from_mins(5)).await;
-        let (status, case) = (
-            Reader::default().check(world, "shop").await,
-            format!("{blow:?} write {survived}, {struck}"),
-        );
+        let status = Reader::default().check(world, "shop").await;
+        let case = format!("{blow:?} write {survived}, {struck}");
         assert_eq!(divergence(world, &[("shop", URL)]), None, "{case}");
         let operation = status.operation_state.unwrap();
         assert_eq!(

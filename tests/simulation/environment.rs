@@ -59,7 +59,8 @@ pub(crate) enum Miss {
 
 impl Environment {
     pub(crate) fn new(id: usize, outside: &Arc<Outside>, nature: Nature, skew_millis: i64) -> Self {
-        let (outside, frozen_until) = (outside.clone(), Arc::new(Instant::now().into()));
+        let outside = outside.clone();
+        let frozen_until = Arc::new(Instant::now().into());
         Self {
             id,
             outside,
@@ -169,7 +170,8 @@ impl Queue for Environment {
     async fn send(&self, priority: Priority, messages: &[Message], delay: Duration) -> Result<(), Fault> {
         for message in messages {
             let what = format!("send {} after {delay:?}", serde_json::to_string(message).unwrap());
-            let (outside, message) = (self.outside.clone(), [message.clone()]);
+            let outside = self.outside.clone();
+            let message = [message.clone()];
             let send = move |delay| outside.queue.send(priority, &message, delay).now_or_never();
             let again = send.clone();
             match self
@@ -228,11 +230,10 @@ impl HttpConnector for Table {
                 .unwrap()
                 .to_owned();
             let body = String::from_utf8_lossy(request.body().bytes().unwrap()).into_owned();
-            let (writes, what) = (
-                !["BatchGetItem", "GetItem", "Query"].contains(&&*operation),
-                format!("table {operation} {:?}", partitions(&body)),
-            );
-            let (outside, id) = (environment.outside.clone(), environment.id);
+            let writes = !["BatchGetItem", "GetItem", "Query"].contains(&&*operation);
+            let what = format!("table {operation} {:?}", partitions(&body));
+            let outside = environment.outside.clone();
+            let id = environment.id;
             let worker = (environment.nature == Nature::Worker).then_some(id);
             let effect = move |_| {
                 let reply = outside.table.call(request).now_or_never().unwrap();

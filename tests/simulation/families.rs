@@ -53,7 +53,8 @@ impl Family<'_> {
     }
 
     fn push_child(&mut self, app: &str, sound: bool) {
-        let (value, stuck) = (self.random.u32(..).to_string(), !sound && self.random.bool());
+        let value = self.random.u32(..).to_string();
+        let stuck = !sound && self.random.bool();
         let mut objects = vec![
             object("ConfigMap", "APP-a", &value, 0),
             object("Deployment", "APP-pods", if stuck { "never-start" } else { &value }, 0),
@@ -64,7 +65,8 @@ impl Family<'_> {
 
     /// Checks that no wait outlasts its deadline, and that no child is Synced at a commit that replaces its spec.
     async fn check(&mut self) -> Vec<AppStatus> {
-        let (world, mut statuses) = (self.world, Vec::new());
+        let world = self.world;
+        let mut statuses = Vec::new();
         for name in ["root", "db", "web"] {
             let Ok(Application { spec, status, .. }) =
                 serde_json::from_value(world.get(&format!("applications/{name}")).await)
@@ -140,7 +142,8 @@ impl Family<'_> {
     }
 
     async fn event(&mut self) {
-        let (child, sound) = (self.random.choice(CHILDREN).unwrap(), self.random.bool());
+        let child = self.random.choice(CHILDREN).unwrap();
+        let sound = self.random.bool();
         match self.random.u8(0..8) {
             0..3 => self.push_parent(sound),
             3..6 => self.push_child(child, sound),
@@ -181,7 +184,8 @@ fn run(seed: u64) {
         family.push_fixes().await;
 
         // With the faults stopped, a bad commit to the dependency is rolled back once, and blocks the dependent app.
-        let (good, before) = (world.contents(), family.rollbacks.len());
+        let good = world.contents();
+        let before = family.rollbacks.len();
         family.push_child("db", false);
         family.push_child("web", true);
         let is_back = |status: &AppStatus| {

@@ -59,7 +59,8 @@ pub(crate) struct Fate {
 
 impl Fate {
     pub(crate) fn new(seed: u64, epoch: Timestamp) -> Self {
-        let (start, random) = (Instant::now(), Rng::with_seed(seed).into());
+        let start = Instant::now();
+        let random = Rng::with_seed(seed).into();
         Self {
             start,
             epoch,
@@ -80,7 +81,8 @@ impl Fate {
 
     /// Injects `blow` into only the next call whose description contains `text`.
     pub(crate) fn strike(&self, text: &str, blow: InjectedFault) {
-        let (text, mut blow) = (text.to_owned(), Some(blow));
+        let text = text.to_owned();
+        let mut blow = Some(blow);
         self.direct(move |call, _| blow.take_if(|_| call.what.contains(&text)));
     }
 

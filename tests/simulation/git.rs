@@ -59,7 +59,8 @@ pub(crate) struct Git {
 
 impl Git {
     pub(crate) fn push(&mut self, url: &str, refs: &[&str], app: &str, folder: Folder, now: Timestamp) -> RepoKey {
-        let (key, parent) = (repo_key(url), self.head(url));
+        let key = repo_key(url);
+        let parent = self.head(url);
         let commit = Revision::try_from(format!("{:07}{:033}", self.commits.len() + 1, 0)).unwrap();
         let mut folders = parent
             .as_ref()
@@ -171,7 +172,8 @@ impl Environment {
 #[async_trait]
 impl Sources for Environment {
     async fn resolve(&self, url: &RepoUrl, references: &[Reference], _: Arc<dyn CredentialProvider>) -> Resolved {
-        let (outside, key) = (self.outside.clone(), url.key());
+        let outside = self.outside.clone();
+        let key = url.key();
         let call = Call {
             port: Port::Git,
             writes: false,
@@ -247,7 +249,8 @@ impl Sources for Environment {
         self.fetch_from(url, to, &*credentials).await?;
         self.call_git(format!("git changes {url}")).await?;
         let git = self.outside.git();
-        let (before, after) = (&git.commits[from], &git.commits[to]);
+        let before = &git.commits[from];
+        let after = &git.commits[to];
         let changed = before
             .keys()
             .chain(after.keys())

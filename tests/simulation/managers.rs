@@ -83,7 +83,8 @@ impl Managers {
 
     /// Takes each field that `after` changes or removes away from its managers. Returns the changed and new fields.
     fn release(&mut self, before: &Value, after: &Value) -> BTreeSet<Path> {
-        let (before, after) = (fields(before), fields(after));
+        let before = fields(before);
+        let after = fields(after);
         for entry in self.0.values_mut() {
             entry
                 .paths
@@ -112,7 +113,8 @@ impl Managers {
 /// A forced server-side apply by Coracle. It removes the omitted fields that only Coracle's last apply owned.
 pub(crate) fn apply(live: Option<&Value>, body: &Value, now: Timestamp) -> Value {
     let before = live.unwrap_or(&Value::Null);
-    let (mut managers, sent) = (Managers::of(before), fields(body));
+    let mut managers = Managers::of(before);
+    let sent = fields(body);
     let earlier = std::mem::take(&mut managers.entry("coracle", "Apply").paths);
     let is_dropped = |path: &Path| earlier.contains(path) && managers.0.values().all(|one| !one.paths.contains(path));
     let mut after = body.clone();

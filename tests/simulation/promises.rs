@@ -88,7 +88,8 @@ pub(crate) struct Reader {
 
 impl Reader {
     pub(crate) async fn check(&mut self, world: &World, app: &str) -> AppStatus {
-        let (status, now) = (world.status(app).await, world.fate.now());
+        let status = world.status(app).await;
+        let now = world.fate.now();
         world.fate.assert_no_breach();
         if let Some(operation) = &status.operation_state {
             if operation.phase == OperationPhase::Running {
@@ -127,7 +128,8 @@ impl Reader {
 }
 
 fn removes_only_what_git_stated(world: &World) {
-    let (git, cluster) = (world.outside.git(), world.outside.cluster());
+    let git = world.outside.git();
+    let cluster = world.outside.cluster();
     // A hook's finalizer is Coracle's own.
     for (name, path) in cluster
         .removed_fields
@@ -145,8 +147,10 @@ fn removes_only_what_git_stated(world: &World) {
 /// Checks a Synced status: its revision was recently the branch's head and renders, and each of its objects has matched
 /// Git at some time since `reconciledAt`.
 fn assert_truly_synced(world: &World, app: &str, status: &AppStatus) {
-    let (revision, since) = (status.sync.revision.as_ref().unwrap(), status.reconciled_at.unwrap());
-    let (git, cluster) = (world.outside.git(), world.outside.cluster());
+    let revision = status.sync.revision.as_ref().unwrap();
+    let since = status.reconciled_at.unwrap();
+    let git = world.outside.git();
+    let cluster = world.outside.cluster();
     for at in git.replaced_at.get(revision).into_iter().chain([&since]) {
         assert!(
             world.fate.now().since(*at) <= settings().drift_interval * 3 + SKEW,
@@ -177,7 +181,8 @@ fn assert_truly_synced(world: &World, app: &str, status: &AppStatus) {
 
 /// Describes how the cluster differs from these apps' branches, including leftover objects. `None` if it matches.
 pub(crate) fn divergence(world: &World, apps: &[(&str, &str)]) -> Option<String> {
-    let (git, cluster) = (world.outside.git(), world.outside.cluster());
+    let git = world.outside.git();
+    let cluster = world.outside.cluster();
     let objects = apps
         .iter()
         .flat_map(|(app, url)| git.objects(&git.head(url).unwrap(), app).unwrap());

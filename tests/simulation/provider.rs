@@ -66,14 +66,12 @@ impl Environment {
         what: &str,
         answer: impl FnOnce(&mut GitProvider) -> T + Send + 'static,
     ) -> Result<T, ProviderError> {
-        let (outside, call) = (
-            self.outside.clone(),
-            Call {
-                port: Port::Git,
-                writes,
-                what: format!("forge {what}"),
-            },
-        );
+        let outside = self.outside.clone();
+        let call = Call {
+            port: Port::Git,
+            writes,
+            what: format!("forge {what}"),
+        };
         let effect = move |_| {
             let provider = &mut outside.provider.lock().unwrap();
             if writes {
@@ -97,7 +95,8 @@ impl Providers for Environment {
         status: &CommitStatus,
     ) -> Result<(), ProviderError> {
         assert!(status.description.chars().count() <= 140);
-        let (commit, entry) = (commit.clone(), (name.to_owned(), status.clone()));
+        let commit = commit.clone();
+        let entry = (name.to_owned(), status.clone());
         self.ask_provider(true, &format!("status {entry:?}"), move |provider| {
             provider.statuses.entry(commit).or_default().push(entry);
         })
@@ -139,7 +138,9 @@ impl Providers for Environment {
     }
 
     async fn comment(&self, _: &ProviderAccess, comment: &Comment<'_>) -> Result<u64, ProviderError> {
-        let (number, marker, body) = (comment.request, comment.marker.to_owned(), comment.body.to_owned());
+        let number = comment.request;
+        let marker = comment.marker.to_owned();
+        let body = comment.body.to_owned();
         self.ask_provider(true, "comment", move |provider| {
             provider
                 .comments

@@ -65,10 +65,8 @@ fn only(name: &str, state: StatusState) -> BTreeMap<String, StatusState> {
 fn two_hundred_apps_get_one_status_and_a_quiet_hour_makes_no_call() {
     simulate(1, async |world| {
         world.report_on(200).await;
-        let (head, before) = (
-            world.open_request(1, "*", &maps("a", "asked")),
-            world.provider().writes.len(),
-        );
+        let head = world.open_request(1, "*", &maps("a", "asked"));
+        let before = world.provider().writes.len();
         world.push("*", maps("a", "1"));
         world.run_for(Duration::from_mins(10)).await;
         assert_eq!(world.provider().shows(&world.head()), only("coracle", Success));
@@ -162,7 +160,8 @@ fn reports_dying(survived: usize, blow: InjectedFault) -> Option<String> {
         world.fate.relent();
         let struck = struck.get()?.clone();
         world.run_for(Duration::from_mins(6)).await;
-        let (commit, provider) = (world.head(), world.provider());
+        let commit = world.head();
+        let provider = world.provider();
         let case = format!("{blow:?} write {survived}, {struck}");
         assert_eq!(provider.shows(&commit), only("coracle/app0", Success), "{case}");
         assert_eq!(provider.shows(&head), only("coracle-preview", Failure), "{case}");

@@ -67,7 +67,8 @@ impl Weather {
 
     pub(crate) fn blow(&self, call: &Call, random: &mut Rng) -> Option<InjectedFault> {
         // Cluster writes are rare and are the calls that can do harm, so they get ten times the deaths and freezes.
-        let (risky, dice) = (call.port == Port::Cluster && call.writes, random.u32(0..1000));
+        let risky = call.port == Port::Cluster && call.writes;
+        let dice = random.u32(0..1000);
         let [deaths, freezes] = [self.deaths, self.freezes].map(|rate| if risky { rate * 10 } else { rate });
         let faults = [self.table, self.queue, self.git, self.cluster][call.port as usize];
         let blows: &[InjectedFault] = match dice {
@@ -164,10 +165,8 @@ impl History<'_> {
                 .choice([Policy::Heals, Policy::Syncs, Policy::Syncs, Policy::Manual])
                 .unwrap()
         };
-        let (policies, sound) = (
-            [policy(), policy(), Policy::Heals],
-            [(); 3].map(|()| folder(&mut random, true)),
-        );
+        let policies = [policy(), policy(), Policy::Heals];
+        let sound = [(); 3].map(|()| folder(&mut random, true));
         let weather = if local {
             Weather::default()
         } else {
@@ -230,7 +229,8 @@ impl History<'_> {
     }
 
     async fn event(&mut self) {
-        let (world, index) = (self.world, self.random.usize(0..2));
+        let world = self.world;
+        let index = self.random.usize(0..2);
         let app = APPS[index].0;
         match self.random.u8(0..23) {
             0..5 => {
@@ -321,7 +321,8 @@ impl History<'_> {
             "{app}-{}",
             self.random.choice(["base", "base", "a", "key", "web"]).unwrap()
         );
-        let (is_label, shares) = (name.ends_with("web") || self.random.bool(), self.random.bool());
+        let is_label = name.ends_with("web") || self.random.bool();
+        let shares = self.random.bool();
         let mut cluster = self.world.outside.cluster();
         cluster.at(self.world.fate.now()).edit(&name, |live| {
             let map = if is_label {
@@ -372,7 +373,8 @@ impl History<'_> {
             })
             .await;
         // The first sync request may be rejected by the step that reports the last crashes, so two are allowed.
-        let (mut asked, mut why) = ([0; 3], String::new());
+        let mut asked = [0; 3];
+        let mut why = String::new();
         for _ in 0..20 {
             let statuses = self.check().await;
             let is_at_head = |index: usize| statuses[index].sync.revision == world.outside.git().head(APPS[index].1);
@@ -491,7 +493,8 @@ pub(crate) fn under_every_seed(seeds: u64, run: fn(u64)) {
         Some("seeds") => PANICS.with_borrow_mut(|panics| panics.push(panic.to_string())),
         _ => usual(panic),
     }));
-    let (seeds, failed) = (Mutex::new(chosen(seeds)), Mutex::new(Vec::new()));
+    let seeds = Mutex::new(chosen(seeds));
+    let failed = Mutex::new(Vec::new());
     let work = || {
         let next = || {
             seeds

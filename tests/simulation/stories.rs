@@ -75,7 +75,8 @@ fn a_write_that_lands_after_a_revert_or_a_rollback_is_undone_whatever_the_policy
                     deploy(world, maps("ab", "1")).await;
                 }
                 world.run_for(MINUTE * 3 / 2).await;
-                let (case, before) = (format!("{write}, {policy}, {blow:?}, {rollback}"), world.contents());
+                let case = format!("{write}, {policy}, {blow:?}, {rollback}");
+                let before = world.contents();
                 assert_eq!(before, ["shop-a=1", "shop-b=1"], "{case}");
                 let mut landed = false;
                 for _ in 0..600 {
@@ -480,7 +481,8 @@ fn a_rotation_of_the_sealing_key_loses_nothing_whenever_a_worker_dies() {
 #[test]
 fn an_app_that_an_earlier_release_compared_has_its_parameters_masked_within_minutes() {
     simulate(1, async |world| {
-        let (mut app, mut secret) = (application("shop", URL), object("Secret", "shop-key", "0", 0));
+        let mut app = application("shop", URL);
+        let mut secret = object("Secret", "shop-key", "0", 0);
         app["spec"]["source"]["helm"] = json!({"parameters": [{"name": "dsn", "value": "hunter2"}]});
         secret["data"]["value"] = "aHVudGVyMg==".into();
         world.push("shop", Folder::Objects(vec![secret]));

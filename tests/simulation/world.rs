@@ -143,7 +143,8 @@ impl Drop for World {
 
 impl Lambda {
     fn environment(&self) -> (Environment, Reconciler) {
-        let (mut started, most) = (self.started.lock().unwrap(), *self.skew_millis.lock().unwrap());
+        let mut started = self.started.lock().unwrap();
+        let most = *self.skew_millis.lock().unwrap();
         *started += 1;
         let skew = self.outside.fate.random().i64(-most..=most);
         let environment = Environment::new(*started, &self.outside, Nature::Worker, skew);
@@ -188,7 +189,8 @@ impl Lambda {
     async fn invoke(self: Arc<Self>, priority: Priority, batch: BTreeSet<Message>) {
         let warm = self.idle.lock().unwrap().pop();
         let (environment, reconciler) = warm.unwrap_or_else(|| self.environment());
-        let (mut dead, mut stopped) = (environment.dead.subscribe(), self.stopped.subscribe());
+        let mut dead = environment.dead.subscribe();
+        let mut stopped = self.stopped.subscribe();
         let failed = tokio::select! {
             biased;
             () = dead.wait_for(|dead| *dead).map(drop) => None,
@@ -205,7 +207,8 @@ impl Lambda {
 }
 
 fn router(environment: &Environment) -> Router {
-    let (own, ids) = (Arc::new(environment.clone()), environment.outside.fate.clone());
+    let own = Arc::new(environment.clone());
+    let ids = environment.outside.fate.clone();
     let api = Api {
         store: environment.store(),
         queue: own.clone(),
@@ -340,10 +343,8 @@ impl World {
             .oneshot(request.body(Body::from(body.to_string())).unwrap())
             .await
             .unwrap();
-        let (status, bytes) = (
-            reply.status().as_u16(),
-            axum::body::to_bytes(reply.into_body(), usize::MAX).await.unwrap(),
-        );
+        let status = reply.status().as_u16();
+        let bytes = axum::body::to_bytes(reply.into_body(), usize::MAX).await.unwrap();
         let text = String::from_utf8_lossy(&bytes);
         assert!(!has_canary(&text), "a secret value is in {path}: {text}");
         (status, serde_json::from_str(&text).unwrap_or_default())

@@ -45,7 +45,8 @@ fn preferences(dead: &Port, prefix: &Path) -> Value {
 #[track_caller]
 fn call(request: RequestBuilder) -> Result<Value, String> {
     let response = request.send().expect("geckodriver did not answer");
-    let (fine, mut answer) = (response.status().is_success(), response.json::<Value>().unwrap());
+    let fine = response.status().is_success();
+    let mut answer = response.json::<Value>().unwrap();
     if fine {
         Ok(answer["value"].take())
     } else {
@@ -55,7 +56,8 @@ fn call(request: RequestBuilder) -> Result<Value, String> {
 
 impl Browser {
     pub fn start() -> Self {
-        let (ports, profile) = ([(); 3].map(|()| Port::reserve()), scratch_dir("profile"));
+        let ports = [(); 3].map(|()| Port::reserve());
+        let profile = scratch_dir("profile");
         let [port, marionette, dead] = &ports;
         let firefox = fs::canonicalize(tool("firefox")).unwrap();
         let prefix = firefox.ancestors().nth(2).unwrap();

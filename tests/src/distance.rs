@@ -27,7 +27,9 @@ impl Distance {
         let (server, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
         let address = listener.local_addr().unwrap();
-        let (open, server, distance) = (Arc::new(()), server.to_owned(), self.clone());
+        let open = Arc::new(());
+        let server = server.to_owned();
+        let distance = self.clone();
         let still_open = Arc::downgrade(&open);
         thread::spawn(move || {
             for client in listener
@@ -80,12 +82,11 @@ fn pass(mut from: TcpStream, to: TcpStream, distance: Distance) {
         }
     });
     thread::spawn(move || {
-        let (mut buffer, to) = (vec![0; 1 << 16], Arc::new(to));
+        let mut buffer = vec![0; 1 << 16];
+        let to = Arc::new(to);
         while let Ok(length @ 1..) = from.read(&mut buffer) {
-            let (piece, delay) = (
-                &buffer[..length],
-                Duration::from_millis(distance.0.load(Ordering::Relaxed)),
-            );
+            let piece = &buffer[..length];
+            let delay = Duration::from_millis(distance.0.load(Ordering::Relaxed));
             // Each queued piece holds a reference to the socket. Queue behind any such piece, to keep the order.
             if !delay.is_zero() || Arc::strong_count(&to) > 1 {
                 pieces

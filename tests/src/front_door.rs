@@ -160,7 +160,8 @@ impl Door {
             .iter()
             .map(|(name, value)| (name.to_string(), value.to_str().unwrap().to_owned()))
             .collect();
-        let (target, body) = (request.uri.to_string(), str::from_utf8(body).unwrap());
+        let target = request.uri.to_string();
+        let body = str::from_utf8(body).unwrap();
         let mut event = authorized(http_event(request.method.as_str(), &target, &headers, body));
         event["requestContext"]["authorizer"]["iam"]["userArn"] =
             json!(format!("arn:aws:iam::{ACCOUNT}:user/{caller}"));
@@ -232,8 +233,10 @@ impl Door {
     fn admitted(&self, request: &Parts, body: &[u8], service: &str, need: &Need) -> Option<String> {
         let header = |name: &str| header(&request.headers, name);
         let field = |name: &str| header("authorization")?.split_once(name)?.1.split(',').next();
-        let (caller, signed) = (field("Credential=")?.split('/').next()?, field("SignedHeaders=")?);
-        let ([_, key, session], date) = (FrontDoor::credentials(caller), header("x-amz-date")?);
+        let caller = field("Credential=")?.split('/').next()?;
+        let signed = field("SignedHeaders=")?;
+        let [_, key, session] = FrontDoor::credentials(caller);
+        let date = header("x-amz-date")?;
 
         let pairs = request
             .uri

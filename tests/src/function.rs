@@ -32,7 +32,9 @@ pub struct Function {
 impl Function {
     /// `name` is a binary such as `coracle-webhook`. `AWS_LAMBDA_FUNCTION_TIMEOUT` in `env` sets its deadline.
     pub fn start(name: &str, env: &[(String, String)]) -> Self {
-        let (invocations, runtime_api, layer) = (Port::reserve(), Port::reserve(), layer());
+        let invocations = Port::reserve();
+        let runtime_api = Port::reserve();
+        let layer = layer();
         let emulator = Process::start(
             command(tool("aws-lambda-rie"))
                 // By default the emulator would listen on every interface.

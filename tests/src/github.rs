@@ -120,8 +120,10 @@ fn is_from_the_app(shared: &Shared, request: &Parts, now: Timestamp) -> Option<b
         .ok()?;
     let decode = |part: &str| serde_json::from_slice::<Value>(&BASE64_URL.decode(part).ok()?).ok();
     let (header, claims) = signed.split_once('.')?;
-    let (header, claims) = (decode(header)?, decode(claims)?);
-    let (made, left) = (claims["iat"].as_i64()?, claims["exp"].as_i64()? - now.as_second());
+    let header = decode(header)?;
+    let claims = decode(claims)?;
+    let made = claims["iat"].as_i64()?;
+    let left = claims["exp"].as_i64()? - now.as_second();
     Some(
         header["alg"] == "RS256"
             && claims["iss"] == GitHubApp::ID

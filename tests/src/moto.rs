@@ -42,7 +42,8 @@ struct Search {
 
 impl Drop for Search {
     fn drop(&mut self) {
-        let (mut table, mut input) = (Table::default(), json!({"TableName": self.table}));
+        let mut table = Table::default();
+        let mut input = json!({"TableName": self.table});
         while !thread::panicking() {
             let mut page =
                 call(&self.url, REGION, "dynamodb", "Scan", &input).expect("a stack must not outlive its moto");
@@ -169,7 +170,8 @@ impl Moto {
             "CreateQueue",
             &json!({"QueueName": name, "Attributes": attributes}),
         );
-        let (topic, endpoint) = (format!("arn:aws:sns:{region}:{ACCOUNT}:{name}"), arn("sqs", &name));
+        let topic = format!("arn:aws:sns:{region}:{ACCOUNT}:{name}");
+        let endpoint = arn("sqs", &name);
         let kind = if fifo {
             "&Attributes.entry.1.key=FifoTopic&Attributes.entry.1.value=true"
         } else {
@@ -308,7 +310,8 @@ fn call(url: &str, region: &str, service: &str, action: &str, input: &Value) -> 
         .body(input.to_string())
         .send()
         .map_err(|error| format!("no answer to {action}: {error:?}"))?;
-    let (status, text) = (response.status(), response.text().unwrap());
+    let status = response.status();
+    let text = response.text().unwrap();
     if !status.is_success() {
         return Err(format!("{action} answered {status}: {text}"));
     }

@@ -72,7 +72,8 @@ impl Nat {
 /// Relays until the connection has been idle for `limit`. Returns false if either side closes first.
 async fn until_idle(client: &mut TcpStream, upstream: SocketAddr, limit: Duration) -> io::Result<bool> {
     let mut server = connect_upstream(client, upstream).await?;
-    let (mut up, mut down) = (vec![0; 1 << 16], vec![0; 1 << 16]);
+    let mut up = vec![0; 1 << 16];
+    let mut down = vec![0; 1 << 16];
     loop {
         let (to, bytes) = tokio::select! {
             read = client.read(&mut up) => (&mut server, &up[..read?]),

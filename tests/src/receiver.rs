@@ -187,11 +187,10 @@ async fn handle(
     }: Parts,
     text: String,
 ) -> Response {
-    let (mut log, body) = (
-        state.lock().unwrap(),
-        serde_json::from_str(&text).unwrap_or_else(|_| json!(text)),
-    );
-    let (is_slack, at) = (uri.path() == "/api/chat.postMessage", Instant::now());
+    let mut log = state.lock().unwrap();
+    let body = serde_json::from_str(&text).unwrap_or_else(|_| json!(text));
+    let is_slack = uri.path() == "/api/chat.postMessage";
+    let at = Instant::now();
     if let Some(error) = slack_error(&method, &headers, &body).filter(|_| is_slack) {
         return reply(200, json!({"ok": false, "error": error}));
     }

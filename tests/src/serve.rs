@@ -121,7 +121,8 @@ impl Serve {
             .body(body)
             .send()
             .expect("the API did not answer");
-        let (status, text) = (response.status().as_u16(), response.text().unwrap());
+        let status = response.status().as_u16();
+        let text = response.text().unwrap();
         canary::search("the API's reply", &text);
         (status, text)
     }

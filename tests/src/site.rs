@@ -104,7 +104,8 @@ impl Site {
 
 async fn handle(State(state): State<Arc<Mutex<Pages>>>, Parts { uri, headers, .. }: Parts) -> Response {
     // As on S3, a doubled slash names another file.
-    let (mut pages, path) = (state.lock().unwrap(), uri.path().strip_prefix('/').unwrap_or_default());
+    let mut pages = state.lock().unwrap();
+    let path = uri.path().strip_prefix('/').unwrap_or_default();
     let response = match pages.by_path.get(path) {
         _ if pages.password.is_some() && pages.password != basic(&headers).map(|(_, password)| password) => {
             StatusCode::UNAUTHORIZED.into_response()

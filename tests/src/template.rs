@@ -134,7 +134,8 @@ impl Template {
             "Fn::Or" => json!(truths().contains(&true)),
             "Fn::Split" => string(&self.resolve(&input[1])).split(&string(&input[0])).collect(),
             "Fn::Sub" => {
-                let (pattern, own) = (string(input.get(0).unwrap_or(input)), self.resolve(&input[1]));
+                let pattern = string(input.get(0).unwrap_or(input));
+                let own = self.resolve(&input[1]);
                 let mut parts = pattern.split("${");
                 let start = parts.next().unwrap().to_owned();
                 json!(

@@ -39,7 +39,8 @@ impl Authority {
 
     /// A client certificate in the group `system:masters`, and its key, under a line that holds the canary.
     pub fn administrator(&self) -> [String; 2] {
-        let (mut params, key) = (CertificateParams::default(), KeyPair::generate().unwrap());
+        let mut params = CertificateParams::default();
+        let key = KeyPair::generate().unwrap();
         params
             .distinguished_name
             .push(DnType::OrganizationName, "system:masters");

@@ -71,7 +71,8 @@ impl Webhook {
             .strip_prefix("whsec_")
             .and_then(|key| BASE64_STANDARD.decode(key).ok());
         let key = key.expect("a signing token is `whsec_` and base64");
-        let (hook, id) = (Self::gitlab_bare(push), unique("delivery"));
+        let hook = Self::gitlab_bare(push);
+        let id = unique("delivery");
         let signature = sign(&key, &format!("{id}.{epoch_second}.{}", hook.body));
         hook.with_header("Idempotency-Key", &id)
             .with_header("webhook-id", &id)

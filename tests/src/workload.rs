@@ -71,10 +71,8 @@ impl Measured {
 
 impl<'a> Workload<'a> {
     pub fn new(cloud: &'a Cloud, cluster: &'a ManagedCluster, distance: &Distance) -> Self {
-        let (repo, namespace) = (
-            GitHost::shared().repo(&unique("team/fleet")),
-            cluster.kube.namespace("fleet"),
-        );
+        let repo = GitHost::shared().repo(&unique("team/fleet"));
+        let namespace = cluster.kube.namespace("fleet");
         Self {
             cloud,
             cluster,
@@ -164,9 +162,11 @@ impl<'a> Workload<'a> {
 
     pub fn measure<T>(&self, cause: impl FnOnce() -> T) -> Measured {
         self.cloud.settle();
-        let (before, start) = (self.repo.traffic(), Timestamp::now());
+        let before = self.repo.traffic();
+        let start = Timestamp::now();
         cause();
-        let (usage, after) = (self.cloud.settle(), self.repo.traffic());
+        let usage = self.cloud.settle();
+        let after = self.repo.traffic();
         let git = Traffic {
             requests: after.requests - before.requests,
             ref_lookups: after.ref_lookups - before.ref_lookups,

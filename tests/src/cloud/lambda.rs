@@ -98,7 +98,8 @@ impl Pool {
     }
 
     fn start(&self) -> Environment {
-        let ((events, waiting), (answered, answers)) = (channel::unbounded_channel(), mpsc::channel());
+        let (events, waiting) = channel::unbounded_channel();
+        let (answered, answers) = mpsc::channel();
         let routes = Router::new()
             .route("/2018-06-01/runtime/invocation/next", get(next))
             .route("/2018-06-01/runtime/invocation/{id}/{end}", post(answer))
@@ -127,7 +128,8 @@ impl Pool {
 
     /// Invokes the function, and returns its response and duration.
     pub(super) fn invoke(&self, event: &Value) -> (Value, Duration) {
-        let (event, warm) = (event.to_string(), self.idle.lock().unwrap().pop());
+        let event = event.to_string();
+        let warm = self.idle.lock().unwrap().pop();
         assert!(
             event.len() <= MAX_PAYLOAD_BYTES,
             "Lambda would refuse an event of {} bytes",

@@ -132,10 +132,8 @@ impl Meter {
         let [pk, sk] = ["pk", "sk"].map(|name| keys[name]["S"].as_str().unwrap());
         let key = format!("{pk} {sk}");
         let old = self.items.get(&key).cloned().unwrap_or_default();
-        let (expression, values) = (
-            write["UpdateExpression"].to_string(),
-            &write["ExpressionAttributeValues"],
-        );
+        let expression = write["UpdateExpression"].to_string();
+        let values = &write["ExpressionAttributeValues"];
         let new = match action {
             _ if !call.succeeded => old.clone(),
             "Put" => Item {

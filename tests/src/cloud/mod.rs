@@ -114,7 +114,8 @@ impl Cloud {
             .build()
             .unwrap();
         let (calls, queues, sends) = Default::default();
-        let (table, secret) = (Embedded::in_memory().unwrap(), random_token() + &random_token());
+        let table = Embedded::in_memory().unwrap();
+        let secret = random_token() + &random_token();
         let cluster = Eks::description(&cluster.remote.url, cluster.kube.ca_pem());
         let services = Arc::new(Services {
             table,
@@ -145,7 +146,8 @@ impl Cloud {
         let pool = |name| (name, Arc::new(Pool::new(name, &env, runtime.handle())));
         let pools = BTreeMap::from(["webhook", "sweep", "reconcile", "api"].map(pool));
         let poller = |queue| {
-            let (services, reconcile) = (services.clone(), pools["reconcile"].clone());
+            let services = services.clone();
+            let reconcile = pools["reconcile"].clone();
             thread::spawn(move || services.queues.poll(queue, &reconcile))
         };
         let pollers = POLLERS.map(poller).into();

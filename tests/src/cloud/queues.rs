@@ -108,10 +108,8 @@ impl Queues {
             .changed
             .wait_timeout_while(self.state.lock().unwrap(), SETTLING, is_busy)
             .unwrap();
-        let (failures, left) = (
-            std::mem::take(&mut state.failures),
-            state.waiting.first().map(|one| one.body.clone()),
-        );
+        let failures = std::mem::take(&mut state.failures);
+        let left = state.waiting.first().map(|one| one.body.clone());
         drop(state);
         assert!(!wait.timed_out(), "the queues do not run dry: {left:?}");
         failures

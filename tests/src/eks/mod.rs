@@ -43,7 +43,9 @@ impl Eks {
     }
 
     fn start() -> Self {
-        let (port, files, client_authority) = (Port::reserve(), scratch_dir("eks"), Authority::generate());
+        let port = Port::reserve();
+        let files = scratch_dir("eks");
+        let client_authority = Authority::generate();
         let moto = Moto::shared().url();
         let fake = Process::start(
             command(tool("python"))

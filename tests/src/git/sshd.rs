@@ -34,12 +34,11 @@ impl Sshd {
 
     /// Starts `sshd` with a host key of each type, and these further lines of `sshd_config`. Git keeps its defaults.
     pub fn with_settings(more: &str) -> Self {
-        let (dir, port, is_root) = (
-            scratch_dir("sshd"),
-            Port::reserve(),
-            rustix::process::geteuid().is_root(),
-        );
-        let (at, path) = (dir.path().display(), env::var("PATH").unwrap());
+        let dir = scratch_dir("sshd");
+        let port = Port::reserve();
+        let is_root = rustix::process::geteuid().is_root();
+        let at = dir.path().display();
+        let path = env::var("PATH").unwrap();
         let host_keys = HOST_KEYS.map(|(kind, options)| {
             keygen(options, &dir.path().join(format!("host-{kind}")));
             format!("HostKey {at}/host-{kind}")
@@ -111,10 +110,8 @@ impl Sshd {
     /// The line of `known_hosts` for its `ed25519`, `rsa`, `nistp256`, `nistp384` or `nistp521` key, with the host's
     /// name hashed by `ssh-keygen` or not.
     pub fn known_host(&self, kind: &str, hashed: bool) -> String {
-        let (key, file) = (
-            fs::read_to_string(self.dir.path().join(format!("host-{kind}.pub"))),
-            self.dir.path().join("known"),
-        );
+        let key = fs::read_to_string(self.dir.path().join(format!("host-{kind}.pub")));
+        let file = self.dir.path().join("known");
         fs::write(&file, format!("[127.0.0.1]:{} {}", self.port.number(), key.unwrap())).unwrap();
         if hashed {
             run(command(tool("ssh-keygen")).arg("-Hf").arg(&file), "").success();

@@ -28,7 +28,8 @@ pub struct Relay {
 impl Relay {
     pub fn start(kube: &Kube) -> Self {
         let upstream: SocketAddr = kube.server().trim_start_matches("https://").parse().unwrap();
-        let ((silent, silence), accepted) = (watch::channel(false), Arc::<AtomicUsize>::default());
+        let (silent, silence) = watch::channel(false);
+        let accepted = Arc::<AtomicUsize>::default();
         let count = accepted.clone();
         let server = Listener::bind().serve_tcp(move |client| {
             count.fetch_add(1, Ordering::Relaxed);

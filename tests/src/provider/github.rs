@@ -81,7 +81,9 @@ pub(super) fn answer(project: &mut Project, ask: &Ask<'_>) -> Option<Response> {
 }
 
 fn moved(project: &Project, ask: &Ask<'_>, route: &[&str]) -> Response {
-    let (origin, prefix, query) = (&project.origin, project.prefix(), ask.parts.uri.query().unwrap_or(""));
+    let origin = &project.origin;
+    let prefix = project.prefix();
+    let query = ask.parts.uri.query().unwrap_or("");
     let location = format!(
         "{origin}{prefix}/repositories/{}/{}?{query}",
         FakeProvider::PROJECT_ID,
@@ -144,10 +146,8 @@ fn serve(project: &mut Project, ask: &Ask<'_>, author: Author, route: &[&str]) -
             let open = Some(ask.query("state").unwrap_or("open"))
                 .filter(|state| *state != "all")
                 .map(|it| it == "open");
-            let (listed, ours) = (
-                project.list_requests(open, ask.query("direction") == Some("asc")),
-                repository(project),
-            );
+            let listed = project.list_requests(open, ask.query("direction") == Some("asc"));
+            let ours = repository(project);
             ask.page(project, listed.iter().map(|request| pull(request, &ours)))
         }
         ("GET", ["pulls", number]) => {
@@ -215,7 +215,8 @@ fn set_status(project: &mut Project, ask: &Ask<'_>, commit: &str) -> Response {
         return refusal(422, &format!("No commit found for SHA: {commit}"));
     }
     let [context, state, description] = ["context", "state", "description"].map(|name| ask.text(name).to_owned());
-    let (id, earlier) = (project.new_id(), project.statuses.entry(commit.to_owned()).or_default());
+    let id = project.new_id();
+    let earlier = project.statuses.entry(commit.to_owned()).or_default();
     if !["error", "failure", "pending", "success"].contains(&state.as_str()) {
         invalid("state is not included in the list")
     } else if description.chars().count() > 140 {

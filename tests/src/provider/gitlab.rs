@@ -51,10 +51,8 @@ fn moved(project: &Project, ask: &Ask<'_>, route: &[&str]) -> Response {
     if ask.is_write() {
         return refusal(405, "Non GET methods are not allowed for moved projects");
     }
-    let (id, query) = (
-        FakeProvider::PROJECT_ID.to_string(),
-        ask.parts.uri.query().unwrap_or(""),
-    );
+    let id = FakeProvider::PROJECT_ID.to_string();
+    let query = ask.parts.uri.query().unwrap_or("");
     let path = [&["projects", &id], route].concat().join("/");
     let location = format!("{}{}/{path}?{query}", project.origin, project.prefix());
     with_header(
@@ -214,7 +212,8 @@ fn set_status(project: &mut Project, ask: &Ask<'_>, commit: &str) -> Response {
     if pipeline > project.newest_pipeline {
         return refusal(404, "404 Pipeline for pipeline_id, sha and ref Not Found");
     }
-    let (id, earlier) = (project.new_id(), project.statuses.entry(commit.to_owned()).or_default());
+    let id = project.new_id();
+    let earlier = project.statuses.entry(commit.to_owned()).or_default();
     let last = earlier
         .iter()
         .rfind(|status| status.context == context && status.reference == reference && status.pipeline == pipeline);
@@ -239,7 +238,8 @@ fn set_status(project: &mut Project, ask: &Ask<'_>, commit: &str) -> Response {
 
 /// Updates a webhook. A new URL clears the token, unless the request has a token too.
 fn change_hook(hook: &mut Value, body: &Value) {
-    let (hook, body) = (hook.as_object_mut().unwrap(), body.as_object().unwrap());
+    let hook = hook.as_object_mut().unwrap();
+    let body = body.as_object().unwrap();
     if hook.get("url") != body.get("url") {
         hook.remove("token");
     }

@@ -122,10 +122,12 @@ impl Project {
         let Some(request) = self.requests.iter_mut().find(due) else {
             return;
         };
-        let (base, head) = (&request.base, &request.head);
+        let base = &request.base;
+        let head = &request.head;
         let merged = self.hosted.git(&["merge-tree", "--write-tree", base, head]);
         let commit = (merged.code != 1).then(|| {
-            let (tree, message) = (merged.success(), format!("Merge {head} into {base}"));
+            let tree = merged.success();
+            let message = format!("Merge {head} into {base}");
             let commit = self
                 .hosted
                 .git(&["commit-tree", tree.trim(), "-p", base, "-p", head, "-m", &message])

@@ -176,10 +176,8 @@ impl Ask<'_> {
                 .and_then(|text| text.parse::<usize>().ok())
                 .filter(|it| *it > 0)
         };
-        let (size, page) = (
-            number("per_page").unwrap_or(20).min(MAX_PAGE_SIZE),
-            number("page").unwrap_or(1),
-        );
+        let size = number("per_page").unwrap_or(20).min(MAX_PAGE_SIZE);
+        let page = number("page").unwrap_or(1);
         let items: Vec<_> = items.into_iter().collect();
         let last = items.len().div_ceil(size).max(1);
         let link = |(relation, page): (&str, usize)| {

@@ -37,7 +37,8 @@ impl Confinement {
         let dir = scratch_dir("docker");
         // Whoever can open the socket commands Docker.
         fs::set_permissions(&dir, Permissions::from_mode(0o700)).unwrap();
-        let (path, confinement) = (dir.path().join("socket"), Arc::new(self));
+        let path = dir.path().join("socket");
+        let confinement = Arc::new(self);
         let listener = runtime.block_on(async { UnixListener::bind(&path) }).unwrap();
         runtime.spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
@@ -104,7 +105,8 @@ struct Head(Vec<String>);
 
 impl Head {
     async fn read(client: &mut BufReader<UnixStream>) -> io::Result<Self> {
-        let (mut lines, mut head) = (client.lines(), Vec::new());
+        let mut lines = client.lines();
+        let mut head = Vec::new();
         loop {
             match lines.next_line().await?.ok_or(io::ErrorKind::UnexpectedEof)? {
                 line if line.is_empty() => return Ok(Self(head)),

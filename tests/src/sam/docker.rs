@@ -96,10 +96,8 @@ impl Network {
 
     /// Imports the stand-in for AWS's image, and returns its name. Images that SAM builds on it inherit the label.
     pub(super) fn import_image(&self) -> String {
-        let (archive, image) = (
-            project_root().join(".aws-sam/base-image.tar"),
-            format!("{}:base", self.name),
-        );
+        let archive = project_root().join(".aws-sam/base-image.tar");
+        let image = format!("{}:base", self.name);
         assert!(
             archive.exists(),
             "{} is missing; run `make base-image`",

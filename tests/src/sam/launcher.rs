@@ -33,7 +33,8 @@ impl Launcher {
     /// `env` is for the functions and for SAM itself. Without `image`, SAM pulls AWS's.
     pub(super) fn write(env: &[(String, String)], docker_host: &str, image: Option<&str>) -> Self {
         let launcher = Self(scratch_dir("sam"));
-        let (home, variables) = (launcher.0.path(), launcher.0.path().join("env.json"));
+        let home = launcher.0.path();
+        let variables = launcher.0.path().join("env.json");
         let overrides: Map<_, _> = env.iter().map(|(name, value)| (name.clone(), json!(value))).collect();
         fs::write(&variables, json!({"Parameters": overrides}).to_string()).unwrap();
         // Without this, SAM would check the internet for its newest version.

@@ -89,10 +89,8 @@ impl SamLocal {
 
     fn start_parts(image: BaseImage, drift_interval: &str) -> Self {
         let network = Network::create();
-        let (gateway, image) = (
-            network.gateway(),
-            (image == BaseImage::StandIn).then(|| network.import_image()),
-        );
+        let gateway = network.gateway();
+        let image = (image == BaseImage::StandIn).then(|| network.import_image());
         let runtime = loopback::runtime();
         let confinement = Confinement {
             network: network.name.clone(),
@@ -118,7 +116,9 @@ impl SamLocal {
             launcher.serve("start-lambda", &ports[1]),
         ];
 
-        let (kube, git, token) = (Kube::start(), GitHost::start(), random_token());
+        let kube = Kube::start();
+        let git = GitHost::start();
+        let token = random_token();
         let repo = git.repo(REPOSITORY);
         servers
             .iter()
