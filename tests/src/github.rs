@@ -8,7 +8,6 @@ use std::{
 
 use aws_lc_rs::signature::{KeyPair, RSA_PKCS1_2048_8192_SHA256, RsaKeyPair, UnparsedPublicKey};
 use axum::{
-    Router,
     body::Bytes,
     extract::State,
     http::{StatusCode, request::Parts},
@@ -72,7 +71,7 @@ impl GitHubApp {
             public_key,
             ..Shared::default()
         });
-        let server = Listener::bind().serve_http(Router::new().fallback(handle).with_state(shared.clone()));
+        let server = Listener::bind().serve_with(handle, shared.clone());
         Self { server, shared, dir }
     }
 

@@ -5,7 +5,7 @@ use std::{
     net::{Ipv4Addr, SocketAddr},
 };
 
-use axum::{Router, extract::DefaultBodyLimit};
+use axum::{Router, extract::DefaultBodyLimit, handler::Handler};
 use tokio::{
     net::{TcpListener, TcpStream},
     runtime::{Builder, Runtime},
@@ -46,6 +46,14 @@ impl Listener {
             .runtime
             .spawn(axum::serve(self.socket, router).into_future());
         self.server
+    }
+
+    /// Gives every request to `handle`, whatever its path.
+    pub(crate) fn serve_with<T: 'static, S>(self, handle: impl Handler<T, S>, state: S) -> Server
+    where
+        S: Clone + Send + Sync + 'static,
+    {
+        self.serve_http(Router::new().fallback(handle).with_state(state))
     }
 
     /// Handles each connection in a task of its own.

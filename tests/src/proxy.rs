@@ -8,7 +8,6 @@ use std::{
 };
 
 use axum::{
-    Router,
     body::Bytes,
     extract::State,
     http::{HeaderMap, Method, Uri, header},
@@ -121,7 +120,7 @@ impl Proxy {
             kept: Mutex::default(),
             needs: Mutex::default(),
         });
-        let server = Listener::bind().serve_http(Router::new().fallback(handle).with_state(relay.clone()));
+        let server = Listener::bind().serve_with(handle, relay.clone());
         Self {
             server,
             tls: None,

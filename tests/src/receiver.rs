@@ -8,7 +8,6 @@ use std::{
 };
 
 use axum::{
-    Router,
     extract::State,
     http::{HeaderMap, Method, request::Parts},
     response::{IntoResponse, Response},
@@ -65,7 +64,7 @@ impl Receiver {
 
     pub fn start() -> Self {
         let state = Arc::<Mutex<Log>>::default();
-        let server = Listener::bind().serve_http(Router::new().fallback(handle).with_state(state.clone()));
+        let server = Listener::bind().serve_with(handle, state.clone());
         Self { server, state }
     }
 

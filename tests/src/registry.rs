@@ -10,7 +10,7 @@ use std::{
 };
 
 use axum::{
-    Json, Router,
+    Json,
     body::Bytes,
     extract::State,
     http::{Method, StatusCode, request::Parts},
@@ -97,7 +97,7 @@ impl Registry {
             state: Mutex::default(),
         });
         Self {
-            _server: listener.serve_http(Router::new().fallback(handle).with_state(shared.clone())),
+            _server: listener.serve_with(handle, shared.clone()),
             shared,
         }
     }

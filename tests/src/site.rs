@@ -6,7 +6,6 @@ use std::{
 };
 
 use axum::{
-    Router,
     body::Bytes,
     extract::State,
     http::{HeaderMap, StatusCode, request::Parts},
@@ -60,7 +59,7 @@ pub(crate) fn basic(headers: &HeaderMap) -> Option<(String, String)> {
 impl Site {
     pub fn start() -> Self {
         let state = Arc::<Mutex<Pages>>::default();
-        let server = Listener::bind().serve_http(Router::new().fallback(handle).with_state(state.clone()));
+        let server = Listener::bind().serve_with(handle, state.clone());
         Self { server, state }
     }
 

@@ -10,7 +10,6 @@ use std::{
     sync::{Arc, LazyLock},
 };
 
-use axum::Router;
 use tempfile::TempDir;
 
 use self::server::Repos;
@@ -44,7 +43,7 @@ impl GitHost {
     pub fn start() -> Self {
         let repos = Repos::default();
         Self {
-            server: Listener::bind().serve_http(Router::new().fallback(server::handle).with_state(repos.clone())),
+            server: Listener::bind().serve_with(server::handle, repos.clone()),
             repos,
             dir: scratch_dir("git-host"),
         }

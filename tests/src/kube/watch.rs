@@ -37,8 +37,8 @@ impl Watch {
         let running = Arc::new(());
         let wanted = Arc::downgrade(&running);
         thread::spawn(move || {
-            // The server ends a watch that falls behind. A new watch begins with every object, so nothing is missed, and
-            // whatever failed is tried again.
+            // The server ends a watch that falls behind. A new watch begins with every object, so nothing is missed,
+            // and whatever failed is tried again.
             while wanted.strong_count() > 0 {
                 if let Err(error) = follow()
                     && wanted.strong_count() > 0

@@ -13,7 +13,6 @@ use std::{
     time::{Duration, Instant},
 };
 
-use axum::Router;
 use coracle_protocol::GitProvider;
 use serde_json::Value;
 use tokio::sync::watch;
@@ -83,7 +82,7 @@ impl FakeProvider {
             hold: watch::Sender::new(Hold::Nothing),
         });
         Self {
-            _server: listener.serve_http(Router::new().fallback(server::handle).with_state(shared.clone())),
+            _server: listener.serve_with(server::handle, shared.clone()),
             shared,
         }
     }

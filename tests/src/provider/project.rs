@@ -98,7 +98,6 @@ impl Project {
             hook_events: super::github::HOOK_EVENTS.to_vec(),
             calls: Vec::new(),
             writes: Vec::new(),
-
             down: false,
             writable: true,
             limited_writes: (0, Duration::ZERO),
