@@ -7,8 +7,9 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::{
-    diffs::{install, ship, with_data},
-    world::{NO_SCHEDULE, World, bare, patched, with_spec},
+    diffs::{install, ship},
+    manifests::{bare, config_map_with, patched, with_spec},
+    world::{NO_SCHEDULE, World},
 };
 
 const API: &str = "admissionregistration.k8s.io/v1";
@@ -34,7 +35,7 @@ fn write_admission(world: &World, kind: &str, spec: Value) {
 
 fn wait_until_refused(world: &World, value: &str) {
     let path = format!("/api/v1/namespaces/{}/configmaps?dryRun=All", world.namespace);
-    let map = with_data("probe", json!({"value": value}));
+    let map = config_map_with("probe", json!({"value": value}));
     wait_for("the rule to be in force", || {
         world.kube.request(Method::POST, &path, Some(&map)).0 >= 400
     });

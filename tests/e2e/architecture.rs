@@ -9,7 +9,7 @@ use std::{
 use coracle_rig::project_root;
 use serde_json::Value;
 
-use crate::world::elements;
+use crate::replies::elements;
 
 const ADAPTERS: [&str; 6] = [
     "coracle-cluster",

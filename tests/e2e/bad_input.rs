@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 
 use crate::{
     assertions::assert_failed,
-    world::{NO_SCHEDULE, QUICK_SCHEDULE, SHOP_CHART_YAML, World, application, config_map},
+    manifests::{SHOP_CHART_YAML, application, config_map},
+    world::{NO_SCHEDULE, QUICK_SCHEDULE, World},
 };
 
 fn deployed() -> World {

@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 
 use crate::{
     control_namespace::{controlled, put},
+    manifests::{cluster_secret, patched},
     publishing::Charts,
-    world::{cluster_secret, patched},
 };
 
 const BOOTSTRAP: &str = "

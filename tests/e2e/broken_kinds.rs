@@ -5,8 +5,9 @@ use serde_json::{Value, json};
 
 use crate::{
     assertions::assert_condition,
-    health::definition,
-    world::{CRDS, NO_SCHEDULE, World, bare, named, with_spec},
+    manifests::{bare, schemaless_crd, with_spec},
+    replies::element_named,
+    world::{CRDS, NO_SCHEDULE, World},
 };
 
 /// Enough objects for Coracle to try a list request.
@@ -22,7 +23,7 @@ fn live_widget(world: &World<&Kube>, name: &str) -> Option<Value> {
 fn deploy_both(world: &World<&Kube>) {
     let group = world.group();
     // The storage version differs from the version in use, so that every read needs a conversion.
-    let mut crd = definition(&group, "Widget", "widgets");
+    let mut crd = schemaless_crd(&group, "Widget", "widgets");
     let mut versions = [(); 2].map(|()| crd["spec"]["versions"][0].clone());
     (versions[0]["storage"], versions[1]["name"]) = (false.into(), "v2".into());
     crd["spec"]["versions"] = json!(versions);
@@ -41,7 +42,7 @@ fn deploy_both(world: &World<&Kube>) {
 }
 
 fn resource<'a>(status: &'a Value, name: &str) -> &'a Value {
-    named(&status["resources"], name)
+    element_named(&status["resources"], name)
 }
 
 /// Checks the apps just after the kind has been broken. `words` are part of the server's error.
@@ -164,7 +165,7 @@ fn five_hundred_definitions_cost_no_request_of_their_own() {
     for number in 0..500 {
         kube.create(
             CRDS,
-            &definition(&format!("unused-{number}.example.test"), "Thing", "things"),
+            &schemaless_crd(&format!("unused-{number}.example.test"), "Thing", "things"),
         );
     }
     wait_for("the last to be served", || {

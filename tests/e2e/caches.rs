@@ -12,8 +12,9 @@ use std::{
 use coracle_rig::{scratch_dir, tool};
 
 use crate::{
+    manifests::config_map,
     push::{Layout, chart, directory, kustomization},
-    world::{QUICK_SCHEDULE, World, config_map},
+    world::{QUICK_SCHEDULE, World},
 };
 
 /// Empties whatever is in the Git cache and deletes its folder, over and over, while `work` runs.

@@ -9,7 +9,8 @@ use crate::{
     assertions::assert_failed,
     deployment::Deployment,
     lambda_world::LambdaWorld,
-    world::{NO_SCHEDULE, config_map, defined},
+    manifests::{config_map, defined},
+    world::NO_SCHEDULE,
 };
 
 const CALLERS: [&str; 3] = ["Viewer", "Deployer", "Administrator"];

@@ -11,7 +11,7 @@ use coracle_rig::{Moto, Policy, Port, Proxy, REGION, Site, Template, Treatment, 
 use serde_json::json;
 use tokio::runtime::Runtime;
 
-use crate::{providers::assert_permanent, world::column};
+use crate::{providers::assert_permanent, replies::column};
 
 const ELSEWHERE: &str = "eu-west-1";
 

@@ -6,10 +6,10 @@ use serde_json::{Value, json};
 
 use crate::{
     assertions::assert_condition,
+    manifests::{bare, config_map, widget_crd, with_annotation},
     publishing::helm,
-    world::{
-        CRDS, NO_SCHEDULE, QUICK_SCHEDULE, World, bare, condition, config_map, elements, widget_crd, with_annotation,
-    },
+    replies::{condition, elements},
+    world::{CRDS, NO_SCHEDULE, QUICK_SCHEDULE, World},
 };
 
 const SECRET: &str = r#"apiVersion: v1

@@ -6,8 +6,9 @@ use coracle_rig::{Moto, Registry, Site, TlsFront, wait_for};
 use serde_json::{Value, json};
 
 use crate::{
+    manifests::{config_map, config_map_with, repository_secret},
     publishing::{Charts, archive, chart, helm, package, push, registry_secret},
-    world::{NO_SCHEDULE, QUICK_SCHEDULE, World, config_map, repository_secret, settings},
+    world::{NO_SCHEDULE, QUICK_SCHEDULE, World},
 };
 
 /// Defines `shop` as the chart `api`.
@@ -241,7 +242,7 @@ fn ecr_is_accessed_with_the_hosts_own_role() {
     push(&registry, "api", "1.0.0");
     let front = TlsFront::start(world.kube, &format!("http://{}", registry.host()));
     let host = front.url().trim_start_matches("https://").trim_end_matches('/');
-    world.apply(&settings(
+    world.apply(&config_map_with(
         "argocd-tls-certs-cm",
         json!({"127.0.0.1": fs::read_to_string(front.ca_file()).unwrap()}),
     ));

@@ -5,14 +5,16 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::{
-    assertions::assert_condition,
-    diffs::{assert_names, assert_no_drift, container, define, install, live_deployment, ship, widget_definition},
-    world::{CRDS, NO_SCHEDULE, RBAC, World, bare, condition, deployment, patched, with_spec},
+    assertions::{assert_condition, assert_names},
+    diffs::{assert_no_drift, define, install, live_deployment, ship},
+    manifests::{RBAC, bare, deployment, patched, widget_crd_with, with_spec},
+    replies::{condition, container},
+    world::{CRDS, NO_SCHEDULE, World},
 };
 
 /// Installs or upgrades the kind `Widget`, with these properties in its spec and these versions.
 fn install_widgets(world: &World, properties: &Value, versions: &[&str]) {
-    let mut crd = widget_definition(&world.group(), &[]);
+    let mut crd = widget_crd_with(&world.group(), &[]);
     let mut served = crd["spec"]["versions"][0].take();
     served["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"] = properties.clone();
     let version = |name: &&str| patched(served.clone(), json!({"name": name, "storage": *name == "v1"}));
@@ -141,7 +143,7 @@ fn an_object_can_be_updated_after_its_crd_drops_a_version_that_an_operator_used(
 fn a_crd_can_drop_its_conversion_webhook_after_a_ca_was_injected() {
     use base64::Engine as _;
     let world = World::new(NO_SCHEDULE);
-    let crd = widget_definition(&world.group(), &[]);
+    let crd = widget_crd_with(&world.group(), &[]);
     let webhook = json!({"conversionReviewVersions": ["v1"], "clientConfig": {"url": "https://127.0.0.1:1"}});
     let converting = with_spec(
         crd.clone(),
@@ -195,7 +197,7 @@ fn one_commit_changes_a_fields_type_in_the_crd_and_in_the_object() {
     let world = World::new(NO_SCHEDULE);
     define(&world);
     for (kind, size) in [("string", json!("1")), ("integer", json!(2))] {
-        let mut crd = widget_definition(&world.group(), &[]);
+        let mut crd = widget_crd_with(&world.group(), &[]);
         let schema = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
         schema["properties"]["spec"]["properties"] = json!({"size": {"type": kind}});
         world.write_object(&crd);

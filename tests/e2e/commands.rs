@@ -4,14 +4,13 @@ use coracle_rig::{binary, command, find_canary, http_client, project_root, run, 
 use serde_json::json;
 
 use crate::{
-    assertions::{assert_condition, assert_failed},
+    assertions::{assert_condition, assert_failed, assert_names},
     callers::routes,
-    diffs::{assert_names, install},
+    diffs::install,
     hooks::write_marker,
-    world::{
-        NO_SCHEDULE, World, claim, cluster_secret, column, condition, deployment, elements, repository_secret,
-        secret_with,
-    },
+    manifests::{claim, cluster_secret, deployment, repository_secret, secret_with},
+    replies::{column, condition, elements},
+    world::{NO_SCHEDULE, World},
 };
 
 #[test]

@@ -8,10 +8,11 @@ use serde_json::{Value, json};
 
 use crate::{
     assertions::{assert_condition, assert_failed},
-    diffs::{assert_reads, with_data},
+    diffs::assert_reads,
     eks::describe_at,
-    lambda_world::such,
-    world::{NO_SCHEDULE, QUICK_SCHEDULE, World, bare, cluster_secret, folder_with},
+    manifests::{bare, cluster_secret, config_map_with, folder_with},
+    replies::such,
+    world::{NO_SCHEDULE, QUICK_SCHEDULE, World},
 };
 
 /// `serve` with AWS, as `role`. Its default cluster is the rig's EKS, by a kubeconfig.
@@ -130,7 +131,7 @@ fn rights_in_some_namespaces_are_enough_to_sync_heal_and_prune() {
         ["cluster far created\n", "cluster far unchanged\n"]
     );
     let path = format!("/api/v1/namespaces/{second}/configmaps/b");
-    let mut other = with_data("b", json!({"value": "1"}));
+    let mut other = config_map_with("b", json!({"value": "1"}));
     other["metadata"]["namespace"] = second.into();
     world.write_object(&other);
     world.write_config_map("c", "1");

@@ -3,7 +3,11 @@
 use coracle_rig::{Kube, Relay, User, wait_for};
 use serde_json::{Value, json};
 
-use crate::world::{World, bare, cluster_secret, elements, patched, repository_secret, set_of, settings};
+use crate::{
+    manifests::{bare, cluster_secret, config_map_with, patched, repository_secret, set_of},
+    replies::elements,
+    world::World,
+};
 
 /// Returns a world with its own control namespace and a short drift interval.
 pub(crate) fn controlled(user: User) -> (World, String) {
@@ -56,7 +60,7 @@ fn secrets_and_settings_are_followed_and_what_was_applied_wins() {
         "repository",
         json!({"url": world.repo.url(), "password": "CANARY"}),
     ));
-    write(&settings(
+    write(&config_map_with(
         "argocd-cm",
         json!({"resource.exclusions": "- kinds: [Secret]", "url": "https://argocd.example.test"}),
     ));
@@ -79,7 +83,7 @@ fn secrets_and_settings_are_followed_and_what_was_applied_wins() {
 
     // An invalid object is reported, and its last valid version stays in use.
     write(&patched(labelled("dev"), json!({"stringData": {"config": "CANARY"}})));
-    write(&settings(
+    write(&config_map_with(
         "argocd-cm",
         json!({"installationID": "one", "resource.exclusions": "- kinds: ["}),
     ));
@@ -88,7 +92,7 @@ fn secrets_and_settings_are_followed_and_what_was_applied_wins() {
     assert_eq!(cluster(&world, "far")["labels"]["env"], "prod");
     assert_eq!(status["sync"]["status"], "Synced");
     assert_eq!(world.get("secrets", "b"), None);
-    world.apply(&settings("argocd-cm", json!({})));
+    world.apply(&config_map_with("argocd-cm", json!({})));
     world.wait_for_object("secrets", "b", |_| true);
 
     write(&labelled("dev"));

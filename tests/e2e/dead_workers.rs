@@ -6,9 +6,10 @@ use serde_json::{Value, json};
 
 use crate::{
     assertions::assert_condition,
-    hooks::job,
-    lambda_world::{LambdaWorld, SHORT_LEASE, such, time},
-    world::{NO_SCHEDULE, annotated, bare, config_map, named},
+    lambda_world::{LambdaWorld, SHORT_LEASE},
+    manifests::{annotated, bare, config_map, job},
+    replies::{element_named, such, time},
+    world::NO_SCHEDULE,
 };
 
 fn running_pod(world: &LambdaWorld) -> Option<String> {
@@ -140,7 +141,7 @@ fn with_only_api_left_a_sync_reads_as_timed_out_and_an_old_comparison_as_unknown
     });
     let listed = |name: &str| {
         let list = world.aws.call("GET", "/api/v1/applications", None);
-        named(&list["items"], name)["status"].clone()
+        element_named(&list["items"], name)["status"].clone()
     };
     let request = sync();
     assert_eq!(request["done"], true);

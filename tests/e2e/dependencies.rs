@@ -5,8 +5,10 @@ use serde_json::{Value, json};
 
 use crate::{
     assertions::assert_failed,
-    hooks::{job, message, pod, waits_for},
-    world::{NO_SCHEDULE, World, deployment, with_annotation, with_source},
+    hooks::{pod, waits_for},
+    manifests::{deployment, job, with_annotation, with_source},
+    replies::message,
+    world::{NO_SCHEDULE, World},
 };
 
 fn depending(app: Value, on: &str) -> Value {

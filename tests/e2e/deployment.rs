@@ -3,7 +3,7 @@
 use coracle_rig::{Function, Moto, Proxy, Stack, api_event, http_event};
 use serde_json::{Value, json};
 
-use crate::world::elements;
+use crate::replies::elements;
 
 pub(crate) const SECRET: &str = "sample-webhook-secret";
 

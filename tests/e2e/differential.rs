@@ -8,8 +8,10 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use crate::{
+    manifests::{SHOP_CHART_YAML, config_map, folder_with},
     publishing::helm,
-    world::{NO_SCHEDULE, SHOP_CHART_YAML, World, condition, config_map, folder_with},
+    replies::condition,
+    world::{NO_SCHEDULE, World},
 };
 
 #[rustfmt::skip]

@@ -5,11 +5,12 @@ use coracle_rig::{Output, find_canary, scratch_dir};
 use serde_json::{Value, json};
 
 use crate::{
-    assertions::assert_contains,
-    world::{
-        CRDS, NO_SCHEDULE, RBAC, World, annotated, bare, condition, config_map, crd_of, deployment, elements,
-        secret_with, with_spec,
+    assertions::{assert_contains, assert_names},
+    manifests::{
+        RBAC, annotated, bare, config_map, config_map_with, deployment, secret_with, widget_crd_with, with_spec,
     },
+    replies::{condition, container, elements},
+    world::{CRDS, NO_SCHEDULE, World},
 };
 
 /// Pushes, and defines the manual app `shop`.
@@ -54,14 +55,6 @@ pub(crate) fn assert_no_drift(world: &World) -> Value {
     with_verdict(world, world.hard_refreshed("shop"), "Synced")
 }
 
-#[track_caller]
-pub(crate) fn assert_names(text: &str, names: &[&str]) {
-    assert!(
-        names.iter().all(|name| text.contains(name)),
-        "expected all of {names:?} in:\n{text}"
-    );
-}
-
 /// The diff of a command that must have found one.
 #[track_caller]
 fn differences(output: Output) -> String {
@@ -69,33 +62,12 @@ fn differences(output: Output) -> String {
     output.stdout
 }
 
-pub(crate) fn with_data(name: &str, data: Value) -> Value {
-    let mut object = bare("v1", "ConfigMap", name);
-    object["data"] = data;
-    object
-}
-
 fn secret(data: Value) -> Value {
     secret_with("login", data)
 }
 
-/// The kind `Widget`, whose spec has these integer fields.
-pub(crate) fn widget_definition(group: &str, fields: &[&str]) -> Value {
-    let fields: Value = fields
-        .iter()
-        .map(|field| (*field, json!({"type": "integer"})))
-        .collect();
-    let schema = json!({"type": "object", "properties": {"spec": {"type": "object", "properties": fields}}});
-    let version = json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": schema}});
-    crd_of(group, "Widget", "widgets", &version)
-}
-
 pub(crate) fn live_deployment(world: &World, name: &str) -> Value {
     world.live("apps/v1/deployments", name)
-}
-
-pub(crate) fn container(workload: &Value) -> &Value {
-    &workload["spec"]["template"]["spec"]["containers"][0]
 }
 
 fn replicated(image: &str, replicas: u32) -> Value {
@@ -131,7 +103,7 @@ fn a_key_dropped_from_string_data_is_named_in_the_diff_and_leaves_the_secret() {
 #[test]
 fn nulls_and_empty_metadata_cause_no_diff_or_write_and_meaningful_empties_are_kept() {
     let world = World::new(NO_SCHEDULE);
-    let mut settings = with_data("settings", json!({"value": "1"}));
+    let mut settings = config_map_with("settings", json!({"value": "1"}));
     settings["metadata"] = json!({"name": "settings", "creationTimestamp": null, "annotations": null, "labels": {}});
     let mut web = deployment("web", "shop");
     web["spec"]["template"]["metadata"]["creationTimestamp"] = Value::Null;
@@ -194,7 +166,7 @@ fn an_injected_ca_outlives_a_placeholder_but_not_a_real_ca_in_git() {
     let write = |fields: &[&str], bundle: &str| {
         // With one version there is nothing to convert, so the absent Service is never called.
         let client = json!({"service": {"namespace": world.namespace, "name": "absent"}, "caBundle": bundle});
-        let mut definition = widget_definition(&group, fields);
+        let mut definition = widget_crd_with(&group, fields);
         definition["spec"]["conversion"] =
             json!({"strategy": "Webhook", "webhook": {"conversionReviewVersions": ["v1"], "clientConfig": client}});
         world.write_object(&definition);

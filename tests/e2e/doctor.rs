@@ -6,10 +6,11 @@ use coracle_rig::{Answer, GitHost, Kube, Moto, Output, Port, Template, Treatment
 use serde_json::{Value, json};
 
 use crate::{
+    assertions::assert_names,
     callers::signed_in,
-    diffs::assert_names,
     lambda_world::LambdaWorld,
-    world::{NO_SCHEDULE, World, cluster_secret},
+    manifests::cluster_secret,
+    world::{NO_SCHEDULE, World},
 };
 
 const DOCTOR: [&str; 3] = ["doctor", "-o", "json"];

@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 use crate::{
     assertions::assert_contains,
     counts::with_workload,
-    lambda_world::time,
-    world::{bare, config_map, defined, settings, with_spec},
+    manifests::{bare, config_map, config_map_with, defined, with_spec},
+    replies::time,
 };
 
 const AUTOSCALERS: &str = "horizontalpodautoscalers";
@@ -136,7 +136,7 @@ fn a_health_script_decides_whether_a_status_change_matters() {
             local is_busy = metrics ~= nil and metrics[1].resource.current.averageUtilization > 90
             return {status = is_busy and 'Degraded' or 'Healthy', message = 'scripted'}";
         let data = json!({"resource.customizations.health.autoscaling_HorizontalPodAutoscaler": script});
-        work.cloud.apply(&[settings("argocd-cm", data)]);
+        work.cloud.apply(&[config_map_with("argocd-cm", data)]);
         deploy_autoscaled(work, &["shop"]);
 
         set_status(work, "shop", &load(50));
@@ -160,7 +160,7 @@ fn editing_a_project_wakes_only_its_apps_and_those_that_inherit_from_it() {
         };
         let globals = "- {projectName: base, labelSelector: {matchLabels: {team: red}}}";
         work.cloud
-            .apply(&[settings("argocd-cm", json!({"globalProjects": globals}))]);
+            .apply(&[config_map_with("argocd-cm", json!({"globalProjects": globals}))]);
         work.cloud
             .apply(&["base", "blue", "red"].map(|name| project(name, "first")));
         work.deploy(&["blue", "red"].map(|name| {

@@ -7,12 +7,13 @@ use jiff::Timestamp;
 use tempfile::TempDir;
 
 use crate::{
-    assertions::assert_contains,
+    assertions::{assert_contains, assert_names},
     caches::wrap_tool,
-    diffs::assert_names,
-    lambda_world::{LambdaWorld, time},
+    lambda_world::LambdaWorld,
+    manifests::config_map,
     push::chart,
-    world::{NO_SCHEDULE, condition, config_map},
+    replies::{condition, time},
+    world::NO_SCHEDULE,
 };
 
 const DEADLY: &str = "out-of-memory";

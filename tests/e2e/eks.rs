@@ -23,10 +23,9 @@ use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
 use crate::{
-    assertions::assert_contains,
+    assertions::{assert_contains, assert_names},
     cluster::{CONFIG_MAPS, config_map_at, trusting},
-    diffs::assert_names,
-    world::bare,
+    manifests::bare,
 };
 
 const HOME: &str = "us-east-1";

@@ -10,9 +10,10 @@ use serde_json::{Value, json};
 use crate::{
     deployment::Deployment,
     eks::describe_at,
+    manifests::{application, cluster_secret, config_map, repository_secret},
     publishing::{push, registry_secret},
+    replies::{elements, is_synced_at},
     sops::encrypted,
-    world::{application, cluster_secret, config_map, elements, is_synced_at, repository_secret},
 };
 
 const OTHER_REGION: &str = "eu-west-1";

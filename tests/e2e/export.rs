@@ -6,8 +6,10 @@ use serde_json::json;
 use crate::{
     assertions::{assert_condition, assert_failed},
     diffs::assert_reads,
-    hooks::{job, runs},
-    world::{NO_SCHEDULE, World, annotated, condition, config_map, deployment, elements, folder_with, settings},
+    hooks::runs,
+    manifests::{annotated, config_map, config_map_with, deployment, folder_with, job},
+    replies::{condition, elements},
+    world::{NO_SCHEDULE, World},
 };
 
 /// Discards the table and the sealing key, and returns an export taken beforehand.
@@ -162,7 +164,7 @@ fn settings_scripts_and_more_than_a_page_of_definitions_come_back_in_either_form
     world
         .cli(&format!("apply --scripts {}", scripts.path().display()))
         .success();
-    let exclusions = settings(
+    let exclusions = config_map_with(
         "argocd-cm",
         json!({"resource.exclusions": "- {apiGroups: [example.test]}\n"}),
     );

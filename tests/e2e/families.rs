@@ -5,19 +5,14 @@ use coracle_rig::wait_for;
 use serde_json::{Value, json};
 
 use crate::{
-    hooks::{job, message, pod},
-    world::{
-        NO_SCHEDULE, SHOP_CHART_YAML, World, cluster_secret, condition, config_map, deployment, patched,
+    hooks::pod,
+    manifests::{
+        SHOP_CHART_YAML, cascading, cluster_secret, config_map, deployment, job, open_project, patched,
         with_annotation, with_source, with_spec,
     },
+    replies::{condition, message},
+    world::{NO_SCHEDULE, World},
 };
-
-pub(crate) fn cascading(app: Value) -> Value {
-    patched(
-        app,
-        json!({"metadata": {"finalizers": ["resources-finalizer.argocd.argoproj.io"]}}),
-    )
-}
 
 fn in_wave(app: Value, wave: &str) -> Value {
     with_annotation(app, "argocd.argoproj.io/sync-wave", wave)
@@ -301,7 +296,7 @@ fn an_ancestor_that_is_manual_paused_or_failing_gives_a_warning_and_no_hold() {
 #[test]
 fn apps_are_chosen_by_label_project_and_cluster() {
     let world = World::new(NO_SCHEDULE);
-    world.apply(&crate::projects::open_project("team"));
+    world.apply(&open_project("team"));
     for (name, env, project) in [("a", "prod", "default"), ("b", "prod", "team"), ("c", "dev", "team")] {
         world.write_config_map_in(name, name, "1");
         world.apply(&patched(

@@ -6,9 +6,11 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use crate::{
-    assertions::assert_condition,
-    diffs::{assert_names, assert_no_drift, assert_reads, define, install, live_deployment, ship, with_data},
-    world::{NO_SCHEDULE, RBAC, World, annotated, bare, deployment, named, patched, with_spec},
+    assertions::{assert_condition, assert_names},
+    diffs::{assert_no_drift, assert_reads, define, install, live_deployment, ship},
+    manifests::{RBAC, annotated, bare, config_map_with, deployment, patched, with_spec},
+    replies::element_named,
+    world::{NO_SCHEDULE, World},
 };
 
 fn service(port: u16) -> Value {
@@ -95,7 +97,7 @@ fn an_item_that_is_added_to_an_atomic_list_is_drift() {
 fn replace_removes_added_fields_but_never_the_data_of_a_secret() {
     let world = World::new(NO_SCHEDULE);
     for object in [
-        with_data("settings", json!({"value": "1"})),
+        config_map_with("settings", json!({"value": "1"})),
         bare("v1", "Secret", "login"),
     ] {
         let file = format!("shop/{}.json", object["kind"].as_str().unwrap());
@@ -132,7 +134,10 @@ fn the_servers_copy_of_a_dropped_service_account_name_goes_too() {
 #[test]
 fn an_object_that_git_only_patches_keeps_the_rest_and_is_held_when_it_leaves_git() {
     let world = World::new(NO_SCHEDULE);
-    world.kubectl_apply("", &with_data("coredns", json!({"corefile": "theirs", "value": "0"})));
+    world.kubectl_apply(
+        "",
+        &config_map_with("coredns", json!({"corefile": "theirs", "value": "0"})),
+    );
     world.write_config_map("coredns", "1");
     world.write_config_map("own", "1");
     world.deploy_app("shop");
@@ -199,7 +204,10 @@ fn an_added_sidecar_loses_only_the_mount_of_a_volume_that_git_drops() {
     world.write_object(&deployment("web", "shop"));
     ship(&world);
     assert_no_drift(&world);
-    assert_eq!(named(&containers(&world), "side")["volumeMounts"], json!([mounts[1]]));
+    assert_eq!(
+        element_named(&containers(&world), "side")["volumeMounts"],
+        json!([mounts[1]])
+    );
 }
 
 #[test]
@@ -243,7 +251,7 @@ fn recreating_a_secret_that_someone_has_filled_waits_and_names_what_would_be_los
 #[test]
 fn a_field_that_an_earlier_release_merged_into_its_own_entry_stays() {
     let world = World::new(NO_SCHEDULE);
-    let mut merged = with_data("settings", json!({"value": "1", "by-hand": "kept"}));
+    let mut merged = config_map_with("settings", json!({"value": "1", "by-hand": "kept"}));
     merged["metadata"]["annotations"] =
         json!({"argocd.argoproj.io/tracking-id": format!("shop:/ConfigMap:{}/settings", world.namespace)});
     world.kubectl_apply("--server-side --field-manager coracle", &merged);

@@ -5,8 +5,9 @@ use serde_json::json;
 
 use crate::{
     diffs::install,
-    hooks::{job, runs},
-    world::{NO_SCHEDULE, World, bare, deployment, with_spec},
+    hooks::runs,
+    manifests::{bare, deployment, job, with_spec},
+    world::{NO_SCHEDULE, World},
 };
 
 #[test]

@@ -11,9 +11,9 @@ use coracle_rig::{Call, Proxy, Treatment, wait_for};
 use serde_json::{Value, json};
 
 use crate::{
-    hooks::job,
-    lambda_world::{LambdaWorld, SHORT_LEASE, such},
-    world::{annotated, bare, config_map, elements, is_synced_at},
+    lambda_world::{LambdaWorld, SHORT_LEASE},
+    manifests::{annotated, bare, config_map, job},
+    replies::{elements, is_synced_at, such},
 };
 
 /// An app that is deployed, with an unpushed change that has hooks, waves, an update and a prune.

@@ -5,7 +5,8 @@ use serde_json::json;
 
 use crate::{
     control_namespace::controlled,
-    world::{application, cluster_secret, defined, elements, patched, set_of},
+    manifests::{application, cluster_secret, defined, patched, set_of},
+    replies::elements,
 };
 
 #[test]

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::{
     counts::{kinds, with_workload},
-    world::{config_map, patched, set_of, with_annotation, with_spec},
+    manifests::{config_map, patched, set_of, with_annotation, with_spec},
 };
 
 const APPS: [&str; 4] = ["web-0", "web-1", "web-2", "web-3"];

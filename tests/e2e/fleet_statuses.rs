@@ -5,8 +5,9 @@ use coracle_rig::{FakeProvider, Push};
 use serde_json::{Value, json};
 
 use crate::{
+    manifests::{set_of, with_annotation},
     statuses::{reporting, shows},
-    world::{NO_SCHEDULE, World, set_of, with_annotation},
+    world::{NO_SCHEDULE, World},
 };
 
 /// Pushes a commit that changes no app, and waits until `app` shows it.

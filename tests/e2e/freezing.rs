@@ -9,7 +9,8 @@ use serde_json::json;
 use crate::{
     assertions::assert_condition,
     lambda_world::{LambdaWorld, SHORT_LEASE},
-    world::{NO_SCHEDULE, SHOP_CHART_YAML, config_map},
+    manifests::{SHOP_CHART_YAML, config_map},
+    world::NO_SCHEDULE,
 };
 
 /// Longer than Coracle keeps an idle socket.

@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 
 use crate::{
     diffs::install,
-    hooks::job,
-    world::{NO_SCHEDULE, World, annotated, patched, set_of, with_annotation, with_spec},
+    manifests::{annotated, job, patched, set_of, with_annotation, with_spec},
+    world::{NO_SCHEDULE, World},
 };
 
 fn write_failing_smoke_test(world: &World, folder: &str) {

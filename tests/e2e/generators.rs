@@ -5,9 +5,9 @@ use coracle_rig::{FakeProvider, Kube, Site};
 use serde_json::{Value, json};
 
 use crate::{
-    diffs::with_data,
+    manifests::{config_map_with, patched, set_of, with_source},
     statuses::{provider_secret, reporting},
-    world::{NO_SCHEDULE, World, patched, set_of, with_source},
+    world::{NO_SCHEDULE, World},
 };
 
 const PLUGIN_PATH: &str = "api/v1/getparams.execute";
@@ -88,7 +88,7 @@ fn a_plugin_gets_only_a_labelled_token_and_its_failure_deletes_nothing() {
     let response = json!({"output": {"parameters": [{"tenant": {"name": "acme"}}]}});
     service.put(PLUGIN_PATH, response.to_string());
     let secret = create_token(&world, &control, "CANARY-of-a-plugin");
-    let tenants = with_data("tenants", json!({"baseUrl": service.url(""), "token": "$token:token"}));
+    let tenants = config_map_with("tenants", json!({"baseUrl": service.url(""), "token": "$token:token"}));
     world
         .kube
         .create(&format!("/api/v1/namespaces/{control}/configmaps"), &tenants);

@@ -7,7 +7,8 @@ use serde_json::json;
 
 use crate::{
     assertions::assert_failed,
-    world::{NO_SCHEDULE, QUICK_SCHEDULE, World, config_map, repository_secret, settings},
+    manifests::{config_map, config_map_with, repository_secret},
+    world::{NO_SCHEDULE, QUICK_SCHEDULE, World},
 };
 
 fn commit(repo: &Repo, value: &str) -> String {
@@ -147,7 +148,7 @@ fn a_private_authority_is_trusted_for_its_own_host_only() {
     commit(&world.repo, "1");
     let front = TlsFront::start(world.kube, world.repo.url());
     let trust = |host: &str| {
-        world.apply(&settings(
+        world.apply(&config_map_with(
             "argocd-tls-certs-cm",
             json!({host: fs::read_to_string(front.ca_file()).unwrap()}),
         ));
@@ -196,7 +197,12 @@ fn ssh_needs_a_known_host_key_and_an_admitted_key() {
     let (world, sshd, impostor) = (World::new(NO_SCHEDULE), Sshd::start(false), Sshd::start(false));
     commit(&world.repo, "1");
     let url = sshd.url(&world.repo);
-    let know = |line: String| world.apply(&settings("argocd-ssh-known-hosts-cm", json!({"ssh_known_hosts": line})));
+    let know = |line: String| {
+        world.apply(&config_map_with(
+            "argocd-ssh-known-hosts-cm",
+            json!({"ssh_known_hosts": line}),
+        ))
+    };
     let add = |key: std::path::PathBuf| {
         world
             .cli(&format!(
@@ -239,7 +245,7 @@ fn ssh_works_in_gits_old_protocol_and_passes_on_what_the_host_says() {
     let (world, sshd) = (World::new(NO_SCHEDULE), Sshd::start(true));
     let (first, url) = (commit(&world.repo, "1"), sshd.url(&world.repo));
     let key = fs::read_to_string(sshd.admit_new_key(&["-t", "ed25519"])).unwrap();
-    world.apply(&settings(
+    world.apply(&config_map_with(
         "argocd-ssh-known-hosts-cm",
         json!({"ssh_known_hosts": sshd.known_host("ed25519", false)}),
     ));

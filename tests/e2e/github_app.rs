@@ -5,7 +5,10 @@ use std::fs;
 use coracle_rig::GitHubApp;
 use serde_json::json;
 
-use crate::world::{NO_SCHEDULE, World, repository_secret};
+use crate::{
+    manifests::repository_secret,
+    world::{NO_SCHEDULE, World},
+};
 
 #[test]
 fn a_renamed_repository_finds_its_installation_and_a_transferred_one_names_its_new_owner() {

@@ -4,7 +4,7 @@ use coracle_rig::{Output, command, run, tool};
 use coracle_script::expand_here;
 use serde_json::{Value, json};
 
-use crate::world::{SHOP_CHART_YAML, folder_with};
+use crate::manifests::{SHOP_CHART_YAML, folder_with};
 
 /// One template a line.
 const GOOD: &str = r#"

@@ -7,13 +7,11 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::{
-    assertions::{assert_condition, assert_contains},
-    diffs::assert_names,
-    hooks::{ended, message, waits_for, write_marker},
-    world::{
-        CRDS, NO_SCHEDULE, QUICK_SCHEDULE, World, bare, condition, crd_of, deployment, folder_with, named, settings,
-        with_annotation,
-    },
+    assertions::{assert_condition, assert_contains, assert_names},
+    hooks::{ended, waits_for, write_marker},
+    manifests::{bare, config_map_with, deployment, folder_with, schemaless_crd, with_annotation},
+    replies::{condition, element_named, message},
+    world::{CRDS, NO_SCHEDULE, QUICK_SCHEDULE, World},
 };
 
 const PROMETHEUS_SCRIPT: &str = r#"
@@ -24,18 +22,10 @@ end
 return {status = "Progressing", message = "no replica has reported"}
 "#;
 
-/// A namespaced kind, at `v1`, that takes any field and has a status.
-pub(crate) fn definition(group: &str, kind: &str, plural: &str) -> Value {
-    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-    let version =
-        json!({"name": "v1", "served": true, "storage": true, "schema": schema, "subresources": {"status": {}}});
-    crd_of(group, kind, plural, &version)
-}
-
 fn install(world: &World, group: &str, kind: &str, plural: &str) {
     let (code, answer) = world
         .kube
-        .request(Method::POST, CRDS, Some(&definition(group, kind, plural)));
+        .request(Method::POST, CRDS, Some(&schemaless_crd(group, kind, plural)));
     assert!([201, 409].contains(&code), "{answer}");
     wait_for("the kind to be served", || {
         world.kube.get(&world.path(&format!("{group}/v1/{plural}"), ""))
@@ -53,11 +43,11 @@ fn widget_world() -> World {
 
 fn configure(world: &World, kind: &str, script: &str) {
     let key = format!("resource.customizations.health.{kind}");
-    world.apply(&settings("argocd-cm", json!({key: script})));
+    world.apply(&config_map_with("argocd-cm", json!({key: script})));
 }
 
 fn health_of<'a>(status: &'a Value, name: &str) -> &'a Value {
-    &named(&status["resources"], name)["health"]
+    &element_named(&status["resources"], name)["health"]
 }
 
 #[test]

@@ -6,12 +6,13 @@ use coracle_rig::{GitHost, Kube, Serve, User, poll_server, scratch_dir, unique, 
 use serde_json::{Value, json};
 
 use crate::{
-    diffs::{install, with_data},
-    hooks::{created, job},
-    world::{
-        NO_SCHEDULE, World, annotated, bare, claim, config_map, deployment, patched, set_of, with_annotation,
+    diffs::install,
+    hooks::created,
+    manifests::{
+        annotated, bare, claim, config_map, config_map_with, deployment, job, patched, set_of, with_annotation,
         with_source, with_spec,
     },
+    world::{NO_SCHEDULE, World},
 };
 
 const HELD: &str = "DeletionHeldWarning";
@@ -225,7 +226,7 @@ fn a_policy_that_calls_a_field_immutable_sets_off_no_recreation() {
     let world = World::new(NO_SCHEDULE);
     let write = |value: &str| {
         world.write_annotated(
-            with_data("a", json!({"value": value})),
+            config_map_with("a", json!({"value": value})),
             &[("sync-options", "Force=true")],
         )
     };
@@ -257,7 +258,7 @@ fn a_hook_leaves_alone_an_object_of_its_name_that_is_no_hook() {
     let world = World::new(NO_SCHEDULE);
     world.kubectl("create configmap taken --from-literal value=theirs");
     let uid = world.uid("taken");
-    world.write_hook("PreSync", with_data("taken", json!({"value": "hook"})));
+    world.write_hook("PreSync", config_map_with("taken", json!({"value": "hook"})));
     world.write_config_map("a", "1");
     world.define(&world.manual_app("shop"));
     world.refuses("app sync shop", "taken");

@@ -1,23 +1,18 @@
 //! Hooks run at their own event, once, and leave nothing of ours behind.
 
-use coracle_rig::{POD_MESSAGE_ANNOTATION, wait_for};
+use coracle_rig::wait_for;
 use serde_json::{Value, json};
 
 use crate::{
-    diffs::{assert_names, assert_reads},
-    world::{NO_SCHEDULE, World, annotated, bare, condition, config_map, elements, with_annotation, with_spec},
+    assertions::assert_names,
+    diffs::assert_reads,
+    manifests::{annotated, bare, config_map, job, with_annotation, with_spec},
+    replies::{condition, elements, message},
+    world::{NO_SCHEDULE, World},
 };
 
 const JOBS: &str = "batch/v1/jobs";
 const PRE_SYNC: &[(&str, &str)] = &[("hook", "PreSync")];
-
-pub(crate) fn job(name: &str, image: &str) -> Value {
-    let pod = json!({"restartPolicy": "Never", "containers": [{"name": "main", "image": image}]});
-    let metadata = json!({"annotations": {POD_MESSAGE_ANNOTATION: "table orders is locked"}});
-    let mut job = bare("batch/v1", "Job", name);
-    job["spec"] = json!({"backoffLimit": 0, "template": {"metadata": metadata, "spec": pod}});
-    job
-}
 
 fn short_lived(mut job: Value) -> Value {
     job["spec"]["ttlSecondsAfterFinished"] = 0.into();
@@ -74,10 +69,6 @@ pub(crate) fn ended(world: &World) -> Value {
     world.wait("shop", "its operation to end", |status| {
         status["operationState"]["finishedAt"].is_string()
     })
-}
-
-pub(crate) fn message(status: &Value) -> &str {
-    status["operationState"]["message"].as_str().unwrap_or_default()
 }
 
 pub(crate) fn wait_for_our_finalizers_to_go(world: &World) {

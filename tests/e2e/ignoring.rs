@@ -3,13 +3,15 @@
 use serde_json::{Value, json};
 
 use crate::{
-    assertions::assert_condition,
-    diffs::{assert_names, assert_no_drift, assert_reads, container, install, live_deployment, ship, with_data},
-    world::{NO_SCHEDULE, World, bare, deployment},
+    assertions::{assert_condition, assert_names},
+    diffs::{assert_no_drift, assert_reads, install, live_deployment, ship},
+    manifests::{bare, config_map_with, deployment},
+    replies::container,
+    world::{NO_SCHEDULE, World},
 };
 
 fn settings(key: &str, value: &str) -> Value {
-    with_data("argocd-cm", json!({key: value}))
+    config_map_with("argocd-cm", json!({key: value}))
 }
 
 fn app_ignoring(world: &World, rules: Value) -> Value {

@@ -5,8 +5,9 @@ use coracle_rig::{GitHost, Kube, Relay, Repo, User, unique, wait_for};
 use serde_json::{Value, json};
 
 use crate::{
-    hooks::job,
-    world::{NO_SCHEDULE, World, cluster_secret, condition, config_map},
+    manifests::{cluster_secret, config_map, job},
+    replies::condition,
+    world::{NO_SCHEDULE, World},
 };
 
 fn write_chart(world: &World, template: &str, values: &str) {

@@ -6,11 +6,14 @@ use coracle_rig::{Kube, Kubelet, Relay, Template, Treatment, User, wait_for};
 use serde_json::{Value, json};
 
 use crate::{
+    assertions::assert_names,
     callers::{may_call, signed_in},
-    diffs::{assert_names, assert_no_drift},
-    hooks::{job, write_marker},
+    diffs::assert_no_drift,
+    hooks::write_marker,
     lambda_world::LambdaWorld,
-    world::{NO_SCHEDULE, World, annotated, cluster_secret, column, deployment, elements},
+    manifests::{annotated, cluster_secret, deployment, job},
+    replies::{column, elements},
+    world::{NO_SCHEDULE, World},
 };
 
 const DEPLOYMENTS: &str = "apps/v1/deployments";

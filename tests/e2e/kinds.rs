@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 
 use crate::{
     diffs::{assert_no_drift, install},
-    lambda_world::time,
-    world::{NO_SCHEDULE, World, elements},
+    replies::{elements, time},
+    world::{NO_SCHEDULE, World},
 };
 
 /// A needless apply shows only once the API server's clock has moved on.

@@ -4,12 +4,16 @@ use coracle_rig::{Answer, GitHost, Site, command, run, tool, unique};
 use serde_json::{Value, json};
 
 use crate::{
+    manifests::{config_map, config_map_with, deployment, patched},
     publishing::Charts,
-    world::{NO_SCHEDULE, QUICK_SCHEDULE, World, config_map, deployment, patched, settings},
+    world::{NO_SCHEDULE, QUICK_SCHEDULE, World},
 };
 
 fn build_options(world: &World, options: &str) {
-    world.apply(&settings("argocd-cm", json!({"kustomize.buildOptions": options})));
+    world.apply(&config_map_with(
+        "argocd-cm",
+        json!({"kustomize.buildOptions": options}),
+    ));
 }
 
 /// Vendors the chart `own`, whose one ConfigMap has this value.
@@ -230,7 +234,7 @@ fn a_new_default_helm_version_renders_the_charts_again() {
     world.deploy_app("shop");
     world.wait_for_value("own", "v4");
     let data = json!({"kustomize.buildOptions": "--enable-helm", "helm.defaultVersion": "v3"});
-    world.apply(&settings("argocd-cm", data));
+    world.apply(&config_map_with("argocd-cm", data));
     world.wait_for_value("own", "v3");
 }
 

@@ -5,9 +5,10 @@ use serde_json::{Value, json};
 
 use crate::{
     deployment::{Deployment, SECRET},
-    lambda_world::{LambdaWorld, such},
+    lambda_world::LambdaWorld,
+    manifests::cluster_secret,
     push::{Layout, chart, directory, kustomization},
-    world::{cluster_secret, elements, is_synced_at},
+    replies::{elements, is_synced_at, such},
 };
 
 #[test]

@@ -14,7 +14,8 @@ use serde_json::{Value, json};
 
 use crate::{
     deployment::{Deployment, SECRET},
-    world::{application, cluster_secret, config_map, is_synced_at},
+    manifests::{application, cluster_secret, config_map},
+    replies::{is_synced_at, such},
 };
 
 /// Short enough to wait out, and long enough for a live worker on a busy machine to keep.
@@ -228,13 +229,4 @@ impl LambdaWorld {
             .flat_map(|plural| self.list(plural));
         objects.any(|object| object["metadata"]["finalizers"].to_string().contains("hook-finalizer"))
     }
-}
-
-/// A condition on a value, which a wait that fails will show.
-pub(crate) fn such(value: Value, holds: impl Fn(&Value) -> bool) -> Result<Value, Value> {
-    if holds(&value) { Ok(value) } else { Err(value) }
-}
-
-pub(crate) fn time(text: &Value) -> jiff::Timestamp {
-    text.as_str().unwrap().parse().unwrap()
 }

@@ -10,9 +10,10 @@ use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
 use crate::{
-    diffs::assert_names,
-    warnings::admission_policy,
-    world::{NO_SCHEDULE, World, bare, condition, config_map},
+    assertions::assert_names,
+    manifests::{admission_policy, bare, config_map},
+    replies::condition,
+    world::{NO_SCHEDULE, World},
 };
 
 const OBJECTS: usize = 5000;

@@ -5,7 +5,8 @@ use rustix::process::Signal;
 
 use crate::{
     lambda_world::{LambdaWorld, SHORT_LEASE},
-    world::{config_map, is_synced_at},
+    manifests::config_map,
+    replies::is_synced_at,
 };
 
 /// The ConfigMap `x` has the values `first`, `frozen` and `newer` in three commits, or is absent. The write for the

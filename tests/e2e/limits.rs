@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 
 use crate::{
     assertions::{assert_condition, assert_failed},
-    manifests::{CHART, renamed},
+    manifests::{SHOP_CHART_YAML, application, cluster_secret, config_map, config_map_with, deployment, renamed},
     source::git,
-    world::{NO_SCHEDULE, World, application, cluster_secret, config_map, deployment, settings},
+    world::{NO_SCHEDULE, World},
 };
 
 const MIB: usize = 1 << 20;
@@ -33,7 +33,7 @@ fn file(name: &str, content: impl AsRef<[u8]>) -> impl FnOnce(&Repo) {
 }
 
 fn chart(name: &str, content: impl AsRef<[u8]>) -> impl FnOnce(&Repo) {
-    move |repo| file(name, content)(repo.write("shop/Chart.yaml", CHART))
+    move |repo| file(name, content)(repo.write("shop/Chart.yaml", SHOP_CHART_YAML))
 }
 
 /// Pushes a tree of `count` files whose names have `length` bytes, without making them.
@@ -227,9 +227,9 @@ fn requests_and_definitions_past_their_size_are_refused() {
     let mut app = world.manual_app("shop");
     world.apply(&app);
     app["spec"]["source"]["helm"] = json!({"values": "a".repeat(256 << 10)});
-    let banner = settings("argocd-cm", json!({"ui.bannercontent": "a".repeat(MIB + 1)}));
+    let banner = config_map_with("argocd-cm", json!({"ui.bannercontent": "a".repeat(MIB + 1)}));
     let exclusions = json!([{"apiGroups": ["a".repeat(513)]}]).to_string();
-    let glob = settings("argocd-cm", json!({"resource.exclusions": exclusions}));
+    let glob = config_map_with("argocd-cm", json!({"resource.exclusions": exclusions}));
     let far = application(
         "far",
         &format!("{}/{}", world.repo.url(), "a".repeat(512)),
@@ -264,7 +264,10 @@ fn requests_and_definitions_past_their_size_are_refused() {
 fn a_diff_is_cut_and_manifests_are_refused_past_what_a_reply_can_hold() {
     let world = World::new(NO_SCHEDULE);
     for number in 0..6 {
-        world.write_object(&settings(&format!("c{number}"), json!({"value": "a".repeat(900_000)})));
+        world.write_object(&config_map_with(
+            &format!("c{number}"),
+            json!({"value": "a".repeat(900_000)}),
+        ));
     }
     world.repo.push("large");
     world.apply(&world.manual_app("shop"));

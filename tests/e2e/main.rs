@@ -91,6 +91,7 @@ mod queue;
 mod recovery;
 mod refreshes;
 mod refusals;
+mod replies;
 mod request_sets;
 mod rig;
 mod rollbacks;

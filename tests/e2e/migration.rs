@@ -4,16 +4,15 @@ use coracle_rig::{AuditEntry, Kube, User};
 use serde_json::{Value, json};
 
 use crate::{
+    assertions::assert_names,
     control_namespace::put,
-    diffs::{assert_names, with_data},
-    families::cascading,
-    manifests::{renamed, with_spec},
-    projects::{in_project, open_project},
-    sets::folders,
-    world::{
-        NO_SCHEDULE, RBAC, World, application, bare, cluster_secret, condition, config_map, crd_of, deployment,
-        patched, repository_secret, secret_with, set_of, settings,
+    manifests::{
+        RBAC, application, bare, cascading, cluster_secret, config_map, config_map_with, crd_of, deployment,
+        directory_generators, in_project, open_project, patched, renamed, repository_secret, secret_with, set_of,
+        with_spec,
     },
+    replies::condition,
+    world::{NO_SCHEDULE, World},
 };
 
 const CONTROL: &str = "argo-cd";
@@ -46,7 +45,7 @@ fn install_argo_cd(world: &Own) {
     put_in_control(
         world,
         &patched(
-            settings(
+            config_map_with(
                 "argocd-cm",
                 json!({"admin.enabled": "false", "resource.exclusions": "- kinds: [Lease]"}),
             ),
@@ -59,7 +58,7 @@ fn install_argo_cd(world: &Own) {
     );
     put_in_control(
         world,
-        &settings("argocd-notifications-cm", json!({"service.slack": "token: $token"})),
+        &config_map_with("argocd-notifications-cm", json!({"service.slack": "token: $token"})),
     );
     put_in_control(
         world,
@@ -109,7 +108,7 @@ fn record(world: &Own, app: &str, resources: &Value) {
 }
 
 fn workload(name: &str) -> [Value; 4] {
-    let map = |suffix: &str| with_data(&format!("{name}-{suffix}"), json!({"a": "1", "b": "2"}));
+    let map = |suffix: &str| config_map_with(&format!("{name}-{suffix}"), json!({"a": "1", "b": "2"}));
     [deployment(name, "web"), map("stays"), map("early"), map("late")]
 }
 
@@ -118,7 +117,7 @@ fn workload(name: &str) -> [Value; 4] {
 fn run_argo_cd(world: &Own) -> [(&'static str, &'static str); 3] {
     install_argo_cd(world);
     let in_team = |app: Value| cascading(in_project(app, "team"));
-    let folders = folders(world.repo.url(), "main", "apps/*");
+    let folders = directory_generators(world.repo.url(), "main", "apps/*");
     let template = |name: &str, path: &str| in_team(renamed(world.app(path), name));
     let children = [
         open_project("team"),
@@ -251,7 +250,7 @@ fn after_import_and_resume_nothing_has_restarted_and_what_leaves_git_leaves_the_
         world.repo.remove(&format!("{folder}/{app}-late.json"));
         world.repo.write(
             &format!("{folder}/{app}-stays.json"),
-            with_data(&format!("{app}-stays"), json!({"a": "1"})).to_string(),
+            config_map_with(&format!("{app}-stays"), json!({"a": "1"})).to_string(),
         );
     }
     let push = world.push();
@@ -301,7 +300,7 @@ fn beside_argo_cd(apps: &[(&str, bool)]) -> (Own, String) {
     let world = World::on(Box::new(Kube::start()), User::Coracle, &env);
     install_argo_cd(&world);
     for &(app, by_label) in apps {
-        let map = with_data(app, json!({"kept": "1"}));
+        let map = config_map_with(app, json!({"kept": "1"}));
         let listed = synced_by_argo_cd(&world, app, app, &world.namespace, &[map], by_label);
         let options = Vec::from_iter((app == "made").then_some("ServerSideApply=true"));
         put_in_control(
@@ -339,7 +338,7 @@ fn argo_cd_can_remove_a_field_that_coracle_added() {
     world.cli(&import).success();
     world.cli("app resume --all").success();
     for (app, _) in apps {
-        let map = with_data(app, json!({"kept": "1", "added": "1"}));
+        let map = config_map_with(app, json!({"kept": "1", "added": "1"}));
         world.repo.write(&format!("{app}/{app}.json"), map.to_string());
         world.synced(app, &world.push());
     }
@@ -350,7 +349,7 @@ fn argo_cd_can_remove_a_field_that_coracle_added() {
             app,
             app,
             &world.namespace,
-            &[with_data(app, json!({"kept": "2"}))],
+            &[config_map_with(app, json!({"kept": "2"}))],
             false,
         );
         assert_eq!(world.live("configmaps", app)["data"], json!({"kept": "2"}));
@@ -396,8 +395,8 @@ fn an_argo_cd_that_tracks_by_label_can_find_a_new_object_and_remove_a_namespace_
     world.cli(&import).success();
     world.cli("app resume --all").success();
     let release = json!({"metadata": {"labels": {"app.kubernetes.io/instance": "release"}}});
-    world.write_object(&with_data("new", json!({})));
-    world.write_object(&patched(with_data("chart", json!({})), release));
+    world.write_object(&config_map_with("new", json!({})));
+    world.write_object(&patched(config_map_with("chart", json!({})), release));
     world.synced("shop", &world.push());
     for name in ["new", "chart"] {
         let metadata = world.live("configmaps", name)["metadata"].take();

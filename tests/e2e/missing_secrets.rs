@@ -4,9 +4,10 @@ use coracle_rig::{Moto, Treatment, Webhook, unique};
 use serde_json::{Value, json};
 
 use crate::{
-    diffs::assert_names,
-    lambda_world::{LambdaWorld, such},
-    world::{NO_SCHEDULE, condition},
+    assertions::assert_names,
+    lambda_world::LambdaWorld,
+    replies::{condition, such},
+    world::NO_SCHEDULE,
 };
 
 const VALUE: &str = "CANARY-long-enough-to-be-a-sealing-key";

@@ -5,8 +5,10 @@ use serde_json::json;
 
 use crate::{
     assertions::assert_condition,
-    hooks::{job, pod, runs, wait_for_our_finalizers_to_go, waits_for, write_marker},
-    world::{NO_SCHEDULE, World, deployment, elements},
+    hooks::{pod, runs, wait_for_our_finalizers_to_go, waits_for, write_marker},
+    manifests::{deployment, job},
+    replies::elements,
+    world::{NO_SCHEDULE, World},
 };
 
 fn with_endless_hook() -> World {

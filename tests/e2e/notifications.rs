@@ -6,13 +6,12 @@ use coracle_rig::{Kube, Moto, Proxy, REGION, Receiver, Serve, Treatment, User, s
 use serde_json::{Value, json};
 
 use crate::{
+    assertions::assert_names,
     control_namespace::{controlled, put},
-    diffs::assert_names,
-    lambda_world::such,
-    manifests::{renamed, with_spec},
-    projects::open_project,
+    manifests::{bare, claim, config_map_with, open_project, patched, renamed, secret_with, with_spec},
+    replies::{condition, elements, such},
     sops::with_moto,
-    world::{NO_SCHEDULE, World, bare, claim, condition, elements, patched, secret_with, settings},
+    world::{NO_SCHEDULE, World},
 };
 
 const MAP: &str = "argocd-notifications-cm";
@@ -56,7 +55,7 @@ fn each_event_of_an_apps_life_reaches_a_signed_webhook_once_and_in_order() {
     let triggers = "[on-created, on-sync-running, on-sync-succeeded, on-deployed, on-drifted, on-recovered, \
                     on-sync-failed, on-health-degraded, on-rolled-back, on-deletion-held, on-deleted]";
     let hook = json!({"url": receiver.url("all"), "signingSecret": "$key"}).to_string();
-    world.apply(&settings(
+    world.apply(&config_map_with(
         MAP,
         json!({"service.webhook.all": hook, "defaultTriggers": triggers}),
     ));
@@ -239,7 +238,7 @@ fn a_block_that_slack_refuses_is_replaced_by_the_default_message() {
     let receiver = Receiver::start();
     let blocks = json!([{"type": "section", "text": {"type": "mrkdwn", "text": "a".repeat(3001)}}]);
     let template = json!({"slack": {"blocks": format!("{blocks:#}")}});
-    world.apply(&settings(
+    world.apply(&config_map_with(
         MAP,
         json!({
             "service.slack": slack(&receiver),
@@ -259,7 +258,7 @@ fn a_host_that_is_down_or_limits_us_delays_no_sync_and_no_other_channel_and_a_ki
     let receiver = Receiver::start();
     let hook = |path: &str| json!({"url": receiver.url(path)}).to_string();
     let services = json!({"service.slack": slack(&receiver), "service.webhook.down": hook("down"), "service.webhook.busy": hook("busy")});
-    world.apply(&settings(MAP, services));
+    world.apply(&config_map_with(MAP, services));
     receiver.refuse("down", 503, None);
     receiver.refuse("busy", 429, Some(5));
     world.write_config_map("a", "1");
@@ -310,7 +309,7 @@ fn a_commit_to_many_apps_is_a_few_slack_messages_and_one_event_each_for_sns_and_
     let service =
         json!({"token": moto.create_credential(REGION, Receiver::SLACK_TOKEN), "apiURL": receiver.url("api")});
     let all = json!([{"recipients": ["slack:team", format!("sns:{topic}"), format!("eventbridge:{bus}")], "triggers": ["on-deployed"]}]);
-    world.apply(&settings(
+    world.apply(&config_map_with(
         MAP,
         json!({"service.slack": service.to_string(), "subscriptions": all.to_string()}),
     ));
@@ -365,7 +364,7 @@ fn an_address_inside_the_cluster_is_reached_through_the_service_proxy() {
     put(kube, &world.namespace, &bare("v1", "Endpoints", "tests"));
     let url = format!("http://tests.{}.svc.cluster.local:8080/run?key=CANARY", world.namespace);
     let hook = |header: &str| json!({"url": url, "headers": [{"name": header, "value": "CANARY"}]}).to_string();
-    world.apply(&settings(
+    world.apply(&config_map_with(
         MAP,
         json!({"service.webhook.tests": hook("X-Token"), "service.webhook.bearer": hook("Authorization")}),
     ));

@@ -5,9 +5,11 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::{
-    diffs::{assert_names, assert_no_drift, assert_reads, container, define, install, ship, widget_definition},
-    manifests::{in_namespace, with_spec},
-    world::{NO_SCHEDULE, RBAC, World, annotated, application, bare, deployment, elements},
+    assertions::assert_names,
+    diffs::{assert_no_drift, assert_reads, define, install, ship},
+    manifests::{RBAC, annotated, application, bare, deployment, in_namespace, widget_crd_with, with_spec},
+    replies::{container, elements},
+    world::{NO_SCHEDULE, World},
 };
 
 const FORCE: (&str, &str) = ("sync-options", "Force=true");
@@ -87,7 +89,7 @@ fn a_namespace_a_definition_and_its_object_arrive_and_grow_in_one_sync_each() {
         world.repo.write("shop/a-widget.json", widget.to_string());
         world
             .repo
-            .write("shop/definition.json", widget_definition(&group, fields).to_string());
+            .write("shop/definition.json", widget_crd_with(&group, fields).to_string());
         ship(&world);
         let live = world
             .kube
@@ -120,7 +122,7 @@ fn a_broken_api_group_stops_no_other_sync_and_its_objects_are_unknown_but_not_fo
     };
     world.repo.write(
         "widgets/definition.json",
-        widget_definition(group, &["count"]).to_string(),
+        widget_crd_with(group, &["count"]).to_string(),
     );
     world
         .repo

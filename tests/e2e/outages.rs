@@ -5,7 +5,11 @@ use std::ops::Range;
 use coracle_rig::{Answer, GitHost, Relay, Repo, unique, wait_for};
 use serde_json::{Value, json};
 
-use crate::world::{World, application, condition, config_map};
+use crate::{
+    manifests::{application, config_map},
+    replies::condition,
+    world::World,
+};
 
 const APPS: usize = 50;
 

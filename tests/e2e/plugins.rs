@@ -6,10 +6,11 @@ use coracle_rig::{Function, Moto, User, http_client, unique};
 use serde_json::{Value, json};
 
 use crate::{
-    diffs::assert_names,
+    assertions::assert_names,
     lambda_world::LambdaWorld,
-    manifests::with_spec,
-    world::{NO_SCHEDULE, World, condition, defined},
+    manifests::{defined, with_spec},
+    replies::condition,
+    world::{NO_SCHEDULE, World},
 };
 
 const PRINT: &str = r#"echo "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}, data: {value: '$value'}}""#;

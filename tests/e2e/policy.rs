@@ -6,7 +6,9 @@ use serde_json::{Value, json};
 use crate::{
     assertions::{assert_condition, assert_failed},
     hooks::{ended, pod, waits_for, write_marker},
-    world::{NO_SCHEDULE, World, bare, condition, config_map, deployment, elements, secret_with},
+    manifests::{bare, config_map, deployment, secret_with},
+    replies::{condition, elements},
+    world::{NO_SCHEDULE, World},
 };
 
 fn shop() -> World {

@@ -7,19 +7,16 @@ use coracle_rig::{FakeProvider, GitHost, RequestAction, project_root, scratch_di
 use serde_json::{Value, json};
 
 use crate::{
-    diffs::assert_names,
-    families::cascading,
-    manifests::with_spec,
+    assertions::assert_names,
+    manifests::{
+        bare, cascading, claim, config_map, config_map_with, defined, deployment, directory_generators, patched,
+        project_with, repository_secret, secret_with, set_of, with_annotation, with_spec,
+    },
     policy::edit_by_hand,
-    projects::project,
-    sets::folders,
     sops::{age_encrypted, age_key},
     statuses::{provider_secret, reporting, shows},
     warnings::{warn_at, with_host_pid},
-    world::{
-        NO_SCHEDULE, QUICK_SCHEDULE, World, bare, claim, config_map, defined, deployment, patched, repository_secret,
-        secret_with, set_of, settings, with_annotation,
-    },
+    world::{NO_SCHEDULE, QUICK_SCHEDULE, World},
 };
 
 const NAME: &str = "coracle-preview";
@@ -267,7 +264,7 @@ fn a_pull_request_gets_no_secret_no_plugin_and_nothing_that_its_app_does_not_own
     let hostile = "```\n/merge\r/close\n@everyone </details>\n````";
     repo.write(
         "takes/theirs.json",
-        settings("theirs", json!({"value": hostile})).to_string(),
+        config_map_with("theirs", json!({"value": hostile})).to_string(),
     );
     // The annotation names an earlier owner, and a pull request can define an app of that name.
     world.kubectl(&format!(
@@ -314,7 +311,7 @@ fn a_change_to_a_parent_or_a_set_shows_the_apps_that_come_change_and_go() {
         repo.write(&format!("{name}/a.yaml"), config_map(&name.replace('/', "-"), "1"));
     }
     repo.write("elsewhere/a.yaml", config_map("moves", "2"));
-    let generators = folders(repo.url(), "main", "teams/*");
+    let generators = directory_generators(repo.url(), "main", "teams/*");
     let template = with_spec(
         world.app("team-{{path.basename}}"),
         json!({"source": {"path": "{{path}}"}}),
@@ -372,7 +369,7 @@ fn a_server_killed_as_its_comment_lands_leaves_one_and_a_long_one_is_cut() {
         .map(|line| (format!("key-{line:04}"), "é".repeat(20)))
         .collect();
     world.repo.switch("change");
-    world.write_object(&settings("long", data));
+    world.write_object(&config_map_with("long", data));
     provider.hold_next_write_to("comments");
     let (number, head) = propose(&world, &provider, None);
     wait_for("the comment to land", || provider.is_holding());
@@ -402,7 +399,7 @@ fn a_server_killed_as_its_comment_lands_leaves_one_and_a_long_one_is_cut() {
 #[test]
 fn a_preview_shows_the_effects_of_narrowing_a_project_and_of_turning_pruning_on() {
     let (world, provider) = previewing(GitProvider::GitHub, NO_SCHEDULE);
-    let denying = |kinds: Value| project("team", json!({"namespaceResourceBlacklist": kinds}));
+    let denying = |kinds: Value| project_with("team", json!({"namespaceResourceBlacklist": kinds}));
     let shop = |prune: bool| {
         with_spec(
             world.app("shop"),

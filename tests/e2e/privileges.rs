@@ -9,8 +9,7 @@ use serde_json::json;
 use crate::{
     deployment::{Deployment, SECRET},
     eks_world::EksWorld,
-    manifests::with_spec,
-    world::{application, bare, config_map, set_of},
+    manifests::{application, bare, config_map, set_of, with_spec},
 };
 
 /// Lambda makes these calls with the function's role: to write its log, and to poll its queues.

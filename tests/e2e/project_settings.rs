@@ -4,19 +4,20 @@ use coracle_rig::wait_for;
 use serde_json::json;
 
 use crate::{
-    projects::{in_project, open_project, project},
-    world::{NO_SCHEDULE, RBAC, World, bare, condition, defined, deployment, settings},
+    manifests::{RBAC, bare, config_map_with, defined, deployment, in_project, open_project, project_with},
+    replies::condition,
+    world::{NO_SCHEDULE, World},
 };
 
 /// Turns impersonation on, and defines a project whose apps are synced as the service account of the same name.
 fn impersonate(world: &World, name: &str) {
     let account = format!("{}:{name}", world.namespace);
     let accounts = json!([{"server": "*", "namespace": "*", "defaultServiceAccount": account}]);
-    world.apply(&settings(
+    world.apply(&config_map_with(
         "argocd-cm",
         json!({"application.sync.impersonation.enabled": "true"}),
     ));
-    world.apply(&project(name, json!({"destinationServiceAccounts": accounts})));
+    world.apply(&project_with(name, json!({"destinationServiceAccounts": accounts})));
 }
 
 /// Gives a service account these verbs on ConfigMaps and Deployments, in place of what it had.
@@ -106,12 +107,12 @@ fn a_project_follows_its_global_project_and_is_stored_without_it() {
     world.says("shop", "InvalidSpecError", "`sourceRepos`");
 
     let globals = "- {projectName: base, labelSelector: {matchLabels: {tier: team}}}";
-    world.apply(&settings("argocd-cm", json!({"globalProjects": globals})));
+    world.apply(&config_map_with("argocd-cm", json!({"globalProjects": globals})));
     world.synced("shop", &push);
     assert_eq!(world.serve.get("/projects/team")["spec"], team["spec"]);
 
     let blacklist = json!({"namespaceResourceBlacklist": [{"group": "", "kind": "ConfigMap"}]});
-    world.apply(&project("base", blacklist));
+    world.apply(&project_with("base", blacklist));
     reports(&world, "shop", "`namespaceResourceBlacklist` of the project `team`");
 }
 
@@ -119,7 +120,7 @@ fn a_project_follows_its_global_project_and_is_stored_without_it() {
 fn objects_that_belong_to_no_app_are_reported_as_orphaned() {
     let world = World::new(NO_SCHEDULE);
     let orphans = json!({"warn": true, "ignore": [{"kind": "ConfigMap", "name": "manual-*"}]});
-    world.apply(&project("team", json!({"orphanedResources": orphans})));
+    world.apply(&project_with("team", json!({"orphanedResources": orphans})));
     world.write_config_map_in("other", "b", "1");
     world.deploy_app("other");
     world.kubectl("create configmap stray");

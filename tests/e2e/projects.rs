@@ -5,29 +5,14 @@ use serde_json::{Value, json};
 
 use crate::{
     assertions::assert_failed,
-    hooks::{job, message, pod},
-    manifests::{in_namespace, renamed, with_spec},
-    world::{NO_SCHEDULE, RBAC, World, annotated, bare, condition, config_map, defined, patched, set_of, settings},
+    hooks::pod,
+    manifests::{
+        RBAC, annotated, bare, config_map, config_map_with, in_namespace, in_project, job, open_project, patched,
+        project_with, renamed, set_of,
+    },
+    replies::{condition, message},
+    world::{NO_SCHEDULE, World},
 };
-
-pub(crate) fn open_project(name: &str) -> Value {
-    let anywhere = json!({"server": "*", "namespace": "*"});
-    let anything = json!({"group": "*", "kind": "*"});
-    defined(
-        "AppProject",
-        name,
-        json!({"sourceRepos": ["*"], "destinations": [anywhere], "clusterResourceWhitelist": [anything]}),
-    )
-}
-
-/// An open project, with these rules in the place of its own.
-pub(crate) fn project(name: &str, rules: Value) -> Value {
-    with_spec(open_project(name), rules)
-}
-
-pub(crate) fn in_project(app: Value, project: &str) -> Value {
-    with_spec(app, json!({"project": project}))
-}
 
 /// Defines an app of the folder `rule` three times: by hand, through a parent and through a set. Returns their names.
 fn three_ways(world: &World, rule: &str, change: &Value) -> [String; 3] {
@@ -178,7 +163,7 @@ fn each_rule_refuses_an_app_a_child_a_sets_app_and_a_hook() {
     world.repo.push("the folders");
     let mut expected = Vec::new();
     for (name, rules, change, rule) in cases {
-        world.apply(&project(&name, rules));
+        world.apply(&project_with(&name, rules));
         expected.extend(three_ways(&world, &name, &change).map(|app| (app, name.clone(), rule)));
     }
     world.deploy(&world.parent("root"));
@@ -242,7 +227,7 @@ fn an_app_outside_the_control_namespace_needs_its_projects_permission() {
         status["health"]["message"].to_string().contains("sourceNamespaces")
     });
     assert_eq!(world.writes(), 0);
-    world.apply(&project("closed", json!({"sourceNamespaces": ["te*"]})));
+    world.apply(&project_with("closed", json!({"sourceNamespaces": ["te*"]})));
     world.wait_for_value("a", "1");
     world.has_apps(&["root", "team/child", "team/climber", "team/made", "team/own"]);
 }
@@ -252,7 +237,7 @@ fn a_sync_window_defers_automation_refuses_a_manual_sync_and_halts_a_running_syn
     let world = World::new(NO_SCHEDULE);
     let always = json!({"kind": "deny", "schedule": "* * * * *", "duration": "1h", "namespaces": ["shop-*"]});
     let never = patched(always.clone(), json!({"kind": "allow", "schedule": "0 0 30 2 *"}));
-    let with = |window: Value| project("shop", json!({"syncWindows": [window]}));
+    let with = |window: Value| project_with("shop", json!({"syncWindows": [window]}));
     world.write_config_map("a", "1").push("first");
     world.apply(&with(always.clone()));
     let apps = three_ways(&world, "shop", &json!({}));
@@ -302,7 +287,7 @@ fn a_project_must_exist_stays_while_it_has_apps_and_prunes_nothing_that_it_forbi
     assert_eq!(world.cli("proj list -o json").json().as_array().unwrap().len(), 2);
     world.refuses("proj rm team", "these apps are in the project `team`");
 
-    world.apply(&project(
+    world.apply(&project_with(
         "team",
         json!({"namespaceResourceBlacklist": [{"group": "", "kind": "Secret"}]}),
     ));
@@ -315,7 +300,7 @@ fn a_project_must_exist_stays_while_it_has_apps_and_prunes_nothing_that_it_forbi
     );
 
     // An excluded kind is not checked against the project, and so must not be applied.
-    world.apply(&settings(
+    world.apply(&config_map_with(
         "argocd-cm",
         json!({"resource.exclusions": "- kinds: [Endpoints]"}),
     ));

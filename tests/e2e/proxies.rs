@@ -6,8 +6,8 @@ use coracle_rig::{ForwardProxy, Kube, Moto, Serve, Sshd, TlsFront, User, binary,
 use serde_json::{Value, json};
 
 use crate::{
-    manifests::with_spec,
-    world::{NO_SCHEDULE, World, settings},
+    manifests::{config_map_with, with_spec},
+    world::{NO_SCHEDULE, World},
 };
 
 fn commit(world: &World) {
@@ -25,7 +25,7 @@ fn the_proxy_variables_apply_to_repositories_and_clusters_unless_no_proxy_lists_
     commit(&world);
     let front = TlsFront::start(kube, world.repo.url());
     let authority = fs::read_to_string(front.ca_file()).unwrap();
-    world.apply(&settings("argocd-tls-certs-cm", json!({"127.0.0.1": authority})));
+    world.apply(&config_map_with("argocd-tls-certs-cm", json!({"127.0.0.1": authority})));
     world.apply(&world.shop_with(json!({"repoURL": front.url()})));
     world.settled("shop");
     assert!(proxy.has_reached(front.url()) && !proxy.has_reached(kube.server()));
@@ -73,7 +73,7 @@ fn ssh_goes_through_a_repositorys_socks_proxy() {
     let url = sshd.url(&world.repo);
     let key = sshd.admit_new_key(&["-t", "ed25519"]);
     let known = json!({"ssh_known_hosts": sshd.known_host("ed25519", false)});
-    world.apply(&settings("argocd-ssh-known-hosts-cm", known));
+    world.apply(&config_map_with("argocd-ssh-known-hosts-cm", known));
     let flags = format!(
         "--ssh-private-key-path {} --proxy {}",
         key.display(),

@@ -8,10 +8,10 @@ use serde_json::{Value, json};
 use crate::{
     assertions::assert_condition,
     diffs::install,
-    health::definition,
-    hooks::{ended, message, pod, waits_for, write_marker},
-    manifests::with_spec,
-    world::{NO_SCHEDULE, World, annotated, bare, claim, condition, config_map, deployment, elements, with_annotation},
+    hooks::{ended, pod, waits_for, write_marker},
+    manifests::{annotated, bare, claim, config_map, deployment, schemaless_crd, with_annotation, with_spec},
+    replies::{condition, elements, message},
+    world::{NO_SCHEDULE, World},
 };
 
 const CLAIMS: &str = "persistentvolumeclaims";
@@ -87,7 +87,7 @@ fn a_namespace_that_leaves_git_is_held_until_confirmed() {
 fn a_crd_that_moves_within_its_chart_is_untouched_and_one_that_leaves_is_held() {
     let world = World::new(NO_SCHEDULE);
     let group = world.group();
-    let crd = definition(&group, "Widget", "widgets").to_string();
+    let crd = schemaless_crd(&group, "Widget", "widgets").to_string();
     let crd_path = format!("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/widgets.{group}");
     world.write_chart_yaml();
     world
@@ -277,7 +277,7 @@ fn a_custom_object_is_gone_before_its_operator_is_deleted() {
     let world = World::new(NO_SCHEDULE);
     let group = world.group();
     let path = world.path(&format!("{group}/v1/widgets"), "gadget");
-    world.write_object(&definition(&group, "Widget", "widgets"));
+    world.write_object(&schemaless_crd(&group, "Widget", "widgets"));
     world.write_object(&deployment("operator", "shop"));
     world.write_object(&bare(&format!("{group}/v1"), "Widget", "gadget"));
     deploy(&world, &[]);

@@ -10,7 +10,7 @@ use flate2::{Compression, write::GzEncoder};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::world::{config_map, repository_secret};
+use crate::manifests::{config_map, repository_secret};
 
 /// A chart repository over HTTP, under the path `charts`.
 pub(crate) struct Charts {

@@ -6,9 +6,10 @@ use serde_json::json;
 use crate::{
     assertions::{assert_condition, assert_failed},
     hooks::write_marker,
-    manifests::{CHART, with_spec},
+    manifests::{SHOP_CHART_YAML, bare, config_map, deployment, widget_crd, with_annotation, with_spec},
     policy::edit_by_hand,
-    world::{NO_SCHEDULE, QUICK_SCHEDULE, World, bare, config_map, deployment, elements, widget_crd, with_annotation},
+    replies::elements,
+    world::{NO_SCHEDULE, QUICK_SCHEDULE, World},
 };
 
 const SIGNING_TOKEN: &str = "whsec_Q0FOQVJZLXNpZ25pbmcta2V5LW9mLTMyLWJ5dGVzISE=";
@@ -28,7 +29,7 @@ pub(crate) fn chart(repo: &Repo, names: &[&str], value: &str) {
         "{{{{- range .Values.names }}}}\n---\n{}{{{{- end }}}}\n",
         config_map("{{ . }}", "{{ $.Values.value }}")
     );
-    repo.write("shop/Chart.yaml", CHART)
+    repo.write("shop/Chart.yaml", SHOP_CHART_YAML)
         .write("shop/templates/maps.yaml", template)
         .write("shop/values.yaml", json!({"names": names, "value": value}).to_string());
 }

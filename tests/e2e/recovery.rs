@@ -9,8 +9,10 @@ use serde_json::{Value, json};
 use crate::{
     diffs::install,
     hooks::write_marker,
+    manifests::bare,
     policy::edit_by_hand,
-    world::{NO_SCHEDULE, World, bare, elements},
+    replies::elements,
+    world::{NO_SCHEDULE, World},
 };
 
 const WEBHOOKS: &str = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";

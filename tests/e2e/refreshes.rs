@@ -4,10 +4,11 @@ use coracle_rig::{Answer, Process};
 use serde_json::{Value, json};
 
 use crate::{
-    diffs::{assert_no_drift, assert_reads, install, with_data},
+    diffs::{assert_no_drift, assert_reads, install},
+    manifests::{bare, config_map_with},
     never_stuck::succeeds,
     policy::edit_by_hand,
-    world::{NO_SCHEDULE, World, bare},
+    world::{NO_SCHEDULE, World},
 };
 
 #[test]
@@ -81,7 +82,7 @@ fn an_apps_ignore_rule_changed_in_mid_refresh() {
 fn an_ignore_rule_of_argocd_cm_changed_in_mid_refresh() {
     the_last_rule_decides(false, |world, pointer| {
         let rule = json!({"jsonPointers": [pointer]}).to_string();
-        world.apply(&with_data(
+        world.apply(&config_map_with(
             "argocd-cm",
             json!({"resource.customizations.ignoreDifferences.ConfigMap": rule}),
         ));

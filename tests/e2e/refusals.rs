@@ -4,9 +4,11 @@ use coracle_rig::{Kube, Push, User};
 use serde_json::json;
 
 use crate::{
-    diffs::assert_names,
+    assertions::assert_names,
+    manifests::config_map,
     push::{chart, directory},
-    world::{NO_SCHEDULE, World, condition, config_map},
+    replies::condition,
+    world::{NO_SCHEDULE, World},
 };
 
 /// Waits for the cause in a condition of this type, at which point the ConfigMap `old` must still be there.

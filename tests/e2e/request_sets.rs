@@ -6,10 +6,10 @@ use serde_json::{Value, json};
 
 use crate::{
     control_namespace::put,
-    manifests::renamed,
+    manifests::{config_map, patched, renamed, secret_with, set_of},
     previews::announce,
     statuses::reporting,
-    world::{NO_SCHEDULE, World, config_map, patched, secret_with, set_of},
+    world::{NO_SCHEDULE, World},
 };
 
 fn open(world: &World, provider: &FakeProvider, branch: &str, labels: &[&str]) -> u64 {

@@ -4,9 +4,10 @@ use serde_json::{Value, json};
 
 use crate::{
     assertions::assert_condition,
-    diffs::container,
-    hooks::{job, pod, runs},
-    world::{NO_SCHEDULE, World, deployment, patched},
+    hooks::{pod, runs},
+    manifests::{deployment, job, patched},
+    replies::container,
+    world::{NO_SCHEDULE, World},
 };
 
 fn commit(world: &World, value: &str, image: &str, check: &str) {

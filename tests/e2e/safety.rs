@@ -3,10 +3,11 @@
 use serde_json::json;
 
 use crate::{
-    hooks::{job, runs, write_marker},
-    manifests::with_spec,
+    hooks::{runs, write_marker},
+    manifests::{annotated, bare, config_map, deployment, job, widget_crd, with_spec},
     policy::edit_by_hand,
-    world::{NO_SCHEDULE, World, annotated, bare, condition, config_map, deployment, elements, widget_crd},
+    replies::{condition, elements},
+    world::{NO_SCHEDULE, World},
 };
 
 fn failed_with(world: &World, kind: &str, cause: &str) {

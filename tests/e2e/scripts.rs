@@ -7,8 +7,7 @@ use serde_json::{Value, json};
 
 use crate::{
     assertions::assert_failed,
-    manifests::with_spec,
-    world::{bare, defined, settings},
+    manifests::{bare, config_map_with, defined, with_spec},
 };
 
 const SCRIPT: &str = "resource.customizations.health.example.com_Widget";
@@ -37,7 +36,7 @@ fn widget() -> Value {
 fn judge(object: &Value, data: &Value) -> String {
     let files = [
         ("o.json", object.to_string()),
-        ("cm.json", settings("argocd-cm", data.clone()).to_string()),
+        ("cm.json", config_map_with("argocd-cm", data.clone()).to_string()),
     ];
     coracle("health o.json --settings cm.json", &files)
         .success()
@@ -177,7 +176,7 @@ fn apply_compiles_lua_and_jq_before_it_sends_anything() {
         &arguments,
         &[
             ("app.json", app.to_string()),
-            ("cm.json", settings("argocd-cm", data).to_string()),
+            ("cm.json", config_map_with("argocd-cm", data).to_string()),
         ],
     );
     for expected in [

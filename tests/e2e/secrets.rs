@@ -13,12 +13,10 @@ use coracle_rig::{
 use serde_json::json;
 
 use crate::{
-    diffs::assert_names,
-    hooks::job,
-    manifests::CHART,
+    assertions::assert_names,
+    manifests::{SHOP_CHART_YAML, admission_policy, config_map, config_map_with, job},
     sops::live_secret,
-    warnings::admission_policy,
-    world::{NO_SCHEDULE, World, config_map, settings},
+    world::{NO_SCHEDULE, World},
 };
 
 const HEAD: &str = "apiVersion: v1\nkind: Secret\nmetadata:\n  name: login\n";
@@ -158,7 +156,7 @@ fn a_server_that_quotes_the_new_the_live_and_the_last_applied_value_is_scrubbed(
 fn a_value_from_a_values_file_reaches_the_cluster_and_none_of_helms_messages() {
     let world = manual_shop();
     let values = |text: &str| -> &Repo { world.repo.write("prod.yaml", text) };
-    values("token: CANARY-1").write("shop/Chart.yaml", CHART);
+    values("token: CANARY-1").write("shop/Chart.yaml", SHOP_CHART_YAML);
     let mut app = world.manual_app("shop");
     app["spec"]["source"]["helm"] = json!({"valueFiles": ["../prod.yaml"]});
     world.apply(&app);
@@ -218,7 +216,7 @@ fn the_search_finds_a_leak_in_a_reply_an_inline_blob_and_a_blobs_last_chunk() {
         let world = World::new(NO_SCHEDULE);
         // The text is repeated, so that zstd does not store it uncompressed.
         let leak = "a CANARY in a mine, ".to_owned() + &"a coal mine, ".repeat(20);
-        world.write_object(&settings(
+        world.write_object(&config_map_with(
             "a",
             json!({"a": coracle_host::random_hex(ballast), "z": leak}),
         ));

@@ -5,16 +5,14 @@ use serde_json::{Value, json};
 
 use crate::{
     assertions::assert_failed,
-    diffs::container,
-    hooks::{job, pod},
-    manifests::{in_namespace, renamed, with_spec},
-    world::{NO_SCHEDULE, World, bare, cluster_secret, config_map, deployment, elements, patched, set_of},
+    hooks::pod,
+    manifests::{
+        bare, cluster_secret, config_map, deployment, directory_generators, in_namespace, job, patched, renamed,
+        set_of, with_spec,
+    },
+    replies::{container, elements},
+    world::{NO_SCHEDULE, World},
 };
-
-/// Returns a list with one Git directory generator.
-pub(crate) fn folders(repo_url: &str, revision: &str, pattern: &str) -> Value {
-    json!([{"git": {"repoURL": repo_url, "revision": revision, "directories": [{"path": pattern}]}}])
-}
 
 /// One app for each folder of `apps`, each with a ConfigMap of its name.
 fn of_folders(world: &World, names: &[&str]) -> Value {
@@ -24,7 +22,7 @@ fn of_folders(world: &World, names: &[&str]) -> Value {
     world.repo.push("first");
     set_of(
         "all",
-        folders(world.repo.url(), "HEAD", "apps/*"),
+        directory_generators(world.repo.url(), "HEAD", "apps/*"),
         &renamed(world.app("{{path}}"), "{{path.basename}}"),
     )
 }
@@ -299,7 +297,7 @@ fn a_set_does_not_act_on_a_commit_that_also_changes_the_set() {
     let uid = world.uid("c");
 
     world.repo.remove("apps/c").write("more/c/a.yaml", config_map("c", "2"));
-    set["spec"]["generators"] = folders(world.repo.url(), "HEAD", "*/[abc]");
+    set["spec"]["generators"] = directory_generators(world.repo.url(), "HEAD", "*/[abc]");
     world.adopt("root", &set);
     world.write_parent_hook("root", "PreSync", job("migrate", "run-forever"));
     world.push();

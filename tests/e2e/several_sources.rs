@@ -5,8 +5,9 @@ use serde_json::json;
 
 use crate::{
     assertions::assert_condition,
+    manifests::{annotated, bare, config_map},
     publishing::Charts,
-    world::{NO_SCHEDULE, World, annotated, bare, config_map},
+    world::{NO_SCHEDULE, World},
 };
 
 #[test]

@@ -14,9 +14,9 @@ use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
 use crate::{
-    manifests::renamed,
+    manifests::{config_map, renamed},
     publishing::Charts,
-    world::{NO_SCHEDULE, World, config_map},
+    world::{NO_SCHEDULE, World},
 };
 
 const APPS: usize = 12;

@@ -7,7 +7,7 @@ use coracle_rig::{Cloud, Distance, GitHost, ManagedCluster, Repo, Workload, uniq
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use crate::{manifests::with_spec, world::config_map};
+use crate::manifests::{config_map, with_spec};
 
 const APPS: [&str; 10] = [
     "plain",

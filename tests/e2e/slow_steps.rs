@@ -11,7 +11,9 @@ use serde_json::{Value, json};
 
 use crate::{
     lambda_world::LambdaWorld,
-    world::{NO_SCHEDULE, condition, config_map, elements},
+    manifests::config_map,
+    replies::{condition, elements},
+    world::NO_SCHEDULE,
 };
 
 const OBJECTS: usize = 200;

@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 
 use crate::{
     assertions::assert_failed,
-    manifests::CHART,
+    manifests::{SHOP_CHART_YAML, config_map, config_map_with, deployment},
     untrusted::replace_shop,
-    world::{NO_SCHEDULE, World, config_map, deployment, settings},
+    world::{NO_SCHEDULE, World},
 };
 
 const SECRET: &str = "apiVersion: v1\nkind: Secret\nmetadata:\n  name: db\nstringData:\n  value: CANARY-1\n";
@@ -82,7 +82,7 @@ fn manifests_are_decrypted_by_kms_or_by_an_age_key_from_secrets_manager() {
     let for_kms = format!("--kms={}", moto.create_key());
     let two = format!("{SECRET}---\n{}", config_map("a", "CANARY-2"));
     let windows = encrypted("a.yaml", &two, &[&for_kms, "--encrypted-regex=^(data|stringData)$"]).replace('\n', "\r\n");
-    let whole = settings("b", json!({"value": "CANARY-3"}));
+    let whole = config_map_with("b", json!({"value": "CANARY-3"}));
     world
         .repo
         .write("shop/a.yaml", windows)
@@ -220,7 +220,7 @@ fn what_cannot_be_decrypted_is_an_error_and_ciphertext_is_never_applied() {
         ),
         (
             &[
-                ("Chart.yaml", CHART),
+                ("Chart.yaml", SHOP_CHART_YAML),
                 ("a.yaml", &good),
                 ("templates/a.yaml", embedding),
             ],

@@ -23,8 +23,9 @@ use tempfile::TempDir;
 use tokio::{net::TcpListener, task::spawn_blocking};
 
 use crate::{
+    manifests::patched,
     shared_charts,
-    world::{NO_SCHEDULE, World, patched},
+    world::{NO_SCHEDULE, World},
 };
 
 /// A credential provider that has one credential for every URL.

@@ -6,8 +6,10 @@ use serde_json::{Value, json};
 
 use crate::{
     assertions::assert_failed,
-    hooks::{job, pod},
-    world::{NO_SCHEDULE, World, condition, deployment, patched, repository_secret},
+    hooks::pod,
+    manifests::{deployment, job, patched, repository_secret},
+    replies::condition,
+    world::{NO_SCHEDULE, World},
 };
 
 pub(crate) fn provider_secret(world: &World, provider: &FakeProvider, annotations: Value) -> Value {

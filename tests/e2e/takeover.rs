@@ -4,15 +4,17 @@ use coracle_rig::{User, command, run, tool};
 use serde_json::{Value, json};
 
 use crate::{
-    diffs::{assert_no_drift, assert_reads, container, define, live_deployment, ship, with_data},
-    world::{NO_SCHEDULE, World, deployment},
+    diffs::{assert_no_drift, assert_reads, define, live_deployment, ship},
+    manifests::{config_map_with, deployment},
+    replies::container,
+    world::{NO_SCHEDULE, World},
 };
 
 const TRACKING: &str = "argocd.argoproj.io/tracking-id";
 
 /// A ConfigMap and a Deployment, each with a field that a later commit drops.
 fn objects(with_extras: bool) -> [Value; 2] {
-    let mut settings = with_data("settings", json!({"a": "1"}));
+    let mut settings = config_map_with("settings", json!({"a": "1"}));
     let mut web = deployment("web", "shop");
     if with_extras {
         settings["data"]["b"] = "2".into();

@@ -5,14 +5,14 @@ use coracle_rig::Site;
 use serde_json::json;
 
 use crate::{
-    assertions::assert_failed,
-    diffs::assert_names,
-    manifests::with_spec,
-    projects::{in_project, open_project, project},
-    sets::folders,
+    assertions::{assert_failed, assert_names},
+    manifests::{
+        config_map, defined, directory_generators, in_project, open_project, project_with, set_of, with_annotation,
+        with_spec,
+    },
     sops::{age_encrypted, encrypted, for_age, with_age},
     statuses::reporting,
-    world::{NO_SCHEDULE, World, config_map, defined, set_of, with_annotation},
+    world::{NO_SCHEDULE, World},
 };
 
 /// Makes the world's repository private, and runs `repo add` with its token and these extra flags.
@@ -73,12 +73,12 @@ fn a_credential_with_a_project_serves_only_that_project() {
     let world = World::new(NO_SCHEDULE);
     world.write_config_map_in("own", "a", "1");
     world.write_config_map_in("other", "b", "1");
-    world.apply(&project("team", json!({"sourceRepos": []})));
+    world.apply(&project_with("team", json!({"sourceRepos": []})));
     add_private_repo(&world, "--project team");
     world.deploy(&in_project(world.app("own"), "team"));
     world.apply(&world.app("other"));
     world.fails("other", "");
-    let folders = folders(world.repo.url(), "main", "*");
+    let folders = directory_generators(world.repo.url(), "main", "*");
     world.apply(&set_of("all", folders, &world.app("of-set-{{path}}")));
     world.set_is("all", "Degraded", "credential");
     world.assert_value("a", "1");

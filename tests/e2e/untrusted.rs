@@ -6,13 +6,16 @@ use coracle_rig::{Registry, Site, scratch_dir};
 use serde_json::json;
 
 use crate::{
-    manifests::CHART,
+    manifests::{SHOP_CHART_YAML, config_map, config_map_with},
     publishing::{Charts, archive, registry_secret},
-    world::{NO_SCHEDULE, World, config_map, settings},
+    world::{NO_SCHEDULE, World},
 };
 
 fn set_build_options(world: &World, options: &str) {
-    world.apply(&settings("argocd-cm", json!({"kustomize.buildOptions": options})));
+    world.apply(&config_map_with(
+        "argocd-cm",
+        json!({"kustomize.buildOptions": options}),
+    ));
 }
 
 /// Pushes a commit in which the folder `shop` has only these files.
@@ -65,13 +68,13 @@ fn nothing_makes_coracle_or_a_renderer_call_the_lambda_runtime() {
         ),
         (".argocd-source.yaml", format!("helm: {{valueFiles: ['{next}']}}")),
     ] {
-        is_refused(&[("Chart.yaml", CHART), (name, &text)]);
+        is_refused(&[("Chart.yaml", SHOP_CHART_YAML), (name, &text)]);
     }
     let schema = json!({"$ref": next}).to_string();
-    is_refused(&[("Chart.yaml", CHART), ("values.schema.json", &schema)]);
+    is_refused(&[("Chart.yaml", SHOP_CHART_YAML), ("values.schema.json", &schema)]);
     is_refused(&[
         ("kustomization.yaml", "helmCharts: [{name: a}]"),
-        ("charts/a/Chart.yaml", CHART),
+        ("charts/a/Chart.yaml", SHOP_CHART_YAML),
         ("charts/a/values.schema.json", &schema),
     ]);
     // Kustomize and Helm read each of these differently from a plain parser.
@@ -92,10 +95,10 @@ fn nothing_makes_coracle_or_a_renderer_call_the_lambda_runtime() {
         &format!("kind: List\n\u{212A}ind: Kustomization\nresources: ['{next}']"),
     )]);
     let packed = archive(&[
-        ("a/Chart.yaml", CHART.as_bytes()),
+        ("a/Chart.yaml", SHOP_CHART_YAML.as_bytes()),
         ("a/values.schema.json", schema.as_bytes()),
     ]);
-    replace_shop(&world, &[("Chart.yaml", CHART)]);
+    replace_shop(&world, &[("Chart.yaml", SHOP_CHART_YAML)]);
     world
         .repo
         .write("shop/charts/a.tgz", ["\u{FEFF}".as_bytes(), &packed].concat())
@@ -181,7 +184,7 @@ fn nothing_is_read_from_outside_the_checkout_and_no_value_becomes_a_flag() {
         replace_shop(
             &world,
             &[
-                ("Chart.yaml", CHART),
+                ("Chart.yaml", SHOP_CHART_YAML),
                 ("templates/a.yaml", &config_map("a", "{{ toJson .Values | b64enc }}")),
                 (name, &text),
             ],
@@ -203,7 +206,7 @@ fn a_chart_under_kustomize_brings_back_no_unchecked_settings_and_splits_no_path(
     // The chart shares its kustomization's folder, and renders whether the renderers saw `configHome` in that file.
     let own = "helmGlobals: {configHome: shop/home}\nresources: [../other]";
     let files = [
-        ("Chart.yaml", CHART),
+        ("Chart.yaml", SHOP_CHART_YAML),
         ("values.yaml", "a: 1"),
         (
             "templates/a.yaml",
@@ -257,7 +260,7 @@ fn an_archive_with_path_traversal_or_a_decompression_bomb_is_refused() {
     ];
     for (number, (entries, cause)) in entries.into_iter().enumerate() {
         let tag = format!("t{number}");
-        let packed = archive(&[&[("shop/Chart.yaml", CHART.as_bytes())], entries].concat());
+        let packed = archive(&[&[("shop/Chart.yaml", SHOP_CHART_YAML.as_bytes())], entries].concat());
         registry.push_artifact("shop", &tag, &packed);
         charts.site.put("charts/shop-1.0.0.tgz", packed);
         for source in [

@@ -4,8 +4,9 @@ use coracle_rig::{GitHost, Registry, unique};
 use serde_json::json;
 
 use crate::{
-    projects::open_project,
-    world::{NO_SCHEDULE, World, elements, patched},
+    manifests::{open_project, patched},
+    replies::elements,
+    world::{NO_SCHEDULE, World},
 };
 
 #[test]

@@ -3,15 +3,16 @@
 use serde_json::{Value, json};
 
 use crate::{
-    diffs::assert_names,
-    hooks::{job, message, waits_for, write_marker},
-    manifests::with_spec,
-    world::{NO_SCHEDULE, World, bare, claim, condition, deployment, patched, settings},
+    assertions::assert_names,
+    hooks::{waits_for, write_marker},
+    manifests::{bare, claim, config_map_with, deployment, job, patched, with_spec},
+    replies::{condition, message},
+    world::{NO_SCHEDULE, World},
 };
 
 /// The ConfigMap `last`, in the wave after whatever is stuck.
 fn write_last(world: &World, value: &str) {
-    world.write_annotated(settings("last", json!({"value": value})), &[("sync-wave", "1")]);
+    world.write_annotated(config_map_with("last", json!({"value": value})), &[("sync-wave", "1")]);
 }
 
 /// `jam` makes the next commit wait for an object of this kind and the given name, and `mend` undoes that in Git.

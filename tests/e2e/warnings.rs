@@ -4,10 +4,11 @@ use coracle_rig::wait_for;
 use serde_json::{Value, json};
 
 use crate::{
-    assertions::assert_condition,
-    diffs::{assert_names, install, ship},
-    manifests::with_spec,
-    world::{NO_SCHEDULE, World, bare, condition, crd_of, deployment, patched, secret_with},
+    assertions::{assert_condition, assert_names},
+    diffs::{install, ship},
+    manifests::{admission_policy, bare, crd_of, deployment, patched, secret_with, with_spec},
+    replies::condition,
+    world::{NO_SCHEDULE, World},
 };
 
 const WARNING: &str = "KubernetesWarning";
@@ -16,28 +17,6 @@ pub(crate) fn with_host_pid(name: &str) -> Value {
     let mut workload = deployment(name, "web:1");
     workload["spec"]["template"]["spec"]["hostPID"] = true.into();
     workload
-}
-
-/// Returns a `ValidatingAdmissionPolicy` and its binding, for one operation on one core resource in the namespace.
-pub(crate) fn admission_policy(
-    namespace: &str,
-    operation: &str,
-    resource: &str,
-    validation: &Value,
-    action: &str,
-) -> String {
-    let api = "admissionregistration.k8s.io/v1";
-    let mut policy = bare(api, "ValidatingAdmissionPolicy", namespace);
-    policy["spec"] = json!({
-        "matchConstraints": {
-            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}},
-            "resourceRules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": [operation], "resources": [resource]}],
-        },
-        "validations": [validation],
-    });
-    let mut binding = bare(api, "ValidatingAdmissionPolicyBinding", namespace);
-    binding["spec"] = json!({"policyName": namespace, "validationActions": [action]});
-    format!("{policy}\n{binding}")
 }
 
 /// Waits until kubectl prints these words for the manifest, or no longer does. Admission reads its rules from a cache.

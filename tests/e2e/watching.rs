@@ -5,11 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use coracle_rig::{Moto, Template, Treatment};
 use serde_json::{Value, json};
 
-use crate::{
-    deployment::Deployment,
-    lambda_world::LambdaWorld,
-    world::{NO_SCHEDULE, elements},
-};
+use crate::{deployment::Deployment, lambda_world::LambdaWorld, replies::elements, world::NO_SCHEDULE};
 
 const STACK: (&str, &str) = ("CORACLE_STACK_NAME", Template::STACK);
 

@@ -10,9 +10,8 @@ use coracle_rig::{
 use serde_json::{Value, json};
 
 use crate::{
-    assertions::assert_failed,
+    assertions::{assert_failed, assert_names},
     callers::signed_in,
-    diffs::assert_names,
     lambda_world::LambdaWorld,
     providers::{BOTH, Hosting},
     world::NO_SCHEDULE,

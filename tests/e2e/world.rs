@@ -1,19 +1,19 @@
 //! What most tests start from: a repository, a namespace and a `coracle serve` of their own.
 
-use std::{fs, ops::Deref};
+use std::ops::Deref;
 
-use coracle_rig::{
-    AuditEntry, GitHost, Kube, Output, Push, Repo, Serve, User, Webhook, poll_server, scratch_dir, unique,
-};
+use coracle_rig::{AuditEntry, GitHost, Kube, Output, Push, Repo, Serve, User, Webhook, poll_server, unique};
 use serde_json::{Value, json};
-use tempfile::TempDir;
+
+use crate::{
+    manifests::{RBAC, application, bare, cluster_secret, with_spec},
+    replies::{column, condition, is_synced_at},
+};
 
 /// Only a webhook or a command can make anything happen within a test's time.
 pub(crate) const NO_SCHEDULE: &[(&str, &str)] = &[("CORACLE_DRIFT_INTERVAL", "1h")];
 pub(crate) const QUICK_SCHEDULE: &[(&str, &str)] = &[("CORACLE_DRIFT_INTERVAL", "2s")];
-pub(crate) const RBAC: &str = "rbac.authorization.k8s.io/v1";
 pub(crate) const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
-pub(crate) const SHOP_CHART_YAML: &str = "{apiVersion: v2, name: shop, version: 1.0.0}";
 
 /// `K` differs only for a cluster of the test's own.
 pub(crate) struct World<K = &'static Kube> {
@@ -21,186 +21,6 @@ pub(crate) struct World<K = &'static Kube> {
     pub(crate) repo: Repo,
     pub(crate) serve: Serve,
     pub(crate) namespace: String,
-}
-
-pub(crate) fn config_map(name: &str, value: &str) -> String {
-    format!("apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: {name}\ndata:\n  value: \"{value}\"\n")
-}
-
-/// As JSON, with annotations under `argocd.argoproj.io/` where they name no prefix.
-pub(crate) fn annotated(mut object: Value, annotations: &[(&str, &str)]) -> String {
-    for (name, value) in annotations {
-        let name = if name.contains('/') {
-            (*name).to_owned()
-        } else {
-            format!("argocd.argoproj.io/{name}")
-        };
-        object["metadata"]["annotations"][name] = (*value).into();
-    }
-    object.to_string()
-}
-
-pub(crate) fn with_annotation(mut object: Value, name: &str, value: &str) -> Value {
-    object["metadata"]["annotations"][name] = value.into();
-    object
-}
-
-pub(crate) fn bare(api_version: &str, kind: &str, name: &str) -> Value {
-    json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}})
-}
-
-/// The image steers the rig's stand-in for a kubelet.
-pub(crate) fn deployment(name: &str, image: &str) -> Value {
-    let labels = json!({"app": name});
-    let template = json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "main", "image": image}]}});
-    let spec = json!({"selector": {"matchLabels": labels}, "template": template});
-    with_spec(bare("apps/v1", "Deployment", name), spec)
-}
-
-pub(crate) fn claim(name: &str) -> Value {
-    let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
-    with_spec(bare("v1", "PersistentVolumeClaim", name), spec)
-}
-
-pub(crate) fn secret_with(name: &str, string_data: Value) -> Value {
-    let mut secret = bare("v1", "Secret", name);
-    secret["stringData"] = string_data;
-    secret
-}
-
-/// The definition of a namespaced kind with one version.
-pub(crate) fn crd_of(group: &str, kind: &str, plural: &str, version: &Value) -> Value {
-    let names = json!({"kind": kind, "plural": plural});
-    let mut crd = bare(
-        "apiextensions.k8s.io/v1",
-        "CustomResourceDefinition",
-        &format!("{plural}.{group}"),
-    );
-    crd["spec"] = json!({"group": group, "scope": "Namespaced", "names": names, "versions": [version]});
-    crd
-}
-
-/// The definition of a kind `Widget` that has no fields.
-pub(crate) fn widget_crd(group: &str) -> Value {
-    let schema = json!({"openAPIV3Schema": {"type": "object"}});
-    let version = json!({"name": "v1", "served": true, "storage": true, "schema": schema});
-    crd_of(group, "Widget", "widgets", &version)
-}
-
-/// Follows the folder of its own name on `main`, and syncs, prunes and heals by itself.
-pub(crate) fn application(name: &str, repo_url: &str, namespace: &str) -> Value {
-    let mut application = bare("argoproj.io/v1alpha1", "Application", name);
-    application["spec"] = json!({
-        "project": "default",
-        "source": {"repoURL": repo_url, "targetRevision": "main", "path": name},
-        "destination": {"server": "https://kubernetes.default.svc", "namespace": namespace},
-        "syncPolicy": {"automated": {"prune": true, "selfHeal": true}},
-    });
-    application
-}
-
-/// With a JSON merge patch laid over it.
-pub(crate) fn patched(mut base: Value, patch: Value) -> Value {
-    let (Some(fields), Value::Object(changes)) = (base.as_object_mut(), patch.clone()) else {
-        return patch;
-    };
-    for (name, change) in changes {
-        let field = fields.remove(&name).unwrap_or_default();
-        fields.extend((!change.is_null()).then(|| (name, patched(field, change))));
-    }
-    base
-}
-
-/// With a JSON merge patch laid over its `spec`.
-pub(crate) fn with_spec(mut object: Value, patch: Value) -> Value {
-    object["spec"] = patched(object["spec"].take(), patch);
-    object
-}
-
-/// With a JSON merge patch laid over its `spec.source`.
-pub(crate) fn with_source(mut app: Value, patch: Value) -> Value {
-    app["spec"]["source"] = patched(app["spec"]["source"].take(), patch);
-    app
-}
-
-/// An ApplicationSet or an AppProject.
-pub(crate) fn defined(kind: &str, name: &str, spec: Value) -> Value {
-    with_spec(bare("argoproj.io/v1alpha1", kind, name), spec)
-}
-
-/// A set whose template is this Application.
-pub(crate) fn set_of(name: &str, generators: Value, app: &Value) -> Value {
-    let mut set = defined(
-        "ApplicationSet",
-        name,
-        json!({"template": {"metadata": app["metadata"], "spec": app["spec"]}}),
-    );
-    set["spec"]["generators"] = generators;
-    set
-}
-
-pub(crate) fn cluster_secret(name: &str, server: &str, token: &str, ca_pem: &str) -> Value {
-    use base64::Engine as _;
-    let config =
-        json!({"bearerToken": token, "tlsClientConfig": {"caData": base64::prelude::BASE64_STANDARD.encode(ca_pem)}});
-    let mut secret = bare("v1", "Secret", name);
-    secret["metadata"]["labels"] = json!({"argocd.argoproj.io/secret-type": "cluster"});
-    secret["stringData"] = json!({"name": name, "server": server, "config": config.to_string()});
-    secret
-}
-
-/// `kind` is `repository` or `repo-creds`.
-pub(crate) fn repository_secret(kind: &str, data: Value) -> Value {
-    let mut secret = secret_with("repository", data);
-    secret["metadata"]["labels"] = json!({"argocd.argoproj.io/secret-type": kind});
-    secret
-}
-
-pub(crate) fn settings(name: &str, data: Value) -> Value {
-    let mut map = bare("v1", "ConfigMap", name);
-    map["data"] = data;
-    map
-}
-
-/// The elements of what must be a JSON array.
-#[track_caller]
-pub(crate) fn elements(array: &Value) -> std::slice::Iter<'_, Value> {
-    array.as_array().unwrap().iter()
-}
-
-/// The element with this `name`, which must be in the array.
-#[track_caller]
-pub(crate) fn named<'a>(array: &'a Value, name: &str) -> &'a Value {
-    elements(array).find(|element| element["name"] == name).unwrap()
-}
-
-/// The text in one field of each row.
-pub(crate) fn column(rows: &Value, field: &str) -> Vec<String> {
-    elements(rows)
-        .map(|row| row[field].as_str().unwrap().to_owned())
-        .collect()
-}
-
-/// A scratch folder that holds these files, each given by its path and its content.
-pub(crate) fn folder_with(files: &[(&str, &str)]) -> TempDir {
-    let folder = scratch_dir("files");
-    for (path, content) in files {
-        let path = folder.path().join(path);
-        fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(path, content).unwrap();
-    }
-    folder
-}
-
-/// The message of the first condition of a type, or nothing.
-pub(crate) fn condition<'a>(status: &'a Value, kind: &str) -> &'a str {
-    let found = elements(&status["conditions"]).find(|condition| condition["type"] == kind);
-    found.map_or("", |condition| condition["message"].as_str().unwrap())
-}
-
-pub(crate) fn is_synced_at(status: &Value, push: &Push) -> bool {
-    status["sync"] == json!({"status": "Synced", "revision": push.commit})
-        && status["operationState"]["phase"] != "Running"
 }
 
 /// `name` may be `NAMESPACE/NAME`.
@@ -426,22 +246,6 @@ impl<K: Deref<Target = Kube>> World<K> {
     /// An app whose objects go to the control namespace.
     pub(crate) fn parent(&self, name: &str) -> Value {
         application(name, self.repo.url(), "argocd")
-    }
-
-    /// Writes `FOLDER/NAME.json`.
-    pub(crate) fn write_json_in(&self, folder: &str, object: &Value) {
-        let name = object["metadata"]["name"].as_str().unwrap();
-        self.repo.write(&format!("{folder}/{name}.json"), object.to_string());
-    }
-
-    /// Puts a definition in the folder of the app `parent`.
-    pub(crate) fn adopt(&self, parent: &str, child: &Value) {
-        self.write_json_in(parent, child);
-    }
-
-    /// Makes `shop` a Helm chart, and writes its template `a.yaml`.
-    pub(crate) fn write_chart_of(&self, template: &str) -> &Repo {
-        self.write_chart_yaml().write("shop/templates/a.yaml", template)
     }
 
     #[track_caller]

@@ -8,7 +8,9 @@ use serde_json::json;
 use crate::{
     callers::may_call,
     control_namespace::{controlled, put},
-    world::{NO_SCHEDULE, World, config_map, elements, repository_secret, set_of},
+    manifests::{config_map, repository_secret, set_of},
+    replies::elements,
+    world::{NO_SCHEDULE, World},
 };
 
 const CHART: &str = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: '{{ .Release.Name }}'}\n\

@@ -9,7 +9,8 @@ use serde_json::Value;
 
 use crate::{
     architecture::cargo,
-    world::{config_map, elements, named},
+    manifests::config_map,
+    replies::{element_named, elements},
 };
 
 /// Serves from `coracle`, and syncs a plain folder, a chart and a kustomization with it.
@@ -96,7 +97,7 @@ fn the_release_archive_syncs_every_source_type_and_the_bare_binary_names_missing
 #[test]
 fn the_package_is_one_program_and_needs_no_feature_from_other_workspace_crates() {
     let metadata: Value = serde_json::from_str(&cargo("metadata --format-version=1 --no-deps")).unwrap();
-    let package = named(&metadata["packages"], "coracle");
+    let package = element_named(&metadata["packages"], "coracle");
     let programs = elements(&package["targets"]).filter(|one| one["kind"][0] == "bin");
     assert_eq!(programs.map(|one| &one["name"]).collect::<Vec<_>>(), ["coracle"]);
 

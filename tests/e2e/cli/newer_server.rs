@@ -3,7 +3,7 @@
 use coracle_rig::{FakeApi, Output, binary, command, run};
 use serde_json::{Value, json};
 
-use crate::{assertions::assert_contains, diffs::assert_names};
+use crate::assertions::{assert_contains, assert_names};
 
 const TIME: &str = "2026-01-01T00:00:00.000Z";
 

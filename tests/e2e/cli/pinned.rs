@@ -10,11 +10,10 @@ use serde_json::json;
 
 use super::transcript::{Transcript, folder};
 use crate::{
-    diffs::with_data,
     hooks::write_marker,
+    manifests::{bare, claim, config_map_with, deployment, folder_with, open_project, patched, set_of},
     previews::announce,
-    projects::open_project,
-    world::{NO_SCHEDULE, World, bare, claim, deployment, folder_with, patched, set_of},
+    world::{NO_SCHEDULE, World},
 };
 
 /// Returns a world with no random names, so that snapshots are stable. `name` must be unique among the tests.
@@ -85,7 +84,7 @@ fn every_command_has_its_help_pinned_and_is_run_in_some_snapshot() {
 #[test]
 fn commands_that_need_no_server_or_find_none() {
     let port = Port::reserve();
-    let hostile = with_data("a", json!({"a": "\u{1b}[2J \u{9b}2J \u{202e}x"}));
+    let hostile = config_map_with("a", json!({"a": "\u{1b}[2J \u{9b}2J \u{202e}x"}));
     let dir = folder_with(&[
         ("map.json", &hostile.to_string()),
         ("web.json", &deployment("web", "web").to_string()),
@@ -196,7 +195,7 @@ fn an_app_from_its_creation_to_its_deletion() {
     world.cli("app sync shop --prune").success();
     transcript.commit('4', &repo.remove("shop/data.json").push("fourth").commit);
     transcript.run("app sync shop --prune\napp confirm-deletion shop");
-    world.write_object(&with_data("b", json!({"no key": ""})));
+    world.write_object(&config_map_with("b", json!({"no key": ""})));
     transcript.commit('5', &repo.push("fifth").commit);
     transcript.run("app sync shop");
     repo.remove("shop/b.json");

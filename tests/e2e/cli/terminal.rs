@@ -9,8 +9,8 @@ use crate::{
     assertions::assert_contains,
     diffs::{define, ship},
     hooks::pod,
-    projects::open_project,
-    world::{NO_SCHEDULE, World, claim, deployment, set_of},
+    manifests::{claim, deployment, open_project, set_of},
+    world::{NO_SCHEDULE, World},
 };
 
 const COLUMNS: usize = 72;

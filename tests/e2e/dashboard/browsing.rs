@@ -5,8 +5,9 @@ use serde_json::json;
 
 use super::Ui;
 use crate::{
-    hooks::{job, pod},
-    world::{NO_SCHEDULE, RBAC, World, bare, claim, deployment, secret_with},
+    hooks::pod,
+    manifests::{RBAC, bare, claim, deployment, job, secret_with},
+    world::{NO_SCHEDULE, World},
 };
 
 const MARKUP: &str = "<img src=x class=planted onerror=\"window.planted=1\">";

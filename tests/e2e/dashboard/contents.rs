@@ -4,8 +4,9 @@ use serde_json::json;
 
 use super::Ui;
 use crate::{
-    diffs::assert_names,
-    world::{NO_SCHEDULE, World, config_map, with_spec},
+    assertions::assert_names,
+    manifests::{config_map, with_spec},
+    world::{NO_SCHEDULE, World},
 };
 
 #[test]

@@ -3,7 +3,10 @@
 use coracle_rig::{Port, http_client};
 
 use super::{Session, Ui, answer};
-use crate::world::{NO_SCHEDULE, World, condition};
+use crate::{
+    replies::condition,
+    world::{NO_SCHEDULE, World},
+};
 
 const APP: &str = "ledger";
 const PAGES: [&str; 8] = [

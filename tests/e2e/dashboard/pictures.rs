@@ -7,8 +7,9 @@ use serde_json::json;
 
 use super::Ui;
 use crate::{
-    hooks::{job, pod},
-    world::{NO_SCHEDULE, World, annotated, application, bare, claim, cluster_secret, deployment, with_spec},
+    hooks::pod,
+    manifests::{annotated, application, bare, claim, cluster_secret, deployment, job, with_spec},
+    world::{NO_SCHEDULE, World},
 };
 
 const APPS: [&str; 8] = [

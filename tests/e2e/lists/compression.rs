@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 use crate::{
     callers::signed_in,
     lambda_world::LambdaWorld,
-    world::{NO_SCHEDULE, World, application},
+    manifests::application,
+    world::{NO_SCHEDULE, World},
 };
 
 use super::{URL, names};

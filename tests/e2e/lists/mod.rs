@@ -31,8 +31,9 @@ use serde_json::{Value, json};
 use tower::ServiceExt;
 
 use crate::{
+    manifests::application,
+    replies::elements,
     store::{ManualClock, named},
-    world::{application, elements},
 };
 
 const URL: &str = "https://git.example.test/shop";

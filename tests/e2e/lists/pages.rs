@@ -7,7 +7,7 @@ use coracle_protocol::{Clock, ClusterKey, Subject};
 use coracle_store::{Write, keys};
 use serde_json::{Value, json};
 
-use crate::{store::named, world::elements};
+use crate::{replies::elements, store::named};
 
 use super::{Fleet, definition, fail_drift_check, names, put_apps};
 

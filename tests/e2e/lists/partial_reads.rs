@@ -18,8 +18,9 @@ use tokio::runtime::Runtime;
 
 use crate::{
     lambda_world::LambdaWorld,
+    manifests::{secret_with, set_of},
     store::{ManualClock, client_of, named},
-    world::{NO_SCHEDULE, secret_with, set_of},
+    world::NO_SCHEDULE,
 };
 
 use super::{Fleet, URL, definition, fail_drift_check, put_apps};

@@ -6,8 +6,8 @@ use coracle_rig::{ArgoCd, Kube, Output};
 use serde_json::{Value, json};
 
 use crate::{
-    manifests::with_spec,
-    world::{NO_SCHEDULE, World, application, bare},
+    manifests::{application, bare, with_spec},
+    world::{NO_SCHEDULE, World},
 };
 
 pub(super) struct Both {
@@ -65,8 +65,4 @@ fn start() -> ArgoCd {
         kube.install(include_str!("kinds.yaml"));
     }
     argo_cd
-}
-
-pub(super) fn name_of(object: &Value) -> &str {
-    object["metadata"]["name"].as_str().unwrap()
 }

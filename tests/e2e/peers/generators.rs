@@ -5,10 +5,14 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::{
-    both::{Both, name_of},
+    both::Both,
     inputs::{self, Observation},
 };
-use crate::world::{World, config_map, defined};
+use crate::{
+    manifests::{config_map, defined},
+    replies::name_of,
+    world::World,
+};
 
 const FOLDERS: [&str; 3] = ["apps/shop", "apps/Back_Office", "apps/retired"];
 const FILES: [(&str, &str); 2] = [

@@ -6,19 +6,20 @@ use coracle_rig::{Gitea, GiteaOrganization};
 use serde_json::{Value, json};
 
 use crate::{
+    manifests::{config_map, config_map_with, patched, repository_secret},
     publishing::{chart, package},
-    world::{NO_SCHEDULE, QUICK_SCHEDULE, World, config_map, patched, repository_secret, settings},
+    world::{NO_SCHEDULE, QUICK_SCHEDULE, World},
 };
 
 /// Starts a Coracle that trusts Gitea's certificate and host key.
 fn start(env: &[(&str, &str)]) -> (World, GiteaOrganization) {
     let gitea = Gitea::shared();
     let world = World::new(env);
-    world.apply(&settings(
+    world.apply(&config_map_with(
         "argocd-tls-certs-cm",
         json!({"127.0.0.1": gitea.certificate()}),
     ));
-    world.apply(&settings(
+    world.apply(&config_map_with(
         "argocd-ssh-known-hosts-cm",
         json!({"ssh_known_hosts": gitea.known_host()}),
     ));

@@ -7,7 +7,7 @@ use super::{
     both::Both,
     inputs::{self, Input, Observation},
 };
-use crate::world::patched;
+use crate::manifests::patched;
 
 const APP: &str = "health";
 

@@ -5,13 +5,12 @@ use std::collections::BTreeMap;
 use coracle_rig::{ArgoCd, Kube, User, poll_server};
 use serde_json::{Value, json};
 
-use super::both::name_of;
 use crate::{
-    diffs::with_data,
-    families::cascading,
-    hooks::job,
-    manifests::with_spec,
-    world::{NO_SCHEDULE, World, annotated, application, bare, deployment, patched, set_of},
+    manifests::{
+        annotated, application, bare, cascading, config_map_with, deployment, job, patched, set_of, with_spec,
+    },
+    replies::name_of,
+    world::{NO_SCHEDULE, World},
 };
 
 /// The apps that move to Coracle, with the sync status that Argo CD gives them. Each has a namespace of its name.
@@ -26,7 +25,7 @@ const RETIRED: &str = "retired";
 
 fn write_settings(world: &World<&Kube>, app: &str, data: Value) {
     let path = format!("{app}/settings.json");
-    world.repo.write(&path, with_data("settings", data).to_string());
+    world.repo.write(&path, config_map_with("settings", data).to_string());
 }
 
 /// Gives every app a ConfigMap, and some a Deployment or hooks. Returns the commit.

@@ -6,10 +6,14 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::{
-    both::{Both, name_of},
+    both::Both,
     inputs::{self, Observation},
 };
-use crate::world::{World, condition, patched};
+use crate::{
+    manifests::patched,
+    replies::{condition, name_of},
+    world::World,
+};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -7,9 +7,11 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::{
-    both::{Both, name_of},
+    both::Both,
     inputs::{self, Input, Observation},
 };
+
+use crate::replies::name_of;
 
 /// The kinds whose content is compared, with their API, their resource and the field that holds the content.
 const KINDS: [(&str, &str, &str, &str); 3] = [

@@ -3,7 +3,7 @@ use std::fs;
 use coracle_rig::{Kube, Output, POD_ANNOTATION, POD_MESSAGE_ANNOTATION, User, wait_for};
 use serde_json::{Value, json};
 
-use crate::world::bare;
+use crate::manifests::bare;
 
 /// Runs `kubectl` in the namespace, with the words of `line`.
 fn kubectl(namespace: &str, line: &str) -> Output {
