@@ -53,7 +53,7 @@ fn one_sync_removes_a_dead_webhook_and_changes_what_it_blocks() {
     wait_until_refused(&world, "2");
     world.repo.remove("shop/webhook.json");
     world.write_config_map("a", "2").push("change");
-    world.cli("app sync shop --prune").success();
+    world.coracle("app sync shop --prune");
     world.assert_value("a", "2");
 }
 

@@ -1,6 +1,6 @@
 //! Bad input is reported with its cause, makes the app Unknown, deletes nothing, and clears by itself once it is fixed.
 
-use coracle_rig::{Answer, GitHost, Port, Push, Webhook, http_client, unique};
+use coracle_rig::{Answer, GitHost, Port, Push, Webhook, http_client, unique, unique_repo};
 use serde_json::{Value, json};
 
 use crate::{
@@ -171,11 +171,11 @@ fn a_webhook_that_is_not_authentic_or_is_malformed_starts_nothing() {
         assert_eq!(webhook.send(&world.serve.url()), expected);
     }
     // The queue is first in, first out, so anything that those webhooks queued is handled before this other app.
-    let other = GitHost::shared().repo(&unique("team/zebra"));
+    let other = unique_repo("team/zebra");
     let first = other.write("other/o.yaml", config_map("o", "1")).push("first");
     world.apply(&application("other", other.url(), &world.namespace));
     world.synced("other", &first);
-    assert!(!world.cli("repo list -o json").success().contains("lastWebhookAt"));
+    assert!(!world.coracle("repo list -o json").contains("lastWebhookAt"));
     world.assert_value("a", "1");
 }
 

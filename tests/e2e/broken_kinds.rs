@@ -59,7 +59,7 @@ fn only_its_objects_are_unknown(world: &World<&Kube>, words: &str, mend: impl Fn
     let bystander = world.synced("shop", &push);
     assert_eq!(bystander["conditions"], json!([]));
     assert_eq!(bystander["health"]["status"], "Healthy");
-    world.cli("app sync widgets --prune --async").success();
+    world.coracle("app sync widgets --prune --async");
     world.wait_for_message("widgets", words);
     assert!(world.value("old").is_some());
     let status = world.wait("widgets", words, |status| {
@@ -74,7 +74,7 @@ fn only_its_objects_are_unknown(world: &World<&Kube>, words: &str, mend: impl Fn
     });
     // That sync was planned on an incomplete read, so it pruned nothing even if it finished.
     assert!(live_widget(world, "surplus").is_some() && world.value("old").is_some());
-    world.cli("app sync widgets --prune").success();
+    world.coracle("app sync widgets --prune");
     assert_eq!((live_widget(world, "surplus"), world.value("old")), (None, None));
 }
 
@@ -142,15 +142,13 @@ fn a_kind_that_we_may_get_but_not_list_is_read_one_by_one() {
     world
         .kube
         .patch(&world.widget_path("v1", "two"), &json!({"spec": {"count": 2}}));
-    let status = world.wait("widgets", "a round to find the drift", |status| {
-        status["sync"]["status"] == "OutOfSync"
-    });
+    let status = world.wait_for_sync_status("widgets", "OutOfSync");
     assert_eq!(
         WIDGETS.map(|name| &resource(&status, name)["status"]),
         ["Synced", "OutOfSync", "Synced"]
     );
 
-    world.cli("app sync widgets --prune").success();
+    world.coracle("app sync widgets --prune");
     let push = world.push();
     for app in ["widgets", "shop"] {
         assert_eq!(world.synced(app, &push)["conditions"], json!([]));
@@ -175,7 +173,7 @@ fn five_hundred_definitions_cost_no_request_of_their_own() {
     world.repo.remove("widgets/surplus.json");
     world.write_config_map("a", "2");
     let push = world.push();
-    world.cli("app sync widgets --prune").success();
+    world.coracle("app sync widgets --prune");
     for app in ["widgets", "shop"] {
         assert_eq!(world.synced(app, &push)["conditions"], json!([]));
     }

@@ -2,14 +2,11 @@
 
 use std::{fs, process::Command, thread};
 
-use coracle_rig::{FrontDoor, Function, Need, Output, Policy, Template, api_event, project_root, run, scratch_dir};
+use coracle_rig::{FrontDoor, Need, Output, Policy, Template, api_event, project_root, run, scratch_dir};
 use serde_json::{Value, json};
 
 use crate::{
-    assertions::assert_failed,
-    deployment::Deployment,
-    lambda_world::LambdaWorld,
-    manifests::{config_map, defined},
+    assertions::assert_failed, deployment::Deployment, lambda_world::LambdaWorld, manifests::defined,
     world::NO_SCHEDULE,
 };
 
@@ -105,8 +102,8 @@ fn a_path_that_iam_takes_for_a_refresh_reaches_no_other_route() {
 #[test]
 fn the_cli_finds_its_stack_and_signs_and_the_history_says_who_asked() {
     let world = LambdaWorld::new(NO_SCHEDULE);
-    let door = world.door();
-    world.repo.write("shop/a.yaml", config_map("a", "1")).push("first");
+    let door = world.aws.door();
+    world.write_config_map("a", "1").push("first");
     let mut app = world.app("shop");
     (app["metadata"]["namespace"], app["spec"]["syncPolicy"]) = (json!("team"), json!({}));
     let cli = |caller: &str, line: &str| -> Output {
@@ -162,7 +159,7 @@ fn the_cli_finds_its_stack_and_signs_and_the_history_says_who_asked() {
 #[test]
 fn credentials_come_from_the_usual_chain_and_each_error_says_how_to_fix_it() {
     let aws = Deployment::new(&[]);
-    let door = FrontDoor::start(Function::start("coracle-api", &aws.stack.env));
+    let door = aws.door();
     let (home, [id, key, session]) = (scratch_dir("home"), FrontDoor::credentials("Viewer"));
     let profile = format!(
         "[profile work]\nregion=us-east-1\naws_access_key_id={id}\naws_secret_access_key={key}\naws_session_token={session}\n"
@@ -217,7 +214,7 @@ fn credentials_come_from_the_usual_chain_and_each_error_says_how_to_fix_it() {
 #[test]
 fn an_apply_that_outgrows_lambdas_event_says_how_to_send_it() {
     let aws = Deployment::new(&[]);
-    let door = FrontDoor::start(Function::start("coracle-api", &aws.stack.env));
+    let door = aws.door();
     // The request takes 3.6 MB. The event holds it as a JSON string, which doubles that.
     let spec = json!({"description": "\"".repeat(60_000)});
     let projects: Vec<_> = (0..30)

@@ -8,7 +8,7 @@ use crate::{
     assertions::assert_condition,
     manifests::{bare, config_map, widget_crd, with_annotation},
     publishing::helm,
-    replies::{condition, elements},
+    replies::{condition, history_len},
     world::{CRDS, NO_SCHEDULE, QUICK_SCHEDULE, World},
 };
 
@@ -61,8 +61,8 @@ fn a_password_that_helm_made_is_kept_with_lookup_or_without() {
         });
         for user in ["first", "second"] {
             world.repo.write("shop/values.yaml", format!("user: {user}")).push(user);
-            world.cli("app get shop --hard-refresh").success();
-            world.cli("app sync shop").success();
+            world.coracle("app get shop --hard-refresh");
+            world.coracle("app sync shop");
         }
         let status = world.settled("shop");
         assert_eq!(secret(&world), json!({"password": password, "user": "c2Vjb25k"}));
@@ -91,11 +91,11 @@ fn a_chart_that_differs_each_time_says_so_and_is_synced_once_for_each_change() {
     let first = world.value("restart");
     world.repo.write("README.md", "elsewhere").push("unrelated");
     for _ in 0..2 {
-        assert_eq!(elements(&world.settled("shop")["history"]).len(), 1);
+        assert_eq!(history_len(&world.settled("shop")), 1);
         assert_eq!(world.value("restart"), first);
     }
     world.repo.write("shop/values.yaml", "a: 1").push("related");
-    assert_eq!(elements(&world.settled("shop")["history"]).len(), 2);
+    assert_eq!(history_len(&world.settled("shop")), 2);
     assert_ne!(world.value("restart"), first);
 }
 
@@ -194,7 +194,7 @@ fn a_timestamp_in_a_looked_up_object_starts_no_sync_loop_and_a_copied_secret_is_
     for _ in 0..2 {
         let status = world.settled("shop");
         assert_condition(&status, "UnstableRenderWarning", "ConfigMap own");
-        assert_eq!(elements(&status["history"]).len(), 1);
+        assert_eq!(history_len(&status), 1);
     }
     world.prints("app manifests shop", "name: copy");
     world.assert_value("copy", "CANARY");

@@ -2,12 +2,13 @@
 
 use std::{fmt::Write as _, fs, time::Duration};
 
-use coracle_rig::{Moto, Registry, Site, TlsFront, wait_for};
+use coracle_rig::{Registry, Site, TlsFront, wait_for};
 use serde_json::{Value, json};
 
 use crate::{
-    manifests::{config_map, config_map_with, repository_secret},
+    manifests::{config_map, repository_secret},
     publishing::{Charts, archive, chart, helm, package, push, registry_secret},
+    sops::with_moto,
     world::{NO_SCHEDULE, QUICK_SCHEDULE, World},
 };
 
@@ -57,7 +58,7 @@ fn a_version_range_polls_its_chart_repository_and_an_exact_version_does_not() {
     charts.publish("api", "1.12.0");
     world.wait_for_value("api", "1.12.0 large");
     world.settled("shop");
-    world.cli("app rollback shop 0").success();
+    world.coracle("app rollback shop 0");
     world.assert_value("api", "1.10.0+eks large");
 
     apply_chart(&world, &charts.url(), "3.0.0");
@@ -232,20 +233,15 @@ fn a_range_sees_every_page_of_tags_and_yields_to_a_tag_of_its_name() {
 
 #[test]
 fn ecr_is_accessed_with_the_hosts_own_role() {
-    let (aws, registry) = (Moto::shared().env(), Registry::as_ecr());
-    let world = World::new(
-        &aws.iter()
-            .map(|(name, value)| (&**name, &**value))
-            .chain(NO_SCHEDULE.iter().copied())
-            .collect::<Vec<_>>(),
-    );
+    let registry = Registry::as_ecr();
+    let world = with_moto(&[]);
     push(&registry, "api", "1.0.0");
     let front = TlsFront::start(world.kube, &format!("http://{}", registry.host()));
     let host = front.url().trim_start_matches("https://").trim_end_matches('/');
-    world.apply(&config_map_with(
+    world.apply_settings(
         "argocd-tls-certs-cm",
         json!({"127.0.0.1": fs::read_to_string(front.ca_file()).unwrap()}),
-    ));
+    );
     apply_chart(&world, &format!("{host}/charts"), "1.x");
     world.fails("shop", "credentials are needed");
     let mut secret = repository_secret("repository", json!({"url": format!("oci://{host}")}));
@@ -289,10 +285,7 @@ fn dependencies_come_from_every_kind_of_repository_and_the_lock_is_honoured() {
     world.repo.remove("shop/charts");
     charts.publish("db", "1.1.0");
     world.deploy_app("shop");
-    assert_eq!(
-        ["db", "lib"].map(|name| world.value(name).unwrap()),
-        ["1.0.0 given", "local"]
-    );
+    assert_eq!(world.values(["db", "lib"]), ["1.0.0 given", "local"]);
 
     dependencies.push(json!({"name": "cache", "version": "1.0.0", "repository": "@ours"}));
     dependencies
@@ -305,7 +298,7 @@ fn dependencies_come_from_every_kind_of_repository_and_the_lock_is_honoured() {
     world.apply(&registry_secret(&registry, "CANARY"));
     world.settled("shop");
     assert_eq!(
-        ["db", "cache", "queue"].map(|name| world.value(name).unwrap()),
+        world.values(["db", "cache", "queue"]),
         ["1.1.0 given", "1.0.0 default", "1.0.0 default"]
     );
     push(&registry, "queue", "1.0.1");

@@ -7,8 +7,7 @@ use crate::{
     assertions::{assert_condition, assert_failed, assert_names},
     callers::routes,
     diffs::install,
-    hooks::write_marker,
-    manifests::{claim, cluster_secret, deployment, repository_secret, secret_with},
+    manifests::{claim, deployment, repository_secret, secret_with},
     replies::{column, condition, elements},
     world::{NO_SCHEDULE, World},
 };
@@ -36,13 +35,13 @@ fn a_manual_app_is_diffed_synced_waited_for_and_pruned_on_request() {
     assert_eq!(world.cli("app wait shop --timeout 1").code, 1);
     assert_eq!(world.writes(), 0);
 
-    world.cli("app sync shop --async").success();
-    world.cli("app wait shop").success();
+    world.coracle("app sync shop --async");
+    world.coracle("app wait shop");
     assert_eq!(
         world.live("apps/v1/deployments", "web")["status"]["availableReplicas"],
         1
     );
-    assert_eq!(world.cli("app diff shop").success(), "");
+    assert_eq!(world.coracle("app diff shop"), "");
     let expected = json!({"group": "apps", "version": "v1", "kind": "Deployment", "namespace": world.namespace, "name": "web",
                           "status": "Synced", "health": {"status": "Healthy"}});
     assert_eq!(world.status("shop")["resources"][1], expected);
@@ -58,8 +57,7 @@ fn a_manual_app_is_diffed_synced_waited_for_and_pruned_on_request() {
     assert_eq!(revisions, [first.commit, second.commit.clone(), second.commit]);
     assert!(
         world
-            .cli("app list")
-            .success()
+            .coracle("app list")
             .lines()
             .nth(1)
             .unwrap()
@@ -82,12 +80,12 @@ fn a_secrets_diff_names_its_keys_and_no_value_is_shown_or_stored_readable() {
 
     let shown = [
         diff,
-        world.cli("app get shop -o json").success(),
+        world.coracle("app get shop -o json"),
         world.serve.log(),
         crate::store::readable(world.serve.data_dir()),
     ];
     assert_eq!(find_canary(&shown.join("\n")), None);
-    world.cli("app sync shop").success();
+    world.coracle("app sync shop");
     assert_eq!(world.live("secrets", "s")["data"], json!({"kept": "Q0FOQVJZLTM="}));
 }
 
@@ -97,7 +95,7 @@ fn deleting_an_app_takes_its_objects_but_holds_data_and_spares_what_is_protected
     world.kubectl("create configmap not-ours");
     world.write_config_map("a", "1");
     world.write_object(&claim("data"));
-    write_marker(&world, "kept", &[("sync-options", "Delete=false")]);
+    world.write_marker("kept", &[("sync-options", "Delete=false")]);
     world.deploy_app("shop");
 
     assert!(world.cli("app delete shop").stderr.contains("--yes"));
@@ -106,7 +104,7 @@ fn deleting_an_app_takes_its_objects_but_holds_data_and_spares_what_is_protected
     assert_failed(&held, "confirm-deletion");
     assert!(world.value("a").is_none() && world.get("persistentvolumeclaims", "data").is_some());
 
-    world.cli("app confirm-deletion shop").success();
+    world.coracle("app confirm-deletion shop");
     assert_eq!(world.cli_json("app list"), json!([]));
     assert!(world.get("persistentvolumeclaims", "data").is_none());
     assert!(world.value("kept").is_some() && world.value("not-ours").is_some());
@@ -116,7 +114,7 @@ fn deleting_an_app_takes_its_objects_but_holds_data_and_spares_what_is_protected
 fn an_app_deleted_without_cascade_leaves_its_objects_and_readopts_them_without_a_write() {
     let world = World::with_config_maps(NO_SCHEDULE, &["a", "b"]);
     let before = world.get("configmaps", "a");
-    world.cli("app delete shop --cascade=false").success();
+    world.coracle("app delete shop --cascade=false");
     assert_eq!(world.cli("app get shop").code, 1);
 
     assert_eq!(world.deploy_app("shop")["history"], json!([]));
@@ -134,15 +132,15 @@ fn an_object_that_another_app_owns_is_refused_until_that_app_releases_it() {
     world.write_config_map_in("two", "a", "two");
     world.define(&world.manual_app("one"));
     world.apply(&world.manual_app("two"));
-    world.cli("app sync one").success();
+    world.coracle("app sync one");
     assert!(world.cli("app sync two").stderr.contains("it belongs to the app `one`"));
     assert_condition(&world.status("two"), "SharedResourceWarning", "`one`");
     world.assert_value("a", "one");
 
     world.repo.remove("one/a.yaml").push("let go");
     world.refreshed("one");
-    world.cli("app sync two").success();
-    world.cli("app sync one --prune").success();
+    world.coracle("app sync two");
+    world.coracle("app sync one --prune");
     world.assert_value("a", "two");
 }
 
@@ -221,12 +219,7 @@ fn clusters_and_repositories_come_in_pages() {
     let world = World::new(NO_SCHEDULE);
     for number in 0..3 {
         let url = format!("https://127.0.0.1:1/{number}");
-        world.apply(&cluster_secret(
-            &format!("c{number}"),
-            &url,
-            "CANARY",
-            world.kube.ca_pem(),
-        ));
+        world.apply(&world.cluster_secret(&format!("c{number}"), &url));
         world.apply(&repository_secret("repository", json!({"url": url})));
     }
     for (path, key, count) in [("/clusters", "server", 4), ("/repositories", "repo", 3)] {

@@ -10,7 +10,7 @@ use crate::{
     assertions::{assert_condition, assert_failed},
     diffs::assert_reads,
     eks::describe_at,
-    manifests::{bare, cluster_secret, config_map_with, folder_with},
+    manifests::{bare, cluster_secret, config_map_with, folder_with, in_namespace, with_destination_cluster},
     replies::such,
     world::{NO_SCHEDULE, QUICK_SCHEDULE, World},
 };
@@ -34,9 +34,7 @@ fn with_aws(role: &IamRole, schedule: &[(&str, &str)]) -> World {
 /// The app `shop`, of one ConfigMap, for the cluster `far`.
 fn far_app(world: &World) -> Value {
     world.write_config_map("a", "1");
-    let mut app = world.app("shop");
-    app["spec"]["destination"] = json!({"name": "far", "namespace": world.namespace});
-    app
+    with_destination_cluster(world.app("shop"), "far")
 }
 
 fn wait_for_cluster(world: &World, status: &str) -> Value {
@@ -95,8 +93,8 @@ fn a_cluster_is_added_listed_checked_and_removed() {
     ] {
         assert_failed(&world.cli(line), cause);
     }
-    world.cli("app delete shop --cascade=false --yes").success();
-    assert_eq!(world.cli("cluster rm far").success(), "cluster far removed\n");
+    world.coracle("app delete shop --cascade=false --yes");
+    assert_eq!(world.coracle("cluster rm far"), "cluster far removed\n");
     assert_eq!(world.cli("cluster get far").code, 1);
     world.assert_value("a", "1");
 }
@@ -118,12 +116,10 @@ fn rights_in_some_namespaces_are_enough_to_sync_heal_and_prune() {
             "--aws-cluster-name prod --aws-role-arn {} --aws-external-id shop --aws-region eu-west-1",
             role.arn
         );
-        world
-            .cli(&format!(
-                "cluster add far {} {aws} --namespace {namespaces}",
-                relay.server()
-            ))
-            .success()
+        world.coracle(&format!(
+            "cluster add far {} {aws} --namespace {namespaces}",
+            relay.server()
+        ))
     };
     let both = format!("{},{second}", world.namespace);
     assert_eq!(
@@ -131,8 +127,7 @@ fn rights_in_some_namespaces_are_enough_to_sync_heal_and_prune() {
         ["cluster far created\n", "cluster far unchanged\n"]
     );
     let path = format!("/api/v1/namespaces/{second}/configmaps/b");
-    let mut other = config_map_with("b", json!({"value": "1"}));
-    other["metadata"]["namespace"] = second.into();
+    let other = in_namespace(config_map_with("b", json!({"value": "1"})), &second);
     world.write_object(&other);
     world.write_config_map("c", "1");
     let mut app = far_app(&world);
@@ -158,7 +153,7 @@ fn rights_in_some_namespaces_are_enough_to_sync_heal_and_prune() {
     world.repo.remove("shop/b.json");
     let status = world.synced("shop", &world.push());
     assert_condition(&status, "OrphanedResourceWarning", "no longer covers ConfigMap");
-    world.cli("app delete shop --yes").success();
+    world.coracle("app delete shop --yes");
     assert_eq!(world.value("a"), None);
     assert!(eks.kube.get(&path).is_some());
 }
@@ -184,13 +179,11 @@ fn a_client_certificate_signs_in_from_a_file_or_from_secrets_manager() {
         files.path().join(name).display().to_string()
     };
     let add = |flags: String| {
-        world
-            .cli(&format!(
-                "cluster add far {} --ca {} {flags}",
-                eks.kube.server(),
-                file("ca", eks.kube.ca_pem())
-            ))
-            .success()
+        world.coracle(&format!(
+            "cluster add far {} --ca {} {flags}",
+            eks.kube.server(),
+            file("ca", eks.kube.ca_pem())
+        ))
     };
     let from_files = |[certificate, key]: [String; 2]| {
         add(format!(
@@ -237,9 +230,7 @@ fn without_aws_an_arn_and_an_eks_name_say_what_to_set() {
         "--bearer-token-arn arn:aws:secretsmanager:eu-west-1:123456789012:secret:a",
         "--aws-cluster-name a",
     ] {
-        world
-            .cli(&format!("cluster add far {} {flags}", world.kube.server()))
-            .success();
+        world.coracle(&format!("cluster add far {} {flags}", world.kube.server()));
         world.fails("shop", "set AWS_REGION or AWS_PROFILE for `coracle serve`");
     }
 }
@@ -262,7 +253,7 @@ fn an_exported_secret_keeps_a_stored_credential_and_elsewhere_asks_for_it() {
     let add_password = format!("repo add {} --username me --password CANARY-git", first.repo.url());
     let push = first.repo.push("first");
     first.repo.require_token(Some("CANARY-git"));
-    first.cli(&add_password).success();
+    first.coracle(&add_password);
     first.apply(&cluster);
     first.apply(&app);
     first.synced("shop", &push);
@@ -293,7 +284,7 @@ fn an_exported_secret_keeps_a_stored_credential_and_elsewhere_asks_for_it() {
     );
     second.apply(&app);
     second.fails("shop", "add it with `coracle repo add`");
-    second.cli(&add_password).success();
+    second.coracle(&add_password);
     second.fails("shop", "add it with `coracle cluster add`");
     second.apply(&cluster);
     assert_reads(&second, "Synced");

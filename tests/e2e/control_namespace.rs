@@ -4,7 +4,7 @@ use coracle_rig::{Kube, Relay, User, wait_for};
 use serde_json::{Value, json};
 
 use crate::{
-    manifests::{bare, cluster_secret, config_map_with, patched, repository_secret, set_of},
+    manifests::{bare, config_map_with, patched, renamed, repository_secret, set_of},
     replies::elements,
     world::World,
 };
@@ -75,9 +75,9 @@ fn secrets_and_settings_are_followed_and_what_was_applied_wins() {
     world.says("shop", "ExcludedResourceWarning", "Secret");
     assert_eq!(cluster(&world, "far")["readFrom"], "far");
     world.refuses("cluster rm far", "it is read from the Secret `far`");
-    assert!(!world.cli("export").success().contains("kind: Secret"));
+    assert!(!world.coracle("export").contains("kind: Secret"));
 
-    write(&patched(labelled("dev"), json!({"metadata": {"name": "double"}})));
+    write(&renamed(labelled("dev"), "double"));
     world.set_is("all", "Healthy", "the Secret `double` is refused: another defines");
     delete_secret(&world, &control, "double");
 
@@ -92,7 +92,7 @@ fn secrets_and_settings_are_followed_and_what_was_applied_wins() {
     assert_eq!(cluster(&world, "far")["labels"]["env"], "prod");
     assert_eq!(status["sync"]["status"], "Synced");
     assert_eq!(world.get("secrets", "b"), None);
-    world.apply(&config_map_with("argocd-cm", json!({})));
+    world.apply_settings("argocd-cm", json!({}));
     world.wait_for_object("secrets", "b", |_| true);
 
     write(&labelled("dev"));
@@ -114,7 +114,7 @@ fn a_drift_check_that_cannot_read_the_control_namespace_removes_nothing() {
     put(
         world.kube,
         &control,
-        &cluster_secret("far", "https://127.0.0.1:1", "CANARY", world.kube.ca_pem()),
+        &world.cluster_secret("far", "https://127.0.0.1:1"),
     );
     wait_for("the cluster", || cluster(&world, "far").is_object());
     grant(&["get"]);

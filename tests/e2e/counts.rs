@@ -4,6 +4,8 @@ use coracle_protocol::Subject;
 use coracle_rig::{AuditEntry, Cloud, Distance, ManagedCluster, Measured, Workload};
 use serde_json::json;
 
+use crate::manifests::with_destination_namespace;
+
 /// Each test has a cluster of its own, since a request for discovery names no namespace.
 pub(crate) fn with_workload(test: impl FnOnce(&Workload<'_>)) {
     let distance = Distance::default();
@@ -144,9 +146,7 @@ fn a_drift_check_lists_each_kind_once_for_all_namespaces_and_wakes_only_the_chan
         let mut apps = Vec::new();
         for (name, namespace) in names(0..3).iter().zip(&namespaces) {
             work.write(name, name, 0, 0);
-            let mut app = work.app(name);
-            app["spec"]["destination"]["namespace"] = json!(namespace);
-            apps.push(app);
+            apps.push(with_destination_namespace(work.app(name), namespace));
         }
         work.deploy(&apps);
         for namespace in &namespaces {

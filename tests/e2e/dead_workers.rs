@@ -8,7 +8,7 @@ use crate::{
     assertions::assert_condition,
     lambda_world::{LambdaWorld, SHORT_LEASE},
     manifests::{annotated, bare, config_map, job},
-    replies::{element_named, such, time},
+    replies::{element_named, name_of, such, time},
     world::NO_SCHEDULE,
 };
 
@@ -17,7 +17,7 @@ fn running_pod(world: &LambdaWorld) -> Option<String> {
         .list("pods")
         .into_iter()
         .find(|pod| pod["status"]["phase"] == "Running");
-    pod.map(|pod| pod["metadata"]["name"].as_str().unwrap().to_owned())
+    pod.map(|pod| name_of(&pod).to_owned())
 }
 
 fn ending(operation: &Value) -> [&Value; 2] {
@@ -27,7 +27,7 @@ fn ending(operation: &Value) -> [&Value; 2] {
 /// Terminates an automatic sync whose worker was killed while it checked a running hook. Returns the ended operation.
 fn terminated_after_its_worker_died() -> (LambdaWorld, Value) {
     let world = LambdaWorld::new(&[SHORT_LEASE, NO_SCHEDULE[0]]);
-    world.repo.write("shop/a.yaml", config_map("a", "1"));
+    world.write_config_map("a", "1");
     world
         .repo
         .write(

@@ -1,7 +1,7 @@
 //! Every kind of fetch obeys the workers' shared limit on a slow host. The simulation tests the limit itself.
 
 use coracle_protocol::{Fault, RepoAccess, RepoUrl};
-use coracle_rig::{GitHost, unique};
+use coracle_rig::unique_repo;
 use coracle_source::{CredentialProvider, Fetch};
 use serde_json::json;
 
@@ -30,7 +30,7 @@ impl CredentialProvider for DefersSlowHost {
 fn a_deferred_fetch_of_any_kind_defers_its_render() {
     let url = format!("https://{SLOW_HOST}/things");
     let any_commit = "a".repeat(40);
-    let repo = GitHost::shared().repo(&unique("deferred"));
+    let repo = unique_repo("deferred");
     let kustomization = |resource: String| json!({"resources": [resource]}).to_string();
     let dependency = json!({"name": "db", "version": "1.x", "repository": url});
     let chart = json!({"apiVersion": "v2", "name": "shop", "version": "1.0.0", "dependencies": [dependency]});

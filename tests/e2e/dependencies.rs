@@ -1,6 +1,6 @@
 //! `coracle/depends-on`.
 
-use coracle_rig::{GitHost, unique};
+use coracle_rig::unique_repo;
 use serde_json::{Value, json};
 
 use crate::{
@@ -75,7 +75,7 @@ fn an_unknown_name_and_a_cycle_are_errors_until_they_are_fixed() {
 
 #[test]
 fn a_dependency_whose_version_its_parent_pins_is_waited_for_and_a_relative_cannot_be_one() {
-    let (world, other) = (World::new(NO_SCHEDULE), GitHost::shared().repo(&unique("other/db")));
+    let (world, other) = (World::new(NO_SCHEDULE), unique_repo("other/db"));
     let release = |image: &str, value: &str| {
         let version = other
             .write("db/db.json", deployment("db", image).to_string())

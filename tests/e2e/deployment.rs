@@ -1,6 +1,6 @@
 //! The four real binaries under AWS's runtime emulator, with moto for DynamoDB, SQS and Secrets Manager.
 
-use coracle_rig::{Function, Moto, Proxy, Stack, api_event, http_event};
+use coracle_rig::{FrontDoor, Function, Moto, Proxy, Stack, api_event, http_event};
 use serde_json::{Value, json};
 
 use crate::replies::elements;
@@ -48,6 +48,17 @@ impl Deployment {
         }
     }
 
+    /// Returns the fake AWS endpoint for the CLI.
+    pub(crate) fn door(&self) -> FrontDoor {
+        FrontDoor::start(Function::start("coracle-api", &self.stack.env))
+    }
+
+    /// The value of one of the functions' environment variables.
+    pub(crate) fn variable(&self, name: &str) -> &str {
+        let (_, value) = self.stack.env.iter().find(|(other, _)| other == name).unwrap();
+        value
+    }
+
     /// One more execution environment of `reconcile`.
     pub(crate) fn environment(&self) -> Function {
         Function::start("coracle-reconcile", &self.stack.env)
@@ -93,6 +104,16 @@ impl Deployment {
         let (status, body) = self.try_call(method, target, body);
         assert_eq!(status, 200, "{body}");
         body
+    }
+
+    pub(crate) fn try_apply(&self, objects: &[Value]) -> (u64, Value) {
+        let documents: Vec<_> = objects.iter().map(|object| json!({"object": object})).collect();
+        self.try_call("POST", "/api/v1/definitions", Some(&json!({"documents": documents})))
+    }
+
+    pub(crate) fn apply(&self, objects: &[Value]) {
+        let (status, body) = self.try_apply(objects);
+        assert_eq!(status, 200, "{body}");
     }
 
     pub(crate) fn status(&self, app: &str) -> Value {

@@ -22,14 +22,14 @@ pub(crate) fn define(world: &World) {
 #[track_caller]
 pub(crate) fn ship(world: &World) {
     world.repo.push("change");
-    world.cli("app sync shop").success();
+    world.coracle("app sync shop");
 }
 
 /// Defines `shop`, and syncs it.
 #[track_caller]
 pub(crate) fn install(world: &World) {
     define(world);
-    world.cli("app sync shop").success();
+    world.coracle("app sync shop");
 }
 
 /// Returns the status after a plain refresh, and asserts this sync status.
@@ -93,7 +93,7 @@ fn a_key_dropped_from_string_data_is_named_in_the_diff_and_leaves_the_secret() {
     let diff = differences(world.cli("app diff shop"));
     assert!(diff.contains("-  password:") && !diff.contains("-  user:"), "{diff}");
     assert_eq!(find_canary(&diff), None);
-    world.cli("app sync shop").success();
+    world.coracle("app sync shop");
     assert_eq!(
         world.live("secrets", "login")["data"],
         json!({"user": BASE64_STANDARD.encode("CANARY-1")})
@@ -118,7 +118,7 @@ fn nulls_and_empty_metadata_cause_no_diff_or_write_and_meaningful_empties_are_ke
     let (before, writes) = (world.get("configmaps", "settings"), world.writes());
 
     crate::kinds::assert_no_drift_two_seconds_apart(&world);
-    world.cli("app sync shop").success();
+    world.coracle("app sync shop");
     assert_eq!((world.get("configmaps", "settings"), world.writes()), (before, writes));
     assert_eq!(
         live_deployment(&world, "web")["spec"]["template"]["spec"]["volumes"][0]["emptyDir"],
@@ -153,7 +153,7 @@ fn an_aggregated_cluster_role_keeps_its_rules_and_its_labels_are_still_compared(
         diff.contains("team: red") && !diff.lines().any(|line| line.starts_with('-') && line.contains("pods")),
         "{diff}"
     );
-    world.cli("app sync shop").success();
+    world.coracle("app sync shop");
     let live = world.kube.get(&path).unwrap();
     assert_eq!(live["rules"], part["rules"]);
     assert_eq!(live["metadata"]["labels"]["team"], "red");
@@ -221,7 +221,7 @@ fn scaling_is_drift_until_an_autoscaler_targets_the_workload_and_then_a_warning(
     install(&world);
     world.kubectl("scale deployment web --replicas 2");
     assert_reads(&world, "OutOfSync");
-    world.cli("app sync shop").success();
+    world.coracle("app sync shop");
     assert_eq!(live_deployment(&world, "web")["spec"]["replicas"], 4);
 
     world.repo.write("shop/hpa.json", autoscaler().to_string());
@@ -293,7 +293,7 @@ fn a_defaulted_rolling_update_does_not_block_a_switch_to_recreate() {
     world.write_object(&web);
     world.write_config_map("a", "new").push("recreate");
     assert_names(&differences(world.cli("app diff shop")), &["+  value: new", "web"]);
-    world.cli("app sync shop").success();
+    world.coracle("app sync shop");
     let live = live_deployment(&world, "web");
     assert_eq!(live["spec"]["strategy"], json!({"type": "Recreate"}));
     assert_eq!(live["metadata"]["uid"], before["metadata"]["uid"]);
@@ -376,7 +376,7 @@ fn a_restart_is_no_drift_and_a_port_that_was_changed_by_hand_is() {
 
     world.kubectl(r#"patch service web --type json -p [{"op":"replace","path":"/spec/ports/0/port","value":8081}]"#);
     assert_contains(&differences(world.cli("app diff shop")), "web");
-    world.cli("app sync shop").success();
+    world.coracle("app sync shop");
     assert_reads(&world, "Synced");
     assert_eq!(live_deployment(&world, "web")["spec"]["template"], restarted);
     let ports = world.live("services", "web")["spec"]["ports"].take();
@@ -412,7 +412,7 @@ fn the_manual_sync_that_prunes_an_autoscaler_restores_replicas_or_leaves_the_app
         assert_reads(&world, "Synced");
         world.repo.remove("shop/hpa.json");
         world.push();
-        world.cli("app sync shop --prune").success();
+        world.coracle("app sync shop --prune");
     };
     world.write_object(&replicated("shop", 2));
     install(&world);

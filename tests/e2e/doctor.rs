@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use coracle_rig::{Answer, GitHost, Kube, Moto, Output, Port, Template, Treatment, User, run, unique, wait_for};
+use coracle_rig::{Answer, Kube, Moto, Output, Port, Template, Treatment, User, run, unique, unique_repo, wait_for};
 use serde_json::{Value, json};
 
 use crate::{
@@ -87,8 +87,7 @@ fn under_serve_each_fault_of_the_token_a_repository_a_cluster_or_a_renderer_is_n
     });
     assert!(
         world
-            .cli("doctor")
-            .success()
+            .coracle("doctor")
             .ends_with(" passed, 0 with a warning, 0 failed, 0 skipped\n")
     );
 
@@ -101,19 +100,14 @@ fn under_serve_each_fault_of_the_token_a_repository_a_cluster_or_a_renderer_is_n
         .fails_only(&["api"])
         .has("credentials", "Skipped", "API");
 
-    let stray = GitHost::shared().repo(&unique("team/stray")).push("first");
+    let stray = unique_repo("team/stray").push("first");
     world.announce(&stray);
     wait_for("the stray webhook", || {
-        world.cli("doctor").success().contains("no app follows this repository")
+        world.coracle("doctor").contains("no app follows this repository")
     });
 
     let kube = Kube::shared();
-    world.apply(&cluster_secret(
-        "gone",
-        &format!("https://{}", closed.address()),
-        "CANARY",
-        kube.ca_pem(),
-    ));
+    world.apply(&world.cluster_secret("gone", &format!("https://{}", closed.address())));
     world.apply(&cluster_secret(
         "narrow",
         kube.server(),
@@ -155,7 +149,7 @@ fn on_lambda_each_fault_of_the_stack_is_named() {
         NO_SCHEDULE[0],
     ];
     let world = LambdaWorld::without_cluster(&secrets);
-    let (aws, door) = (&world.aws, world.door());
+    let (aws, door) = (&world.aws, world.aws.door());
     let cli = |timeout: &str| {
         let mut cli = signed_in(&door, "Viewer");
         cli.args(["--stack", Template::STACK])
@@ -184,13 +178,7 @@ fn on_lambda_each_fault_of_the_stack_is_named() {
         .has("sweep", "Skipped", "worker")
         .has("cluster", "Skipped", "worker");
 
-    let dead = &aws
-        .stack
-        .env
-        .iter()
-        .find(|(name, _)| name == "CORACLE_DEAD_LETTER_QUEUE")
-        .unwrap()
-        .1;
+    let dead = aws.variable("CORACLE_DEAD_LETTER_QUEUE");
     Moto::shared().call("sqs", "SendMessage", &json!({"QueueUrl": dead, "MessageBody": "?"}));
     doctor()
         .has("worker", "Passed", "")

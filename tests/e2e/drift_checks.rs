@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::{
     assertions::assert_contains,
     counts::with_workload,
-    manifests::{bare, config_map, config_map_with, defined, with_spec},
+    manifests::{bare, config_map, config_map_with, defined, in_project, with_destination_namespace, with_spec},
     replies::time,
 };
 
@@ -165,9 +165,7 @@ fn editing_a_project_wakes_only_its_apps_and_those_that_inherit_from_it() {
             .apply(&["base", "blue", "red"].map(|name| project(name, "first")));
         work.deploy(&["blue", "red"].map(|name| {
             work.write(name, name, 0, 0);
-            let mut app = work.app(name);
-            app["spec"]["project"] = name.into();
-            app
+            in_project(work.app(name), name)
         }));
 
         for (edited, woken) in [("blue", "blue"), ("base", "red")] {
@@ -226,8 +224,7 @@ fn a_drift_check_reads_the_definitions_of_a_parents_children_and_no_others() {
             work.write(name, name, 0, 0);
         }
         work.repo.write("apps/root/child.json", work.app("child").to_string());
-        let mut root = work.app("root");
-        root["spec"]["destination"]["namespace"] = "argocd".into();
+        let root = with_destination_namespace(work.app("root"), "argocd");
         work.deploy(&[root, work.app("other")]);
 
         let usage = drift_check(work).usage;

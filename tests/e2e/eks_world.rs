@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 
 use coracle_rig::{
-    ACCOUNT, Eks, GitHost, IamRole, Moto, Need, Proxy, Push, REGION, Registry, Relay, Repo, User, unique, wait_for,
+    ACCOUNT, Eks, IamRole, Moto, Need, Proxy, Push, REGION, Registry, Relay, Repo, User, unique_repo, wait_for,
 };
 use serde_json::{Value, json};
 
 use crate::{
     deployment::Deployment,
     eks::describe_at,
-    manifests::{application, cluster_secret, config_map, repository_secret},
+    manifests::{application, cluster_secret, config_map, repository_secret, with_destination_cluster},
     publishing::{push, registry_secret},
     replies::{elements, is_synced_at},
     sops::encrypted,
@@ -57,7 +57,7 @@ impl EksWorld {
             eks,
             own,
             assumed,
-            repo: GitHost::shared().repo(&unique("team/eks")),
+            repo: unique_repo("team/eks"),
             namespace,
             relays,
         }
@@ -72,7 +72,7 @@ impl EksWorld {
         let push = self.repo.push("first");
         self.repo.require_token(Some("CANARY-git"));
         self.aws.tick();
-        self.apply(&self.definitions());
+        self.aws.apply(&self.definitions());
         self.wait_until_deployed(&push);
 
         for app in APPS {
@@ -102,7 +102,7 @@ impl EksWorld {
             {"repoURL": format!("{}/charts", registry.host()), "chart": "cached", "targetRevision": "1.0.0"},
             {"repoURL": self.repo.url(), "ref": "git"},
         ]);
-        self.apply(&[secret, app]);
+        self.aws.apply(&[secret, app]);
         wait_for("the chart to be deployed", || {
             self.aws.tick();
             let deployed = self
@@ -113,12 +113,6 @@ impl EksWorld {
             if deployed { Ok(()) } else { Err(self.aws.status("api")) }
         });
         registry.needs()
-    }
-
-    fn apply(&self, objects: &[Value]) {
-        let documents: Vec<_> = objects.iter().map(|object| json!({"object": object})).collect();
-        self.aws
-            .call("POST", "/api/v1/definitions", Some(&json!({"documents": documents})));
     }
 
     fn definitions(&self) -> Vec<Value> {
@@ -142,9 +136,7 @@ impl EksWorld {
             .into_iter()
             .zip(["in-cluster", "role", "token"])
             .map(|(name, cluster)| {
-                let mut app = application(name, self.repo.url(), &self.namespace);
-                app["spec"]["destination"] = json!({"name": cluster, "namespace": self.namespace});
-                app
+                with_destination_cluster(application(name, self.repo.url(), &self.namespace), cluster)
             });
         apps.chain([role, token, repository]).collect()
     }

@@ -6,8 +6,7 @@ use coracle_rig::{Registry, command, project_root, run};
 
 use crate::{
     publishing::{Charts, archive, package, registry_secret},
-    sops::age_key,
-    world::{NO_SCHEDULE, World},
+    sops::with_age,
 };
 
 #[test]
@@ -15,7 +14,7 @@ fn the_example_applications_deploy() {
     let charts = Charts::start();
     let registry = Registry::start("CANARY");
     let examples = project_root().join("examples");
-    let world = World::new(&[NO_SCHEDULE, &[("SOPS_AGE_KEY", &age_key())]].concat());
+    let world = with_age();
     charts.publish_folder(&examples.join("chart"));
     registry.push_chart(&package(&examples.join("chart"), world.repo.dir()), "charts");
     let [kustomization, deployment] = ["kustomization", "deployment"]
@@ -46,7 +45,7 @@ fn the_example_applications_deploy() {
 
     let names = world.apps("");
     assert_eq!(names.len(), 10);
-    world.cli(&format!("app wait {}", names.join(" "))).success();
+    world.coracle(&format!("app wait {}", names.join(" ")));
     assert_eq!(world.kubectl("get deployments -o name").lines().count(), 7);
     assert_eq!(
         world.live("apps/v1/deployments", "chart-repository-api")["spec"]["replicas"],

@@ -14,7 +14,7 @@ use crate::{
 
 /// Discards the table and the sealing key, and returns an export taken beforehand.
 fn lose_the_table(world: &mut World) -> String {
-    let export = world.cli("export").success();
+    let export = world.coracle("export");
     world.serve = Serve::start(world.kube.kubeconfig(User::Coracle), NO_SCHEDULE);
     export
 }
@@ -48,14 +48,14 @@ fn applying_an_export_to_an_empty_table_writes_nothing_to_the_cluster() {
     for name in names {
         world.synced(name, &first);
     }
-    world.cli("app pause paused").success();
+    world.coracle("app pause paused");
     world.write_config_map_in("pinned", "pinned", "bad");
     world.write_config_map_in("paused", "paused", "bad");
     let second = world.push();
     for name in ["pinned", "plain", "edited"] {
         world.synced(name, &second);
     }
-    world.cli("app rollback pinned 0").success();
+    world.coracle("app rollback pinned 0");
     world.patch("configmaps", "edited", &json!({"data": {"value": "by hand"}}));
 
     let (export, writes) = (lose_the_table(&mut world), world.writes());
@@ -70,7 +70,7 @@ fn applying_an_export_to_an_empty_table_writes_nothing_to_the_cluster() {
     for status in [random, edited] {
         assert_condition(&status, "PinnedNotice", "came from an export");
     }
-    assert_eq!(world.cli("export").success(), export);
+    assert_eq!(world.coracle("export"), export);
     assert_eq!(count_applied(&world, &export, " unchanged"), names.len());
 
     world.patch("configmaps", "edited", &json!({"data": {"value": "good"}}));
@@ -109,7 +109,7 @@ fn an_app_with_nothing_in_the_cluster_is_deployed_from_an_export_unless_it_has_a
     let export = lose_the_table(&mut world);
     world.kube.delete(&world.path("configmaps", "a"));
     world.try_apply(&export).success();
-    world.wait("shop", "Synced", |status| status["sync"]["status"] == "Synced");
+    world.wait_for_sync_status("shop", "Synced");
     assert_condition(&world.refreshed("task"), "PinnedNotice", "came from an export");
     world.assert_value("a", "1");
     assert_eq!(runs(&world, "once"), 1);
@@ -125,7 +125,7 @@ fn a_cascade_is_refused_while_an_exported_apps_objects_are_not_known() {
     assert_failed(&refused, "has not been compared");
     world.repo.require_token(None);
     world.refreshed("shop");
-    world.cli("app delete shop --yes").success();
+    world.coracle("app delete shop --yes");
     assert_eq!(world.value("a"), None);
 }
 
@@ -137,9 +137,9 @@ fn credentials_are_left_out_kept_where_they_are_stored_and_asked_for_where_they_
     let app = world.app_at("shop", world.kube.server());
     world.write_config_map("a", "1").require_token(Some("CANARY-git"));
     world.apply(&cluster);
-    world.cli(&add_repository).success();
+    world.coracle(&add_repository);
     world.deploy(&app);
-    assert_eq!(count_applied(&world, &world.cli("export").success(), " unchanged"), 3);
+    assert_eq!(count_applied(&world, &world.coracle("export"), " unchanged"), 3);
     assert_reads(&world, "Synced");
 
     let (export, writes) = (lose_the_table(&mut world), world.writes());
@@ -151,7 +151,7 @@ fn credentials_are_left_out_kept_where_they_are_stored_and_asked_for_where_they_
     );
     assert_condition(&world.refreshed("shop"), "ComparisonError", "credential");
     world.apply(&cluster);
-    world.cli(&add_repository).success();
+    world.coracle(&add_repository);
     assert_reads(&world, "Synced");
     assert_eq!(world.writes(), writes);
 }
@@ -159,11 +159,9 @@ fn credentials_are_left_out_kept_where_they_are_stored_and_asked_for_where_they_
 #[test]
 fn settings_scripts_and_more_than_a_page_of_definitions_come_back_in_either_format() {
     let mut world = World::new(NO_SCHEDULE);
-    assert_eq!(world.cli("export").success(), "");
+    assert_eq!(world.coracle("export"), "");
     let scripts = folder_with(&[("example.test/Widget/health.lua", "return {status = 'Healthy'}\n")]);
-    world
-        .cli(&format!("apply --scripts {}", scripts.path().display()))
-        .success();
+    world.coracle(&format!("apply --scripts {}", scripts.path().display()));
     let exclusions = config_map_with(
         "argocd-cm",
         json!({"resource.exclusions": "- {apiGroups: [example.test]}\n"}),

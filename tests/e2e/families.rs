@@ -7,10 +7,10 @@ use serde_json::{Value, json};
 use crate::{
     hooks::pod,
     manifests::{
-        SHOP_CHART_YAML, cascading, cluster_secret, config_map, deployment, job, open_project, patched,
-        with_annotation, with_source, with_spec,
+        SHOP_CHART_YAML, cascading, config_map, deployment, job, open_project, patched, renamed, with_annotation,
+        with_destination_cluster, with_source, with_spec,
     },
-    replies::{condition, message},
+    replies::{condition, message, name_of},
     world::{NO_SCHEDULE, World},
 };
 
@@ -22,12 +22,12 @@ fn in_wave(app: Value, wave: &str) -> Value {
 fn family(children: impl Fn(&World) -> Vec<Value>) -> World {
     let world = World::new(NO_SCHEDULE);
     for child in children(&world) {
-        let name = child["metadata"]["name"].as_str().unwrap();
+        let name = name_of(&child);
         world.write_config_map_in(name, name, "1");
         world.adopt("root", &child);
     }
     world.deploy(&world.parent("root"));
-    world.cli("app wait root").success();
+    world.coracle("app wait root");
     world
 }
 
@@ -41,7 +41,7 @@ fn children_are_registered_with_no_crd_and_leave_as_their_finalizer_says() {
             cascading(world.app("d")),
         ]
     });
-    assert_eq!(["a", "b", "c", "d"].map(|name| world.value(name).unwrap()), ["1"; 4]);
+    assert_eq!(world.values(["a", "b", "c", "d"]), ["1"; 4]);
     assert_eq!(world.kube.get("/apis/argoproj.io/v1alpha1/applications"), None);
     let listed = &world.status("root")["resources"][0];
     assert_eq!(
@@ -53,7 +53,7 @@ fn children_are_registered_with_no_crd_and_leave_as_their_finalizer_says() {
         world.parent("root"),
         json!({"syncPolicy": {"automated": {"selfHeal": false}}}),
     ));
-    world.cli("app pause c").success();
+    world.coracle("app pause c");
     world
         .repo
         .remove("root/a.json")
@@ -62,13 +62,10 @@ fn children_are_registered_with_no_crd_and_leave_as_their_finalizer_says() {
         .remove("root/c.json");
     world.push();
     world.has_apps(&["c", "d", "root"]);
-    assert_eq!(
-        ["a", "b", "c"].map(|name| world.value(name).is_some()),
-        [false, true, true]
-    );
-    world.cli("app resume c").success();
+    assert_eq!(world.config_maps_exist(["a", "b", "c"]), [false, true, true]);
+    world.coracle("app resume c");
     world.has_apps(&["d", "root"]);
-    world.cli("app delete root --yes").success();
+    world.coracle("app delete root --yes");
     assert_eq!(
         (world.apps(""), world.value("c"), world.value("d")),
         (Vec::new(), None, None)
@@ -82,10 +79,7 @@ fn a_child_that_is_renamed_or_merged_into_a_sibling_hands_its_objects_over() {
     let before = uids();
     world.repo.remove("root/a.json").remove("root/b.json").remove("b");
     world.write_config_map_in("c", "b", "2");
-    world.adopt(
-        "root",
-        &patched(cascading(world.app("a")), json!({"metadata": {"name": "renamed"}})),
-    );
+    world.adopt("root", &renamed(cascading(world.app("a")), "renamed"));
     world.adopt(
         "root",
         &with_spec(
@@ -121,14 +115,14 @@ fn a_refreshed_parent_does_not_keep_waiting_for_a_child_on_another_branch() {
     wait_for("the deadline", || {
         Timestamp::parse(world.refreshed("root")["reconciledAt"].as_str().unwrap()) > deadline
     });
-    world.cli("app wait root --timeout 60").success();
+    world.coracle("app wait root --timeout 60");
 }
 
 #[test]
 fn an_edit_through_the_cli_is_drift_unless_its_manager_or_its_field_is_ignored() {
     let world = family(|world| vec![world.app("a")]);
     let is_automated = || world.definition("a")["spec"]["syncPolicy"]["automated"].is_object();
-    world.cli("app set a --sync-policy none").success();
+    world.coracle("app set a --sync-policy none");
     wait_for("the parent to undo the edit", is_automated);
 
     for (limit, rule) in [
@@ -138,7 +132,7 @@ fn an_edit_through_the_cli_is_drift_unless_its_manager_or_its_field_is_ignored()
         let rule = patched(rule, json!({"group": "argoproj.io", "kind": "Application"}));
         world.apply(&with_spec(world.parent("root"), json!({"ignoreDifferences": [rule]})));
         world.settled("root");
-        world.cli("app set a --sync-policy none").success();
+        world.coracle("app set a --sync-policy none");
         world.adopt(
             "root",
             &with_spec(world.app("a"), json!({"revisionHistoryLimit": limit})),
@@ -164,10 +158,7 @@ fn a_parent_waits_for_a_child_between_waves_and_names_a_stuck_one_at_its_deadlin
     );
 
     // A hook does not count as a numbered wave.
-    world.adopt(
-        "other",
-        &patched(world.manual_app("web"), json!({"metadata": {"name": "idle"}})),
-    );
+    world.adopt("other", &renamed(world.manual_app("web"), "idle"));
     world.write_parent_hook("other", "PostSync", job("after", "fine"));
     assert_eq!(
         world.deploy(&world.parent("other"))["operationState"]["phase"],
@@ -177,8 +168,8 @@ fn a_parent_waits_for_a_child_between_waves_and_names_a_stuck_one_at_its_deadlin
     // The fix changes none of the parent's own objects.
     world.write_json_in("db", &deployment("db", "fine"));
     world.push();
-    world.cli("app wait db").success();
-    world.cli("app sync root").success();
+    world.coracle("app wait db");
+    world.coracle("app sync root");
     world.wait_for_value("web", "1");
 }
 
@@ -189,7 +180,7 @@ fn an_app_may_manage_itself_but_not_its_ancestor_or_anothers_child() {
     world.adopt("root", &in_wave(world.app("a"), "1"));
     let push = world.push();
     world.synced("root", &push);
-    world.cli("app wait root").success();
+    world.coracle("app wait root");
     assert!(world.definition("root")["metadata"]["finalizers"].is_array());
 
     world.adopt("rival", &world.app("a"));
@@ -214,7 +205,7 @@ fn an_app_may_manage_itself_but_not_its_ancestor_or_anothers_child() {
     world.says("flawed", "SyncError", "`spec.sourceHydrator` is not supported");
     // When the app's own definition leaves Git, it does not prune itself and its descendants.
     world.synced("root", &push);
-    world.cli("app delete root --yes").success();
+    world.coracle("app delete root --yes");
     // Its child is kept for the other parent that defines it.
     world.has_apps(&["a", "flawed", "hooked", "one", "rival", "two"]);
 }
@@ -235,7 +226,7 @@ fn a_grandchild_does_not_apply_a_commit_under_the_spec_that_the_commit_replaces(
     pass_down(&world, "old", "old");
     let first = world.deploy(&world.parent("root"))["sync"]["revision"].take();
     world.wait_for_value("a", "old old");
-    world.cli("app wait root").success();
+    world.coracle("app wait root");
 
     pass_down(&world, "new", "new");
     world.write_parent_hook("root", "PreSync", job("migrate", "run-forever"));
@@ -247,7 +238,7 @@ fn a_grandchild_does_not_apply_a_commit_under_the_spec_that_the_commit_replaces(
     );
     assert_eq!(world.refreshed("shop")["sync"]["revision"], first);
     world.refuses("app wait shop --sync --timeout 1", "stopped waiting");
-    world.cli("app sync shop --async").success();
+    world.coracle("app sync shop --async");
 
     world.steer_pod(&pod(&world, "migrate", "Running"), "default");
     world.synced("shop", &push);
@@ -273,8 +264,8 @@ fn an_ancestor_that_is_manual_paused_or_failing_gives_a_warning_and_no_hold() {
         ("paused", "is paused", "app pause root", "app resume root"),
         ("failing", "is failing", "app list", "app list"),
     ] {
-        world.cli("app wait root").success();
-        world.cli(stop).success();
+        world.coracle("app wait root");
+        world.coracle(stop);
         pass_down(&world, value, value);
         world
             .repo
@@ -282,7 +273,7 @@ fn an_ancestor_that_is_manual_paused_or_failing_gives_a_warning_and_no_hold() {
         world.push();
         world.wait_for_value("a", &format!("{before} {value}"));
         world.says("shop", "AncestorWarning", &format!("the app `root` {cause}"));
-        world.cli(start).success();
+        world.coracle(start);
         world.repo.remove("root/more.yaml");
         world.push();
         world.wait_for_value("a", &format!("{value} {value}"));
@@ -304,16 +295,8 @@ fn apps_are_chosen_by_label_project_and_cluster() {
             json!({"metadata": {"labels": {"env": env}}, "spec": {"project": project}}),
         ));
     }
-    world.apply(&cluster_secret(
-        "far",
-        "https://127.0.0.1:1",
-        "token",
-        world.kube.ca_pem(),
-    ));
-    world.apply(&with_spec(
-        world.manual_app("d"),
-        json!({"destination": {"server": null, "name": "far"}}),
-    ));
+    world.apply(&world.cluster_secret("far", "https://127.0.0.1:1"));
+    world.apply(&with_destination_cluster(world.manual_app("d"), "far"));
     world.repo.push("first");
     for (flags, names) in [
         ("-l env=prod", "ab"),
@@ -324,18 +307,15 @@ fn apps_are_chosen_by_label_project_and_cluster() {
     ] {
         assert_eq!(world.apps(flags).concat(), names, "{flags}");
     }
-    world.cli("app sync -l env=prod").success();
-    world.cli("app wait -l env=prod").success();
-    assert_eq!(
-        ["a", "b", "c"].map(|name| world.value(name).is_some()),
-        [true, true, false]
-    );
-    world.cli("app pause --project team").success();
+    world.coracle("app sync -l env=prod");
+    world.coracle("app wait -l env=prod");
+    assert_eq!(world.config_maps_exist(["a", "b", "c"]), [true, true, false]);
+    world.coracle("app pause --project team");
     assert_eq!(
         ["a", "c"].map(|name| condition(&world.status(name), "PausedNotice").is_empty()),
         [true, false]
     );
-    world.cli("app resume --all").success();
+    world.coracle("app resume --all");
     for (line, cause) in [
         ("app sync -l env=staging", "no app matches"),
         ("app sync a -l env=prod", "cannot be used with"),
@@ -346,6 +326,6 @@ fn apps_are_chosen_by_label_project_and_cluster() {
     ] {
         world.refuses(line, cause);
     }
-    world.cli("app delete --project team --yes").success();
+    world.coracle("app delete --project team --yes");
     assert_eq!(world.apps(""), ["a", "d"]);
 }

@@ -45,7 +45,7 @@ fn fields_that_others_add_are_listed_and_outlast_every_sync() {
     // The selector is atomic, so an apply of Git's selector would drop this key.
     world.kubectl(r#"patch service web --field-manager rollouts -p {"spec":{"selector":{"hash":"abc"}}}"#);
     assert_no_drift(&world);
-    let shown = world.cli("app get shop").success();
+    let shown = world.coracle("app get shop");
     assert_names(
         &shown,
         &[
@@ -89,7 +89,7 @@ fn an_item_that_is_added_to_an_atomic_list_is_drift() {
         &json!({"subjects": [user("stated"), user("added")]}),
     );
     assert_reads(&world, "OutOfSync");
-    world.cli("app sync shop").success();
+    world.coracle("app sync shop");
     assert_eq!(world.live(&bindings, "readers")["subjects"], json!([user("stated")]));
 }
 
@@ -109,7 +109,7 @@ fn replace_removes_added_fields_but_never_the_data_of_a_secret() {
     world.kubectl(r#"patch configmap settings -p {"data":{"debug":"all"}}"#);
     world.kubectl(r#"patch secret login -p {"stringData":{"password":"CANARY"}}"#);
     assert_reads(&world, "OutOfSync");
-    world.cli("app sync shop").success();
+    world.coracle("app sync shop");
     assert_no_drift(&world);
     assert_eq!(world.live("configmaps", "settings")["data"], json!({"value": "1"}));
     assert!(world.live("secrets", "login")["data"]["password"].is_string());
@@ -149,7 +149,7 @@ fn an_object_that_git_only_patches_keeps_the_rest_and_is_held_when_it_leaves_git
         world.live("configmaps", "coredns")["data"],
         json!({"corefile": "theirs", "value": "1"})
     );
-    world.cli("app confirm-deletion shop --yes").success();
+    world.coracle("app confirm-deletion shop --yes");
     world.wait_until_gone("configmaps", "coredns");
 }
 
@@ -394,7 +394,7 @@ fn after_random_writes_by_other_managers_only_the_fields_that_git_dropped_are_re
                 continue;
             }
             let before = live().unwrap_or_default();
-            world.cli("app sync shop").success();
+            world.coracle("app sync shop");
             history.push("sync".into());
             let after = live().unwrap();
             for field in FIELDS {

@@ -22,7 +22,7 @@ fn a_load_balancers_controller_is_deleted_after_it_has_removed_its_finalizer() {
         &path,
         &json!({"metadata": {"finalizers": ["example.test/load-balancer"]}}),
     );
-    world.cli("app delete shop --async --yes").success();
+    world.coracle("app delete shop --async --yes");
     world.wait_for_message("shop", "example.test/load-balancer");
     let controller = world.live("apps/v1/deployments", "controller");
     assert!(controller["metadata"]["deletionTimestamp"].is_null());
@@ -37,7 +37,7 @@ fn a_post_delete_hook_runs_before_its_namespace_is_deleted() {
     world.write_object(&bare("v1", "Namespace", &world.namespace));
     world.write_annotated(job("tidy", "web"), &[("hook", "PostDelete")]);
     install(&world);
-    world.cli("app delete shop --async --yes").success();
+    world.coracle("app delete shop --async --yes");
     world.says("shop", "DeletionHeldWarning", "Namespace");
     poll_server("the confirmation", || {
         world.cli("app confirm-deletion shop").code == 0 || world.apps("").is_empty()

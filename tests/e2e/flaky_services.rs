@@ -13,15 +13,14 @@ use serde_json::{Value, json};
 use crate::{
     lambda_world::{LambdaWorld, SHORT_LEASE},
     manifests::{annotated, bare, config_map, job},
-    replies::{elements, is_synced_at, such},
+    replies::{elements, history_len, is_synced_at, such},
 };
 
 /// An app that is deployed, with an unpushed change that has hooks, waves, an update and a prune.
 fn before_the_sync() -> LambdaWorld {
     let world = LambdaWorld::new(&[SHORT_LEASE]);
     world
-        .repo
-        .write("shop/a.yaml", config_map("a", "1"))
+        .write_config_map("a", "1")
         .write("shop/old.yaml", config_map("old", "1"));
     world.deploy(world.app("shop"));
     // A hook that is deleted when it has run leaves nothing in the cluster to stop a second run.
@@ -57,7 +56,7 @@ fn converges(world: &LambdaWorld, mut deliver: impl FnMut(Value)) {
         })
     });
     assert_eq!(status["operationState"]["phase"], "Succeeded", "{status:#}");
-    assert_eq!(elements(&status["history"]).len(), 2, "{status:#}");
+    assert_eq!(history_len(&status), 2, "{status:#}");
     assert_eq!(world.created()[2..], ["migrate", "early", "late", "check"]);
     assert_eq!(["a", "old"].map(|name| world.value(name)), [Some("2".into()), None]);
 }

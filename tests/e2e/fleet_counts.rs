@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::{
     counts::{kinds, with_workload},
-    manifests::{config_map, patched, set_of, with_annotation, with_spec},
+    manifests::{config_map, patched, set_of, with_annotation, with_destination_namespace, with_spec},
 };
 
 const APPS: [&str; 4] = ["web-0", "web-1", "web-2", "web-3"];
@@ -58,7 +58,7 @@ fn write_family(work: &Workload<'_>) -> Value {
         write_config_map(work, app, "1");
         write_child(work, app, "bronze");
     }
-    with_spec(work.app("root"), json!({"destination": {"namespace": "argocd"}}))
+    with_destination_namespace(work.app("root"), "argocd")
 }
 
 fn write_child(work: &Workload<'_>, app: &str, tier: &str) {

@@ -5,7 +5,7 @@ use coracle_rig::{FakeProvider, Push};
 use serde_json::{Value, json};
 
 use crate::{
-    manifests::{set_of, with_annotation},
+    manifests::{list_set, with_annotation},
     statuses::{reporting, shows},
     world::{NO_SCHEDULE, World},
 };
@@ -29,7 +29,7 @@ fn set_with(world: &World, folder: &str) -> Value {
     let mut app = world.app("{{name}}");
     app["spec"]["source"]["path"] = "{{folder}}".into();
     let elements = json!([{"name": "other", "folder": "other"}, {"name": "shop", "folder": folder}]);
-    set_of("all", json!([{"list": {"elements": elements}}]), &app)
+    list_set("all", &elements, &app)
 }
 
 #[test]
@@ -65,13 +65,13 @@ fn a_child_reports_its_new_definition_although_a_later_commit_arrived_first() {
     world.deploy(&with_annotation(world.parent("root"), "coracle/depends-on", "gate"));
     world.wait_for_value("a", "1");
 
-    world.cli("app pause gate").success();
+    world.coracle("app pause gate");
     world.adopt("root", &world.shop_with(json!({"path": "next"})));
     world.push();
     world.wait_for_message("root", "it is paused");
     let later = push_readme(&world, "later", "root");
 
-    world.cli("app resume gate").success();
+    world.coracle("app resume gate");
     shows_shop_green(&provider, &later);
     world.assert_value("a", "2");
 }

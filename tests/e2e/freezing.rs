@@ -8,17 +8,13 @@ use serde_json::json;
 
 use crate::{
     assertions::assert_condition,
-    lambda_world::{LambdaWorld, SHORT_LEASE},
-    manifests::{SHOP_CHART_YAML, config_map},
+    lambda_world::{LambdaWorld, SHORT_LEASE, send_signal},
+    manifests::SHOP_CHART_YAML,
     world::NO_SCHEDULE,
 };
 
 /// Longer than Coracle keeps an idle socket.
 const IDLE_LIMIT: Duration = Duration::from_secs(12);
-
-fn signal(process: u32, signal: Signal) {
-    kill_process(Pid::from_raw(process.cast_signed()).unwrap(), signal).unwrap();
-}
 
 fn scratch_folders(function: &Function) -> Vec<PathBuf> {
     let entries = fs::read_dir(function.tmp()).unwrap().map(|entry| entry.unwrap().path());
@@ -52,7 +48,7 @@ fn a_renderer_that_a_step_gave_up_on_is_gone_with_its_files_before_the_reply() {
     thread::scope(|scope| {
         scope.spawn(|| wait_for("helm to run", || !renderers(function).is_empty()));
         assert_eq!(function.invoke(&batch), json!({"batchItemFailures": []}));
-        signal(function.id(), Signal::STOP);
+        send_signal(function.id(), Signal::STOP);
     });
     assert_eq!(scratch_folders(function), [] as [PathBuf; 0]);
     wait_for("helm to have been killed", || renderers(function).is_empty());
@@ -66,7 +62,7 @@ fn what_a_killed_process_left_in_tmp_is_removed_by_the_next() {
     thread::scope(|scope| {
         scope.spawn(|| function.try_invoke(&batches[0]).unwrap_err());
         let helm = wait_for("helm to run", || renderers(function).pop());
-        signal(function.id(), Signal::KILL);
+        send_signal(function.id(), Signal::KILL);
         // The emulator may already have killed `helm`.
         _ = kill_process(Pid::from_raw(helm.cast_signed()).unwrap(), Signal::KILL);
     });
@@ -89,7 +85,7 @@ fn no_socket_that_was_dropped_during_a_freeze_is_used_again() {
     app["spec"]["source"]["repoURL"] =
         format!("{}/{}", git.url(), world.repo.url().splitn(4, '/').last().unwrap()).into();
     let deploy = |value: &str| {
-        world.repo.write("shop/a.yaml", config_map("a", value)).push("change");
+        world.write_config_map("a", value).push("change");
         let refresh = world.ask("shop", "refresh");
         wait_for("the sync", || {
             for batch in world.aws.batches() {
@@ -100,11 +96,11 @@ fn no_socket_that_was_dropped_during_a_freeze_is_used_again() {
     };
     world.apply(&[app]);
     deploy("1");
-    signal(worker.id(), Signal::STOP);
+    send_signal(worker.id(), Signal::STOP);
     wait_for("the network to forget", || {
         aws.has_forgotten_all() && git.has_forgotten_all()
     });
-    signal(worker.id(), Signal::CONT);
+    send_signal(worker.id(), Signal::CONT);
     deploy("2");
     assert_eq!([aws.reused(), git.reused()], [0, 0]);
 }

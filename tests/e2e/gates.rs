@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::{
     diffs::install,
-    manifests::{annotated, job, patched, set_of, with_annotation, with_spec},
+    manifests::{annotated, job, list_set, patched, with_annotation, with_spec},
     world::{NO_SCHEDULE, World},
 };
 
@@ -22,11 +22,7 @@ fn rolling_set(world: &World, steps: &[&str]) -> Value {
         world.app("{{stage}}"),
         json!({"metadata": {"labels": {"stage": "{{stage}}"}}}),
     );
-    let set = set_of(
-        "all",
-        json!([{"list": {"elements": [{"stage": "staging"}, {"stage": "live"}]}}]),
-        &template,
-    );
+    let set = list_set("all", &json!([{"stage": "staging"}, {"stage": "live"}]), &template);
     let steps: Vec<_> = steps.iter().map(step).collect();
     with_spec(
         set,
@@ -47,8 +43,8 @@ fn a_failed_step_shows_on_its_set_and_pausing_it_releases_nothing() {
     write_failing_smoke_test(&world, "staging");
     world.define(&rolling_set(&world, &["staging", "live"]));
     world.set_is("all", "Degraded", "step 1 of 2 has failed at `staging`");
-    world.cli("app pause staging").success();
-    world.cli("app get staging --refresh").success();
+    world.coracle("app pause staging");
+    world.coracle("app get staging --refresh");
     world.apply(&patched(
         rolling_set(&world, &["staging", "live"]),
         json!({"metadata": {"labels": {"look": "again"}}}),
@@ -59,7 +55,7 @@ fn a_failed_step_shows_on_its_set_and_pausing_it_releases_nothing() {
     world.repo.remove("staging/smoke.json");
     write_stages(&world, "2");
     world.push();
-    world.cli("app resume staging").success();
+    world.coracle("app resume staging");
     world.wait_for_value("live", "2");
     world.set_is("all", "Healthy", "");
 }
@@ -80,7 +76,7 @@ fn an_app_waits_for_a_dependency_that_was_paused_after_it_failed() {
     write_failing_smoke_test(&world, "staging");
     world.define(&world.app("staging"));
     world.wait_for_reason("staging", "HookFailed");
-    world.cli("app pause staging").success();
+    world.coracle("app pause staging");
     world.apply(&with_annotation(world.app("live"), "coracle/depends-on", "staging"));
     world.wait_for_message("live", "it is paused");
     assert_eq!(world.value("live"), None);
@@ -94,7 +90,7 @@ fn wait_fails_for_a_sync_that_had_failed_before_it_began() {
     world.define(&world.app("shop"));
     world.wait_for_reason("shop", "HookFailed");
     world.refuses("app wait shop", "HookFailed");
-    world.cli("app wait shop --sync --health").success();
+    world.coracle("app wait shop --sync --health");
 }
 
 #[test]
@@ -106,5 +102,5 @@ fn sync_fails_while_an_object_is_left_to_prune() {
     world.repo.remove("shop/b.yaml").push("second");
     world.refuses("app sync shop", "coracle app sync shop --prune");
     assert!(world.value("b").is_some());
-    world.cli("app sync shop --prune").success();
+    world.coracle("app sync shop --prune");
 }

@@ -2,12 +2,12 @@
 
 use std::fs;
 
-use coracle_rig::{GitHost, GitHubApp, Repo, Site, Sshd, TlsFront, unique, wait_for};
+use coracle_rig::{GitHost, GitHubApp, Repo, Site, Sshd, TlsFront, unique, unique_repo, wait_for};
 use serde_json::json;
 
 use crate::{
     assertions::assert_failed,
-    manifests::{config_map, config_map_with, repository_secret},
+    manifests::{config_map, repository_secret},
     world::{NO_SCHEDULE, QUICK_SCHEDULE, World},
 };
 
@@ -56,7 +56,7 @@ fn a_submodule_is_read_with_its_own_credential_and_no_other() {
     let world = World::new(NO_SCHEDULE);
     let (name, decoy) = (unique("platform/base"), Site::start());
     let base = GitHost::shared().private_repo(&name, "CANARY-base");
-    let inner = GitHost::shared().repo(&unique("inner"));
+    let inner = unique_repo("inner");
     let deepest = inner.write("b.yaml", config_map("b", "nested")).push("first").commit;
     let pinned = base
         .write("a.yaml", config_map("a", "1"))
@@ -80,7 +80,7 @@ fn a_submodule_is_read_with_its_own_credential_and_no_other() {
         json!({"url": prefix, "password": "CANARY-base"}),
     ));
     world.settled("shop");
-    assert_eq!(["a", "b"].map(|name| world.value(name).unwrap()), ["1", "nested"]);
+    assert_eq!(world.values(["a", "b"]), ["1", "nested"]);
     world.repo.submodule("shop/base", base.url(), &later);
     world.synced("shop", &world.push());
     world.assert_value("a", "2");
@@ -116,7 +116,7 @@ fn the_longest_template_applies_and_a_redirect_gets_only_what_is_registered_for_
     world.repo_add(world.repo.url(), "--password CANARY-real");
     world.settled("shop");
 
-    let export = world.cli("export").success();
+    let export = world.coracle("export");
     assert_eq!(export.matches("secret-type: repo-creds").count(), 2);
     let again = world.try_apply(&export).success();
     assert_eq!(again.matches("unchanged").count(), 4, "{again}");
@@ -148,10 +148,10 @@ fn a_private_authority_is_trusted_for_its_own_host_only() {
     commit(&world.repo, "1");
     let front = TlsFront::start(world.kube, world.repo.url());
     let trust = |host: &str| {
-        world.apply(&config_map_with(
+        world.apply_settings(
             "argocd-tls-certs-cm",
             json!({host: fs::read_to_string(front.ca_file()).unwrap()}),
-        ));
+        );
     };
     trust("git.example.test");
     world.apply_shop_with(json!({"repoURL": front.url()}));
@@ -176,9 +176,7 @@ fn a_github_app_trades_its_key_for_one_token() {
             "--github-app-private-key-path {} --github-app-enterprise-base-url {api}",
             key.display()
         );
-        world
-            .cli(&format!("repo add {url} --github-app-id {id} {app}{more}"))
-            .success();
+        world.coracle(&format!("repo add {url} --github-app-id {id} {app}{more}"));
     };
     add("41", " --github-app-installation-id 7 --validate=false");
     world.apply(&world.app("shop"));
@@ -197,19 +195,12 @@ fn ssh_needs_a_known_host_key_and_an_admitted_key() {
     let (world, sshd, impostor) = (World::new(NO_SCHEDULE), Sshd::start(false), Sshd::start(false));
     commit(&world.repo, "1");
     let url = sshd.url(&world.repo);
-    let know = |line: String| {
-        world.apply(&config_map_with(
-            "argocd-ssh-known-hosts-cm",
-            json!({"ssh_known_hosts": line}),
-        ))
-    };
+    let know = |line: String| world.apply_settings("argocd-ssh-known-hosts-cm", json!({"ssh_known_hosts": line}));
     let add = |key: std::path::PathBuf| {
-        world
-            .cli(&format!(
-                "repo add {url} --validate=false --ssh-private-key-path {}",
-                key.display()
-            ))
-            .success()
+        world.coracle(&format!(
+            "repo add {url} --validate=false --ssh-private-key-path {}",
+            key.display()
+        ))
     };
     add(sshd.admit_new_key(&["-t", "ed25519"]));
     world.apply_shop_with(json!({"repoURL": url}));
@@ -245,10 +236,10 @@ fn ssh_works_in_gits_old_protocol_and_passes_on_what_the_host_says() {
     let (world, sshd) = (World::new(NO_SCHEDULE), Sshd::start(true));
     let (first, url) = (commit(&world.repo, "1"), sshd.url(&world.repo));
     let key = fs::read_to_string(sshd.admit_new_key(&["-t", "ed25519"])).unwrap();
-    world.apply(&config_map_with(
+    world.apply_settings(
         "argocd-ssh-known-hosts-cm",
         json!({"ssh_known_hosts": sshd.known_host("ed25519", false)}),
-    ));
+    );
     world.apply(&repository_secret(
         "repo-creds",
         json!({"url": url.rsplit_once('/').unwrap().0, "sshPrivateKey": key}),
@@ -263,7 +254,7 @@ fn ssh_works_in_gits_old_protocol_and_passes_on_what_the_host_says() {
     world.apply_shop_with(json!({"repoURL": url, "targetRevision": first.get(..7)}));
     world.wait_for_value("a", "1");
 
-    let base = GitHost::shared().repo(&unique("base"));
+    let base = unique_repo("base");
     let pinned = base.write("b.yaml", config_map("b", "pinned")).push("first").commit;
     base.write("b.yaml", config_map("b", "later")).push("second");
     world.apply(&repository_secret(

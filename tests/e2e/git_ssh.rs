@@ -4,7 +4,7 @@ use std::{fs, sync::Arc};
 
 use coracle_host::SystemClock;
 use coracle_protocol::{Content, Fault, Reference, RepoAccess, RepoCredential, RepoSignIn, RepoUrl, Revision, Secret};
-use coracle_rig::{GitHost, Repo, Sshd, scratch_dir, unique};
+use coracle_rig::{Repo, Sshd, scratch_dir, unique_repo};
 use coracle_source::{CredentialProvider, PluginRunner, RemoteSources, Sources};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
@@ -95,7 +95,7 @@ fn revision(commit: &str) -> Revision {
 }
 
 fn new_repo() -> Repo {
-    GitHost::shared().repo(&unique("ssh"))
+    unique_repo("ssh")
 }
 
 fn push(repo: &Repo, message: &str) -> String {

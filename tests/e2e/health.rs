@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 
 use crate::{
     assertions::{assert_condition, assert_contains, assert_names},
-    hooks::{ended, waits_for, write_marker},
-    manifests::{bare, config_map_with, deployment, folder_with, schemaless_crd, with_annotation},
+    hooks::{ended, waits_for},
+    manifests::{bare, deployment, folder_with, schemaless_crd, with_annotation},
     replies::{condition, element_named, message},
     world::{CRDS, NO_SCHEDULE, QUICK_SCHEDULE, World},
 };
@@ -43,7 +43,7 @@ fn widget_world() -> World {
 
 fn configure(world: &World, kind: &str, script: &str) {
     let key = format!("resource.customizations.health.{kind}");
-    world.apply(&config_map_with("argocd-cm", json!({key: script})));
+    world.apply_settings("argocd-cm", json!({key: script}));
 }
 
 fn health_of<'a>(status: &'a Value, name: &str) -> &'a Value {
@@ -57,7 +57,7 @@ fn a_users_script_passes_a_prometheus_told_to_skip_and_holds_another_until_the_d
     configure(&world, "monitoring.coreos.com_Prometheus", PROMETHEUS_SCRIPT);
     let prometheus = bare("monitoring.coreos.com/v1", "Prometheus", "metrics");
     world.write_annotated(prometheus.clone(), &[("example.test/skip-health-check", "true")]);
-    write_marker(&world, "later", &[("sync-wave", "1")]);
+    world.write_marker_in_wave("later", "1");
     let status = world.deploy(&with_annotation(world.app("shop"), "coracle/sync-timeout", "8s"));
     assert_eq!(
         health_of(&status, "metrics"),
@@ -66,7 +66,7 @@ fn a_users_script_passes_a_prometheus_told_to_skip_and_holds_another_until_the_d
     assert_eq!(status["health"]["status"], "Healthy");
 
     world.write_object(&prometheus);
-    write_marker(&world, "never", &[("sync-wave", "1")]);
+    world.write_marker_in_wave("never", "1");
     world.push();
     let status = world.wait_for_reason("shop", "TimedOut");
     assert_names(message(&status), &["metrics", "no replica has reported"]);
@@ -138,7 +138,7 @@ fn a_folder_of_scripts_is_stored_and_a_configured_script_that_fails_gives_its_li
 #[test]
 fn a_custom_object_with_standard_conditions_holds_its_wave_until_it_is_ready() {
     let world = widget_world();
-    write_marker(&world, "later", &[("sync-wave", "1")]);
+    world.write_marker_in_wave("later", "1");
     let push = world.repo.push("first");
     world.apply(&world.app("shop"));
     let path = world.widget_path("v1", "gadget");
@@ -164,7 +164,7 @@ fn a_custom_object_with_standard_conditions_holds_its_wave_until_it_is_ready() {
 #[test]
 fn a_custom_object_that_never_gets_a_status_passes_after_twenty_seconds_with_a_warning() {
     let world = widget_world();
-    write_marker(&world, "later", &[("sync-wave", "1")]);
+    world.write_marker_in_wave("later", "1");
     let start = Instant::now();
     let status = world.deploy_app("shop");
     // Kubernetes keeps whole seconds.
@@ -177,7 +177,7 @@ fn a_custom_object_that_never_gets_a_status_passes_after_twenty_seconds_with_a_w
 fn an_object_whose_health_is_ignored_holds_neither_its_wave_nor_the_apps_health() {
     let world = World::new(NO_SCHEDULE);
     world.write_annotated(deployment("web", "never-start"), &[("ignore-healthcheck", "true")]);
-    write_marker(&world, "later", &[("sync-wave", "1")]);
+    world.write_marker_in_wave("later", "1");
     world.deploy_app("shop");
     let status = ended(&world);
     assert_eq!(

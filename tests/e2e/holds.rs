@@ -2,21 +2,20 @@
 
 use std::fs;
 
-use coracle_rig::{GitHost, Kube, Serve, User, poll_server, scratch_dir, unique, wait_for};
+use coracle_rig::{Kube, Serve, User, poll_server, scratch_dir, unique_repo, wait_for};
 use serde_json::{Value, json};
 
 use crate::{
     diffs::install,
     hooks::created,
     manifests::{
-        annotated, bare, claim, config_map, config_map_with, deployment, job, patched, set_of, with_annotation,
-        with_source, with_spec,
+        admission_policy, annotated, bare, claim, config_map, config_map_with, deployment, job, list_set, patched,
+        set_of, with_annotation, with_destination_namespace, with_source,
     },
     world::{NO_SCHEDULE, World},
 };
 
 const HELD: &str = "DeletionHeldWarning";
-const ADMISSION: &str = "admissionregistration.k8s.io/v1";
 
 fn write_maps(world: &World, names: &[String]) {
     let documents: Vec<_> = names.iter().map(|name| config_map(name, "1")).collect();
@@ -42,7 +41,7 @@ fn dropping_most_objects_is_held_and_renaming_them_all_is_not() {
     world.push();
     world.says("shop", HELD, "more than half of the app");
     assert!(numbered(8, "map#-new").iter().all(|name| world.uid(name).is_some()));
-    world.cli("app confirm-deletion shop --yes").success();
+    world.coracle("app confirm-deletion shop --yes");
     world.settled("shop");
     assert_eq!(world.uid("map7-new"), None);
 }
@@ -53,10 +52,7 @@ fn pruning_a_set_counts_all_its_apps_towards_a_deletion_hold() {
     let names = numbered(6, "team#");
     let elements: Vec<_> = names.iter().map(|name| json!({"name": name})).collect();
     let template = with_source(world.manual_app("{{name}}"), json!({"path": "shop"}));
-    world.adopt(
-        "root",
-        &set_of("teams", json!([{"list": {"elements": elements}}]), &template),
-    );
+    world.adopt("root", &list_set("teams", &json!(elements), &template));
     world.adopt("root", &world.manual_app("shop"));
     world.write_config_map("a", "1");
     world.define(&world.parent("root"));
@@ -111,7 +107,7 @@ fn a_move_to_another_namespace_that_fails_leaves_the_old_objects() {
     world
         .kube
         .wait_for_object(&quota, |quota| quota["status"]["used"].is_object());
-    let moved = |namespace: &str| with_spec(world.app("shop"), json!({"destination": {"namespace": namespace}}));
+    let moved = |namespace: &str| with_destination_namespace(world.app("shop"), namespace);
     for (namespace, cause) in [("absent", "absent"), (&full, "quota")] {
         world.apply(&moved(namespace));
         world.says("shop", "SyncError", cause);
@@ -232,19 +228,10 @@ fn a_policy_that_calls_a_field_immutable_sets_off_no_recreation() {
     };
     write("1");
     install(&world);
-    let (name, uid) = (&world.namespace, world.uid("a"));
-    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["configmaps"]});
-    let policy = json!({
-        "matchConstraints": {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": name}}, "resourceRules": [rule]},
-        "validations": [{"expression": "false", "message": "data: Invalid value: field is immutable"}],
-    });
-    let binding = json!({"policyName": name, "validationActions": ["Deny"]});
-    for (kind, spec) in [
-        ("ValidatingAdmissionPolicy", policy),
-        ("ValidatingAdmissionPolicyBinding", binding),
-    ] {
-        world.kubectl_apply("", &with_spec(bare(ADMISSION, kind, name), spec));
-    }
+    let name = &world.namespace;
+    let uid = world.uid("a");
+    let validation = json!({"expression": "false", "message": "data: Invalid value: field is immutable"});
+    world.kubectl_apply("", &admission_policy(name, "UPDATE", "configmaps", &validation, "Deny"));
     let probe = ["-n", name, "label", "configmap", "a", "probe=1", "--dry-run=server"];
     wait_for("the policy to take effect", || world.kube.kubectl(&probe).code != 0);
     write("2").push("change");
@@ -307,7 +294,7 @@ fn nothing_is_written_to_another_cluster_at_the_same_address_until_it_is_confirm
     fs::copy(kube.kubeconfig(User::Coracle), &kubeconfig).unwrap();
     let mut world = World {
         kube,
-        repo: GitHost::shared().repo(&unique("team/shop")),
+        repo: unique_repo("team/shop"),
         serve: Serve::start(&kubeconfig, NO_SCHEDULE),
         namespace: kube.namespace("shop"),
     };
@@ -321,6 +308,6 @@ fn nothing_is_written_to_another_cluster_at_the_same_address_until_it_is_confirm
     world.refuses("app sync shop", "another cluster answers at this address");
     assert!(other.audit().iter().all(|entry| !entry.is_write()));
 
-    world.cli("cluster confirm in-cluster").success();
+    world.coracle("cluster confirm in-cluster");
     other.wait_for_object(&world.path("configmaps", "a"), |live| live["data"]["value"] == "1");
 }

@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 use crate::{
     assertions::assert_names,
     diffs::assert_reads,
-    manifests::{annotated, bare, config_map, job, with_annotation, with_spec},
-    replies::{condition, elements, message},
+    manifests::{annotated, bare, config_map, job, with_annotation, with_destination_namespace},
+    replies::{condition, history_len, message, name_of},
     world::{NO_SCHEDULE, World},
 };
 
@@ -17,11 +17,6 @@ const PRE_SYNC: &[(&str, &str)] = &[("hook", "PreSync")];
 fn short_lived(mut job: Value) -> Value {
     job["spec"]["ttlSecondsAfterFinished"] = 0.into();
     job
-}
-
-/// Puts an empty ConfigMap in the app `shop`.
-pub(crate) fn write_marker(world: &World, name: &str, annotations: &[(&str, &str)]) {
-    world.write_annotated(bare("v1", "ConfigMap", name), annotations);
 }
 
 /// The ConfigMap `a`, behind a PreSync Job called `migrate`.
@@ -53,7 +48,7 @@ pub(crate) fn pod(world: &World, owner: &str, phase: &str) -> String {
             .list(&world.path("pods", ""))
             .into_iter()
             .filter(|pod| pod["status"]["phase"] == phase);
-        pods.map(|pod| pod["metadata"]["name"].as_str().unwrap().to_owned())
+        pods.map(|pod| name_of(&pod).to_owned())
             .find(|name| name.starts_with(owner))
     })
 }
@@ -86,18 +81,18 @@ pub(crate) fn wait_for_our_finalizers_to_go(world: &World) {
 #[test]
 fn hooks_run_by_phase_then_wave_and_each_waits_for_the_one_before() {
     let world = World::new(NO_SCHEDULE);
-    write_marker(&world, "z-pre", &[("hook", "PreSync"), ("sync-wave", "3")]);
+    world.write_marker("z-pre", &[("hook", "PreSync"), ("sync-wave", "3")]);
     world.write_annotated(
         job("migrate", "run-forever"),
         &[("hook", "PreSync"), ("sync-wave", "10")],
     );
-    write_marker(&world, "early", &[("sync-wave", "-1")]);
-    write_marker(&world, "during", &[("hook", "Sync")]);
-    write_marker(&world, "late", &[("sync-wave", "1")]);
-    write_marker(&world, "b-post", &[("hook", "PostSync"), ("sync-wave", "-5")]);
+    world.write_marker_in_wave("early", "-1");
+    world.write_marker("during", &[("hook", "Sync")]);
+    world.write_marker_in_wave("late", "1");
+    world.write_marker("b-post", &[("hook", "PostSync"), ("sync-wave", "-5")]);
     world.write_annotated(job("a-post", "shop"), &[("hook", "PostSync")]);
     for never in ["Skip", "SyncFail", "PreDelete", "PostDelete"] {
-        write_marker(&world, &never.to_lowercase(), &[("hook", never)]);
+        world.write_marker(&never.to_lowercase(), &[("hook", never)]);
     }
     let push = world.repo.push("first");
     world.apply(&world.app("shop"));
@@ -119,27 +114,25 @@ fn hooks_run_by_phase_then_wave_and_each_waits_for_the_one_before() {
 #[test]
 fn delete_policies_follow_the_result_of_the_whole_operation() {
     let world = World::new(NO_SCHEDULE);
-    write_marker(&world, "plain", PRE_SYNC);
-    write_marker(
-        &world,
+    world.write_marker("plain", PRE_SYNC);
+    world.write_marker(
         "on-success",
         &[("hook", "PreSync"), ("hook-delete-policy", "HookSucceeded")],
     );
-    write_marker(
-        &world,
+    world.write_marker(
         "on-failure",
         &[
             ("hook", "PreSync"),
             ("hook-delete-policy", "HookFailed, BeforeHookCreation"),
         ],
     );
-    write_marker(&world, "alarm", &[("hook", "SyncFail")]);
+    world.write_marker("alarm", &[("hook", "SyncFail")]);
     world.write_annotated(job("check", "run-forever"), &[("hook", "PostSync")]);
     world.write_config_map("a", "1");
     world.define(&world.manual_app("shop"));
-    let exist = || ["plain", "on-success", "on-failure", "alarm"].map(|name| world.value(name).is_some());
+    let exist = || world.config_maps_exist(["plain", "on-success", "on-failure", "alarm"]);
 
-    world.cli("app sync shop --async").success();
+    world.coracle("app sync shop --async");
     let running = pod(&world, "check", "Running");
     assert_eq!(exist(), [true, true, true, false]);
     world.steer_pod(&running, "default");
@@ -166,8 +159,8 @@ fn a_hook_with_a_generated_name_is_a_new_object_in_each_sync() {
     world.write_config_map("a", "1");
     let push = world.repo.push("first");
     world.apply(&world.manual_app("shop"));
-    world.cli("app sync shop --prune").success();
-    world.cli("app sync shop --prune").success();
+    world.coracle("app sync shop --prune");
+    world.coracle("app sync shop --prune");
 
     let prefix = format!("migrate-{}-presync-", push.commit.get(..7).unwrap());
     let names: Vec<_> = created(&world)
@@ -208,7 +201,7 @@ fn a_hook_that_its_ttl_removes_gives_its_true_result_and_one_that_vanishes_does_
     let world = migration(NO_SCHEDULE, short_lived(job("migrate", "shop")));
     let path = world.path(JOBS, "migrate");
     world.apply(&world.manual_app("shop"));
-    world.cli("app sync shop").success();
+    world.coracle("app sync shop");
     world.kube.wait_until_gone(&path);
 
     world.write_annotated(short_lived(job("migrate", "fail")), PRE_SYNC);
@@ -221,7 +214,7 @@ fn a_hook_that_its_ttl_removes_gives_its_true_result_and_one_that_vanishes_does_
 
     world.write_annotated(short_lived(job("migrate", "run-forever")), PRE_SYNC);
     world.repo.push("vanishes");
-    world.cli("app sync shop --async").success();
+    world.coracle("app sync shop --async");
     pod(&world, "migrate", "Running");
     world.kube.delete(&path);
     let status = ended(&world);
@@ -252,8 +245,8 @@ fn self_heal_does_not_run_a_finished_job_again_once_its_ttl_has_removed_it() {
 #[test]
 fn no_hook_runs_in_a_self_heal_a_selective_sync_a_dry_run_or_for_a_change_to_itself() {
     let world = World::new(NO_SCHEDULE);
-    write_marker(&world, "before", PRE_SYNC);
-    write_marker(&world, "after", &[("hook", "PostSync")]);
+    world.write_marker("before", PRE_SYNC);
+    world.write_marker("after", &[("hook", "PostSync")]);
     world.write_config_map("a", "1");
     world.write_config_map("b", "1");
     world.deploy_app("shop");
@@ -261,17 +254,17 @@ fn no_hook_runs_in_a_self_heal_a_selective_sync_a_dry_run_or_for_a_change_to_its
     world.kubectl("delete configmap a");
     world.refreshed("shop");
     wait_for("the self-heal", || world.value("a"));
-    assert_eq!(elements(&ended(&world)["history"]).len(), 1);
+    assert_eq!(history_len(&ended(&world)), 1);
 
-    write_marker(&world, "before", &[("hook", "PreSync"), ("sync-wave", "1")]);
+    world.write_marker("before", &[("hook", "PreSync"), ("sync-wave", "1")]);
     world.synced("shop", &world.push());
 
     world.apply(&world.manual_app("shop"));
     world.write_config_map("a", "2");
     world.write_config_map("b", "2").push("third");
-    world.cli("app sync shop --dry-run").success();
-    world.cli("app sync shop --resource :ConfigMap:a").success();
-    assert_eq!(["a", "b"].map(|name| world.value(name).unwrap()), ["2", "1"]);
+    world.coracle("app sync shop --dry-run");
+    world.coracle("app sync shop --resource :ConfigMap:a");
+    assert_eq!(world.values(["a", "b"]), ["2", "1"]);
     assert_eq!(["before", "after"].map(|name| runs(&world, name)), [1, 1]);
 }
 
@@ -307,7 +300,7 @@ fn helms_hooks_each_run_once_at_their_own_event_and_adoption_is_an_upgrade() {
     world.repo.write("shop/templates/a.yaml", config_map("shop", "2"));
     world.synced("shop", &world.push());
     assert_eq!(counts("shop"), [1, 1, 2, 0, 0]);
-    world.cli("app delete shop --yes").success();
+    world.coracle("app delete shop --yes");
     assert_eq!(counts("shop"), [1, 1, 2, 0, 1]);
 
     world.kubectl("create configmap adopted --from-literal=value=0");
@@ -324,11 +317,11 @@ fn delete_hooks_run_before_and_after_the_apps_objects_go() {
     world.deploy_app("shop");
     assert_eq!(created(&world), ["a"]);
 
-    world.cli("app delete shop --yes --async").success();
+    world.coracle("app delete shop --yes --async");
     for (hook, object_exists) in [("backup", true), ("sweep", false)] {
         let running = pod(&world, hook, "Running");
         assert_eq!(world.value("a").is_some(), object_exists, "while {hook} runs");
-        world.cli("app get shop").success();
+        world.coracle("app get shop");
         world.steer_pod(&running, "default");
     }
     world.has_apps(&[]);
@@ -405,7 +398,7 @@ fn a_hook_that_outlives_its_sync_is_left_running_and_the_next_sync_waits_for_it(
     world.write_annotated(job("migrate", "shop"), PRE_SYNC);
     world.repo.push("second");
     world.apply(&world.manual_app("shop"));
-    world.cli("app sync shop --async").success();
+    world.coracle("app sync shop --async");
     waits_for(&world, "migrate");
     assert!(world.live(JOBS, "migrate")["metadata"]["deletionTimestamp"].is_null());
     assert_eq!(created(&world), ["migrate"]);
@@ -431,7 +424,7 @@ fn an_annotation_that_cannot_be_understood_is_an_error_that_names_the_object_and
         (&[("sync-options", "Prune=flase")], "Prune=flase"),
     ];
     for (annotations, value) in faults {
-        write_marker(&world, "culprit", annotations);
+        world.write_marker("culprit", annotations);
         world.define(&world.app("shop"));
         let status = assert_reads(&world, "Unknown");
         assert_names(condition(&status, "ComparisonError"), &["culprit", value]);
@@ -442,14 +435,11 @@ fn an_annotation_that_cannot_be_understood_is_an_error_that_names_the_object_and
 #[test]
 fn install_hooks_run_again_in_a_namespace_where_nothing_of_the_app_exists() {
     let world = World::new(NO_SCHEDULE);
-    write_marker(&world, "schema", &[("helm.sh/hook", "pre-install")]);
+    world.write_marker("schema", &[("helm.sh/hook", "pre-install")]);
     world.write_config_map("a", "1");
     world.deploy_app("shop");
     let moved = world.kube.namespace("moved");
-    world.apply(&with_spec(
-        world.app("shop"),
-        json!({"destination": {"namespace": moved}}),
-    ));
+    world.apply(&with_destination_namespace(world.app("shop"), &moved));
     let path = |name: &str| format!("/api/v1/namespaces/{moved}/configmaps/{name}");
     world.kube.wait_for_object(&path("a"), |_| true);
     assert!(world.kube.get(&path("schema")).is_some());
@@ -458,15 +448,15 @@ fn install_hooks_run_again_in_a_namespace_where_nothing_of_the_app_exists() {
 #[test]
 fn install_hooks_run_again_after_the_namespace_was_emptied_or_deleted() {
     let world = World::new(NO_SCHEDULE);
-    write_marker(&world, "install", &[("helm.sh/hook", "pre-install")]);
-    write_marker(&world, "upgrade", &[("helm.sh/hook", "pre-upgrade")]);
+    world.write_marker("install", &[("helm.sh/hook", "pre-install")]);
+    world.write_marker("upgrade", &[("helm.sh/hook", "pre-upgrade")]);
     world.write_config_map("a", "1");
     world.write_config_map("b", "1");
     let mut app = world.manual_app("shop");
     app["spec"]["syncPolicy"]["syncOptions"] = json!(["CreateNamespace=true"]);
     world.define(&app);
     let runs_after_a_sync = || {
-        world.cli("app sync shop").success();
+        world.coracle("app sync shop");
         ["install", "upgrade"].map(|name| runs(&world, name))
     };
     assert_eq!(runs_after_a_sync(), [1, 0]);

@@ -6,6 +6,7 @@ use crate::{
     assertions::{assert_condition, assert_names},
     diffs::{assert_no_drift, assert_reads, install, live_deployment, ship},
     manifests::{bare, config_map_with, deployment},
+    policy::edit_by_hand,
     replies::container,
     world::{NO_SCHEDULE, World},
 };
@@ -82,7 +83,7 @@ fn rules_hide_drift_and_spare_their_fields(ignore: impl Fn(&World, Value)) {
 
     ignore(&world, json!({"jsonPointers": ["/spec/nothing/here"]}));
     assert_reads(&world, "OutOfSync");
-    world.cli("app sync shop").success();
+    world.coracle("app sync shop");
     let live = live_deployment(&world, "web");
     assert_eq!([&live["spec"]["replicas"], &live["spec"]["minReadySeconds"]], [1, 1]);
     assert_eq!(container(&live)["env"][1]["value"], "info");
@@ -116,14 +117,14 @@ fn a_rule_covers_only_the_objects_it_names_and_does_not_apply_to_creation() {
         &world,
         json!([{"kind": "Config*", "name": "a", "jsonPointers": ["/data"]}]),
     ));
-    world.cli("app sync shop").success();
+    world.coracle("app sync shop");
     world.assert_value("a", "git");
 
-    let edit = |name| world.kubectl(&format!(r#"patch configmap {name} -p {{"data":{{"value":"hand"}}}}"#));
+    let edit = |name: &str| edit_by_hand(&world, name, "hand");
     edit("a");
     edit("b");
-    world.cli("app sync shop").success();
-    assert_eq!([world.value("a").unwrap(), world.value("b").unwrap()], ["hand", "git"]);
+    world.coracle("app sync shop");
+    assert_eq!(world.values(["a", "b"]), ["hand", "git"]);
 
     edit("b");
     assert_reads(&world, "OutOfSync");
@@ -158,11 +159,11 @@ fn a_kind_that_is_filtered_out_is_warned_of_and_neither_applied_nor_pruned() {
         let status = assert_reads(&world, "Synced");
         assert_condition(&status, "ExcludedResourceWarning", "ServiceAccount");
         assert_names(&status["conditions"].to_string(), &["early", "late"]);
-        world.cli("app sync shop --prune").success();
+        world.coracle("app sync shop --prune");
         assert!(exists("early") && !exists("late"));
     }
     world.repo.remove("shop/early.json").push("no early account");
-    world.cli("app sync shop --prune").success();
+    world.coracle("app sync shop --prune");
     assert!(exists("early"));
 
     filter("resource.inclusions", "Secret");

@@ -1,7 +1,7 @@
 //! Rollbacks restore what ran, and trouble in one place holds up nothing else.
 
 use coracle_core::app::HistoryRender;
-use coracle_rig::{GitHost, Kube, Relay, Repo, User, unique, wait_for};
+use coracle_rig::{Kube, Relay, Repo, User, unique_repo, wait_for};
 use serde_json::{Value, json};
 
 use crate::{
@@ -16,7 +16,7 @@ fn write_chart(world: &World, template: &str, values: &str) {
 
 /// Makes `shop` an overlay of a branch in another repository, and returns that repository.
 fn write_remote_base(world: &World) -> Repo {
-    let base = GitHost::shared().repo(&unique("team/base"));
+    let base = unique_repo("team/base");
     base.write("web/kustomization.yaml", "resources: [a.yaml]")
         .write("web/a.yaml", config_map("a", "good"))
         .push("one");
@@ -33,9 +33,9 @@ fn a_rollback_restores_a_remote_base_as_it_was() {
     let base = write_remote_base(&world);
     world.deploy_app("shop");
     base.write("web/a.yaml", config_map("a", "bad")).push("two");
-    world.cli("app sync shop --prune").success();
+    world.coracle("app sync shop --prune");
     world.assert_value("a", "bad");
-    world.cli("app rollback shop 0").success();
+    world.coracle("app rollback shop 0");
     world.assert_value("a", "good");
 }
 
@@ -46,13 +46,13 @@ fn a_rollback_to_an_entry_with_a_remote_base_is_refused_once_its_render_is_gone(
     world.define(&world.manual_app("shop"));
     for id in 0..=HistoryRender::KEPT {
         base.write("web/a.yaml", config_map("a", &id.to_string())).push("next");
-        world.cli("app sync shop").success();
+        world.coracle("app sync shop");
     }
     let writes = world.writes();
     world.refuses("app rollback shop 0", "its remote bases or charts may have changed");
     assert_eq!(world.writes(), writes);
 
-    world.cli("app rollback shop 1").success();
+    world.coracle("app rollback shop 1");
     world.assert_value("a", "1");
 }
 
@@ -63,16 +63,16 @@ fn a_rollback_after_a_move_is_rendered_again_for_the_new_namespace() {
     write_chart(&world, &template, "version: good");
     let mut app = world.manual_app("shop");
     world.define(&app);
-    world.cli("app sync shop").success();
+    world.coracle("app sync shop");
 
     let moved = world.kube.namespace("moved");
     app["spec"]["destination"]["namespace"] = json!(moved);
     write_chart(&world, &template, "version: bad");
     world.define(&app);
-    world.cli("app sync shop --prune").success();
+    world.coracle("app sync shop --prune");
     world.wait_until_gone("configmaps", "a");
 
-    world.cli("app rollback shop 0").success();
+    world.coracle("app rollback shop 0");
     world.wait_for_message("shop", "rendered again");
     let live = world.kube.get(&format!("/api/v1/namespaces/{moved}/configmaps/a"));
     assert_eq!(live.unwrap()["data"]["value"], format!("good in {moved}"));
@@ -87,11 +87,11 @@ fn a_pin_outlasts_an_edit_of_the_app_and_ends_with_a_fix() {
     world.deploy_app("shop");
     write_chart(&world, &template, "{version: bad, logs: info}");
     world.synced("shop", &world.push());
-    world.cli("app rollback shop 0").success();
+    world.coracle("app rollback shop 0");
 
     world.repo.write("README.md", "not the app's").push("unrelated");
     for level in ["debug", "trace"] {
-        world.cli(&format!("app set shop --helm-set logs={level}")).success();
+        world.coracle(&format!("app set shop --helm-set logs={level}"));
         assert!(!condition(&world.refreshed("shop"), "PinnedNotice").is_empty());
     }
     world.assert_value("a", "good info");
@@ -99,9 +99,7 @@ fn a_pin_outlasts_an_edit_of_the_app_and_ends_with_a_fix() {
     // The fix and another edit reach the app together.
     write_chart(&world, &template, "{version: fixed, logs: info}");
     world.repo.push("fix");
-    world
-        .cli("app set shop --helm-set logs=warn --validate=false")
-        .success();
+    world.coracle("app set shop --helm-set logs=warn --validate=false");
     world.wait_for_value("a", "fixed warn");
 }
 

@@ -9,7 +9,6 @@ use crate::{
     assertions::assert_names,
     callers::{may_call, signed_in},
     diffs::assert_no_drift,
-    hooks::write_marker,
     lambda_world::LambdaWorld,
     manifests::{annotated, cluster_secret, deployment, job},
     replies::{column, elements},
@@ -29,7 +28,7 @@ fn on_the_node(mut workload: Value) -> Value {
 #[track_caller]
 fn get_says<K: std::ops::Deref<Target = Kube>>(world: &World<K>, app: &str, words: &[&str]) {
     wait_for(&format!("`app get` to say {words:?}"), || {
-        let text = world.cli(&format!("app get {app}")).success();
+        let text = world.coracle(&format!("app get {app}"));
         let opening = text.split("\n\n").next().unwrap();
         if words.iter().all(|word| opening.contains(word)) {
             Ok(())
@@ -94,14 +93,13 @@ fn the_pod_at_fault_is_named_and_its_log_reaches_only_whoever_asked() {
     assert_eq!(column(&tree(), "kind"), ["Deployment", "ReplicaSet", "Pod"].repeat(2));
     world.prints("app resources shop --tree", &format!("\n   └─ Pod/{name} "));
 
-    let log = world.cli("app logs shop --tail 7").success();
+    let log = world.coracle("app logs shop --tail 7");
     assert_names(&log, &[&format!("/{name}/main?"), "tailLines=7"]);
     assert!(log.ends_with("[2Jlast line \n") && !log.contains('\u{1b}'), "{log:?}");
     world.prints("app logs shop --kind deployment --name api", "/api-");
     assert!(
         world
-            .cli("app logs shop --kind Pod")
-            .success()
+            .coracle("app logs shop --kind Pod")
             .starts_with(&format!("[{name}] asked for"))
     );
     world.refuses("app logs shop --kind Pod --name stranger", "none of its Pods matches");
@@ -170,9 +168,7 @@ fn a_restart_replaces_the_pods_of_the_apps_own_workloads_and_is_not_drift() {
         "none of its Deployments",
     );
     assert_eq!((restarted("web"), restarted("stranger")), (None, None));
-    world
-        .cli("app actions run shop restart --kind Deployment --resource-name web")
-        .success();
+    world.coracle("app actions run shop restart --kind Deployment --resource-name web");
     let first = restarted("web").unwrap();
     world.refuses("app actions run shop restart --all", "change it in Git");
     let second = restarted("web").unwrap();
@@ -186,8 +182,8 @@ fn a_restart_replaces_the_pods_of_the_apps_own_workloads_and_is_not_drift() {
     world.write_object(&deployment("web", "nginx:2"));
     world.synced("shop", &world.push());
     assert_eq!(restarted("web"), Some(second));
-    world.cli("app wait shop").success();
-    assert!(world.cli("app get shop").success().starts_with("Name:"));
+    world.coracle("app wait shop");
+    assert!(world.coracle("app get shop").starts_with("Name:"));
 }
 
 #[test]
@@ -200,7 +196,7 @@ fn a_query_disturbs_no_operation_and_keeps_to_what_coracle_may_read() {
         world.grant(resources, &["*"]);
     }
     world.write_object(&deployment("web", "never-start"));
-    write_marker(&world, "later", &[("sync-wave", "1")]);
+    world.write_marker_in_wave("later", "1");
     world.define(&world.app_at("shop", &relay.server()));
     let operation = |status: &Value| ["id", "phase"].map(|field| status["operationState"][field].clone());
     let waiting = world.wait_for_message("shop", "/web");
@@ -234,7 +230,7 @@ fn a_query_disturbs_no_operation_and_keeps_to_what_coracle_may_read() {
     );
     world.refuses("app actions run shop restart", "none of its Deployments");
     relay.set_silent(true);
-    assert!(world.cli("app get shop").success().starts_with("Problem:"));
+    assert!(world.coracle("app get shop").starts_with("Problem:"));
 }
 
 #[test]
@@ -244,15 +240,13 @@ fn a_wait_for_a_commit_ends_with_it_or_a_descendant_and_fails_with_its_sync() {
     let wait = |id: &str| format!("app wait shop --timeout 100 --revision {id}");
     let (first, second) = (commit("1"), commit("2"));
     world.apply(&world.app("shop"));
-    world.cli(&wait(&second)).success();
+    world.coracle(&wait(&second));
     world.assert_value("a", "2");
     let fetches = world.repo.traffic().fetches;
-    world.cli(&wait(&second.to_uppercase())).success();
+    world.coracle(&wait(&second.to_uppercase()));
     assert_eq!(world.repo.traffic().fetches, fetches, "equal ids need no history");
-    world.cli(&wait(first.get(..8).unwrap())).success();
-    world
-        .cli(&wait(&world.repo.write("README.md", "").push("elsewhere").commit))
-        .success();
+    world.coracle(&wait(first.get(..8).unwrap()));
+    world.coracle(&wait(&world.repo.write("README.md", "").push("elsewhere").commit));
     world.refuses(
         &wait(&"1".repeat(40)),
         "no branch or tag of its Git repository has the commit",
@@ -274,7 +268,7 @@ fn a_wait_for_a_commit_ends_with_it_or_a_descendant_and_fails_with_its_sync() {
     });
     world.assert_value("a", "3");
 
-    world.write_annotated(job("migrate", "fail"), &[("hook", "PreSync")]);
+    world.write_hook("PreSync", job("migrate", "fail"));
     world.refuses(&wait(&commit("4")), "table orders is locked");
     // The failed sync is not retried, since the new commit renders the same.
     world.refuses(
@@ -323,7 +317,7 @@ fn on_lambda_a_restart_whose_step_is_repeated_happens_once_and_get_needs_no_work
     assert!(world.kube.get(&path).unwrap().pointer(RESTARTED_AT).is_some());
     assert_eq!(patches(), 1);
 
-    let door = world.door();
+    let door = world.aws.door();
     let text = coracle_rig::run(
         signed_in(&door, "Viewer").args(["--stack", Template::STACK, "app", "get", "shop"]),
         "",

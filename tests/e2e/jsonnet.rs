@@ -36,7 +36,7 @@ fn variables_libraries_and_patterns_decide_what_is_rendered() {
     let directory = json!({"recurse": true, "include": "*.{jsonnet,yaml}", "exclude": "draft.*", "jsonnet": jsonnet});
     world.deploy(&world.shop_with(json!({"directory": directory})));
     assert_eq!(
-        ["web1", "web2", "one", "plain"].map(|name| world.value(name).unwrap()),
+        world.values(["web1", "web2", "one", "plain"]),
         ["shop code beside", "shop code beside", "alone", "1"]
     );
     world

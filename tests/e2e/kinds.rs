@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::{
     diffs::{assert_no_drift, install},
-    replies::{elements, time},
+    replies::{elements, name_of, time},
     world::{NO_SCHEDULE, World},
 };
 
@@ -73,10 +73,7 @@ fn every_kind_is_synced_without_a_write_and_a_hand_edit_of_each_is_found() {
             .unwrap()
             .rsplit_once('/')
             .map_or("", |(group, _)| group);
-        let (kind, name) = (
-            object["kind"].as_str().unwrap(),
-            object["metadata"]["name"].as_str().unwrap(),
-        );
+        let (kind, name) = (object["kind"].as_str().unwrap(), name_of(object));
         let resource = format!("{kind}.{group}");
         world.kubectl(&format!(
             "patch {} {name} --type json -p {patch}",

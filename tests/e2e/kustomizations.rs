@@ -4,16 +4,13 @@ use coracle_rig::{Answer, GitHost, Site, command, run, tool, unique};
 use serde_json::{Value, json};
 
 use crate::{
-    manifests::{config_map, config_map_with, deployment, patched},
+    manifests::{config_map, deployment, patched},
     publishing::Charts,
     world::{NO_SCHEDULE, QUICK_SCHEDULE, World},
 };
 
-fn build_options(world: &World, options: &str) {
-    world.apply(&config_map_with(
-        "argocd-cm",
-        json!({"kustomize.buildOptions": options}),
-    ));
+pub(crate) fn set_build_options(world: &World, options: &str) {
+    world.apply_settings("argocd-cm", json!({"kustomize.buildOptions": options}));
 }
 
 /// Vendors the chart `own`, whose one ConfigMap has this value.
@@ -158,7 +155,7 @@ fn remote_bases_and_files_nest_are_followed_and_never_make_a_smaller_render() {
     world.fails("shop", "credentials are needed");
     world.repo_add(base.url(), "--password CANARY");
     world.settled("shop");
-    let values = || ["base", "inner", "raw", "made"].map(|name| world.value(name).unwrap());
+    let values = || world.values(["base", "inner", "raw", "made"]);
     assert_eq!(values(), ["1", "pinned", "1", "1"]);
     assert_eq!(
         world.live("configmaps", "raw")["metadata"]["annotations"]["part"],
@@ -172,9 +169,7 @@ fn remote_bases_and_files_nest_are_followed_and_never_make_a_smaller_render() {
     world.settled("shop");
 
     base.answer(Answer::Status(503));
-    world.wait("shop", "the round's failure", |status| {
-        status["sync"]["status"] == "Unknown"
-    });
+    world.wait_for_sync_status("shop", "Unknown");
     base.answer(Answer::Normally);
     site.put("v1/raw.yaml", "");
     world.fails("shop", "holds no manifests");
@@ -210,15 +205,15 @@ fn charts_and_files_outside_the_folder_need_their_build_options() {
         .write("shop/kustomization.yaml", json!({"helmCharts": entries}).to_string());
     world.define(&world.app("shop"));
     world.fails("shop", "`helmCharts` needs `--enable-helm`");
-    build_options(&world, "--enable-helm");
+    set_build_options(&world, "--enable-helm");
     world.fails("shop", "is not in or below");
-    build_options(
+    set_build_options(
         &world,
         "--enable-helm --load-restrictor LoadRestrictionsNone --enable-alpha-plugins --reorder none",
     );
     world.settled("shop");
     assert_eq!(
-        ["api", "db", "own"].map(|name| world.value(name).unwrap()),
+        world.values(["api", "db", "own"]),
         ["1.0.0 shared", "1.0.0 large", "inline 34"]
     );
     world.apply_shop_with(json!({"kustomize": {"kubeVersion": "1.30.0"}}));
@@ -230,11 +225,11 @@ fn a_new_default_helm_version_renders_the_charts_again() {
     let world = World::new(NO_SCHEDULE);
     write_own_chart(&world, "{}", "{{ .Capabilities.HelmVersion.Version | trunc 2 }}");
     world.repo.write("shop/kustomization.yaml", "helmCharts: [{name: own}]");
-    build_options(&world, "--enable-helm");
+    set_build_options(&world, "--enable-helm");
     world.deploy_app("shop");
     world.wait_for_value("own", "v4");
     let data = json!({"kustomize.buildOptions": "--enable-helm", "helm.defaultVersion": "v3"});
-    world.apply(&config_map_with("argocd-cm", data));
+    world.apply_settings("argocd-cm", data);
     world.wait_for_value("own", "v3");
 }
 

@@ -6,16 +6,14 @@ use std::{
     thread::{self, JoinHandle},
 };
 
-use coracle_rig::{
-    FrontDoor, Function, GitHost, Kube, Outcome, Proxy, Push, Repo, User, Webhook, poll_server, unique, wait_for,
-};
+use coracle_rig::{Function, Kube, Outcome, Proxy, Push, Repo, User, Webhook, poll_server, unique_repo, wait_for};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
 use crate::{
     deployment::{Deployment, SECRET},
     manifests::{application, cluster_secret, config_map},
-    replies::{is_synced_at, such},
+    replies::{is_synced_at, name_of, such},
 };
 
 /// Short enough to wait out, and long enough for a live worker on a busy machine to keep.
@@ -38,7 +36,7 @@ pub(crate) struct Worker {
 
 impl Worker {
     pub(crate) fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_raw(self.function.id().cast_signed()).unwrap(), signal).unwrap();
+        send_signal(self.function.id(), signal);
     }
 
     /// Waits for the invocation to end, and returns the log.
@@ -59,7 +57,7 @@ impl LambdaWorld {
     /// Nothing has run yet, and the cluster is not registered.
     pub(crate) fn without_cluster(env: &[(&str, &str)]) -> Self {
         let kube = Kube::shared();
-        let repo = GitHost::shared().repo(&unique("team/shop"));
+        let repo = unique_repo("team/shop");
         Self {
             kube,
             repo,
@@ -67,11 +65,6 @@ impl LambdaWorld {
             cluster: Proxy::to_kube(kube),
             namespace: kube.namespace("shop"),
         }
-    }
-
-    /// Returns the fake AWS endpoint for the CLI.
-    pub(crate) fn door(&self) -> FrontDoor {
-        FrontDoor::start(Function::start("coracle-api", &self.aws.stack.env))
     }
 
     pub(crate) fn cluster_secret(&self) -> Value {
@@ -89,15 +82,8 @@ impl LambdaWorld {
         app
     }
 
-    pub(crate) fn try_apply(&self, objects: &[Value]) -> (u64, Value) {
-        let documents: Vec<_> = objects.iter().map(|object| json!({"object": object})).collect();
-        self.aws
-            .try_call("POST", "/api/v1/definitions", Some(&json!({"documents": documents})))
-    }
-
     pub(crate) fn apply(&self, objects: &[Value]) {
-        let (status, body) = self.try_apply(objects);
-        assert_eq!(status, 200, "{body}");
+        self.aws.apply(objects);
     }
 
     /// Writes `shop/NAME.yaml`.
@@ -114,7 +100,7 @@ impl LambdaWorld {
     /// Pushes, defines the app, and waits for its first sync.
     pub(crate) fn deploy(&self, app: Value) -> Value {
         let push = self.repo.push("first");
-        let name = app["metadata"]["name"].as_str().unwrap().to_owned();
+        let name = name_of(&app).to_owned();
         self.apply(&[app]);
         self.synced(&name, &push)
     }
@@ -229,4 +215,8 @@ impl LambdaWorld {
             .flat_map(|plural| self.list(plural));
         objects.any(|object| object["metadata"]["finalizers"].to_string().contains("hook-finalizer"))
     }
+}
+
+pub(crate) fn send_signal(process: u32, signal: Signal) {
+    kill_process(Pid::from_raw(process.cast_signed()).unwrap(), signal).unwrap();
 }

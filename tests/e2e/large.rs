@@ -10,9 +10,8 @@ use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
 use crate::{
-    assertions::assert_names,
+    assertions::{assert_condition, assert_names},
     manifests::{admission_policy, bare, config_map},
-    replies::condition,
     world::{NO_SCHEDULE, World},
 };
 
@@ -126,7 +125,7 @@ fn five_thousand_long_errors_end_in_a_summary_and_bounded_records_and_replies() 
     let status = wait_for("the comparison", || {
         Some(reply(&world, "GET", "/shop")["status"].take()).filter(|status| status["sync"]["status"] == "OutOfSync")
     });
-    assert_names(condition(&status, "SyncError"), &[REASON]);
+    assert_condition(&status, "SyncError", REASON);
     assert_eq!(reply(&world, "GET", "")["items"][0]["name"], "shop");
     assert_eq!(reply(&world, "GET", "/shop/diff")["status"], "OutOfSync");
     let largest = largest_item(&world);

@@ -2,13 +2,15 @@
 
 use std::{fmt::Write as _, io::Write as _};
 
-use coracle_rig::{Output, Repo, binary, command, run, scratch_dir};
+use coracle_rig::{Output, Repo, binary, command, run};
 use flate2::{Compression, write::GzEncoder};
 use serde_json::{Value, json};
 
 use crate::{
     assertions::{assert_condition, assert_failed},
-    manifests::{SHOP_CHART_YAML, application, cluster_secret, config_map, config_map_with, deployment, renamed},
+    manifests::{
+        SHOP_CHART_YAML, application, cluster_secret, config_map, config_map_with, deployment, folder_with, renamed,
+    },
     source::git,
     world::{NO_SCHEDULE, World},
 };
@@ -55,8 +57,7 @@ fn wide_folder(count: usize, length: usize) -> impl FnOnce(&Repo) {
 }
 
 fn render(text: &str) -> Output {
-    let dir = scratch_dir("render");
-    std::fs::write(dir.path().join("a.yaml"), text).unwrap();
+    let dir = folder_with(&[("a.yaml", text)]);
     run(
         command(binary("coracle"))
             .args(["render", "-o", "json"])

@@ -141,6 +141,11 @@ pub(crate) fn set_of(name: &str, generators: Value, app: &Value) -> Value {
     set
 }
 
+/// A set whose one generator is a list of these elements.
+pub(crate) fn list_set(name: &str, elements: &Value, app: &Value) -> Value {
+    set_of(name, json!([{"list": {"elements": elements}}]), app)
+}
+
 /// Returns a list with one Git directory generator.
 pub(crate) fn directory_generators(repo_url: &str, revision: &str, pattern: &str) -> Value {
     json!([{"git": {"repoURL": repo_url, "revision": revision, "directories": [{"path": pattern}]}}])
@@ -228,6 +233,14 @@ pub(crate) fn in_namespace(object: Value, namespace: &str) -> Value {
     patched(object, json!({"metadata": {"namespace": namespace}}))
 }
 
+pub(crate) fn with_destination_cluster(app: Value, name: &str) -> Value {
+    with_spec(app, json!({"destination": {"server": null, "name": name}}))
+}
+
+pub(crate) fn with_destination_namespace(app: Value, namespace: &str) -> Value {
+    with_spec(app, json!({"destination": {"namespace": namespace}}))
+}
+
 pub(crate) fn in_project(app: Value, project: &str) -> Value {
     with_spec(app, json!({"project": project}))
 }
@@ -272,6 +285,15 @@ impl<K> World<K> {
     pub(crate) fn write_annotated(&self, object: Value, annotations: &[(&str, &str)]) -> &Repo {
         let path = format!("shop/{}.json", name_of(&object));
         self.repo.write(&path, annotated(object, annotations))
+    }
+
+    /// Writes an empty ConfigMap.
+    pub(crate) fn write_marker(&self, name: &str, annotations: &[(&str, &str)]) {
+        self.write_annotated(bare("v1", "ConfigMap", name), annotations);
+    }
+
+    pub(crate) fn write_marker_in_wave(&self, name: &str, wave: &str) {
+        self.write_marker(name, &[("sync-wave", wave)]);
     }
 
     /// Writes `shop/hook.json`, so a second hook replaces the first.

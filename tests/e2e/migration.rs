@@ -4,12 +4,11 @@ use coracle_rig::{AuditEntry, Kube, User};
 use serde_json::{Value, json};
 
 use crate::{
-    assertions::assert_names,
+    assertions::{assert_contains, assert_names},
     control_namespace::put,
     manifests::{
-        RBAC, application, bare, cascading, cluster_secret, config_map, config_map_with, crd_of, deployment,
-        directory_generators, in_project, open_project, patched, renamed, repository_secret, secret_with, set_of,
-        with_spec,
+        RBAC, application, bare, cascading, config_map, config_map_with, crd_of, deployment, directory_generators,
+        in_project, open_project, patched, renamed, repository_secret, secret_with, set_of, with_spec,
     },
     replies::condition,
     world::{NO_SCHEDULE, World},
@@ -87,7 +86,7 @@ fn synced_by_argo_cd(
             .unwrap()
             .split_once('/')
             .unwrap_or(("", "v1"));
-        world.repo.write(&format!("{folder}/{name}.json"), object.to_string());
+        world.write_json_in(folder, object);
         let mark = if by_label {
             json!({"labels": {"app.kubernetes.io/instance": app}})
         } else {
@@ -155,7 +154,7 @@ fn run_argo_cd(world: &Own) -> [(&'static str, &'static str); 3] {
             web["status"]["availableReplicas"] == 1
         });
     }
-    put(&world.kube, &world.namespace, &bare("v1", "ConfigMap", "foreign"));
+    world.kubectl_apply("", &bare("v1", "ConfigMap", "foreign"));
     put_in_control(world, &world.manual_app("argocd"));
     record(
         world,
@@ -176,7 +175,7 @@ fn run_argo_cd(world: &Own) -> [(&'static str, &'static str); 3] {
             json!({"spec": {"destination": {"server": null, "name": "gone"}}, "status": {"sourceType": "Plugin"}}),
         ),
     );
-    put(&world.kube, &world.namespace, &world.app("stray"));
+    world.kubectl_apply("", &world.app("stray"));
     world.repo.push("as Argo CD has it");
     world.repo.require_token(Some("CANARY"));
     apps
@@ -187,7 +186,7 @@ fn after_import_and_resume_nothing_has_restarted_and_what_leaves_git_leaves_the_
     let mut world = World::on(Box::new(Kube::start()), User::Coracle, NO_SCHEDULE);
     let apps = run_argo_cd(&world);
     let import = format!("import --kubeconfig {}", world.kube.kubeconfig(User::Tester).display());
-    let report = world.cli(&import).success();
+    let report = world.coracle(&import);
     for words in [
         "in the namespace `argo-cd`",
         "`spec.sourceHydrator` is not supported",
@@ -205,7 +204,7 @@ fn after_import_and_resume_nothing_has_restarted_and_what_leaves_git_leaves_the_
         );
     }
     world.refuses(&format!("{import} --apply"), "Coracle's is `argocd`");
-    assert_eq!(world.cli("export -o json").json()["items"], json!([]));
+    assert_eq!(world.cli_json("export")["items"], json!([]));
 
     world.serve.set_env("CORACLE_NAMESPACE", CONTROL);
     world.serve.restart();
@@ -221,7 +220,7 @@ fn after_import_and_resume_nothing_has_restarted_and_what_leaves_git_leaves_the_
     };
     let before = identities();
     let records = world.kube.list("/apis/argoproj.io/v1alpha1/applications");
-    world.cli(&format!("{import} --apply")).success();
+    world.coracle(&format!("{import} --apply"));
     assert_eq!(world.apps(""), ["argocd", "made", "old", "root", "shop", "vault"]);
     world.set_is("all", "Healthy", "");
 
@@ -236,22 +235,19 @@ fn after_import_and_resume_nothing_has_restarted_and_what_leaves_git_leaves_the_
         assert_eq!(condition(&world.refreshed(app), "ComparisonError"), "");
     }
     assert!(!world.kube.audit().iter().any(AuditEntry::is_write));
-    world.cli("app delete argocd vault --cascade=false").success();
+    world.coracle("app delete argocd vault --cascade=false");
     world.repo.remove("apps/new");
     world.push();
     world.set_is("all", "Progressing", "`new` is to be deleted");
-    world.cli("app resume --all").success();
+    world.coracle("app resume --all");
     world.has_apps(&["made", "old", "root", "shop"]);
-    world.cli("app wait root made old shop").success();
+    world.coracle("app wait root made old shop");
     assert_eq!(identities(), before);
 
     for (app, folder) in apps {
         assert_eq!(world.uid(&format!("{app}-early")), None);
         world.repo.remove(&format!("{folder}/{app}-late.json"));
-        world.repo.write(
-            &format!("{folder}/{app}-stays.json"),
-            config_map_with(&format!("{app}-stays"), json!({"a": "1"})).to_string(),
-        );
+        world.write_json_in(folder, &config_map_with(&format!("{app}-stays"), json!({"a": "1"})));
     }
     let push = world.push();
     for (app, _) in apps {
@@ -271,7 +267,7 @@ fn after_import_and_resume_nothing_has_restarted_and_what_leaves_git_leaves_the_
         &with_spec(open_project("team"), json!({"description": "changed since"})),
     );
     world.synced("root", &world.push());
-    world.cli(&format!("{import} --apply")).success();
+    world.coracle(&format!("{import} --apply"));
     assert_eq!(condition(&world.status("shop"), "PausedNotice"), "");
     world.prints("proj get team", "changed since");
     for object in [
@@ -282,15 +278,10 @@ fn after_import_and_resume_nothing_has_restarted_and_what_leaves_git_leaves_the_
         world.kube.delete(&format!("/api/v1/namespaces/{CONTROL}/{object}"));
     }
     // Removing a cluster triggers a drift check.
-    world.apply(&cluster_secret(
-        "far",
-        "https://127.0.0.1:1",
-        "token",
-        world.kube.ca_pem(),
-    ));
-    world.cli("cluster rm far").success();
+    world.apply(&world.cluster_secret("far", "https://127.0.0.1:1"));
+    world.coracle("cluster rm far");
     world.says("shop", "ComparisonError", "credentials are needed");
-    let export = world.cli("export").success();
+    let export = world.coracle("export");
     assert_names(&export, &["Lease", "$token", "(omitted)", "helm.defaultVersion"]);
 }
 
@@ -320,13 +311,13 @@ fn beside_argo_cd(apps: &[(&str, bool)]) -> (Own, String) {
 #[test]
 fn a_repeated_import_brings_back_no_app_that_was_deleted_in_either_tool() {
     let (world, import) = beside_argo_cd(&[("in-argo-cd", false), ("in-coracle", false), ("labelled", true)]);
-    let report = world.cli(&import).success();
+    let report = world.coracle(&import);
     assert_eq!(report.matches("identical").count(), 3, "{report}");
-    world.cli("app delete in-coracle --cascade=false").success();
+    world.coracle("app delete in-coracle --cascade=false");
     world.kube.delete(&app_path("in-argo-cd"));
-    world.cli(&import).success();
+    world.coracle(&import);
     world.has_apps(&["labelled"]);
-    world.cli(&format!("{import} --undelete")).success();
+    world.coracle(&format!("{import} --undelete"));
     world.has_apps(&["in-coracle", "labelled"]);
     assert!(!world.kube.audit().iter().any(AuditEntry::is_write));
 }
@@ -335,14 +326,14 @@ fn a_repeated_import_brings_back_no_app_that_was_deleted_in_either_tool() {
 fn argo_cd_can_remove_a_field_that_coracle_added() {
     let apps = [("shop", false), ("made", false)];
     let (world, import) = beside_argo_cd(&apps);
-    world.cli(&import).success();
-    world.cli("app resume --all").success();
+    world.coracle(&import);
+    world.coracle("app resume --all");
     for (app, _) in apps {
         let map = config_map_with(app, json!({"kept": "1", "added": "1"}));
-        world.repo.write(&format!("{app}/{app}.json"), map.to_string());
+        world.write_json_in(app, &map);
         world.synced(app, &world.push());
     }
-    world.cli("app pause --all").success();
+    world.coracle("app pause --all");
     for (app, _) in apps {
         synced_by_argo_cd(
             &world,
@@ -359,24 +350,24 @@ fn argo_cd_can_remove_a_field_that_coracle_added() {
 #[test]
 fn a_second_move_imports_what_changed_in_argo_cd_after_going_back() {
     let (world, import) = beside_argo_cd(&[("shop", false)]);
-    world.cli(&import).success();
-    world.cli("app resume --all").success();
-    world.cli("app pause --all").success();
+    world.coracle(&import);
+    world.coracle("app resume --all");
+    world.coracle("app pause --all");
     let path = app_path("shop");
     let compared_at = |time: &str| {
         let edit = json!({"spec": {"source": {"targetRevision": "refs/heads/main"}}, "status": {"reconciledAt": time}});
         world.kube.patch(&path, &edit);
-        let report = world.cli(&import).success();
+        let report = world.coracle(&import);
         (
             report,
             world.definition("shop")["spec"]["source"]["targetRevision"].take(),
         )
     };
     let (report, revision) = compared_at("2020-01-01T00:00:00Z");
-    assert!(report.contains("not imported: Coracle has taken it over"), "{report}");
+    assert_contains(&report, "not imported: Coracle has taken it over");
     assert_ne!(revision, "refs/heads/main");
     let (report, revision) = compared_at("2100-01-01T00:00:00Z");
-    assert!(report.contains("identical"), "{report}");
+    assert_contains(&report, "identical");
     assert_eq!(revision, "refs/heads/main");
 }
 
@@ -392,8 +383,8 @@ fn an_argo_cd_that_tracks_by_label_can_find_a_new_object_and_remove_a_namespace_
     world
         .kube
         .patch(&app_path("shop"), &json!({"spec": {"syncPolicy": policy}}));
-    world.cli(&import).success();
-    world.cli("app resume --all").success();
+    world.coracle(&import);
+    world.coracle("app resume --all");
     let release = json!({"metadata": {"labels": {"app.kubernetes.io/instance": "release"}}});
     world.write_object(&config_map_with("new", json!({})));
     world.write_object(&patched(config_map_with("chart", json!({})), release));

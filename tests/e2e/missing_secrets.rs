@@ -4,7 +4,7 @@ use coracle_rig::{Moto, Treatment, Webhook, unique};
 use serde_json::{Value, json};
 
 use crate::{
-    assertions::assert_names,
+    assertions::assert_contains,
     lambda_world::LambdaWorld,
     replies::{condition, such},
     world::NO_SCHEDULE,
@@ -69,7 +69,7 @@ fn without_the_webhook_secret_health_fails_and_every_delivery_gets_503_until_it_
             .map(send)
         {
             assert_eq!(reply["statusCode"], 503, "{cause}: {reply}");
-            assert_names(reply["body"].as_str().unwrap(), &["cannot read the webhook secret"]);
+            assert_contains(reply["body"].as_str().unwrap(), "cannot read the webhook secret");
         }
         assert!(names(&world.aws.webhook.log(), &id, cause), "{cause}");
         world.eventually("a self-check that names the cause", || {
@@ -105,7 +105,7 @@ fn without_the_sealing_key_health_fails_and_whatever_needs_it_names_it_until_it_
         let answer = world.answered(world.ask("shop", "sync"));
         assert!(says_why(&answer["error"]), "{cause}: {answer:#}");
         world.eventually("a credential to be refused with the cause", || {
-            let (status, body) = world.try_apply(&[world.cluster_secret()]);
+            let (status, body) = world.aws.try_apply(&[world.cluster_secret()]);
             assert_eq!(status, 503, "{cause}: {body}");
             such(body, says_why)
         });
@@ -132,7 +132,7 @@ fn a_sealing_key_that_is_deleted_stops_deployments_until_it_is_restored() {
     world.aws.reconcile = world.aws.environment();
     world.self_check();
     assert_eq!(world.aws.healthz(), 503);
-    assert_eq!(world.try_apply(&[world.cluster_secret()]).0, 503);
+    assert_eq!(world.aws.try_apply(&[world.cluster_secret()]).0, 503);
     world.write_config_map("a", "2").remove("shop/b.yaml");
     let push = world.push();
     let status = world.wait("shop", "the key's name", |status| {

@@ -5,9 +5,9 @@ use serde_json::json;
 
 use crate::{
     assertions::assert_condition,
-    hooks::{pod, runs, wait_for_our_finalizers_to_go, waits_for, write_marker},
+    hooks::{pod, runs, wait_for_our_finalizers_to_go, waits_for},
     manifests::{deployment, job},
-    replies::elements,
+    replies::history_len,
     world::{NO_SCHEDULE, World},
 };
 
@@ -28,7 +28,7 @@ fn terminate_op_ends_a_sync_at_once_kills_its_hook_and_is_not_undone_by_automati
     let world = with_endless_hook();
     world.apply(&world.app("shop"));
     let running = pod(&world, "migrate", "Running");
-    world.cli("app terminate-op shop").success();
+    world.coracle("app terminate-op shop");
     let ended = world.status("shop")["operationState"].take();
     assert_eq!([&ended["phase"], &ended["reason"]], ["Failed", "Terminated"]);
 
@@ -42,9 +42,9 @@ fn terminate_op_ends_a_sync_at_once_kills_its_hook_and_is_not_undone_by_automati
     assert_eq!((runs(&world, "migrate"), world.value("a")), (1, None));
     world.refuses("app terminate-op shop", "no operation");
 
-    world.cli("app sync shop --async").success();
+    world.coracle("app sync shop --async");
     world.steer_pod(&pod(&world, "migrate", "Running"), "default");
-    world.cli("app wait shop").success();
+    world.coracle("app wait shop");
 }
 
 #[test]
@@ -54,7 +54,7 @@ fn terminate_op_fails_the_command_that_waits_and_kills_a_hook_that_a_time_out_le
     world.apply(&app);
     let sync = Process::start(world.serve.cli_command().args(["app", "sync", "shop"]));
     let first = pod(&world, "migrate", "Running");
-    world.cli("app terminate-op shop").success();
+    world.coracle("app terminate-op shop");
     assert!(!succeeds(&sync));
     assert!(sync.log().contains("Terminated"), "{}", sync.log());
     world.wait_until_gone("pods", &first);
@@ -63,7 +63,7 @@ fn terminate_op_fails_the_command_that_waits_and_kills_a_hook_that_a_time_out_le
     world.apply(&app);
     world.refuses("app sync shop", "TimedOut");
     let left = pod(&world, "migrate", "Running");
-    world.cli("app terminate-op shop").success();
+    world.coracle("app terminate-op shop");
     world.wait_until_gone("pods", &left);
     assert_eq!(world.status("shop")["operationState"]["reason"], "TimedOut");
 }
@@ -72,7 +72,7 @@ fn terminate_op_fails_the_command_that_waits_and_kills_a_hook_that_a_time_out_le
 fn a_sync_asked_for_during_another_is_joined_or_queued_and_a_deletion_without_cascade_ends_both() {
     let world = World::new(NO_SCHEDULE);
     world.write_object(&deployment("web", "never-start"));
-    write_marker(&world, "last", &[("sync-wave", "1")]);
+    world.write_marker_in_wave("last", "1");
     world.define(&world.app("shop"));
     let first = waits_for(&world, "web")["operationState"]["id"].take();
     let ask = |flags: &[&str]| {
@@ -85,17 +85,17 @@ fn a_sync_asked_for_during_another_is_joined_or_queued_and_a_deletion_without_ca
     world.steer_pod(&pod(&world, "web", "Pending"), "default");
     assert!(syncs.iter().all(succeeds));
     assert_eq!(
-        elements(&world.status("shop")["history"]).len(),
+        history_len(&world.status("shop")),
         2,
         "one joined, and one had its own turn"
     );
 
     world.write_object(&deployment("web", "never-start:again"));
-    write_marker(&world, "new", &[("sync-wave", "1")]);
+    world.write_marker_in_wave("new", "1");
     world.push();
     waits_for(&world, "web");
     let queued = ask(&[]);
-    world.cli("app delete shop --cascade=false").success();
+    world.coracle("app delete shop --cascade=false");
     assert!(!succeeds(&queued));
     assert!(world.get("apps/v1/deployments", "web").is_some() && world.value("last").is_some());
 }
@@ -113,14 +113,12 @@ fn a_burst_of_pushes_with_repeated_webhooks_ends_at_the_head_in_few_syncs() {
     }
     let status = world.synced("shop", &pushes[49]);
     world.assert_value("a", "50");
-    assert!(elements(&status["history"]).len() <= 3, "{status:#}");
+    assert!(history_len(&status) <= 3, "{status:#}");
 }
 
 #[test]
 fn a_webhook_repeated_a_hundred_times_costs_one_fetch_and_one_sync() {
-    let world = World::new(NO_SCHEDULE);
-    world.write_config_map("a", "1");
-    world.deploy_app("shop");
+    let world = World::with_config_maps(NO_SCHEDULE, &["a"]);
     let fetches = world.repo.traffic().fetches;
     let writes = world.writes();
     let push = world.write_config_map("a", "2").push("second");
@@ -128,7 +126,7 @@ fn a_webhook_repeated_a_hundred_times_costs_one_fetch_and_one_sync() {
         world.announce(&push);
     }
     world.synced("shop", &push);
-    assert_eq!(elements(&world.refreshed("shop")["history"]).len(), 2);
+    assert_eq!(history_len(&world.refreshed("shop")), 2);
     assert_eq!(
         (world.repo.traffic().fetches, world.writes()),
         (fetches + 1, writes + 1)
@@ -166,6 +164,6 @@ fn of_two_apps_that_claim_one_new_object_at_once_one_owns_it_and_the_other_names
     let owner = wait_for("the object", || world.value("a"));
     let other = if owner == "one" { "two" } else { "one" };
     world.says(other, "SharedResourceWarning", &owner);
-    world.cli(&format!("app wait {owner}")).success();
+    world.coracle(&format!("app wait {owner}"));
     assert_eq!((world.value("a"), runs(&world, "a")), (Some(owner), 1));
 }

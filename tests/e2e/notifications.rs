@@ -6,9 +6,9 @@ use coracle_rig::{Kube, Moto, Proxy, REGION, Receiver, Serve, Treatment, User, s
 use serde_json::{Value, json};
 
 use crate::{
-    assertions::assert_names,
+    assertions::{assert_contains, assert_names},
     control_namespace::{controlled, put},
-    manifests::{bare, claim, config_map_with, open_project, patched, renamed, secret_with, with_spec},
+    manifests::{bare, claim, open_project, patched, renamed, secret_with, with_spec},
     replies::{condition, elements, such},
     sops::with_moto,
     world::{NO_SCHEDULE, World},
@@ -41,7 +41,7 @@ fn warnings(status: &Value) -> String {
 
 #[track_caller]
 fn assert_detail(event: &Value, words: &str) {
-    assert_names(event["detail"].as_str().unwrap(), &[words]);
+    assert_contains(event["detail"].as_str().unwrap(), words);
 }
 
 fn warns(world: &World, app: &str, words: &str) {
@@ -55,10 +55,7 @@ fn each_event_of_an_apps_life_reaches_a_signed_webhook_once_and_in_order() {
     let triggers = "[on-created, on-sync-running, on-sync-succeeded, on-deployed, on-drifted, on-recovered, \
                     on-sync-failed, on-health-degraded, on-rolled-back, on-deletion-held, on-deleted]";
     let hook = json!({"url": receiver.url("all"), "signingSecret": "$key"}).to_string();
-    world.apply(&config_map_with(
-        MAP,
-        json!({"service.webhook.all": hook, "defaultTriggers": triggers}),
-    ));
+    world.apply_settings(MAP, json!({"service.webhook.all": hook, "defaultTriggers": triggers}));
     world.apply(&secret(json!({"key": Receiver::signing_secret()})));
     let mut seen = 0;
     let mut hears = |expected: &[&str]| {
@@ -93,7 +90,7 @@ fn each_event_of_an_apps_life_reaches_a_signed_webhook_once_and_in_order() {
         [&deployed["commit"]["author"], &deployed["commit"]["message"]],
         ["Dev <dev@example.com>", "Open the shop"]
     );
-    world.cli("app sync shop").success();
+    world.coracle("app sync shop");
     hears(&["on-sync-running", "on-sync-succeeded"]);
 
     world.patch(
@@ -127,14 +124,14 @@ fn each_event_of_an_apps_life_reaches_a_signed_webhook_once_and_in_order() {
     });
     assert_detail(&hears(&["on-health-degraded"]), "web");
 
-    world.cli("app rollback shop 0 --prune").success();
+    world.coracle("app rollback shop 0 --prune");
     hears(&["on-sync-running", "on-sync-succeeded", "on-rolled-back", "on-recovered"]);
     assert_eq!(receiver.wait("all", "on-rolled-back").body["revision"], first.commit);
 
     world.repo.remove("shop/data.json").remove("shop/web.json");
     world.push();
     assert_detail(&hears(&["on-deletion-held"]), "data");
-    world.cli("app delete shop --cascade=false --yes").success();
+    world.coracle("app delete shop --cascade=false --yes");
     receiver.wait("all", "on-deleted");
 
     let all = receiver.taken("all");
@@ -195,7 +192,7 @@ fn argo_cds_settings_in_the_control_namespace_are_used_and_what_cannot_be_served
         "{plain}"
     );
 
-    world.cli("app sync shop").success();
+    world.coracle("app sync shop");
     let escaped = MESSAGE
         .replace('&', "&amp;")
         .replace('<', "&lt;")
@@ -218,17 +215,17 @@ fn argo_cds_settings_in_the_control_namespace_are_used_and_what_cannot_be_served
     assert_eq!((&*status.method, receiver.tries("databases").len()), ("PUT", 0));
 
     // An applied ConfigMap wins. Its export has no secret values, and applying that export keeps the stored values.
-    assert!(!world.cli("export").success().contains("argocd-notifications"));
+    assert!(!world.coracle("export").contains("argocd-notifications"));
     let applied = world.try_apply(&map.replace("is live in", "went to"));
     assert!(
         applied.code == 0 && applied.stderr.contains("`when` and `oncePer` have no effect"),
         "{applied}"
     );
-    let export = world.cli("export").success();
+    let export = world.coracle("export");
     assert_names(&export, &["(omitted)", "$slack-token"]);
     world.try_apply(&export).success();
     world.write_config_map("a", "2").push("second");
-    world.cli("app sync shop").success();
+    world.coracle("app sync shop");
     receiver.wait("releases", "shop went to releases");
 }
 
@@ -238,14 +235,14 @@ fn a_block_that_slack_refuses_is_replaced_by_the_default_message() {
     let receiver = Receiver::start();
     let blocks = json!([{"type": "section", "text": {"type": "mrkdwn", "text": "a".repeat(3001)}}]);
     let template = json!({"slack": {"blocks": format!("{blocks:#}")}});
-    world.apply(&config_map_with(
+    world.apply_settings(
         MAP,
         json!({
             "service.slack": slack(&receiver),
             "trigger.on-created": "- send: [long]",
             "template.long": template.to_string(),
         }),
-    ));
+    );
     world.write_config_map("a", "1").push("first");
     world.apply(&subscribed(world.manual_app("shop"), &[("on-created.slack", "team")]));
     assert!(receiver.wait("team", "shop was created").body["blocks"].is_null());
@@ -258,7 +255,7 @@ fn a_host_that_is_down_or_limits_us_delays_no_sync_and_no_other_channel_and_a_ki
     let receiver = Receiver::start();
     let hook = |path: &str| json!({"url": receiver.url(path)}).to_string();
     let services = json!({"service.slack": slack(&receiver), "service.webhook.down": hook("down"), "service.webhook.busy": hook("busy")});
-    world.apply(&config_map_with(MAP, services));
+    world.apply_settings(MAP, services);
     receiver.refuse("down", 503, None);
     receiver.refuse("busy", 429, Some(5));
     world.write_config_map("a", "1");
@@ -309,10 +306,10 @@ fn a_commit_to_many_apps_is_a_few_slack_messages_and_one_event_each_for_sns_and_
     let service =
         json!({"token": moto.create_credential(REGION, Receiver::SLACK_TOKEN), "apiURL": receiver.url("api")});
     let all = json!([{"recipients": ["slack:team", format!("sns:{topic}"), format!("eventbridge:{bus}")], "triggers": ["on-deployed"]}]);
-    world.apply(&config_map_with(
+    world.apply_settings(
         MAP,
         json!({"service.slack": service.to_string(), "subscriptions": all.to_string()}),
-    ));
+    );
     let names: Vec<_> = (0..APPS).map(|number| format!("app{number:02}")).collect();
     for name in &names {
         world.write_config_map_in(name, name, "1");
@@ -360,14 +357,14 @@ fn an_address_inside_the_cluster_is_reached_through_the_service_proxy() {
     fs::write(&kubeconfig, direct.replace(kube.server(), front.url())).unwrap();
     world.serve = Serve::start(&kubeconfig, NO_SCHEDULE);
     let service = with_spec(bare("v1", "Service", "tests"), json!({"ports": [{"port": 8080}]}));
-    put(kube, &world.namespace, &service);
-    put(kube, &world.namespace, &bare("v1", "Endpoints", "tests"));
+    world.kubectl_apply("", &service);
+    world.kubectl_apply("", &bare("v1", "Endpoints", "tests"));
     let url = format!("http://tests.{}.svc.cluster.local:8080/run?key=CANARY", world.namespace);
     let hook = |header: &str| json!({"url": url, "headers": [{"name": header, "value": "CANARY"}]}).to_string();
-    world.apply(&config_map_with(
+    world.apply_settings(
         MAP,
         json!({"service.webhook.tests": hook("X-Token"), "service.webhook.bearer": hook("Authorization")}),
-    ));
+    );
     world.write_config_map("a", "1");
     world.deploy(&subscribed(
         world.app("shop"),
@@ -398,7 +395,7 @@ fn an_address_inside_the_cluster_is_reached_through_the_service_proxy() {
             world.namespace
         )
     );
-    assert!(body.contains("on-deployed"), "{body}");
+    assert_contains(&body, "on-deployed");
     world.wait("shop", "the warning to go", |status| {
         !warnings(status).contains("`tests`")
     });

@@ -59,7 +59,7 @@ fn only_an_immutable_field_recreates_and_only_when_forced() {
 
     write_job("shop:2", &[]);
     assert_refused(&world, &["import", "spec.template", "immutable"]);
-    world.cli("app sync shop --force").success();
+    world.coracle("app sync shop --force");
     assert_recreated("shop:2");
     write_job("shop:3", &[FORCE]);
     ship(&world);
@@ -131,14 +131,14 @@ fn a_broken_api_group_stops_no_other_sync_and_its_objects_are_unknown_but_not_fo
     for name in ["widgets", "shop"] {
         world.apply(&world.manual_app(name));
     }
-    world.cli("app sync widgets").success();
+    world.coracle("app sync widgets");
 
     // Without its label, the API server no longer keeps the group's APIService pointing at itself.
     let api_service = format!("/apis/apiregistration.k8s.io/v1/apiservices/v1.{group}");
     let spec = json!({"service": {"namespace": world.namespace, "name": "absent"}, "insecureSkipTLSVerify": true});
     kube.patch(&api_service, &json!({"metadata": {"labels": null}, "spec": spec}));
     answers(503);
-    world.cli("app sync shop").success();
+    world.coracle("app sync shop");
     assert!(world.value("a").is_some());
     assert_eq!(widget_verdict(), Ok(json!("Unknown")));
     world.repo.remove("widgets/widget.json").push("no widget");
@@ -149,7 +149,7 @@ fn a_broken_api_group_stops_no_other_sync_and_its_objects_are_unknown_but_not_fo
     wait_for("the widget to be seen again", || {
         widget_verdict() == Ok(json!("OutOfSync"))
     });
-    world.cli("app sync widgets --prune").success();
+    world.coracle("app sync widgets --prune");
     kube.wait_until_gone(&object);
 }
 
@@ -171,7 +171,7 @@ fn a_typo_in_the_last_wave_changes_nothing() {
 
     last(deployment("web", "shop"));
     ship(&world);
-    assert_eq!([world.value("a").unwrap(), world.value("b").unwrap()], ["2", "2"]);
+    assert_eq!(world.values(["a", "b"]), ["2", "2"]);
 }
 
 #[test]
@@ -216,7 +216,7 @@ fn a_created_namespace_follows_its_managed_metadata_and_is_never_pruned() {
         app["spec"]["syncPolicy"] =
             json!({"syncOptions": ["CreateNamespace=true"], "managedNamespaceMetadata": metadata});
         world.apply(&app);
-        world.cli("app sync shop --prune").success();
+        world.coracle("app sync shop --prune");
         assert_reads(&world, "Synced");
         world.kube.get(&path).unwrap()["metadata"].take()
     };
@@ -249,32 +249,27 @@ fn a_dry_run_writes_nothing_and_a_selective_sync_only_what_it_names() {
         world.write_config_map(name, "1");
     }
     define(&world);
-    world.cli("app sync shop --dry-run").success();
+    world.coracle("app sync shop --dry-run");
     assert_eq!(world.writes(), 0);
-    world.cli("app sync shop").success();
+    world.coracle("app sync shop");
 
     world.write_config_map("alpha", "2");
     world.write_config_map("beta", "2");
     world.write_object(&deployment("web", "shop"));
     world.repo.remove("shop/surplus.yaml").push("second");
     let writes = world.writes();
-    let history = world.cli("app history shop -o json").json();
+    let history = world.cli_json("app history shop");
     assert_names(
-        &world.cli("app sync shop --dry-run --prune").success(),
+        &world.coracle("app sync shop --dry-run --prune"),
         &["alpha", "beta", "surplus", "web"],
     );
-    assert_eq!(
-        (world.writes(), world.cli("app history shop -o json").json()),
-        (writes, history)
-    );
+    assert_eq!((world.writes(), world.cli_json("app history shop")), (writes, history));
 
     let values = || ["alpha", "beta", "surplus"].map(|name| world.value(name).unwrap_or_default());
-    world.cli("app sync shop --prune --resource :ConfigMap:alpha").success();
+    world.coracle("app sync shop --prune --resource :ConfigMap:alpha");
     assert_eq!(values(), ["2", "1", "1"]);
     assert_eq!(world.get("apps/v1/deployments", "web"), None);
-    world
-        .cli("app sync shop --prune --resource apps:Deployment:web --resource :ConfigMap:surplus")
-        .success();
+    world.coracle("app sync shop --prune --resource apps:Deployment:web --resource :ConfigMap:surplus");
     assert_eq!(values(), ["2", "1", ""]);
     assert!(world.get("apps/v1/deployments", "web").is_some());
     assert_reads(&world, "OutOfSync");

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use coracle_rig::{Answer, GitHost, Relay, Repo, unique, wait_for};
+use coracle_rig::{Answer, GitHost, Relay, Repo, unique, unique_repo, wait_for};
 use serde_json::{Value, json};
 
 use crate::{
@@ -103,7 +103,7 @@ fn a_git_host_that_never_answers() {
 fn a_cluster_that_never_answers() {
     let world = world();
     let relay = Relay::start(world.kube);
-    let repo = GitHost::shared().repo(&unique("team/far"));
+    let repo = unique_repo("team/far");
     let server = relay.server();
     world.apply(&world.cluster_secret("far", &server));
     let outage = Outage {

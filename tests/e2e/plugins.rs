@@ -6,9 +6,9 @@ use coracle_rig::{Function, Moto, User, http_client, unique};
 use serde_json::{Value, json};
 
 use crate::{
-    assertions::assert_names,
+    assertions::assert_contains,
     lambda_world::LambdaWorld,
-    manifests::{defined, with_spec},
+    manifests::{defined, with_source},
     replies::condition,
     world::{NO_SCHEDULE, World},
 };
@@ -25,7 +25,7 @@ fn plugin(name: &str, spec: Value) -> Value {
 
 #[test]
 fn a_plugin_gets_the_repository_its_settings_and_nothing_of_the_environment() {
-    let world = World::new(&[NO_SCHEDULE, &[("AWS_SECRET_ACCESS_KEY", "CANARY")]].concat());
+    let world = World::new(&[NO_SCHEDULE[0], ("AWS_SECRET_ACCESS_KEY", "CANARY")]);
     let commit = world
         .repo
         .write("shop/own", "own\n")
@@ -36,7 +36,7 @@ fn a_plugin_gets_the_repository_its_settings_and_nothing_of_the_environment() {
         "name": "echo-v2", "env": [{"name": "TIER", "value": "$ARGOCD_APP_NAME-web"}],
         "parameters": [{"name": "a-b", "string": "1"}, {"name": "list", "array": ["x", "y"]}, {"name": "map", "map": {"k.k": "z"}}],
     });
-    world.apply(&world.shop_with(json!({"plugin": call})));
+    world.apply_shop_with(json!({"plugin": call}));
     world.fails("shop", "there is no plugin `echo-v2`");
     let generate = |lead: &str| {
         let words = "$made $ARGOCD_ENV_TIER $PARAM_A_B$PARAM_LIST_1$PARAM_MAP_K_K $ARGOCD_APP_REVISION ${KUBE_VERSION%.*} ${#ARGOCD_APP_PARAMETERS}";
@@ -57,8 +57,8 @@ fn a_plugin_gets_the_repository_its_settings_and_nothing_of_the_environment() {
             format!("{lead} own+shared shop-web 1yz {commit} 1.34 {length}")
         );
     }
-    let again = world.try_apply(&world.cli("export").success()).success();
-    assert!(again.contains("echo-v2 unchanged"), "{again}");
+    let again = world.try_apply(&world.coracle("export")).success();
+    assert_contains(&again, "echo-v2 unchanged");
 }
 
 #[test]
@@ -88,9 +88,9 @@ fn a_plugin_claims_a_folder_by_a_name_a_glob_or_a_command() {
     ] {
         world.repo.write(&format!("shop/{file}"), "").push(file);
         world.settled("shop");
-        assert_eq!(world.value("a").unwrap(), claimed);
+        world.assert_value("a", claimed);
     }
-    world.apply(&world.shop_with(json!({"directory": {"recurse": true}})));
+    world.apply_shop_with(json!({"directory": {"recurse": true}}));
     world.wait_for_value("a", "plain");
 }
 
@@ -108,7 +108,7 @@ fn a_plugin_runs_the_repositorys_script_only_with_preserve_file_mode() {
         ));
     };
     define(false);
-    world.apply(&world.shop_with(json!({"plugin": {"name": "own"}})));
+    world.apply_shop_with(json!({"plugin": {"name": "own"}}));
     world.fails("shop", "Permission denied");
     define(true);
     world.settled("shop");
@@ -152,7 +152,7 @@ fn a_plugin_that_fails_hangs_or_prints_no_manifests_is_an_error_with_its_output_
         odd["metadata"]["annotations"] = json!({"coracle/timeout": "3s"});
         world.apply(&odd);
         world.fails("shop", cause);
-        assert_names(&world.status("shop")["conditions"].to_string(), &["file not found"]);
+        assert_contains(&world.status("shop")["conditions"].to_string(), "file not found");
     }
     world.assert_value("a", "1");
 }
@@ -174,7 +174,7 @@ fn under_serve_a_plugin_cannot_read_the_servers_files_or_its_environment() {
 fn with_plugin(world: &LambdaWorld, script: &str) -> Value {
     world.repo.write("shop/own", "own\n");
     world.apply(&[plugin("own", json!({"generate": shell(script)}))]);
-    with_spec(world.app("shop"), json!({"source": {"plugin": {"name": "own"}}}))
+    with_source(world.app("shop"), json!({"plugin": {"name": "own"}}))
 }
 
 #[test]

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::{
     assertions::{assert_condition, assert_failed},
-    hooks::{ended, pod, waits_for, write_marker},
+    hooks::{ended, pod, waits_for},
     manifests::{bare, config_map, deployment, secret_with},
     replies::{condition, elements},
     world::{NO_SCHEDULE, World},
@@ -48,12 +48,12 @@ fn wait_for_value(world: &World, value: &str) {
 }
 
 fn automation(world: &World) -> Value {
-    world.cli("app get shop -o json").json()["spec"]["syncPolicy"]["automated"].take()
+    world.cli_json("app get shop")["spec"]["syncPolicy"]["automated"].take()
 }
 
 /// An automatic sync whose second wave, the ConfigMap `later`, waits for the Pod that is returned.
 fn start_a_sync_that_waits(world: &World) -> String {
-    write_marker(world, "later", &[("sync-wave", "1")]);
+    world.write_marker_in_wave("later", "1");
     world.write_object(&deployment("web", "never-start"));
     world.define(&world.app("shop"));
     waits_for(world, "web");
@@ -63,10 +63,10 @@ fn start_a_sync_that_waits(world: &World) -> String {
 #[test]
 fn automation_heals_and_prunes_only_as_far_as_it_is_set_to() {
     let world = shop();
-    write_marker(&world, "old", &[]);
+    world.write_marker("old", &[]);
     let push = world.repo.push("first");
     world.apply(&world.manual_app("shop"));
-    world.cli("app set shop --sync-policy automated").success();
+    world.coracle("app set shop --sync-policy automated");
     world.synced("shop", &push);
 
     edit_by_hand(&world, "a", "edited");
@@ -77,9 +77,7 @@ fn automation_heals_and_prunes_only_as_far_as_it_is_set_to() {
     left_alone(&world, "2");
     assert!(world.value("old").is_some());
 
-    world
-        .cli("app set shop --sync-policy automated --auto-prune --self-heal")
-        .success();
+    world.coracle("app set shop --sync-policy automated --auto-prune --self-heal");
     assert_eq!(
         [&automation(&world)["prune"], &automation(&world)["selfHeal"]],
         [true, true]
@@ -89,7 +87,7 @@ fn automation_heals_and_prunes_only_as_far_as_it_is_set_to() {
     world.refreshed("shop");
     wait_for_value(&world, "2");
 
-    world.cli("app set shop --sync-policy none").success();
+    world.coracle("app set shop --sync-policy none");
     change(&world, "3");
     left_alone(&world, "2");
     assert_ne!(world.cli("app set shop --sync-policy sometimes").code, 0);
@@ -100,7 +98,7 @@ fn automation_heals_and_prunes_only_as_far_as_it_is_set_to() {
 fn automation_can_be_turned_off_while_an_operation_runs() {
     let world = shop();
     let pod = start_a_sync_that_waits(&world);
-    world.cli("app set shop --sync-policy none").success();
+    world.coracle("app set shop --sync-policy none");
     assert_eq!(automation(&world), Value::Null);
     world.steer_pod(&pod, "default");
     ended(&world);
@@ -141,7 +139,7 @@ fn a_paused_app_is_compared_but_only_a_person_syncs_it() {
     world.deploy_app("shop");
     world.deploy_app("other");
     let paused = || ["shop", "other"].map(|app| !condition(&world.status(app), "PausedNotice").is_empty());
-    world.cli("app pause shop").success();
+    world.coracle("app pause shop");
     assert_eq!(paused(), [true, false]);
     edit_by_hand(&world, "a", "edited");
     left_alone(&world, "edited");
@@ -151,15 +149,15 @@ fn a_paused_app_is_compared_but_only_a_person_syncs_it() {
     world.apply(&app);
     let push = change(&world, "2");
     assert_eq!(left_alone(&world, "edited")["sync"]["revision"], push.commit);
-    world.cli("app sync shop").success();
+    world.coracle("app sync shop");
     world.assert_value("a", "2");
     assert_eq!(paused(), [true, false]);
 
-    world.cli("app pause --all").success();
+    world.coracle("app pause --all");
     assert_eq!(paused(), [true, true]);
     let push = change(&world, "3");
     left_alone(&world, "2");
-    world.cli("app resume --all").success();
+    world.coracle("app resume --all");
     world.synced("shop", &push);
     assert_eq!(paused(), [false, false]);
     assert_eq!(world.cli("app pause nothing").code, 1);
@@ -169,7 +167,7 @@ fn a_paused_app_is_compared_but_only_a_person_syncs_it() {
 fn a_pause_stops_an_automatic_operation_between_waves_until_it_is_resumed() {
     let world = shop();
     let pod = start_a_sync_that_waits(&world);
-    world.cli("app pause shop").success();
+    world.coracle("app pause shop");
     world.steer_pod(&pod, "default");
     world.wait_for_object("apps/v1/deployments", "web", |web| {
         web["status"]["availableReplicas"] == 1
@@ -178,7 +176,7 @@ fn a_pause_stops_an_automatic_operation_between_waves_until_it_is_resumed() {
     world.refreshed("shop");
     assert_eq!(world.value("later"), None);
 
-    world.cli("app resume shop").success();
+    world.coracle("app resume shop");
     wait_for("the second wave", || world.value("later"));
     assert_eq!(ended(&world)["operationState"]["phase"], "Succeeded");
 }
@@ -187,16 +185,14 @@ fn a_pause_stops_an_automatic_operation_between_waves_until_it_is_resumed() {
 fn a_rollback_pins_an_automated_app_until_a_commit_changes_its_render() {
     let world = shop();
     let first = world.deploy_app("shop")["history"][0].take();
-    write_marker(&world, "added", &[]);
+    world.write_marker("added", &[]);
     world.synced("shop", &change(&world, "2"));
     assert_failed(&world.cli("app rollback shop 99"), "99");
 
-    world.cli(&format!("app rollback shop {}", first["id"])).success();
+    world.coracle(&format!("app rollback shop {}", first["id"]));
     left_alone(&world, "1");
     assert!(world.value("added").is_some());
-    world
-        .cli(&format!("app rollback shop {} --prune", first["id"]))
-        .success();
+    world.coracle(&format!("app rollback shop {} --prune", first["id"]));
     assert_eq!(world.value("added"), None);
 
     let mut app = world.app("shop");
@@ -228,14 +224,14 @@ fn a_sync_can_name_another_revision_and_leaves_the_spec_as_it_is() {
     let branch = world.write_config_map("a", "3").push("trial");
     world.apply(&world.manual_app("shop"));
     for (revision, push, value) in [(&*first.commit, &first, "1"), ("trial", &branch, "3")] {
-        world.cli(&format!("app sync shop --revision {revision}")).success();
+        world.coracle(&format!("app sync shop --revision {revision}"));
         assert_eq!(
             left_alone(&world, value)["operationState"]["syncResult"]["revision"],
             push.commit
         );
     }
     assert_failed(&world.cli("app sync shop --revision nowhere"), "nowhere");
-    world.cli("app sync shop").success();
+    world.coracle("app sync shop");
     world.assert_value("a", "2");
 }
 
@@ -251,8 +247,8 @@ fn manifests_and_resources_list_what_an_app_is_made_of_without_secret_values() {
         json!(names)
     };
 
-    let yaml = world.cli("app manifests shop").success();
-    let objects = world.cli("app manifests shop -o json").json();
+    let yaml = world.coracle("app manifests shop");
+    let objects = world.cli_json("app manifests shop");
     assert_eq!(
         json!(coracle_source::read_documents("manifests", yaml.as_bytes()).unwrap()),
         objects
@@ -265,10 +261,10 @@ fn manifests_and_resources_list_what_an_app_is_made_of_without_secret_values() {
     );
 
     assert_eq!(
-        names(&world.cli("app resources shop -o json").json(), "/name"),
+        names(&world.cli_json("app resources shop"), "/name"),
         json!(["a", "login", "web"])
     );
-    let table = world.cli("app resources shop").success();
+    let table = world.coracle("app resources shop");
     assert!(
         table
             .lines()

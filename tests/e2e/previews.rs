@@ -7,10 +7,10 @@ use coracle_rig::{FakeProvider, GitHost, RequestAction, project_root, scratch_di
 use serde_json::{Value, json};
 
 use crate::{
-    assertions::assert_names,
+    assertions::{assert_contains, assert_names},
     manifests::{
-        bare, cascading, claim, config_map, config_map_with, defined, deployment, directory_generators, patched,
-        project_with, repository_secret, secret_with, set_of, with_annotation, with_spec,
+        bare, cascading, claim, config_map, config_map_with, defined, deployment, directory_generators, project_with,
+        repository_secret, secret_with, set_of, with_annotation, with_source, with_spec,
     },
     policy::edit_by_hand,
     sops::{age_encrypted, age_key},
@@ -72,8 +72,8 @@ fn one_comment_shows_what_the_merge_would_do(kind: GitProvider) {
     world.write_config_map("old", "1");
     world.write_config_map("flags", "off");
     world.write_config_map_in("other", "b", "1");
-    let unhealed = json!({"spec": {"syncPolicy": {"automated": {"selfHeal": false}}}});
-    world.deploy(&patched(world.app("shop"), unhealed));
+    let unhealed = json!({"syncPolicy": {"automated": {"selfHeal": false}}});
+    world.deploy(&with_spec(world.app("shop"), unhealed));
     world.deploy_app("other");
 
     repo.switch("change");
@@ -191,7 +191,7 @@ fn previews_are_off_until_enabled_spare_forks_and_need_no_event() {
     for name in ["one", "two", "three"] {
         let head = branch(name);
         let number = provider.open(name, "main");
-        assert_names(&comment(&provider, number, &head), &[&format!("+  value: {name}")]);
+        assert_contains(&comment(&provider, number, &head), &format!("+  value: {name}"));
     }
     assert_eq!((provider.comments(fork), provider.statuses(&foreign)), (vec![], vec![]));
     world.apply(&provider_secret(
@@ -210,10 +210,7 @@ fn previews_are_off_until_enabled_spare_forks_and_need_no_event() {
 
 #[test]
 fn a_pull_request_gets_no_secret_no_plugin_and_nothing_that_its_app_does_not_own() {
-    let (world, provider) = previewing(
-        GitProvider::GitLab,
-        &[NO_SCHEDULE, &[("SOPS_AGE_KEY", &age_key())]].concat(),
-    );
+    let (world, provider) = previewing(GitProvider::GitLab, &[NO_SCHEDULE[0], ("SOPS_AGE_KEY", &age_key())]);
     let repo = &world.repo;
     let dir = scratch_dir("plugin");
     let private = GitHost::shared().private_repo(&unique("team/private"), "CANARY-token");
@@ -262,10 +259,7 @@ fn a_pull_request_gets_no_secret_no_plugin_and_nothing_that_its_app_does_not_own
     let asked = r#"{{ if lookup "v1" "ConfigMap" .Release.Namespace "theirs" }}{{ fail "it looked" }}{{ end }}2"#;
     repo.write("asks/templates/a.yaml", config_map("asks", asked));
     let hostile = "```\n/merge\r/close\n@everyone </details>\n````";
-    repo.write(
-        "takes/theirs.json",
-        config_map_with("theirs", json!({"value": hostile})).to_string(),
-    );
+    world.write_json_in("takes", &config_map_with("theirs", json!({"value": hostile})));
     // The annotation names an earlier owner, and a pull request can define an app of that name.
     world.kubectl(&format!(
         "annotate configmap theirs argocd.argoproj.io/tracking-id=heir:/ConfigMap:{}/theirs",
@@ -312,10 +306,7 @@ fn a_change_to_a_parent_or_a_set_shows_the_apps_that_come_change_and_go() {
     }
     repo.write("elsewhere/a.yaml", config_map("moves", "2"));
     let generators = directory_generators(repo.url(), "main", "teams/*");
-    let template = with_spec(
-        world.app("team-{{path.basename}}"),
-        json!({"source": {"path": "{{path}}"}}),
-    );
+    let template = with_source(world.app("team-{{path.basename}}"), json!({"path": "{{path}}"}));
     for definition in [child("moves"), child("leaves"), set_of("teams", generators, &template)] {
         world.adopt("root", &definition);
     }
@@ -333,10 +324,7 @@ fn a_change_to_a_parent_or_a_set_shows_the_apps_that_come_change_and_go() {
         .write("teams/d/a.yaml", config_map("teams-d", "1"));
     repo.write("comes/a.yaml", config_map("comes", "1"));
     world.adopt("root", &child("comes"));
-    world.adopt(
-        "root",
-        &with_spec(child("moves"), json!({"source": {"path": "elsewhere"}})),
-    );
+    world.adopt("root", &with_source(child("moves"), json!({"path": "elsewhere"})));
     let (number, head) = propose(&world, &provider, None);
     shows(
         &provider,
@@ -388,7 +376,7 @@ fn a_server_killed_as_its_comment_lands_leaves_one_and_a_long_one_is_cut() {
         .lines()
         .find_map(|line| line.trim().strip_prefix("coracle "))
         .unwrap();
-    assert_names(&world.cli(command).success(), &["key-0000", "key-2999"]);
+    assert_names(&world.coracle(command), &["key-0000", "key-2999"]);
     provider.close(number);
     announce(&world, &provider, number, RequestAction::Closed);
     wait_for("the preview to go", || {
@@ -414,14 +402,14 @@ fn a_preview_shows_the_effects_of_narrowing_a_project_and_of_turning_pruning_on(
     world.wait_for_value("left", "1");
     world.repo.remove("shop/left.yaml");
     world.push();
-    world.wait("shop", "a leftover", |status| status["sync"]["status"] == "OutOfSync");
+    world.wait_for_sync_status("shop", "OutOfSync");
 
     world.repo.switch("change");
     world.adopt("root", &shop(true));
     let (number, head) = propose(&world, &provider, None);
-    assert_names(
+    assert_contains(
         &comment(&provider, number, &head),
-        &[&format!("- shop: ConfigMap {}/left", world.namespace)],
+        &format!("- shop: ConfigMap {}/left", world.namespace),
     );
     world.adopt("root", &shop(false));
     world.adopt("root", &denying(json!([{"group": "", "kind": "ConfigMap"}])));
@@ -432,9 +420,7 @@ fn a_preview_shows_the_effects_of_narrowing_a_project_and_of_turning_pruning_on(
     world.repo.switch("main");
     world.adopt("root", &denying(json!([{"group": "", "kind": "ConfigMap"}])));
     world.synced("root", &world.push());
-    world
-        .cli(&format!("repo preview {} {number} --refresh", world.repo.url()))
-        .success();
+    world.coracle(&format!("repo preview {} {number} --refresh", world.repo.url()));
     shows(&provider, &head, NAME, "success", "No change");
 }
 

@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::{
     deployment::{Deployment, SECRET},
     eks_world::EksWorld,
-    manifests::{application, bare, config_map, set_of, with_spec},
+    manifests::{application, config_map, config_map_with, list_set, with_spec},
 };
 
 /// Lambda makes these calls with the function's role: to write its log, and to poll its queues.
@@ -75,8 +75,7 @@ fn no_function_is_granted_anything_that_the_flows_do_not_use() {
     let ask = |verb: &str, body| aws.try_call("POST", &format!("/api/v1/applications/default/{verb}"), Some(&body));
     assert_eq!(["pause", "resume"].map(|verb| ask(verb, json!({})).0), [202; 2]);
     // This object is too large to be stored inline in the request.
-    let mut local = bare("v1", "ConfigMap", "local");
-    local["data"] = json!({"value": random_hex(4000)});
+    let local = config_map_with("local", json!({"value": random_hex(4000)}));
     let request = format!(
         "/api/v1/applications/default/requests/{}",
         ask("diff", json!({"objects": [local]})).1["id"].as_str().unwrap()
@@ -89,12 +88,8 @@ fn no_function_is_granted_anything_that_the_flows_do_not_use() {
         application("{{name}}", world.repo.url(), "default"),
         json!({"syncPolicy": null}),
     );
-    let set = set_of("all", json!([{"list": {"elements": [{"name": "member"}]}}]), &manual);
-    aws.call(
-        "POST",
-        "/api/v1/definitions",
-        Some(&json!({"documents": [{"object": set}]})),
-    );
+    let set = list_set("all", &json!([{"name": "member"}]), &manual);
+    aws.apply(&[set]);
     wait_for("the set's app", || {
         aws.tick();
         aws.try_call("GET", "/api/v1/applications/member", None).0 == 200

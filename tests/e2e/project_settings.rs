@@ -4,7 +4,7 @@ use coracle_rig::wait_for;
 use serde_json::json;
 
 use crate::{
-    manifests::{RBAC, bare, config_map_with, defined, deployment, in_project, open_project, project_with},
+    manifests::{RBAC, bare, defined, deployment, in_project, open_project, project_with},
     replies::condition,
     world::{NO_SCHEDULE, World},
 };
@@ -13,10 +13,7 @@ use crate::{
 fn impersonate(world: &World, name: &str) {
     let account = format!("{}:{name}", world.namespace);
     let accounts = json!([{"server": "*", "namespace": "*", "defaultServiceAccount": account}]);
-    world.apply(&config_map_with(
-        "argocd-cm",
-        json!({"application.sync.impersonation.enabled": "true"}),
-    ));
+    world.apply_settings("argocd-cm", json!({"application.sync.impersonation.enabled": "true"}));
     world.apply(&project_with(name, json!({"destinationServiceAccounts": accounts})));
 }
 
@@ -78,7 +75,7 @@ fn a_restart_is_sent_as_the_service_account() {
     grant(&world, "writer", &["create", "patch", "update"]);
     world.write_object(&deployment("web", "nginx"));
     world.deploy(&in_project(world.app("shop"), "writer"));
-    world.cli("app actions run shop restart --kind Deployment").success();
+    world.coracle("app actions run shop restart --kind Deployment");
 
     grant(&world, "writer", &["get"]);
     world.refuses("app actions run shop restart --kind Deployment", "cannot patch");
@@ -107,7 +104,7 @@ fn a_project_follows_its_global_project_and_is_stored_without_it() {
     world.says("shop", "InvalidSpecError", "`sourceRepos`");
 
     let globals = "- {projectName: base, labelSelector: {matchLabels: {tier: team}}}";
-    world.apply(&config_map_with("argocd-cm", json!({"globalProjects": globals})));
+    world.apply_settings("argocd-cm", json!({"globalProjects": globals}));
     world.synced("shop", &push);
     assert_eq!(world.serve.get("/projects/team")["spec"], team["spec"]);
 
@@ -130,7 +127,7 @@ fn objects_that_belong_to_no_app_are_reported_as_orphaned() {
 
     world.says("shop", "OrphanedResourceWarning", "stray");
     assert_eq!(
-        world.cli("app resources shop --orphaned -o json").json(),
+        world.cli_json("app resources shop --orphaned"),
         json!([{"group": "", "kind": "ConfigMap", "namespace": world.namespace, "name": "stray"}])
     );
     assert_eq!(condition(&world.refreshed("other"), "OrphanedResourceWarning"), "");

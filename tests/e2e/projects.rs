@@ -1,16 +1,16 @@
 //! Each rule of a project refuses a violation before any write, however the app was defined.
 
-use coracle_rig::{GitHost, Traffic, unique, wait_for};
+use coracle_rig::{Traffic, unique, unique_repo, wait_for};
 use serde_json::{Value, json};
 
 use crate::{
     assertions::assert_failed,
     hooks::pod,
     manifests::{
-        RBAC, annotated, bare, config_map, config_map_with, in_namespace, in_project, job, open_project, patched,
-        project_with, renamed, set_of,
+        RBAC, annotated, bare, config_map, in_namespace, in_project, job, list_set, open_project, patched,
+        project_with, renamed,
     },
-    replies::{condition, message},
+    replies::condition,
     world::{NO_SCHEDULE, World},
 };
 
@@ -21,7 +21,7 @@ fn three_ways(world: &World, rule: &str, change: &Value) -> [String; 3] {
         .each_ref()
         .map(|name| patched(renamed(in_project(world.app(rule), rule), name), change.clone()));
     world.adopt("root", &child);
-    world.adopt("root", &set_of(&names[2], json!([{"list": {"elements": [{}]}}]), &made));
+    world.adopt("root", &list_set(&names[2], &json!([{}]), &made));
     world.apply(&own);
     names
 }
@@ -30,7 +30,7 @@ fn three_ways(world: &World, rule: &str, change: &Value) -> [String; 3] {
 #[expect(clippy::too_many_lines, reason = "one table of cases")]
 fn each_rule_refuses_an_app_a_child_a_sets_app_and_a_hook() {
     let world = World::new(NO_SCHEDULE);
-    let other = GitHost::shared().repo(&unique("other/base"));
+    let other = unique_repo("other/base");
     let base = other
         .write("kustomization.yaml", "resources: [a.yaml]")
         .write("a.yaml", config_map("far", "1"))
@@ -201,14 +201,7 @@ fn an_app_outside_the_control_namespace_needs_its_projects_permission() {
     world.adopt("root", &named("child", "closed"));
     // A tenant must not reach the open project from its own namespace.
     world.adopt("root", &named("climber", "default"));
-    world.adopt(
-        "root",
-        &away(set_of(
-            "set",
-            json!([{"list": {"elements": [{}]}}]),
-            &named("made", "closed"),
-        )),
-    );
+    world.adopt("root", &away(list_set("set", &json!([{}]), &named("made", "closed"))));
     world.deploy(&world.parent("root"));
     let applied = world.try_apply(&named("own", "closed").to_string());
     assert!(
@@ -252,11 +245,11 @@ fn a_sync_window_defers_automation_refuses_a_manual_sync_and_halts_a_running_syn
             world.refuses(&format!("app sync {app}"), "`syncWindows` of the project `shop`");
         }
     }
-    world.cli("app sync shop-own --dry-run").success();
+    world.coracle("app sync shop-own --dry-run");
     assert_eq!(world.writes(), 0);
-    world.cli("app pause root shop-child shop-made").success();
+    world.coracle("app pause root shop-child shop-made");
     world.apply(&with(patched(always.clone(), json!({"manualSync": true}))));
-    world.cli("app sync shop-own").success();
+    world.coracle("app sync shop-own");
 
     world.write_config_map("a", "2");
     world.write_hook("PreSync", job("migrate", "run-forever"));
@@ -267,9 +260,7 @@ fn a_sync_window_defers_automation_refuses_a_manual_sync_and_halts_a_running_syn
     world.apply(&with(always.clone()));
     world.refreshed("shop-own");
     world.steer_pod(&pod, "default");
-    world.wait("shop-own", "the window", |status| {
-        message(status).contains("a sync window")
-    });
+    world.wait_for_message("shop-own", "a sync window");
     world.assert_value("a", "1");
     world.apply(&with(patched(always, json!({"syncOverrun": true}))));
     world.wait_for_value("a", "2");
@@ -284,7 +275,7 @@ fn a_project_must_exist_stays_while_it_has_apps_and_prunes_nothing_that_it_forbi
     world.write_object(&bare("v1", "Secret", "key"));
     world.apply(&open_project("team"));
     world.deploy(&app);
-    assert_eq!(world.cli("proj list -o json").json().as_array().unwrap().len(), 2);
+    assert_eq!(world.cli_json("proj list").as_array().unwrap().len(), 2);
     world.refuses("proj rm team", "these apps are in the project `team`");
 
     world.apply(&project_with(
@@ -300,16 +291,13 @@ fn a_project_must_exist_stays_while_it_has_apps_and_prunes_nothing_that_it_forbi
     );
 
     // An excluded kind is not checked against the project, and so must not be applied.
-    world.apply(&config_map_with(
-        "argocd-cm",
-        json!({"resource.exclusions": "- kinds: [Endpoints]"}),
-    ));
+    world.apply_settings("argocd-cm", json!({"resource.exclusions": "- kinds: [Endpoints]"}));
     let outside = in_namespace(bare("v1", "Endpoints", "outside"), &world.namespace);
     world
         .write_config_map_in("other", "b", "1")
         .write("other/hook.json", annotated(outside, &[("hook", "PreDelete")]));
     world.deploy(&in_project(world.app("other"), "team"));
-    world.cli("app delete other --yes").success();
+    world.coracle("app delete other --yes");
     assert_eq!(world.get("endpoints", "outside"), None);
 
     // A deletion runs the hooks of the last render, even of one that was refused.
@@ -318,7 +306,7 @@ fn a_project_must_exist_stays_while_it_has_apps_and_prunes_nothing_that_it_forbi
         .push("a hook");
     world.fails("shop", "`namespaceResourceBlacklist`");
     world.refuses("app delete shop --yes", "`namespaceResourceBlacklist`");
-    world.cli("app delete shop --cascade=false").success();
-    world.cli("proj rm team").success();
+    world.coracle("app delete shop --cascade=false");
+    world.coracle("proj rm team");
     assert_eq!(world.get("secrets", "late"), None);
 }

@@ -8,7 +8,7 @@ use coracle_protocol::{
     RepoCredential, RepoSignIn, Revision, Secret, StatusState, Trust,
 };
 use coracle_report::{Comment, ProviderError, Providers, RemoteProviders};
-use coracle_rig::{FakeProvider, GitHost, Kube, Repo, Site, TlsFront, find_canary, scratch_dir, unique, wait_for};
+use coracle_rig::{FakeProvider, Kube, Repo, Site, TlsFront, find_canary, scratch_dir, unique_repo, wait_for};
 use coracle_source::{PluginRunner, RemoteSources, Sources};
 use serde_json::json;
 use tokio::runtime::Runtime;
@@ -30,11 +30,11 @@ pub(crate) struct Hosting {
 
 impl Hosting {
     pub(crate) fn new(provider: GitProvider) -> Self {
-        let repo = GitHost::shared().repo(&unique(if provider == GitProvider::GitLab {
+        let repo = unique_repo(if provider == GitProvider::GitLab {
             "team/web/shop"
         } else {
             "team/shop"
-        }));
+        });
         let commit = repo.write("a", "1").push("first").commit;
         let fake = FakeProvider::start(provider, &repo);
         let access = ProviderAccess {

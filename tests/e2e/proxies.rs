@@ -6,7 +6,8 @@ use coracle_rig::{ForwardProxy, Kube, Moto, Serve, Sshd, TlsFront, User, binary,
 use serde_json::{Value, json};
 
 use crate::{
-    manifests::{config_map_with, with_spec},
+    assertions::assert_contains,
+    manifests::with_destination_cluster,
     world::{NO_SCHEDULE, World},
 };
 
@@ -25,8 +26,8 @@ fn the_proxy_variables_apply_to_repositories_and_clusters_unless_no_proxy_lists_
     commit(&world);
     let front = TlsFront::start(kube, world.repo.url());
     let authority = fs::read_to_string(front.ca_file()).unwrap();
-    world.apply(&config_map_with("argocd-tls-certs-cm", json!({"127.0.0.1": authority})));
-    world.apply(&world.shop_with(json!({"repoURL": front.url()})));
+    world.apply_settings("argocd-tls-certs-cm", json!({"127.0.0.1": authority}));
+    world.apply_shop_with(json!({"repoURL": front.url()}));
     world.settled("shop");
     assert!(proxy.has_reached(front.url()) && !proxy.has_reached(kube.server()));
 
@@ -48,16 +49,12 @@ fn a_repository_has_its_own_proxy_whose_password_is_kept_but_not_exported() {
         let proxy = ForwardProxy::start();
         let wrong = proxy.url(scheme).replace("%40", "");
         world.refuses(&add(&format!("--proxy {wrong}")), "password is missing or wrong");
-        world
-            .cli(&add(&format!("--proxy {wrong} --no-proxy 127.0.0.0/8")))
-            .success();
+        world.coracle(&add(&format!("--proxy {wrong} --no-proxy 127.0.0.0/8")));
         assert!(!proxy.has_reached(world.repo.url()));
 
-        world
-            .cli(&add(&format!("--upsert --proxy {}", proxy.url(scheme))))
-            .success();
-        let export = world.cli("export").success();
-        assert!(export.contains(&format!("{scheme}://127.0.0.1:")), "{export}");
+        world.coracle(&add(&format!("--upsert --proxy {}", proxy.url(scheme))));
+        let export = world.coracle("export");
+        assert_contains(&export, &format!("{scheme}://127.0.0.1:"));
         world.try_apply(&export).success();
         world.settled("shop");
         assert!(proxy.has_reached(world.repo.url()));
@@ -73,14 +70,14 @@ fn ssh_goes_through_a_repositorys_socks_proxy() {
     let url = sshd.url(&world.repo);
     let key = sshd.admit_new_key(&["-t", "ed25519"]);
     let known = json!({"ssh_known_hosts": sshd.known_host("ed25519", false)});
-    world.apply(&config_map_with("argocd-ssh-known-hosts-cm", known));
+    world.apply_settings("argocd-ssh-known-hosts-cm", known);
     let flags = format!(
         "--ssh-private-key-path {} --proxy {}",
         key.display(),
         proxy.url("socks5")
     );
-    world.cli(&format!("repo add {url} {flags}")).success();
-    world.apply(&world.shop_with(json!({"repoURL": url})));
+    world.repo_add(&url, &flags);
+    world.apply_shop_with(json!({"repoURL": url}));
     world.settled("shop");
     assert!(proxy.has_reached(&url));
 }
@@ -93,17 +90,12 @@ fn a_cluster_secret_names_its_own_proxy() {
         let kube = world.kube;
         commit(&world);
         world.apply(&world.cluster_secret("far", kube.server()));
-        world
-            .cli(&format!(
-                "cluster add far {} --proxy-url {}",
-                kube.server(),
-                proxy.url(scheme)
-            ))
-            .success();
-        world.apply(&with_spec(
-            world.app("shop"),
-            json!({"destination": {"server": null, "name": "far"}}),
+        world.coracle(&format!(
+            "cluster add far {} --proxy-url {}",
+            kube.server(),
+            proxy.url(scheme)
         ));
+        world.apply(&with_destination_cluster(world.app("shop"), "far"));
         world.settled("shop");
         assert!(proxy.has_reached(kube.server()));
     }

@@ -8,10 +8,13 @@ use serde_json::{Value, json};
 use crate::{
     assertions::assert_condition,
     diffs::install,
-    hooks::{ended, pod, waits_for, write_marker},
-    manifests::{annotated, bare, claim, config_map, deployment, schemaless_crd, with_annotation, with_spec},
+    hooks::{ended, pod, waits_for},
+    manifests::{
+        annotated, bare, claim, config_map, deployment, schemaless_crd, with_annotation, with_destination_namespace,
+        with_spec,
+    },
     replies::{condition, elements, message},
-    world::{NO_SCHEDULE, World},
+    world::{CRDS, NO_SCHEDULE, World},
 };
 
 const CLAIMS: &str = "persistentvolumeclaims";
@@ -67,19 +70,17 @@ fn a_namespace_that_leaves_git_is_held_until_confirmed() {
     world.write_object(&bare("v1", "Namespace", &name));
     world.write_config_map_in("guest", "guest", "1");
     deploy(&world, &[]);
-    let mut guest = world.manual_app("guest");
-    guest["spec"]["destination"]["namespace"] = name.clone().into();
-    world.apply(&guest);
-    world.cli("app sync guest").success();
+    world.apply(&with_destination_namespace(world.manual_app("guest"), &name));
+    world.coracle("app sync guest");
     let uids = || paths.each_ref().map(|path| uid(&world, path).unwrap());
     let before = uids();
 
     remove_and_sync(&world, &[&name]);
     held(&world, &name);
-    world.cli("app sync shop --prune").success();
+    world.coracle("app sync shop --prune");
     assert_eq!(uids(), before);
 
-    world.cli("app confirm-deletion shop").success();
+    world.coracle("app confirm-deletion shop");
     wait_for("the namespace's deletion", || uid(&world, &paths[0]).is_none());
 }
 
@@ -88,14 +89,12 @@ fn a_crd_that_moves_within_its_chart_is_untouched_and_one_that_leaves_is_held() 
     let world = World::new(NO_SCHEDULE);
     let group = world.group();
     let crd = schemaless_crd(&group, "Widget", "widgets").to_string();
-    let crd_path = format!("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/widgets.{group}");
-    world.write_chart_yaml();
+    let crd_path = format!("{CRDS}/widgets.{group}");
     world
-        .repo
-        .write("shop/templates/crd.yaml", &crd)
-        .write("shop/templates/a.yaml", config_map("a", "1"));
+        .write_chart_of(&config_map("a", "1"))
+        .write("shop/templates/crd.yaml", &crd);
     let first = world.deploy_app("shop");
-    let widgets = world.path(&format!("{group}/v1/widgets"), "");
+    let widgets = world.widget_path("v1", "");
     wait_for("the kind to be served", || world.kube.get(&widgets));
     world
         .kube
@@ -114,7 +113,7 @@ fn a_crd_that_moves_within_its_chart_is_untouched_and_one_that_leaves_is_held() 
     world.push();
     held(&world, &format!("widgets.{group}"));
     assert_eq!(uids(), before);
-    world.cli("app confirm-deletion shop").success();
+    world.coracle("app confirm-deletion shop");
     world.kube.wait_until_gone(&crd_path);
 }
 
@@ -140,7 +139,7 @@ fn a_protected_claim_survives_pruning_recreation_and_its_apps_deletion() {
     write("other", &|_| ());
     deploy(&world, &[]);
     world.apply(&world.manual_app("other"));
-    world.cli("app sync other").success();
+    world.coracle("app sync other");
     let before = ["shop", "other"].map(uids);
     assert!(before.iter().flatten().all(Option::is_some));
 
@@ -168,24 +167,21 @@ fn a_claim_moved_between_apps_keeps_its_uid_whichever_syncs_first() {
     let world = World::new(NO_SCHEDULE);
     world.write_config_map_in("one", "one", "1");
     world.write_config_map_in("two", "two", "1");
-    world.repo.write("one/data.json", claim("data").to_string());
+    world.write_json_in("one", &claim("data"));
     world.define(&world.manual_app("one"));
     world.apply(&world.manual_app("two"));
-    world.cli("app sync one two").success();
+    world.coracle("app sync one two");
     let path = world.path(CLAIMS, "data");
     let before = uid(&world, &path).unwrap();
 
     for (from, to) in [("one", "two"), ("two", "one")] {
         world
-            .repo
-            .remove(&format!("{from}/data.json"))
-            .write(&format!("{to}/data.json"), claim("data").to_string());
+            .write_json_in(to, &claim("data"))
+            .remove(&format!("{from}/data.json"));
         world.push();
-        world.wait(from, "to see the move", |status| {
-            status["sync"]["status"] == "OutOfSync"
-        });
-        world.cli("app sync one --prune").success();
-        world.cli("app sync two --prune").success();
+        world.wait_for_sync_status(from, "OutOfSync");
+        world.coracle("app sync one --prune");
+        world.coracle("app sync two --prune");
         assert_eq!(uid(&world, &path).as_ref(), Some(&before));
         let owner = world.kube.get(&path).unwrap()["metadata"]["annotations"]["argocd.argoproj.io/tracking-id"].take();
         assert!(owner.as_str().unwrap().starts_with(to), "{owner}");
@@ -201,7 +197,7 @@ fn an_empty_or_broken_render_deletes_nothing_unless_the_app_may_be_empty() {
     let stub = dir.path().join("kustomize");
     let mut world = World::new(NO_SCHEDULE);
     for name in ["a", "b", "c"] {
-        write_marker(&world, name, &[]);
+        world.write_marker(name, &[]);
     }
     world.deploy_app("shop");
     let refused = |world: &World, why: &str| {
@@ -241,7 +237,7 @@ fn an_empty_or_broken_render_deletes_nothing_unless_the_app_may_be_empty() {
 fn a_finalizer_that_nobody_removes_is_named_and_never_stripped_and_later_commits_deploy() {
     let world = World::new(NO_SCHEDULE);
     let path = world.path("configmaps", "stuck");
-    write_marker(&world, "stuck", &[]);
+    world.write_marker("stuck", &[]);
     deploy(&world, &[]);
     world
         .kube
@@ -257,7 +253,7 @@ fn a_finalizer_that_nobody_removes_is_named_and_never_stripped_and_later_commits
     let status = ended(&world);
     assert!(status.to_string().contains("example.test/hold"), "{status:#}");
 
-    write_marker(&world, "stuck", &[]);
+    world.write_marker("stuck", &[]);
     let push = world.push();
     assert_eq!(
         world.refreshed("shop")["sync"],
@@ -276,7 +272,7 @@ fn a_finalizer_that_nobody_removes_is_named_and_never_stripped_and_later_commits
 fn a_custom_object_is_gone_before_its_operator_is_deleted() {
     let world = World::new(NO_SCHEDULE);
     let group = world.group();
-    let path = world.path(&format!("{group}/v1/widgets"), "gadget");
+    let path = world.widget_path("v1", "gadget");
     world.write_object(&schemaless_crd(&group, "Widget", "widgets"));
     world.write_object(&deployment("operator", "shop"));
     world.write_object(&bare(&format!("{group}/v1"), "Widget", "gadget"));
@@ -298,12 +294,12 @@ fn a_custom_object_is_gone_before_its_operator_is_deleted() {
 fn pruning_and_deleting_an_app_go_from_the_highest_wave_down() {
     let world = World::new(NO_SCHEDULE);
     for (name, wave) in [("a", "2"), ("b", "5"), ("c", "-1"), ("x", "2"), ("y", "5"), ("z", "-1")] {
-        write_marker(&world, name, &[("sync-wave", wave)]);
+        world.write_marker_in_wave(name, wave);
     }
     deploy(&world, &[]);
     remove_and_sync(&world, &["a", "b", "c"]);
     assert_eq!(deleted(&world), ["b", "a", "c"]);
-    world.cli("app delete shop --yes").success();
+    world.coracle("app delete shop --yes");
     assert_eq!(deleted(&world)[3..], ["y", "x", "stays", "z"]);
 }
 
@@ -314,7 +310,7 @@ fn prune_last_waits_until_every_wave_is_healthy() {
         (&[], &[("sync-options", "PruneLast=true")]),
     ] {
         let world = World::new(NO_SCHEDULE);
-        write_marker(&world, "old", on_object);
+        world.write_marker("old", on_object);
         deploy(&world, on_app);
         world.repo.remove("shop/old.json");
         world.write_annotated(deployment("web", "never-start"), &[("sync-wave", "3")]);
@@ -339,7 +335,7 @@ fn an_objects_own_options_keep_it_or_hold_it_for_confirmation() {
         ("delete-ask", "Delete=confirm"),
     ];
     for (name, option) in options {
-        write_marker(&world, name, &[("sync-options", option)]);
+        world.write_marker(name, &[("sync-options", option)]);
     }
     deploy(&world, &[]);
     world
@@ -351,7 +347,7 @@ fn an_objects_own_options_keep_it_or_hold_it_for_confirmation() {
     held(&world, "prune-ask");
     world.wait_until_gone("configmaps", "pruned");
     assert_eq!(deleted(&world), ["pruned"]);
-    world.cli("app confirm-deletion shop").success();
+    world.coracle("app confirm-deletion shop");
     world.wait_until_gone("configmaps", "prune-ask");
     assert!(world.value("prune-never").is_some());
     assert_eq!(world.refreshed("shop")["sync"]["status"], "OutOfSync");
@@ -359,35 +355,32 @@ fn an_objects_own_options_keep_it_or_hold_it_for_confirmation() {
     assert_eq!(world.cli("app delete shop --yes").code, 1);
     held(&world, "delete-ask");
     assert!(world.value("delete-ask").is_some());
-    world.cli("app confirm-deletion shop").success();
+    world.coracle("app confirm-deletion shop");
     world.has_apps(&[]);
-    assert_eq!(
-        ["delete-ask", "delete-never"].map(|name| world.value(name).is_some()),
-        [false, true]
-    );
+    assert_eq!(world.config_maps_exist(["delete-ask", "delete-never"]), [false, true]);
 }
 
 #[test]
 fn an_apps_options_cover_the_objects_that_have_none_of_their_own() {
     let world = World::new(NO_SCHEDULE);
-    write_marker(&world, "plain", &[]);
-    write_marker(&world, "own", &[("sync-options", "Prune=confirm")]);
+    world.write_marker("plain", &[]);
+    world.write_marker("own", &[("sync-options", "Prune=confirm")]);
     deploy(&world, &["Prune=false", "Delete=false"]);
     remove_and_sync(&world, &["plain", "own"]);
     assert!(!condition(&held(&world, "own"), "DeletionHeldWarning").contains("plain"));
-    world.cli("app confirm-deletion shop").success();
+    world.coracle("app confirm-deletion shop");
     world.wait_until_gone("configmaps", "own");
-    world.cli("app delete shop --yes").success();
+    world.coracle("app delete shop --yes");
     assert_eq!(deleted(&world), ["own"]);
 
-    write_marker(&world, "asked", &[]);
+    world.write_marker("asked", &[]);
     deploy(&world, &["Prune=confirm", "Delete=confirm"]);
     remove_and_sync(&world, &["asked"]);
     held(&world, "asked");
     assert_eq!(world.cli("app delete shop --yes").code, 1);
     held(&world, "stays");
     assert_eq!(deleted(&world), ["own"]);
-    world.cli("app confirm-deletion shop").success();
+    world.coracle("app confirm-deletion shop");
     world.has_apps(&[]);
     assert_eq!(world.value("stays"), None);
 }
@@ -397,7 +390,7 @@ fn the_orphan_policy_leaves_a_pruned_objects_dependants() {
     let world = World::new(NO_SCHEDULE);
     world.write_object(&deployment("web", "shop"));
     deploy(&world, &["PrunePropagationPolicy=orphan"]);
-    world.cli("app wait shop").success();
+    world.coracle("app wait shop");
     remove_and_sync(&world, &["web"]);
     world.wait_until_gone("apps/v1/deployments", "web");
     let sets = world.kube.list(&world.path("apps/v1/replicasets", ""));
@@ -410,7 +403,7 @@ fn the_orphan_policy_leaves_a_pruned_objects_dependants() {
 #[test]
 fn an_extraneous_object_marked_to_be_ignored_leaves_the_app_synced_and_can_still_be_pruned() {
     let world = World::new(NO_SCHEDULE);
-    write_marker(&world, "extra", &[("compare-options", "IgnoreExtraneous")]);
+    world.write_marker("extra", &[("compare-options", "IgnoreExtraneous")]);
     world.write_config_map("stays", "1");
     install(&world);
     let push = world.repo.remove("shop/extra.json").push("second");
@@ -419,7 +412,7 @@ fn an_extraneous_object_marked_to_be_ignored_leaves_the_app_synced_and_can_still
         json!({"status": "Synced", "revision": push.commit})
     );
     assert!(world.value("extra").is_some());
-    world.cli("app sync shop --prune").success();
+    world.coracle("app sync shop --prune");
     assert_eq!(world.value("extra"), None);
 }
 
@@ -440,7 +433,7 @@ fn an_approval_on_the_application_counts_only_if_given_while_the_object_was_held
     held(&world, "data");
     for time in ["2020-01-01T00:00:00Z", "2999-01-01T00:00:00Z"] {
         approve(time);
-        world.cli("app sync shop --prune").success();
+        world.coracle("app sync shop --prune");
         let status = held(&world, "data");
         assert!(uid(&world, &path).is_some(), "{time}: {}", message(&status));
     }

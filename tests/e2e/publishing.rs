@@ -10,7 +10,7 @@ use flate2::{Compression, write::GzEncoder};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::manifests::{config_map, repository_secret};
+use crate::manifests::{config_map, folder_with, repository_secret};
 
 /// A chart repository over HTTP, under the path `charts`.
 pub(crate) struct Charts {
@@ -24,23 +24,14 @@ pub(crate) fn helm(arguments: &[&str], folder: &Path) -> String {
 
 /// A chart whose one ConfigMap has its name, and the value `VERSION VALUE`.
 pub(crate) fn chart(name: &str, version: &str) -> TempDir {
-    let dir = scratch_dir("chart");
-    fs::create_dir(dir.path().join("templates")).unwrap();
-    for (file, text) in [
-        (
-            "Chart.yaml",
-            json!({"apiVersion": "v2", "name": name, "version": version}).to_string(),
-        ),
-        ("values.yaml", "value: default".into()),
-        ("values-large.yaml", "value: large".into()),
-        (
-            "templates/a.yaml",
-            config_map(name, "{{ .Chart.Version }} {{ .Values.value }}"),
-        ),
-    ] {
-        fs::write(dir.path().join(file), text).unwrap();
-    }
-    dir
+    let metadata = json!({"apiVersion": "v2", "name": name, "version": version}).to_string();
+    let template = config_map(name, "{{ .Chart.Version }} {{ .Values.value }}");
+    folder_with(&[
+        ("Chart.yaml", &metadata),
+        ("values.yaml", "value: default"),
+        ("values-large.yaml", "value: large"),
+        ("templates/a.yaml", &template),
+    ])
 }
 
 /// Packs a chart's folder into `destination`.

@@ -5,10 +5,9 @@ use serde_json::json;
 
 use crate::{
     assertions::{assert_condition, assert_failed},
-    hooks::write_marker,
-    manifests::{SHOP_CHART_YAML, bare, config_map, deployment, widget_crd, with_annotation, with_spec},
+    manifests::{SHOP_CHART_YAML, bare, config_map, deployment, widget_crd, with_annotation, with_destination_cluster},
     policy::edit_by_hand,
-    replies::elements,
+    replies::history_len,
     world::{NO_SCHEDULE, QUICK_SCHEDULE, World},
 };
 
@@ -70,7 +69,7 @@ fn deploys_updates_prunes_and_heals(layout: Layout, hooks: [fn(&Push, &str) -> W
     layout(&world.repo, &["seed", "a"], "1");
     let pruned = push();
     assert_eq!(values(), ["1", "1", "-"]);
-    assert_eq!(elements(&pruned["history"]).len(), 4);
+    assert_eq!(history_len(&pruned), 4);
 
     edit_by_hand(&world, "a", "edited");
     world.repo.write("README.md", "This commit leaves the app as it is.");
@@ -170,7 +169,7 @@ fn one_sync_brings_its_namespace_a_crd_its_object_and_waves_in_order() {
     world.write_object(&widget_crd(&group));
     world.write_object(&bare(&format!("{group}/v1"), "Widget", "one"));
     world.write_object(&deployment("web", "never-start"));
-    write_marker(&world, "last", &[("sync-wave", "1")]);
+    world.write_marker_in_wave("last", "1");
     world.repo.push("first");
     let mut app = world.app("shop");
     app["spec"]["syncPolicy"]["syncOptions"] = json!(["CreateNamespace=true"]);
@@ -195,7 +194,7 @@ fn one_sync_brings_its_namespace_a_crd_its_object_and_waves_in_order() {
 fn a_wait_ends_at_the_apps_deadline_naming_the_object() {
     let world = World::new(NO_SCHEDULE);
     world.write_object(&deployment("web", "never-start"));
-    write_marker(&world, "last", &[("sync-wave", "1")]);
+    world.write_marker_in_wave("last", "1");
     world.define(&with_annotation(
         world.manual_app("shop"),
         "coracle/sync-timeout",
@@ -216,10 +215,7 @@ fn a_private_repository_deploys_to_a_registered_cluster_and_neither_token_is_kep
     world.repo.require_token(Some("CANARY-git-token"));
     let push = world.write_config_map("a", "1").push("first");
     world.apply(&world.cluster_secret("prod", world.kube.server()));
-    world.apply(&with_spec(
-        world.app("shop"),
-        json!({"destination": {"server": null, "name": "prod"}}),
-    ));
+    world.apply(&with_destination_cluster(world.app("shop"), "prod"));
     world.says("shop", "ComparisonError", "coracle repo add");
 
     world
@@ -233,8 +229,8 @@ fn a_private_repository_deploys_to_a_registered_cluster_and_neither_token_is_kep
     world.assert_value("a", "1");
     let shown = [
         world.serve.log(),
-        world.cli("repo list -o json").success(),
-        world.cli("app list -o json").success(),
+        world.coracle("repo list -o json"),
+        world.coracle("app list -o json"),
     ]
     .concat();
     assert!(!shown.contains("CANARY") && !shown.contains(&world.kube.token(User::Coracle)));
@@ -246,6 +242,6 @@ fn a_webhook_for_a_repository_that_no_app_follows_is_reported() {
     world.repo.write("README.md", "nothing");
     world.push();
     wait_for("the delivery to be listed", || {
-        world.cli("repo list").success().contains("no app follows it")
+        world.coracle("repo list").contains("no app follows it")
     });
 }

@@ -8,10 +8,9 @@ use serde_json::{Value, json};
 
 use crate::{
     diffs::install,
-    hooks::write_marker,
     manifests::bare,
     policy::edit_by_hand,
-    replies::elements,
+    replies::history_len,
     world::{NO_SCHEDULE, World},
 };
 
@@ -69,11 +68,11 @@ fn objects_that_change_between_the_comparison_and_their_wave_are_read_again() {
     for name in ["deleted", "edited"] {
         edit_by_hand(&world, name, "by-hand");
     }
-    write_marker(&world, "early", &[("sync-wave", "-1")]);
+    world.write_marker_in_wave("early", "-1");
     let push = world.repo.push("second");
     let hold = Hold::new(&world, "early");
 
-    world.cli("app sync shop --async").success();
+    world.coracle("app sync shop --async");
     let held = wait_for("the first wave's write", || hold.listener.accept().ok());
     world.kubectl("delete configmap deleted");
     world.kubectl("label configmap edited again=hand");
@@ -91,7 +90,7 @@ fn objects_that_change_between_the_comparison_and_their_wave_are_read_again() {
 fn serve_killed_in_the_middle_of_a_write_finishes_the_same_sync_when_started_again() {
     let mut world = World::new(&[("CORACLE_LEASE", "10s"), NO_SCHEDULE[0]]);
     for (wave, name) in ["first", "second", "third"].into_iter().enumerate() {
-        write_marker(&world, name, &[("sync-wave", &wave.to_string())]);
+        world.write_marker_in_wave(name, &wave.to_string());
     }
     let push = world.repo.push("first");
 
@@ -102,7 +101,7 @@ fn serve_killed_in_the_middle_of_a_write_finishes_the_same_sync_when_started_aga
     world.serve.kill();
     assert_eq!(operation["phase"], "Running");
     assert_eq!(
-        ["first", "second", "third"].map(|name| world.value(name).is_some()),
+        world.config_maps_exist(["first", "second", "third"]),
         [true, false, false]
     );
     drop(held);
@@ -112,6 +111,6 @@ fn serve_killed_in_the_middle_of_a_write_finishes_the_same_sync_when_started_aga
     let status = world.synced("shop", &push);
     assert_eq!(status["operationState"]["id"], operation["id"]);
     assert_eq!(status["operationState"]["phase"], "Succeeded");
-    assert_eq!(elements(&status["history"]).len(), 1);
+    assert_eq!(history_len(&status), 1);
     assert!(world.value("third").is_some());
 }

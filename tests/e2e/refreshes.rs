@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::{
     diffs::{assert_no_drift, assert_reads, install},
-    manifests::{bare, config_map_with},
+    manifests::bare,
     never_stuck::succeeds,
     policy::edit_by_hand,
     world::{NO_SCHEDULE, World},
@@ -37,7 +37,7 @@ fn a_secret_with_empty_data_or_null_values() {
         world.write_object(&secret).push("another form");
         assert_reads(&world, "OutOfSync");
         assert_eq!(world.cli("app diff shop").code, 1);
-        world.cli("app sync shop").success();
+        world.coracle("app sync shop");
         assert_eq!(world.live("secrets", "login")["data"], stored, "{secret}");
         assert_no_drift(&world);
     }
@@ -62,7 +62,7 @@ fn the_last_rule_decides(wakes: bool, ignore: impl Fn(&World, &str)) {
         world.repo.answer(Answer::Normally);
         assert!(succeeds(&refresh), "{}", refresh.log());
         if wakes {
-            world.wait("shop", verdict, |status| status["sync"]["status"] == verdict);
+            world.wait_for_sync_status("shop", verdict);
         }
         // No result from the old rule may be reused under the new rule.
         assert_reads(&world, verdict);
@@ -82,9 +82,9 @@ fn an_apps_ignore_rule_changed_in_mid_refresh() {
 fn an_ignore_rule_of_argocd_cm_changed_in_mid_refresh() {
     the_last_rule_decides(false, |world, pointer| {
         let rule = json!({"jsonPointers": [pointer]}).to_string();
-        world.apply(&config_map_with(
+        world.apply_settings(
             "argocd-cm",
             json!({"resource.customizations.ignoreDifferences.ConfigMap": rule}),
-        ));
+        );
     });
 }

@@ -36,7 +36,7 @@ fn a_values_file_that_is_malformed() {
 
     chart(&world.repo, &["new"], "1");
     world.synced("shop", &world.push());
-    assert_eq!(["old", "new"].map(|name| world.value(name).is_some()), [false, true]);
+    assert_eq!(world.config_maps_exist(["old", "new"]), [false, true]);
 }
 
 #[test]
@@ -57,7 +57,7 @@ fn an_apply_that_rbac_forbids() {
 
     world.grant("configmaps", &["*"]);
     world.synced("shop", &push);
-    assert_eq!(["old", "new"].map(|name| world.value(name).is_some()), [false, true]);
+    assert_eq!(world.config_maps_exist(["old", "new"]), [false, true]);
 }
 
 #[test]

@@ -40,6 +40,10 @@ pub(crate) fn message(status: &Value) -> &str {
     status["operationState"]["message"].as_str().unwrap_or_default()
 }
 
+pub(crate) fn history_len(status: &Value) -> usize {
+    elements(&status["history"]).len()
+}
+
 pub(crate) fn is_synced_at(status: &Value, push: &Push) -> bool {
     status["sync"] == json!({"status": "Synced", "revision": push.commit})
         && status["operationState"]["phase"] != "Running"

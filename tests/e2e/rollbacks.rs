@@ -71,7 +71,7 @@ fn a_sync_that_is_not_healthy_by_its_deadline_is_rolled_back_if_there_is_an_earl
         "not rolled back (no earlier render was seen Healthy)",
     );
     ship("good");
-    world.cli("app wait shop").success();
+    world.coracle("app wait shop");
     ship("never-start");
     world.says(
         "shop",
@@ -90,9 +90,9 @@ fn a_sync_that_timed_out_only_because_of_a_pause_is_retried() {
     world.write_hook("PreSync", job("migrate", "run-forever"));
     world.push();
     let pod = pod(&world, "migrate", "Running");
-    world.cli("app pause shop").success();
+    world.coracle("app pause shop");
     world.steer_pod(&pod, "default");
     world.says("shop", "SyncError", "timed out waiting for `coracle app resume`");
-    world.cli("app resume shop").success();
+    world.coracle("app resume shop");
     world.wait_for_value("a", "2");
 }

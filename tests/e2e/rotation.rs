@@ -1,6 +1,6 @@
 //! The webhook secret changes with no delivery lost.
 
-use coracle_rig::{GitHost, Kube, Moto, Serve, User, Webhook, unique, wait_for};
+use coracle_rig::{Kube, Moto, Serve, User, Webhook, unique_repo, wait_for};
 use serde_json::json;
 
 use crate::deployment::Deployment;
@@ -11,10 +11,7 @@ fn a_warm_function_accepts_the_new_secret_and_the_previous_one_until_that_is_wit
     let [first, second, third] = ["CANARY-1", "CANARY-2", "CANARY-3"];
     let id = moto.create_secret(first);
     let aws = Deployment::new(&[("CORACLE_WEBHOOK_SECRET_ID", &id)]);
-    let push = GitHost::shared()
-        .repo(&unique("team/shop"))
-        .write("a", "")
-        .push("first");
+    let push = unique_repo("team/shop").write("a", "").push("first");
     let accepts = |secret: &str| {
         let hooks = [Webhook::github(&push, secret), Webhook::gitlab(&push, secret)];
         hooks.map(|hook| aws.webhook.invoke(&hook.event())["statusCode"].as_u64().unwrap())
@@ -47,10 +44,7 @@ fn serve_accepts_the_previous_secret_while_it_is_configured() {
         Kube::shared().kubeconfig(User::Coracle),
         &[("CORACLE_PREVIOUS_WEBHOOK_SECRET", "CANARY-1")],
     );
-    let push = GitHost::shared()
-        .repo(&unique("team/shop"))
-        .write("a", "")
-        .push("first");
+    let push = unique_repo("team/shop").write("a", "").push("first");
     let answers =
         [serve.webhook_secret(), "CANARY-1", ""].map(|secret| Webhook::github(&push, secret).send(&serve.url()));
     assert_eq!(answers, [202, 202, 401]);

@@ -3,10 +3,10 @@
 use serde_json::json;
 
 use crate::{
-    hooks::{runs, write_marker},
+    hooks::runs,
     manifests::{annotated, bare, config_map, deployment, job, widget_crd, with_spec},
     policy::edit_by_hand,
-    replies::{condition, elements},
+    replies::{condition, history_len, name_of},
     world::{NO_SCHEDULE, World},
 };
 
@@ -79,7 +79,7 @@ fn a_crd_that_another_app_brings_too_outlives_the_app_that_made_it() {
 #[test]
 fn a_protection_added_during_a_sync_holds_and_queued_syncs_hide_no_refresh() {
     let world = World::new(NO_SCHEDULE);
-    write_marker(&world, "old", &[("sync-wave", "1")]);
+    world.write_marker_in_wave("old", "1");
     let mut app = world.app("shop");
     world.deploy(&app);
     world.repo.remove("shop/old.json");
@@ -87,15 +87,15 @@ fn a_protection_added_during_a_sync_holds_and_queued_syncs_hide_no_refresh() {
     world.push();
     world.wait_for_message("shop", "/web");
     for _ in 0..30 {
-        world.cli("app sync shop --async").success();
+        world.coracle("app sync shop --async");
     }
     app["spec"]["syncPolicy"]["syncOptions"] = json!(["Prune=false"]);
     world.apply(&app);
     assert_eq!(world.refreshed("shop")["operationState"]["phase"], "Running");
 
     let pod = world.wait_for_object("pods", "", |pods| pods["items"][0].is_object());
-    world.steer_pod(pod["items"][0]["metadata"]["name"].as_str().unwrap(), "default");
-    world.cli("app sync shop").success();
+    world.steer_pod(name_of(&pod["items"][0]), "default");
+    world.coracle("app sync shop");
     assert!(world.value("old").is_some());
 }
 
@@ -122,7 +122,7 @@ fn turning_automation_on_just_after_a_push_does_not_sync_the_commit_before() {
     world.wait_for_first_check();
     let fix = world.write_config_map("a", "fixed").push("no webhook is sent");
     world.apply(&world.app("shop"));
-    assert_eq!(elements(&world.synced("shop", &fix)["history"]).len(), 1);
+    assert_eq!(history_len(&world.synced("shop", &fix)), 1);
 }
 
 #[test]
@@ -200,19 +200,18 @@ fn a_chart_with_random_values_stays_pinned_until_its_own_files_change() {
     let world = World::new(NO_SCHEDULE);
     let write_template = |value: &str| {
         let template = format!("{}  salt: {{{{ randAlpha 12 | quote }}}}\n", config_map("a", value));
-        world.repo.write("shop/templates/a.yaml", template);
+        world.write_chart_of(&template);
     };
-    world.write_chart_yaml();
     write_template("good");
     // Pin the API versions: otherwise the cluster's would be among the chart's inputs, and other tests add CRDs.
     world.deploy(&world.shop_with(json!({"helm": {"kubeVersion": "1.34.0", "apiVersions": ["v1"]}})));
     write_template("bad");
     world.synced("shop", &world.push());
     world.repo.write("README.md", "not the app's");
-    assert_eq!(elements(&world.synced("shop", &world.push())["history"]).len(), 2);
+    assert_eq!(history_len(&world.synced("shop", &world.push())), 2);
 
-    world.cli("app rollback shop 0").success();
-    world.cli("app get shop --hard-refresh").success();
+    world.coracle("app rollback shop 0");
+    world.coracle("app get shop --hard-refresh");
     world.repo.write("README.md", "still not the app's").push("unrelated");
     assert!(!condition(&world.refreshed("shop"), "PinnedNotice").is_empty());
     world.assert_value("a", "good");
@@ -244,10 +243,10 @@ fn a_hook_that_fails_while_its_app_is_paused_is_seen_to_have_failed() {
     world.write_hook("PreSync", job("migrate", "run-forever"));
     world.define(&world.app("shop"));
     world.wait_for_message("shop", "is running");
-    world.cli("app pause shop").success();
+    world.coracle("app pause shop");
     assert!(world.cli("app sync shop --dry-run").stderr.contains("paused"));
     let pods = world.kube.list(&world.path("pods", ""));
-    world.steer_pod(pods[0]["metadata"]["name"].as_str().unwrap(), "fail");
+    world.steer_pod(name_of(&pods[0]), "fail");
     world.wait_for_reason("shop", "HookFailed");
     assert_eq!(world.value("a"), None);
 }
@@ -266,6 +265,6 @@ fn a_job_is_run_again_when_it_is_deleted_before_its_ttl_and_not_when_a_rule_chan
     world.kubectl("delete job slow");
     app["spec"]["ignoreDifferences"] = json!([{"group": "*", "kind": "*", "jsonPointers": ["/nothing"]}]);
     world.apply(&app);
-    world.cli("app sync shop").success();
+    world.coracle("app sync shop");
     assert_eq!([runs(&world, "quick"), runs(&world, "slow")], [1, 2]);
 }

@@ -7,19 +7,15 @@ use serde_json::{Value, json};
 
 use crate::{
     assertions::assert_failed,
-    manifests::{bare, config_map_with, defined, with_spec},
+    manifests::{bare, config_map_with, defined, folder_with, with_spec},
 };
 
 const SCRIPT: &str = "resource.customizations.health.example.com_Widget";
 const OPEN_LIBS: &str = "resource.customizations.useOpenLibs.example.com_Widget";
 
 fn coracle(arguments: &str, files: &[(&str, String)]) -> Output {
-    let dir = scratch_dir("scripts");
-    for (name, content) in files {
-        let path = dir.path().join(name);
-        fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(path, content).unwrap();
-    }
+    let files: Vec<_> = files.iter().map(|(name, content)| (*name, content.as_str())).collect();
+    let dir = folder_with(&files);
     run(
         command(binary("coracle"))
             .current_dir(dir.path())

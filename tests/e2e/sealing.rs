@@ -49,13 +49,7 @@ fn on_lambda_a_new_worker_opens_the_clusters_credential_with_the_secrets_previou
     let mut world = LambdaWorld::new(&[]);
     world.write_config_map("a", "1");
     world.deploy(world.app("shop"));
-    let (_, id) = world
-        .aws
-        .stack
-        .env
-        .iter()
-        .find(|(name, _)| name == "CORACLE_SEALING_SECRET_ID")
-        .unwrap();
+    let id = world.aws.variable("CORACLE_SEALING_SECRET_ID");
     Moto::shared().call(
         "secretsmanager",
         "PutSecretValue",

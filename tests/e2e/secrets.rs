@@ -7,14 +7,13 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use base64::{Engine as _, prelude::BASE64_STANDARD};
 use coracle_rig::{
-    Function, Moto, POD_MESSAGE_ANNOTATION, Repo, api_event, binary, command, find_canary, run, run_render,
-    scratch_dir, wait_for,
+    Function, Moto, POD_MESSAGE_ANNOTATION, Repo, api_event, binary, command, find_canary, run, run_render, wait_for,
 };
 use serde_json::json;
 
 use crate::{
-    assertions::assert_names,
-    manifests::{SHOP_CHART_YAML, admission_policy, config_map, config_map_with, job},
+    assertions::assert_contains,
+    manifests::{SHOP_CHART_YAML, admission_policy, config_map, config_map_with, folder_with, job},
     sops::live_secret,
     world::{NO_SCHEDULE, World},
 };
@@ -52,7 +51,7 @@ fn everything(world: &World) -> String {
 #[track_caller]
 fn says(world: &World, expected: &str) {
     world.repo.push("change");
-    assert_names(&everything(world), &[expected]);
+    assert_contains(&everything(world), expected);
 }
 
 #[test]
@@ -274,8 +273,7 @@ fn the_search_finds_a_leak_on_lambda() {
 
 #[test]
 fn only_an_offline_render_prints_a_secret() {
-    let dir = scratch_dir("render");
-    std::fs::write(dir.path().join("login.yaml"), secret("CANARY-1")).unwrap();
+    let dir = folder_with(&[("login.yaml", &secret("CANARY-1"))]);
     let mut render = command(binary("coracle"));
     render.args(["render", "-o", "json"]).arg(dir.path());
     assert_eq!(run_render(&mut render).json()[0]["stringData"]["token"], "CANARY-1");

@@ -28,9 +28,7 @@ fn of_folders(world: &World, names: &[&str]) -> Value {
 }
 
 fn generate(world: &World, set: &Value) -> coracle_rig::Output {
-    world
-        .serve
-        .cli_with_stdin(&["appset", "generate", "-", "-o", "json"], &set.to_string())
+    world.cli_with_stdin("appset generate - -o json", &set.to_string())
 }
 
 #[test]
@@ -144,10 +142,7 @@ fn a_preview_runs_files_lists_clusters_selectors_and_both_syntaxes_and_stores_no
     ] {
         assert_failed(&generate(&world, &with_spec(go.clone(), change)), cause);
     }
-    assert_eq!(
-        (world.apps(""), world.cli("appset list -o json").json()),
-        (Vec::new(), json!([]))
-    );
+    assert_eq!((world.apps(""), world.cli_json("appset list")), (Vec::new(), json!([])));
 }
 
 #[test]
@@ -179,16 +174,16 @@ fn a_generator_that_fails_deletes_nothing_and_one_that_drops_most_apps_needs_con
     world.push();
     let held = world.set_is("all", "Suspended", ": b, c, d");
     assert!(is_whole() && held["status"]["resources"][1]["requiresPruning"] == true);
-    world.cli("app pause d").success();
-    world.cli("appset confirm-deletion all").success();
+    world.coracle("app pause d");
+    world.coracle("appset confirm-deletion all");
     world.has_apps(&["a", "d"]);
     world.set_is("all", "Progressing", "`d` is to be deleted, once it is resumed");
-    world.cli("app resume d").success();
+    world.coracle("app resume d");
     world.has_apps(&["a"]);
     world.refuses("appset confirm-deletion all", "`all` has no deletion to confirm");
     assert_eq!(["b", "c", "d"].map(|name| world.value(name)), [None, None, None]);
     world.refuses("appset rm all", "pass `--yes`");
-    world.cli("appset rm all --yes").success();
+    world.coracle("appset rm all --yes");
     assert_eq!((world.apps(""), world.value("a")), (Vec::new(), None));
 }
 
@@ -208,7 +203,7 @@ fn a_hold_outlasts_new_apps_and_the_loss_of_the_table() {
     world.set_is("all", "Suspended", ": a, b");
     world.apply(&set(&["abxyz", ""]));
     world.set_is("all", "Suspended", ": d");
-    restored.try_apply(&world.cli("export").success()).success();
+    restored.try_apply(&world.coracle("export")).success();
     restored.set_is("all", "Suspended", ": d");
 }
 
@@ -265,7 +260,7 @@ fn the_sync_policies_and_the_fields_to_keep_are_obeyed() {
         world.definition("a"),
         json!({"name": null, "metadata": {"annotations": {"mine": "1", "other": "1"}}, "spec": {"syncPolicy": null}}),
     ));
-    world.cli("app set b --sync-policy none").success();
+    world.coracle("app set b --sync-policy none");
     wait_for("the set to undo the edit", || {
         world.definition("b")["spec"]["syncPolicy"]["automated"].is_object()
     });
@@ -280,9 +275,9 @@ fn the_sync_policies_and_the_fields_to_keep_are_obeyed() {
     world.repo.push("a parent");
     world.apply(&world.parent("root"));
     world.says("root", "SyncError", "it belongs to the set `all`");
-    world.cli("app delete root --yes").success();
-    world.cli("appset rm rival --yes").success();
-    world.cli("appset rm all --cascade=false").success();
+    world.coracle("app delete root --yes");
+    world.coracle("appset rm rival --yes");
+    world.coracle("appset rm all --cascade=false");
     assert_eq!(world.apps(""), ["a", "b"]);
 }
 
@@ -293,7 +288,7 @@ fn a_set_does_not_act_on_a_commit_that_also_changes_the_set() {
     world.adopt("root", &set);
     world.deploy(&world.parent("root"));
     world.wait_for_value("c", "1");
-    world.cli("app wait root a b c").success();
+    world.coracle("app wait root a b c");
     let uid = world.uid("c");
 
     world.repo.remove("apps/c").write("more/c/a.yaml", config_map("c", "2"));
@@ -349,7 +344,7 @@ fn a_rolling_sync_goes_step_by_step_stops_at_an_app_that_is_not_healthy_and_dele
         "step 1 of 2 waits for `dev` (it is Progressing: Deployment",
     );
     assert_eq!(
-        world.cli("appset get all -o json").json()["status"]["health"]["status"],
+        world.cli_json("appset get all")["status"]["health"]["status"],
         "Progressing"
     );
     world.says("prod-1", "WaitingNotice", "its turn");
@@ -372,7 +367,7 @@ fn a_rolling_sync_goes_step_by_step_stops_at_an_app_that_is_not_healthy_and_dele
     }
     world.set_is("all", "Healthy", "");
 
-    world.cli("appset rm all --yes").success();
+    world.coracle("appset rm all --yes");
     let deleted = world.requests().filter(|entry| entry.verb == "delete");
     let is_dev: Vec<_> = deleted.map(|entry| entry.name == "dev").collect();
     assert_eq!(is_dev, [false, false, false, false, true, true]);

@@ -1,6 +1,6 @@
 //! Apps with several sources, values from elsewhere, and settings that Git overrides.
 
-use coracle_rig::{GitHost, Site, unique};
+use coracle_rig::{Site, unique_repo};
 use serde_json::json;
 
 use crate::{
@@ -14,7 +14,7 @@ use crate::{
 fn a_chart_takes_its_values_from_git_and_each_source_has_its_revision() {
     let world = World::new(NO_SCHEDULE);
     let charts = Charts::start();
-    let extras = GitHost::shared().repo(&unique("extras"));
+    let extras = unique_repo("extras");
     charts.publish("api", "1.0.0+eks").publish("api", "2.0.0");
     let mut hook = bare("v1", "ConfigMap", "");
     hook["metadata"] = json!({"generateName": "hook-"});
@@ -56,7 +56,7 @@ fn a_chart_takes_its_values_from_git_and_each_source_has_its_revision() {
     let diff = world.cli(&format!("app diff shop --revision 2.0.0,,{extra}"));
     assert!(diff.code == 1 && diff.stdout.contains("2.0.0 second"), "{diff}");
     world.refuses("app diff shop --revision main", "the app has 3 sources");
-    world.cli("app rollback shop 0").success();
+    world.coracle("app rollback shop 0");
     world.assert_value("api", "1.0.0+eks first");
 
     app["spec"]["sources"][2]["targetRevision"] = "gone".into();
@@ -77,8 +77,7 @@ fn values_come_from_files_urls_variables_and_the_folders_own_overrides() {
         "a",
         "{{ .Values.far }} {{ .Values.text }} {{ .Values.id }} {{ .Release.Name }}",
     );
-    world.write_chart_yaml();
-    world.repo.write("shop/templates/a.yaml", template);
+    world.write_chart_of(&template);
     let id = "$ARGOCD_APP_PROJECT_NAME/$ARGOCD_APP_SOURCE_PATH@$ARGOCD_APP_SOURCE_TARGET_REVISION";
     world.repo.write("notes/shop.txt", "a,b=c").write(
         "shop/.argocd-source.yaml",

@@ -1,12 +1,12 @@
 //! Apps that use one chart share its fetch, and each runs Helm once. Nothing that is shared crosses a credential.
 
-use std::{fs, os::unix::fs::PermissionsExt, sync::Arc};
+use std::{fs, sync::Arc};
 
 use coracle_host::SystemClock;
 use coracle_protocol::{
     Content, Discovery, Fault, Reference, RenderSettings, RepoAccess, RepoCredential, RepoUrl, Secret,
 };
-use coracle_rig::{GitHost, Site, scratch_dir, tool, unique};
+use coracle_rig::{Site, scratch_dir, unique_repo};
 use coracle_source::{CredentialProvider, PluginRunner, RemoteSources, RenderMemory, RenderRequest, Sources};
 use futures_util::future::join_all;
 use serde_json::{Value, json};
@@ -14,6 +14,7 @@ use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
 use crate::{
+    caches::wrap_tool,
     manifests::{config_map, renamed},
     publishing::Charts,
     world::{NO_SCHEDULE, World},
@@ -105,20 +106,13 @@ fn is_refused<T>(outcome: &Result<T, Fault>) -> bool {
 #[test]
 fn apps_of_one_chart_in_git_share_a_fetch_and_each_runs_helm_once() {
     let dir = scratch_dir("helm");
-    let helm = dir.path().join("helm");
     let log = dir.path().join("runs");
-    let script = format!(
-        "#!/bin/sh\necho \"$1\" >>'{}'\nexec '{}' \"$@\"\n",
-        log.display(),
-        tool("helm").display()
-    );
-    fs::write(&helm, script).unwrap();
-    fs::set_permissions(&helm, fs::Permissions::from_mode(0o755)).unwrap();
-    let world = World::new(&[NO_SCHEDULE, &[("CORACLE_HELM", helm.to_str().unwrap())]].concat());
+    let helm = wrap_tool(dir.path(), "helm", &format!("echo \"$1\" >>'{}'", log.display()));
+    let world = World::new(&[NO_SCHEDULE[0], ("CORACLE_HELM", helm.as_str())]);
     let names = ["a", "b", "c", "d"];
     let write_template = |value| {
         let template = config_map("{{ .Release.Name }}", value);
-        world.repo.write("shop/templates/a.yaml", template);
+        world.write_chart_of(&template);
     };
     let assert_deployed = |push, value, commits| {
         for name in names {
@@ -130,7 +124,6 @@ fn apps_of_one_chart_in_git_share_a_fetch_and_each_runs_helm_once() {
         assert_eq!(world.repo.traffic().fetches, commits);
     };
 
-    world.write_chart_yaml();
     write_template("first");
     let first = world.repo.push("first");
     for name in names {
@@ -169,7 +162,7 @@ fn concurrent_renders_download_a_dependency_once() {
     let worker = Worker::new();
     let charts = Charts::start();
     charts.publish("db", "1.0.0");
-    let repo = GitHost::shared().repo(&unique("dependency"));
+    let repo = unique_repo("dependency");
     let dependency = json!({"name": "db", "version": "1.x", "repository": charts.url()});
     let chart = json!({"apiVersion": "v2", "name": "shop", "version": "1.0.0", "dependencies": [dependency]});
     let commit = repo.write("shop/Chart.yaml", chart.to_string()).push("first").commit;
@@ -253,7 +246,7 @@ fn a_project_does_not_revalidate_a_copy_that_was_downloaded_with_another_project
 #[test]
 fn a_large_folder_is_read_as_each_commit_has_it() {
     let worker = Worker::new();
-    let repo = GitHost::shared().repo(&unique("large"));
+    let repo = unique_repo("large");
     for number in 0..100 {
         repo.write(&format!("apps/app-{number}/a.yaml"), config_map("a", "first"));
     }

@@ -3,11 +3,11 @@
 
 use std::{fs, os::unix::fs::symlink};
 
-use coracle_rig::{Cloud, Distance, GitHost, ManagedCluster, Repo, Workload, unique};
+use coracle_rig::{Cloud, Distance, ManagedCluster, Repo, Workload, unique_repo};
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use crate::manifests::{config_map, with_spec};
+use crate::manifests::{config_map, with_source};
 
 const APPS: [&str; 10] = [
     "plain",
@@ -137,7 +137,7 @@ impl Story<'_> {
                 "nested" => json!({"path": "vendor/objects"}),
                 _ => json!({}),
             };
-            let mut app = with_spec(self.work.app(name), json!({"source": source}));
+            let mut app = with_source(self.work.app(name), source);
             let spec = app["spec"].as_object_mut().unwrap();
             spec.remove("syncPolicy");
             if name == "lent" {
@@ -207,7 +207,7 @@ fn tell(seed: u64, cluster: &ManagedCluster, distance: &Distance) {
     let cloud = Cloud::start(cluster, distance);
     let mut story = Story {
         work: Workload::new(&cloud, cluster, distance),
-        library: GitHost::shared().repo(&unique("team/library")),
+        library: unique_repo("team/library"),
         random: Rng::with_seed(seed),
     };
     story.begin();

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use crate::{
     lambda_world::LambdaWorld,
     manifests::config_map,
-    replies::{condition, elements},
+    replies::{condition, history_len},
     world::NO_SCHEDULE,
 };
 
@@ -71,7 +71,7 @@ fn assert_one_each(requests: &BTreeMap<String, usize>, repeats_allowed: usize) {
 
 fn assert_deployed(world: &LambdaWorld, status: &Value, value: &str, syncs: usize) {
     assert_eq!(status["operationState"]["phase"], "Succeeded");
-    assert_eq!(elements(&status["history"]).len(), syncs);
+    assert_eq!(history_len(status), syncs);
     assert_eq!(
         world
             .list("configmaps")

@@ -3,12 +3,12 @@
 use std::{fs, net::TcpListener};
 
 use base64::{Engine as _, prelude::BASE64_STANDARD};
-use coracle_rig::{Moto, REGION, command, project_root, run, scratch_dir, tool};
+use coracle_rig::{Moto, REGION, command, project_root, run, tool};
 use serde_json::{Value, json};
 
 use crate::{
     assertions::assert_failed,
-    manifests::{SHOP_CHART_YAML, config_map, config_map_with, deployment},
+    manifests::{SHOP_CHART_YAML, config_map, config_map_with, deployment, folder_with},
     untrusted::replace_shop,
     world::{NO_SCHEDULE, World},
 };
@@ -31,8 +31,7 @@ pub(crate) fn for_age() -> String {
 
 /// The extension of `name` decides the format.
 pub(crate) fn encrypted(name: &str, text: &str, options: &[&str]) -> String {
-    let dir = scratch_dir("sops");
-    fs::write(dir.path().join(name), text).unwrap();
+    let dir = folder_with(&[(name, text)]);
     let aws = if options.iter().any(|option| option.starts_with("--kms")) {
         Moto::shared().env()
     } else {
@@ -62,7 +61,7 @@ pub(crate) fn with_moto(env: &[(&str, &str)]) -> World {
 }
 
 pub(crate) fn with_age() -> World {
-    World::new(&[NO_SCHEDULE, &[("SOPS_AGE_KEY", &age_key())]].concat())
+    World::new(&[NO_SCHEDULE[0], ("SOPS_AGE_KEY", &age_key())])
 }
 
 /// Returns the decoded value of a key in a live Secret.
@@ -92,10 +91,7 @@ fn manifests_are_decrypted_by_kms_or_by_an_age_key_from_secrets_manager() {
         .write("shop/c.yaml", age_encrypted("c.bin", &config_map("c", "CANARY-4")));
     world.deploy_app("shop");
     assert_eq!(live_secret(&world, "db", "value"), "CANARY-1");
-    assert_eq!(
-        ["a", "b", "c"].map(|name| world.value(name).unwrap()),
-        ["CANARY-2", "CANARY-3", "CANARY-4"]
-    );
+    assert_eq!(world.values(["a", "b", "c"]), ["CANARY-2", "CANARY-3", "CANARY-4"]);
 }
 
 #[test]
@@ -116,7 +112,7 @@ fn an_app_with_encrypted_values_shows_paths_and_no_value_until_they_have_left_th
     let mut app = world.manual_app("shop");
     app["spec"]["source"]["helm"] = json!({"valueFiles": ["secrets://secrets.yaml"]});
     world.apply(&app);
-    world.cli("app sync shop").success();
+    world.coracle("app sync shop");
     assert_eq!(
         world.live("apps/v1/deployments", "web")["metadata"]["labels"]["token"],
         "CANARY-1"
@@ -142,7 +138,7 @@ fn an_app_with_encrypted_values_shows_paths_and_no_value_until_they_have_left_th
     app["spec"]["source"]["helm"] = Value::Null;
     world.apply(&app);
     assert!(!world.cli("app diff shop").stdout.contains("public"));
-    world.cli("app sync shop").success();
+    world.coracle("app sync shop");
     world.settled("shop");
     world.prints("app manifests shop", "https://public@db");
 

@@ -14,7 +14,7 @@ use coracle_host::SystemClock;
 use coracle_protocol::{
     ApiResource, Content, Discovery, Fault, Reference, Render, RepoAccess, RepoCredential, RepoUrl, Secret,
 };
-use coracle_rig::{Answer, GitHost, Repo, TlsFront, http_client, scratch_dir, unique};
+use coracle_rig::{Answer, Repo, TlsFront, http_client, scratch_dir, unique_repo};
 use coracle_source::{CredentialProvider, PluginRunner, RemoteSources, RenderRequest, Sources};
 use futures_util::future::join_all;
 use serde_json::{Value, json};
@@ -24,6 +24,7 @@ use tokio::{net::TcpListener, task::spawn_blocking};
 
 use crate::{
     manifests::patched,
+    replies::name_of,
     shared_charts,
     world::{NO_SCHEDULE, World},
 };
@@ -83,10 +84,7 @@ impl Client {
 
     async fn names(&self, url: &str, commit: &str) -> Vec<String> {
         let objects = self.render(url, commit).await.unwrap().objects;
-        objects
-            .iter()
-            .map(|object| object["metadata"]["name"].as_str().unwrap().to_owned())
-            .collect()
+        objects.iter().map(|object| name_of(object).to_owned()).collect()
     }
 
     async fn refuses(&self, url: &str, commit: &str, expected: &str) {
@@ -124,9 +122,7 @@ impl Client {
 }
 
 async fn new_repo() -> Repo {
-    spawn_blocking(|| GitHost::shared().repo(&unique("source")))
-        .await
-        .unwrap()
+    spawn_blocking(|| unique_repo("source")).await.unwrap()
 }
 
 fn config_map(name: &str) -> String {
@@ -442,10 +438,10 @@ async fn a_chart_sees_the_cluster_the_app_and_the_commit() {
 
 #[test]
 fn https_needs_a_trusted_certificate_and_no_home_or_git() {
-    let mut world = World::new(&[NO_SCHEDULE, &[("HOME", "")]].concat());
+    let mut world = World::new(&[NO_SCHEDULE[0], ("HOME", "")]);
     let push = world.write_config_map("a", "over TLS").push("first");
     let front = TlsFront::start(world.kube, world.repo.url());
-    world.apply(&world.shop_with(json!({"repoURL": front.url()})));
+    world.apply_shop_with(json!({"repoURL": front.url()}));
     let refusal = "the host's certificate is not from a trusted authority";
     world.wait("shop", "a certificate error", |status| {
         status["conditions"].to_string().contains(refusal)

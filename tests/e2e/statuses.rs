@@ -5,7 +5,7 @@ use coracle_rig::{FakeProvider, GitHubApp, wait_for};
 use serde_json::{Value, json};
 
 use crate::{
-    assertions::assert_failed,
+    assertions::{assert_contains, assert_failed},
     hooks::pod,
     manifests::{deployment, job, patched, repository_secret},
     replies::condition,
@@ -92,7 +92,7 @@ fn a_commit_is_pending_and_then_has_its_result(kind: GitProvider) {
     let stopped = ship("web:3");
     pod(&world, "migrate", "Running");
     shop_shows(&stopped, "pending", "Deploying");
-    world.cli("app terminate-op shop").success();
+    world.coracle("app terminate-op shop");
     shop_shows(&stopped, "failure", "terminated");
 
     assert_eq!(provider.statuses(&unrelated.commit), []);
@@ -135,8 +135,8 @@ fn a_git_provider_that_is_down_or_refuses_is_a_warning_and_the_sync_goes_on() {
         condition(status, "ReportWarning").is_empty()
     });
 
-    let exported = world.cli("export").success();
-    assert!(exported.contains("coracle/forge-context: prod"), "{exported}");
+    let exported = world.coracle("export");
+    assert_contains(&exported, "coracle/forge-context: prod");
     let again = world.try_apply(&exported).success();
     assert!(!again.contains("configured"), "{again}");
 }
@@ -156,7 +156,7 @@ fn a_github_app_reports_on_an_app_that_waits_for_a_person() {
     let commit = world.write_config_map("a", "1").push("first").commit;
     world.apply(&world.manual_app("shop"));
     shows(&provider, &commit, "coracle/shop", "pending", "coracle app sync shop");
-    world.cli("app sync shop").success();
+    world.coracle("app sync shop");
     shows(&provider, &commit, "coracle/shop", "success", "");
 }
 

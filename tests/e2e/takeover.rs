@@ -72,7 +72,7 @@ fn takes_over(world: &World, file: &str, adopt: impl Fn()) {
 }
 
 fn sync(world: &World) {
-    world.cli("app sync shop").success();
+    world.coracle("app sync shop");
 }
 
 #[test]

@@ -8,7 +8,7 @@ use crate::{
     assertions::{assert_failed, assert_names},
     manifests::{
         config_map, defined, directory_generators, in_project, open_project, project_with, set_of, with_annotation,
-        with_spec,
+        with_destination_cluster,
     },
     sops::{age_encrypted, encrypted, for_age, with_age},
     statuses::reporting,
@@ -19,8 +19,7 @@ use crate::{
 pub(crate) fn add_private_repo(world: &World, flags: &str) {
     world.repo.require_token(Some("CANARY-token"));
     let add = format!("repo add {} --username git --password-stdin {flags}", world.repo.url());
-    let words: Vec<_> = add.split_whitespace().collect();
-    world.serve.cli_with_stdin(&words, "CANARY-token").success();
+    world.cli_with_stdin(add.trim_end(), "CANARY-token").success();
 }
 
 #[test]
@@ -64,7 +63,7 @@ fn a_rollback_deploys_no_decrypted_value_while_the_project_lacks_its_key() {
     world.assert_value("a", "public");
 
     world.apply(&granting);
-    world.cli("app rollback shop 0").success();
+    world.coracle("app rollback shop 0");
     world.assert_value("a", "CANARY");
 }
 
@@ -95,12 +94,7 @@ fn a_cluster_with_a_project_is_a_destination_of_that_project() {
         world.apply(&defined("AppProject", name, json!({"sourceRepos": ["*"]})));
         world.write_config_map_in(name, name, "1");
     }
-    let app = |name| {
-        with_spec(
-            in_project(world.app(name), name),
-            json!({"destination": {"server": null, "name": "own"}}),
-        )
-    };
+    let app = |name| with_destination_cluster(in_project(world.app(name), name), "own");
     world.deploy(&app("team"));
     world.apply(&app("other"));
     assert_eq!(world.refreshed("other")["sync"]["status"], "Unknown");
@@ -112,11 +106,9 @@ fn a_cluster_with_a_project_is_a_destination_of_that_project() {
 fn a_parameter_that_ends_up_in_a_secret_is_masked_except_in_an_export() {
     let world = World::new(NO_SCHEDULE);
     let secret = "{apiVersion: v1, kind: Secret, metadata: {name: db}, stringData: {url: '{{ .Values.dsn }}/{{ .Values.pin }}'}}";
-    world.write_chart_yaml();
     world
-        .repo
-        .write("shop/templates/db.yaml", secret)
-        .write("shop/templates/a.yaml", config_map("a", "{{ .Values.tier }}"));
+        .write_chart_of(&config_map("a", "{{ .Values.tier }}"))
+        .write("shop/templates/db.yaml", secret);
     let helm =
         json!({"parameters": [{"name": "dsn", "value": "hunter-one"}], "values": "pin: hunter-two\ntier: gold\n"});
     world.deploy(&world.shop_with(json!({"helm": helm})));
@@ -128,7 +120,7 @@ fn a_parameter_that_ends_up_in_a_secret_is_masked_except_in_an_export() {
         "history shop -o json",
         "manifests shop",
     ] {
-        let shown = world.cli(&format!("app {line}")).success();
+        let shown = world.coracle(&format!("app {line}"));
         assert!(!shown.contains("hunter"), "{line}: {shown}");
     }
     let masked = world.definition("shop");
@@ -139,7 +131,7 @@ fn a_parameter_that_ends_up_in_a_secret_is_masked_except_in_an_export() {
     assert!(!world.serve.get("/export").to_string().contains("hunter"));
     assert_failed(&world.try_apply(&masked.to_string()), "********");
 
-    let exported = world.cli("export").success();
+    let exported = world.coracle("export");
     assert_names(&exported, &["hunter-one", "hunter-two"]);
 }
 
@@ -186,28 +178,21 @@ fn adding_a_repository_or_a_cluster_again_keeps_what_is_not_mentioned() {
     let world = World::new(NO_SCHEDULE);
     add_private_repo(&world, "");
     let url = world.repo.url();
-    world.cli(&format!("repo add {url}")).success();
+    world.coracle(&format!("repo add {url}"));
 
     let server = world.kube.server();
     world.apply(&world.cluster_secret("far", server));
     for label in ["env=prod", "team=shop"] {
-        world
-            .cli(&format!("cluster add far {server} --label {label}"))
-            .success();
+        world.coracle(&format!("cluster add far {server} --label {label}"));
     }
     assert_eq!(
-        world.cli("cluster get far -o json").json()["labels"],
+        world.cli_json("cluster get far")["labels"],
         json!({"env": "prod", "team": "shop"})
     );
     world.write_config_map("a", "1");
-    world.deploy(&with_spec(
-        world.app("shop"),
-        json!({"destination": {"server": server}}),
-    ));
+    world.deploy(&world.app_at("shop", server));
 
-    world
-        .cli(&format!("repo add {url} --upsert --validate=false"))
-        .success();
+    world.repo_add(url, "--upsert --validate=false");
     world.fails("shop", "");
 }
 
@@ -222,7 +207,7 @@ fn a_new_password_keeps_the_user_name() {
         .serve
         .cli_with_stdin(&[&add[..], &["--username", "bot"]].concat(), "one")
         .success();
-    world.apply(&world.shop_with(json!({"repoURL": url})));
+    world.apply_shop_with(json!({"repoURL": url}));
     for password in ["two", "three"] {
         world.serve.cli_with_stdin(&add, password).success();
         world.refreshed("shop");

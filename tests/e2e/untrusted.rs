@@ -6,17 +6,11 @@ use coracle_rig::{Registry, Site, scratch_dir};
 use serde_json::json;
 
 use crate::{
-    manifests::{SHOP_CHART_YAML, config_map, config_map_with},
+    kustomizations::set_build_options,
+    manifests::{SHOP_CHART_YAML, config_map},
     publishing::{Charts, archive, registry_secret},
     world::{NO_SCHEDULE, World},
 };
-
-fn set_build_options(world: &World, options: &str) {
-    world.apply(&config_map_with(
-        "argocd-cm",
-        json!({"kustomize.buildOptions": options}),
-    ));
-}
 
 /// Pushes a commit in which the folder `shop` has only these files.
 pub(crate) fn replace_shop(world: &World, files: &[(&str, &str)]) {
@@ -34,7 +28,7 @@ fn nothing_makes_coracle_or_a_renderer_call_the_lambda_runtime() {
     let site = Site::start();
     runtime.set_nonblocking(true).unwrap();
     let (address, port) = runtime.local_addr().map(|at| (at.to_string(), at.port())).unwrap();
-    let world = World::new(&[NO_SCHEDULE, &[("AWS_LAMBDA_RUNTIME_API", &address)]].concat());
+    let world = World::new(&[NO_SCHEDULE[0], ("AWS_LAMBDA_RUNTIME_API", &address)]);
     set_build_options(&world, "--enable-helm");
     let next = format!("http://{address}/2018-06-01/runtime/invocation/next");
     site.redirect("a.yaml", &next).put(
@@ -267,7 +261,7 @@ fn an_archive_with_path_traversal_or_a_decompression_bomb_is_refused() {
             json!({"repoURL": format!("oci://{}/shop", registry.host()), "targetRevision": tag}),
             json!({"repoURL": charts.url(), "chart": "shop", "targetRevision": "1.0.0"}),
         ] {
-            world.apply(&world.shop_with(source));
+            world.apply_shop_with(source);
             world.fails("shop", cause);
         }
     }

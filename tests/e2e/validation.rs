@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::{
     manifests::{open_project, patched},
-    replies::elements,
+    replies::column,
     world::{NO_SCHEDULE, World},
 };
 
@@ -18,9 +18,7 @@ fn app_create_stores_only_an_app_that_renders_unless_told_otherwise() {
             world.repo.url()
         )
     };
-    world
-        .cli(&create("early", "--dest-name in-cluster --path shop"))
-        .success();
+    world.coracle(&create("early", "--dest-name in-cluster --path shop"));
     world.write_config_map("a", "1");
     world
         .repo
@@ -37,9 +35,7 @@ fn app_create_stores_only_an_app_that_renders_unless_told_otherwise() {
     ] {
         world.refuses(&create("wrong", flags), cause);
     }
-    world
-        .cli(&create("later", "--dest-name in-cluster --path later --validate=false"))
-        .success();
+    world.coracle(&create("later", "--dest-name in-cluster --path later --validate=false"));
     assert_eq!(world.apps(""), ["early", "later"]);
 }
 
@@ -59,16 +55,12 @@ fn repo_add_stores_only_a_credential_that_works() {
         );
     }
     assert_eq!(world.serve.get("/repositories"), json!([]));
-    world.cli(&format!("repo add {charts}")).success();
+    world.coracle(&format!("repo add {charts}"));
     for place in [private.url(), &charts] {
-        world
-            .cli(&format!("repo add {place} --username coracle --password right"))
-            .success();
+        world.repo_add(place, "--username coracle --password right");
     }
     // The stored credential is tried when none is given.
-    world
-        .cli(&format!("repo add {} --name private", private.url()))
-        .success();
+    world.repo_add(private.url(), "--name private");
 }
 
 #[test]
@@ -89,9 +81,7 @@ fn the_api_applies_each_query_parameter_or_refuses_it() {
         (&format!("repo={}", world.repo.url()), "abc"),
     ] {
         let page = world.serve.get(&format!("/applications?{query}"));
-        let names: String = elements(&page["items"])
-            .map(|app| app["name"].as_str().unwrap())
-            .collect();
+        let names = column(&page["items"], "name").concat();
         assert_eq!(names, expected, "{query}");
     }
     for (method, path) in [
@@ -117,12 +107,12 @@ fn app_set_validates_a_new_source_or_destination_and_needs_no_git_for_other_chan
     world.refuses("app set shop --revision mian", "no branch or tag `mian`");
     world.refuses("app set shop --dest-name nowhere", "no cluster is named `nowhere`");
     assert_eq!(spec(), before);
-    world.cli("app set shop --path other").success();
+    world.coracle("app set shop --path other");
     assert_eq!(spec()["source"]["path"], "other");
 
     world.repo.require_token(Some("CANARY"));
-    world.cli("app set shop --sync-policy none -l incident=yes").success();
+    world.coracle("app set shop --sync-policy none -l incident=yes");
     world.refuses("app set shop --path shop", "--validate=false");
-    world.cli("app set shop --path shop --validate=false").success();
+    world.coracle("app set shop --path shop --validate=false");
     assert_eq!(spec()["source"]["path"], "shop");
 }

@@ -3,10 +3,10 @@
 use serde_json::{Value, json};
 
 use crate::{
-    assertions::assert_names,
-    hooks::{waits_for, write_marker},
+    assertions::{assert_condition, assert_names},
+    hooks::waits_for,
     manifests::{bare, claim, config_map_with, deployment, job, patched, with_spec},
-    replies::{condition, message},
+    replies::message,
     world::{NO_SCHEDULE, World},
 };
 
@@ -60,7 +60,7 @@ fn is_explained_superseded_and_ended(world: &World, kind: &str, cause: &str, jam
         "{status:#}"
     );
     assert_names(message(&status), &[&object("late"), cause]);
-    assert_names(condition(&status, "SyncError"), &[&object("late")]);
+    assert_condition(&status, "SyncError", &object("late"));
     world.assert_value("last", "fixed");
 }
 
@@ -83,8 +83,8 @@ fn an_early_wave_that_never_becomes_ready() {
 #[test]
 fn a_finalizer_that_is_never_removed() {
     let world = World::new(NO_SCHEDULE);
-    write_marker(&world, "stuck", &[]);
-    write_marker(&world, "late", &[]);
+    world.write_marker("stuck", &[]);
+    world.write_marker("late", &[]);
     let jam = |name: &str| {
         world.patch(
             "configmaps",
@@ -102,7 +102,7 @@ fn a_finalizer_that_is_never_removed() {
 fn an_edit_of_the_app_during_an_operation_takes_effect_and_the_objects_stay() {
     let world = World::new(NO_SCHEDULE);
     let mut app = world.app("shop");
-    write_marker(&world, "old", &[("sync-wave", "1")]);
+    world.write_marker_in_wave("old", "1");
     world.write_config_map("a", "1");
     world.deploy(&app);
     let before = ["a", "old"].map(|name| world.uid(name).unwrap());
@@ -115,7 +115,7 @@ fn an_edit_of_the_app_during_an_operation_takes_effect_and_the_objects_stay() {
 
     app["metadata"]["labels"] = json!({"team": "red"});
     world.apply(&app);
-    let edited = world.cli("app get shop --refresh -o json").json();
+    let edited = world.cli_json("app get shop --refresh");
     assert_eq!(edited["metadata"]["labels"]["team"], "red");
     assert_eq!(id(&edited["status"]), first);
     assert_eq!(edited["status"]["operationState"]["phase"], "Running");
@@ -150,7 +150,7 @@ fn a_claim_that_waits_for_its_first_consumer_holds_up_no_wave() {
     );
     let data = with_spec(claim("data"), json!({"storageClassName": world.namespace}));
     world.write_object(&data);
-    write_marker(&world, "later", &[("sync-wave", "1")]);
+    world.write_marker_in_wave("later", "1");
     let status = world.deploy_app("shop");
     assert_eq!(status["health"]["status"], "Healthy");
     assert!(world.uid("later").is_some());

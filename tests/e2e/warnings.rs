@@ -56,7 +56,7 @@ fn a_pod_security_warning_stays_without_dry_runs_and_goes_with_its_cause() {
     install(&world);
     let expected = format!("Deployment {}/web: would violate PodSecurity", world.namespace);
     world.says("shop", WARNING, &expected);
-    assert_eq!(world.cli("app get shop").success().matches("PodSecurity").count(), 2);
+    assert_eq!(world.coracle("app get shop").matches("PodSecurity").count(), 2);
 
     world.wait("shop", "Healthy", |_| {
         world.refreshed("shop")["health"]["status"] == "Healthy"

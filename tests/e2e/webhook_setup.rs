@@ -5,14 +5,15 @@ use std::process::Command;
 use coracle_protocol::GitProvider;
 use coracle_rig::{
     FakeProvider, ForwardProxy, FrontDoor, GitHubApp, Kube, Moto, Output, REGION, RequestAction, Serve, Template, User,
-    run, scratch_dir,
+    run,
 };
 use serde_json::{Value, json};
 
 use crate::{
-    assertions::{assert_failed, assert_names},
+    assertions::{assert_contains, assert_failed},
     callers::signed_in,
     lambda_world::LambdaWorld,
+    manifests::folder_with,
     providers::{BOTH, Hosting},
     world::NO_SCHEDULE,
 };
@@ -173,9 +174,8 @@ fn a_webhook_is_made_through_the_repositorys_proxy() {
 #[test]
 fn a_broken_webhook_is_fixed_and_the_others_are_left_alone() {
     let serve = serve();
-    let data = scratch_dir("data");
+    let data = folder_with(&[("webhook-secret", "CANARY-in-a-file\n")]);
     let url = "https://hooks.example.test/in";
-    std::fs::write(data.path().join("webhook-secret"), "CANARY-in-a-file\n").unwrap();
     for (provider, state) in [
         (GitProvider::GitHub, ""),
         (GitProvider::GitLab, "executable"),
@@ -284,7 +284,7 @@ fn a_git_provider_at_the_lambda_runtimes_address_is_never_called() {
         let mut cli = knowing_the_secret(&serve);
         cli.env("AWS_LAMBDA_RUNTIME_API", host.fake.api().split('/').nth(2).unwrap());
         let refused = add(cli, &host, "--password-stdin --webhook");
-        assert_names(&refused.stderr, &["that address is the Lambda runtime's"]);
+        assert_contains(&refused.stderr, "that address is the Lambda runtime's");
         assert_eq!(host.fake.calls(), []);
     }
 }
@@ -314,7 +314,7 @@ fn the_flags_for_reports_become_the_secrets_annotations() {
 fn on_aws_an_administrator_needs_only_the_stacks_name() {
     let world = LambdaWorld::new(NO_SCHEDULE);
     let host = Hosting::new(GitProvider::GitLab);
-    let door = world.door();
+    let door = world.aws.door();
     let add_as = |caller: &str| {
         let mut cli = signed_in(&door, caller);
         cli.env("CORACLE_WEBHOOK_SECRET", "CANARY-of-a-laptop");

@@ -2,12 +2,12 @@
 
 use std::ops::Deref;
 
-use coracle_rig::{AuditEntry, GitHost, Kube, Output, Push, Repo, Serve, User, Webhook, poll_server, unique};
+use coracle_rig::{AuditEntry, Kube, Output, Push, Repo, Serve, User, Webhook, poll_server, unique_repo};
 use serde_json::{Value, json};
 
 use crate::{
-    manifests::{RBAC, application, bare, cluster_secret, with_spec},
-    replies::{column, condition, is_synced_at},
+    manifests::{RBAC, application, bare, cluster_secret, config_map_with, with_spec},
+    replies::{column, condition, is_synced_at, message, name_of, such},
 };
 
 /// Only a webhook or a command can make anything happen within a test's time.
@@ -50,7 +50,7 @@ impl World {
 impl<K: Deref<Target = Kube>> World<K> {
     /// Coracle signs in to `kube` as `user`.
     pub(crate) fn on(kube: K, user: User, env: &[(&str, &str)]) -> Self {
-        let repo = GitHost::shared().repo(&unique("team/shop"));
+        let repo = unique_repo("team/shop");
         Self {
             repo,
             serve: Serve::start(kube.kubeconfig(user), env),
@@ -127,6 +127,11 @@ impl<K: Deref<Target = Kube>> World<K> {
         self.try_apply(&object.to_string()).success();
     }
 
+    /// Applies a ConfigMap of settings, such as `argocd-cm`.
+    pub(crate) fn apply_settings(&self, name: &str, data: Value) {
+        self.apply(&config_map_with(name, data));
+    }
+
     /// Runs `coracle apply` on one manifest or a stream of them.
     pub(crate) fn try_apply(&self, manifests: &str) -> Output {
         self.cli_with_stdin("apply -f -", manifests)
@@ -142,6 +147,12 @@ impl<K: Deref<Target = Kube>> World<K> {
         self.serve.cli_with_stdin(&line.split(' ').collect::<Vec<_>>(), stdin)
     }
 
+    /// Like [`Self::cli`], for a command that must succeed. Returns what it printed.
+    #[track_caller]
+    pub(crate) fn coracle(&self, line: &str) -> String {
+        self.cli(line).success()
+    }
+
     /// What the command prints with `-o json`. It must succeed.
     #[track_caller]
     pub(crate) fn cli_json(&self, line: &str) -> Value {
@@ -151,7 +162,7 @@ impl<K: Deref<Target = Kube>> World<K> {
     /// Runs `coracle repo add`, which must succeed.
     #[track_caller]
     pub(crate) fn repo_add(&self, url: &str, flags: &str) {
-        self.cli(&format!("repo add {url} {flags}")).success();
+        self.coracle(&format!("repo add {url} {flags}"));
     }
 
     /// Pushes, and sends GitHub's webhook.
@@ -178,7 +189,7 @@ impl<K: Deref<Target = Kube>> World<K> {
     pub(crate) fn deploy(&self, app: &Value) -> Value {
         let push = self.repo.push("first");
         self.apply(app);
-        self.synced(app["metadata"]["name"].as_str().unwrap(), &push)
+        self.synced(name_of(app), &push)
     }
 
     /// Deploys [`Self::app`] as it is.
@@ -260,7 +271,7 @@ impl<K: Deref<Target = Kube>> World<K> {
     /// The command must succeed and print these words.
     #[track_caller]
     pub(crate) fn prints(&self, line: &str, words: &str) {
-        let printed = self.cli(line).success();
+        let printed = self.coracle(line);
         assert!(printed.contains(words), "expected {words:?} from `{line}`: {printed}");
     }
 
@@ -273,21 +284,17 @@ impl<K: Deref<Target = Kube>> World<K> {
     }
 
     pub(crate) fn wait(&self, app: &str, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
-        poll_server(&format!("`{app}`: {what}"), || {
-            let status = self.status(app);
-            if holds(&status) {
-                Ok(status)
-            } else {
-                Err(format!("{status:#}"))
-            }
-        })
+        poll_server(&format!("`{app}`: {what}"), || such(self.status(app), &holds))
+    }
+
+    pub(crate) fn wait_for_sync_status(&self, app: &str, expected: &str) -> Value {
+        self.wait(app, expected, |status| status["sync"]["status"] == expected)
     }
 
     /// Waits for these words in the message of the latest operation.
     pub(crate) fn wait_for_message(&self, app: &str, words: &str) -> Value {
         self.wait(app, &format!("an operation that says {words:?}"), |status| {
-            let message = status["operationState"]["message"].as_str();
-            message.is_some_and(|message| message.contains(words))
+            message(status).contains(words)
         })
     }
 
@@ -347,6 +354,15 @@ impl<K: Deref<Target = Kube>> World<K> {
     pub(crate) fn value(&self, name: &str) -> Option<String> {
         self.get("configmaps", name)
             .map(|live| live["data"]["value"].as_str().unwrap_or_default().to_owned())
+    }
+
+    /// The `value` of each of these ConfigMaps, which must exist.
+    pub(crate) fn values<const N: usize>(&self, names: [&str; N]) -> [String; N] {
+        names.map(|name| self.value(name).unwrap())
+    }
+
+    pub(crate) fn config_maps_exist<const N: usize>(&self, names: [&str; N]) -> [bool; N] {
+        names.map(|name| self.value(name).is_some())
     }
 
     /// The ConfigMap must exist and have this `value` now.

@@ -60,7 +60,7 @@ pub use forward_proxy::ForwardProxy;
 pub use front_door::FrontDoor;
 pub use function::Function;
 pub use gateway::{api_event, body_text, http_event};
-pub use git::{Answer, GitHost, Push, Repo, Sshd, Traffic};
+pub use git::{Answer, GitHost, Push, Repo, Sshd, Traffic, unique_repo};
 pub use gitea::{Gitea, GiteaOrganization};
 pub use github::GitHubApp;
 pub use http::http_client;

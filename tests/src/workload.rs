@@ -4,7 +4,7 @@ use coracle_protocol::{ClusterKey, DEFAULT_CLUSTER_SERVER, RepoUrl, Subject};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::{AuditEntry, Cloud, Distance, GitHost, ManagedCluster, Push, Remote, Repo, Traffic, Usage, unique};
+use crate::{AuditEntry, Cloud, Distance, ManagedCluster, Push, Remote, Repo, Traffic, Usage, unique_repo};
 
 /// A `ServiceAccount`, a Service, a Deployment and an Ingress. `label` is on all four.
 pub fn unit(name: &str, label: usize, image: usize) -> [Value; 4] {
@@ -71,7 +71,7 @@ impl Measured {
 
 impl<'a> Workload<'a> {
     pub fn new(cloud: &'a Cloud, cluster: &'a ManagedCluster, distance: &Distance) -> Self {
-        let repo = GitHost::shared().repo(&unique("team/fleet"));
+        let repo = unique_repo("team/fleet");
         let namespace = cluster.kube.namespace("fleet");
         Self {
             cloud,

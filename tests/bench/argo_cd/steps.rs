@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use coracle_protocol::DEFAULT_CLUSTER_SERVER;
-use coracle_rig::{GitHost, Push, Repo, unique, unit};
+use coracle_rig::{Push, Repo, unique_repo, unit};
 use serde_json::{Value, json};
 
 use super::{
@@ -35,7 +35,7 @@ struct Source {
 
 impl Source {
     fn register(tool: &dyn Tool, name: &'static str) -> Self {
-        let repo = GitHost::shared().repo(&unique(&format!("team/{name}")));
+        let repo = unique_repo(&format!("team/{name}"));
         tool.kube()
             .create("/api/v1/namespaces", &json!({"metadata": {"name": name}}));
         let labels = json!({"argocd.argoproj.io/secret-type": "repository"});

@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::{
     callers::may_call,
     control_namespace::{controlled, put},
-    manifests::{config_map, repository_secret, set_of},
+    manifests::{config_map, list_set, repository_secret, with_destination_namespace},
     replies::elements,
     world::{NO_SCHEDULE, World},
 };
@@ -31,9 +31,7 @@ fn flags_reach_the_renderers_and_changes_made_at_once_all_count() {
     let create = |rest: &str| {
         let (url, namespace) = (repo.url(), &world.namespace);
         let place = format!("--repo {url} --dest-server https://kubernetes.default.svc --dest-namespace {namespace}");
-        world
-            .cli(&format!("app create {rest} {place} --sync-policy auto --auto-prune"))
-            .success();
+        world.coracle(&format!("app create {rest} {place} --sync-policy auto --auto-prune"));
     };
     create("chart --path chart --release-name own -p a=x=y --helm-set-string b=1 --values prod.yaml");
     create("base --path base --nameprefix pre- --namesuffix -post --kustomize-image web:1 --annotations a.io/b=c");
@@ -46,14 +44,10 @@ fn flags_reach_the_renderers_and_changes_made_at_once_all_count() {
         json!({"a.io/b": "c"})
     );
 
-    world
-        .cli("app set chart --helm-set b=1 --dest-name in-cluster --self-heal")
-        .success();
-    world.cli("app unset chart -p a --values prod.yaml").success();
+    world.coracle("app set chart --helm-set b=1 --dest-name in-cluster --self-heal");
+    world.coracle("app unset chart -p a --values prod.yaml");
     world.wait_for_value("own", "none int64 none");
-    world
-        .cli("app set team/plain --sync-option !CreateNamespace=true")
-        .success();
+    world.coracle("app set team/plain --sync-option !CreateNamespace=true");
     assert_eq!(
         world.definition("team/plain")["spec"]["syncPolicy"],
         json!({"automated": {"prune": true}})
@@ -67,7 +61,7 @@ fn flags_reach_the_renderers_and_changes_made_at_once_all_count() {
             let world = &world;
             // Validation would spread the writes out, so that they might not conflict.
             let line = format!("app set chart -p key{number}=1 --validate=false");
-            scope.spawn(move || world.cli(&line).success());
+            scope.spawn(move || world.coracle(&line));
         }
     });
     assert_eq!(
@@ -89,22 +83,16 @@ fn what_a_parent_a_set_or_the_control_namespace_owns_stays_theirs() {
     world.adopt("root", &world.manual_app("child"));
     world.write_config_map_in("child", "a", "1");
     world.write_config_map_in("made", "b", "1").push("first");
-    let mut root = world.manual_app("root");
-    root["spec"]["destination"]["namespace"] = control.clone().into();
-    world.apply(&root);
-    world.cli("app sync root").success();
-    world.cli("app set child --revision HEAD").success();
+    world.apply(&with_destination_namespace(world.manual_app("root"), &control));
+    world.coracle("app sync root");
+    world.coracle("app set child --revision HEAD");
     assert_eq!(world.refreshed("root")["sync"]["status"], "OutOfSync");
-    world.cli("app sync root").success();
+    world.coracle("app sync root");
     assert_eq!(world.definition("child")["spec"]["source"]["targetRevision"], "main");
 
-    world.apply(&set_of(
-        "all",
-        json!([{"list": {"elements": [{}]}}]),
-        &world.manual_app("made"),
-    ));
+    world.apply(&list_set("all", &json!([{}]), &world.manual_app("made")));
     world.has_apps(&["child", "made", "root"]);
-    world.cli("app set made -l mine=yes").success();
+    world.coracle("app set made -l mine=yes");
     assert_eq!(
         world.definition("made")["metadata"]["ownerReferences"][0]["name"],
         "all"
@@ -115,11 +103,9 @@ fn what_a_parent_a_set_or_the_control_namespace_owns_stays_theirs() {
     world
         .cli_with_stdin(&format!("repo add {url} --password-stdin"), "CANARY")
         .success();
-    world.cli("app sync made").success();
+    world.coracle("app sync made");
     let listed = world.cli_json(&format!("repo get {url}"));
-    world
-        .cli(&format!("repo rm {}", listed["repo"].as_str().unwrap()))
-        .success();
+    world.coracle(&format!("repo rm {}", listed["repo"].as_str().unwrap()));
     assert_eq!(world.refreshed("made")["sync"]["status"], "Unknown");
     put(
         world.kube,

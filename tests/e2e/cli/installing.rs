@@ -2,9 +2,7 @@
 
 use std::{fs, path::Path};
 
-use coracle_rig::{
-    GitHost, Kube, Output, Port, Process, User, binary, command, project_root, run, scratch_dir, unique,
-};
+use coracle_rig::{Kube, Output, Port, Process, User, binary, command, project_root, run, scratch_dir, unique_repo};
 use serde_json::Value;
 
 use crate::{
@@ -16,7 +14,7 @@ use crate::{
 /// Serves from `coracle`, and syncs a plain folder, a chart and a kustomization with it.
 fn sync_each_kind(coracle: &Path) -> [Output; 3] {
     let (kube, port, home) = (Kube::shared(), Port::reserve(), scratch_dir("elsewhere"));
-    let (repo, namespace) = (GitHost::shared().repo(&unique("team/shop")), kube.namespace("shop"));
+    let (repo, namespace) = (unique_repo("team/shop"), kube.namespace("shop"));
     repo.write("chart/Chart.yaml", "apiVersion: v2\nname: chart\nversion: 1.0.0\n");
     repo.write("chart/templates/a.yaml", config_map("chart", "1"))
         .write("plain/a.yaml", config_map("plain", "1"));

@@ -10,8 +10,7 @@ use serde_json::json;
 
 use super::transcript::{Transcript, folder};
 use crate::{
-    hooks::write_marker,
-    manifests::{bare, claim, config_map_with, deployment, folder_with, open_project, patched, set_of},
+    manifests::{bare, claim, config_map_with, deployment, folder_with, list_set, open_project, patched},
     previews::announce,
     world::{NO_SCHEDULE, World},
 };
@@ -129,7 +128,7 @@ fn an_app_from_its_creation_to_its_deletion() {
     let world = world("storefront");
     let (repo, mut transcript) = (&world.repo, transcript(&world));
     world.write_config_map("a", "1");
-    write_marker(&world, "late", &[("sync-wave", "1")]);
+    world.write_marker_in_wave("late", "1");
     transcript.commit('1', &repo.push("first").commit);
     let create = "app create shop --repo $REPO --path shop --revision main --dest-namespace storefront";
     transcript.run(&format!(
@@ -189,10 +188,10 @@ fn an_app_from_its_creation_to_its_deletion() {
     transcript.pin("app_changed");
 
     // The claim is never bound, so no later wave may be left to wait for it.
-    world.cli("app sync shop --prune").success();
+    world.coracle("app sync shop --prune");
     world.write_object(&claim("data"));
     transcript.commit('3', &repo.push("third").commit);
-    world.cli("app sync shop --prune").success();
+    world.coracle("app sync shop --prune");
     transcript.commit('4', &repo.remove("shop/data.json").push("fourth").commit);
     transcript.run("app sync shop --prune\napp confirm-deletion shop");
     world.write_object(&config_map_with("b", json!({"no key": ""})));
@@ -203,7 +202,7 @@ fn an_app_from_its_creation_to_its_deletion() {
     transcript.commit('6', &world.write_config_map("a", "6").push("sixth").commit);
     transcript.run("app sync shop --async");
     world.wait_for_message("shop", "waiting");
-    world.cli("app get shop --refresh").success();
+    world.coracle("app get shop --refresh");
     transcript.run(
         "app terminate-op shop
         app actions run shop restart --resource-name web
@@ -233,12 +232,7 @@ fn sets_and_projects() {
         world.app("shop"),
         json!({"metadata": {"name": "{{name}}"}, "spec": {"project": "team"}}),
     );
-    let set = set_of(
-        "regions",
-        json!([{"list": {"elements": [{"name": "shop"}]}}]),
-        &template,
-    )
-    .to_string();
+    let set = list_set("regions", &json!([{"name": "shop"}]), &template).to_string();
     let both = format!("{}\n{set}", open_project("team"));
     transcript.feed("apply -f -", &bare("v1", "Pod", "web").to_string());
     transcript.feed("apply -f - --dry-run", &both);

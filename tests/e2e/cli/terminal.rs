@@ -9,7 +9,7 @@ use crate::{
     assertions::assert_contains,
     diffs::{define, ship},
     hooks::pod,
-    manifests::{claim, deployment, open_project, set_of},
+    manifests::{claim, deployment, list_set, open_project},
     world::{NO_SCHEDULE, World},
 };
 
@@ -69,7 +69,7 @@ fn tables_fit_and_are_coloured_and_destructive_commands_ask_for_confirmation() {
     );
     assert!(!shown_with(&world, "app list", "", &[("TERM", "dumb")]).contains('\x1b'));
     assert!(!shown(&world, "app get shop -o json", "").success().contains('\x1b'));
-    let piped = world.cli("app list").success();
+    let piped = world.coracle("app list");
     assert!(
         !piped.contains(['\x1b', '…']) && piped.lines().any(|line| line.len() > COLUMNS),
         "{piped}"
@@ -107,12 +107,8 @@ fn tables_fit_and_are_coloured_and_destructive_commands_ask_for_confirmation() {
     assert_eq!(world.value("a"), None);
 
     world.apply(&open_project("team"));
-    world.apply(&set_of(
-        "none",
-        json!([{"list": {"elements": []}}]),
-        &world.app("other"),
-    ));
-    world.cli(&format!("repo add {}", repo.url())).success();
+    world.apply(&list_set("none", &json!([]), &world.app("other")));
+    world.coracle(&format!("repo add {}", repo.url()));
     declined(&world, "proj rm team", "`team`");
     declined(&world, "appset rm none --cascade=false", "leave its apps");
     declined(&world, "appset confirm-deletion none", "`none` no longer generates");

@@ -7,6 +7,7 @@ use super::Ui;
 use crate::{
     hooks::pod,
     manifests::{RBAC, bare, claim, deployment, job, secret_with},
+    policy::edit_by_hand,
     world::{NO_SCHEDULE, World},
 };
 
@@ -44,11 +45,11 @@ fn prepare(world: &World) {
     for app in [shop, world.app("blog"), broken] {
         world.apply(&app);
     }
-    world.cli("app sync shop").success();
+    world.coracle("app sync shop");
     world.settled("blog");
     world.write_object(&secret_with("key", json!({"key": "CANARY-2"})));
     world.repo.remove("shop/old.yaml").push(&format!("Drop {MARKUP}"));
-    world.kubectl(r#"patch configmap a -p {"data":{"value":"by-hand"}}"#);
+    edit_by_hand(world, "a", "by-hand");
     world.refreshed("shop");
 }
 
@@ -79,7 +80,7 @@ fn updates_do_not_disturb_the_reader(browser: &Browser, world: &World) {
     let place = "[scrollY, document.activeElement.innerText, document.querySelector('[data-key$=\"/key\"]').open]";
     let before = browser.evaluate(place);
     assert!(before[0] != 0 && before[2] == false, "{before}");
-    world.kubectl(r#"patch configmap a -p {"data":{"value":"by-foot"}}"#);
+    edit_by_hand(world, "a", "by-foot");
     world.refreshed("shop");
     browser.shows("[data-key$='/a'] .del", "by-foot");
     assert_eq!(browser.evaluate(place), before);

@@ -20,7 +20,7 @@ fn an_added_field_is_listed_and_a_secret_parameter_is_on_no_page() {
     world.adopt("root", &child("gold"));
     let push = world.repo.push("first");
     world.apply(&with_spec(world.parent("root"), json!({"syncPolicy": null})));
-    world.cli("app sync root").success();
+    world.coracle("app sync root");
     world.synced("shop", &push);
     world.kubectl("annotate configmap a note=mine");
     world.refreshed("shop");

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::Ui;
 use crate::{
     hooks::pod,
-    manifests::{annotated, application, bare, claim, cluster_secret, deployment, job, with_spec},
+    manifests::{annotated, application, bare, claim, deployment, job, with_spec},
     world::{NO_SCHEDULE, World},
 };
 
@@ -90,7 +90,7 @@ fn deploy(world: &World) {
             world.app(app)
         });
     }
-    world.cli("app sync checkout").success();
+    world.coracle("app sync checkout");
     for app in APPS {
         world.settled(app);
     }
@@ -99,7 +99,7 @@ fn deploy(world: &World) {
 fn stir(world: &World) {
     write_settings(world, "checkout", "2");
     commit(world, "Raise the basket limit", &[]);
-    world.cli("app sync checkout").success();
+    world.coracle("app sync checkout");
     write_web(world, "checkout", "shop/web:1.5.0");
     world.repo.remove("checkout/legacy-tax-rates.yaml");
     world.write_config_map_in("checkout", "tax-rates", "2026");
@@ -113,7 +113,7 @@ fn stir(world: &World) {
     commit(world, "Add invoice currency column", &["billing"]);
     world.repo.remove("reports/data.json");
     commit(world, "Keep reports in S3", &["reports"]);
-    world.cli("app pause mailer").success();
+    world.coracle("app pause mailer");
     pod(world, "orders", "Pending");
     world.says("billing", "SyncError", "");
 }
@@ -168,17 +168,12 @@ fn screenshots() {
     world.apply(&application("wiki", &format!("{}/team/wiki.git", dead.url()), "wiki"));
     let mut far = world.app("edge");
     far["spec"]["destination"] = json!({"name": "eu-west", "namespace": "edge"});
-    world.apply(&cluster_secret(
-        "eu-west",
-        &format!("https://{}", dead.address()),
-        "token",
-        world.kube.ca_pem(),
-    ));
+    world.apply(&world.cluster_secret("eu-west", &format!("https://{}", dead.address())));
     world.apply(&far);
     world.says("wiki", "ComparisonError", "");
     world.says("edge", "ComparisonError", "");
     wait_for("the repository to fail", || {
-        world.cli("repo list -o json").success().contains("message")
+        world.coracle("repo list -o json").contains("message")
     });
     camera.take("failing-apps", "/", "wiki");
     camera.take("failing-unknown", "/apps/wiki", "could not be compared");

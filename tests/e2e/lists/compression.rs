@@ -53,7 +53,7 @@ fn lambda_sends_a_compressed_list_in_base64_and_the_cli_reads_it_through_the_gat
     assert!(answer["body"].as_str().unwrap().len() < text.len() / 4);
     assert_eq!(names(&serde_json::from_str(&text).unwrap()), ["shop"]);
 
-    let door = world.door();
+    let door = world.aws.door();
     let mut cli = signed_in(&door, "Viewer");
     let listed = run(cli.args(["app", "list", "--stack", Template::STACK, "-o", "json"]), "").json();
     assert_eq!(listed[0]["name"], "shop");

@@ -31,7 +31,7 @@ use serde_json::{Value, json};
 use tower::ServiceExt;
 
 use crate::{
-    manifests::application,
+    manifests::{application, in_project},
     replies::elements,
     store::{ManualClock, named},
 };
@@ -188,8 +188,7 @@ impl Fleet {
 
 fn definition(name: &str, project: &str) -> AppDefinition {
     let name = named(name);
-    let mut manifest = application(name.short(), URL, "prod");
-    manifest["spec"]["project"] = project.into();
+    let manifest = in_project(application(name.short(), URL, "prod"), project);
     AppDefinition::new(name, manifest)
 }
 

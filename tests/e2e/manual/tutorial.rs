@@ -5,7 +5,7 @@
 use std::{env, fs, path::Path, process::Command};
 
 use coracle_rig::{
-    GitHost, Kube, Port, Process, Repo, User, binary, command, project_root, run, scratch_dir, tool, unique,
+    Kube, Port, Process, Repo, User, binary, command, project_root, run, scratch_dir, tool, unique_repo,
 };
 
 use super::markdown::{CodeBlock, Page};
@@ -88,7 +88,7 @@ fn lines_match(shown: &[String], printed: &[String]) -> bool {
 fn the_laptop_tutorial_prints_what_it_shows() {
     let home = scratch_dir("home");
     let port = Port::reserve();
-    let repo = GitHost::shared().repo(&unique("you/hello"));
+    let repo = unique_repo("you/hello");
     fs::create_dir(home.path().join(".kube")).unwrap();
     fs::copy(
         Kube::shared().kubeconfig(User::Tester),

@@ -6,7 +6,7 @@ use coracle_rig::{Gitea, GiteaOrganization};
 use serde_json::{Value, json};
 
 use crate::{
-    manifests::{config_map, config_map_with, patched, repository_secret},
+    manifests::{config_map, patched, repository_secret},
     publishing::{chart, package},
     world::{NO_SCHEDULE, QUICK_SCHEDULE, World},
 };
@@ -15,14 +15,11 @@ use crate::{
 fn start(env: &[(&str, &str)]) -> (World, GiteaOrganization) {
     let gitea = Gitea::shared();
     let world = World::new(env);
-    world.apply(&config_map_with(
-        "argocd-tls-certs-cm",
-        json!({"127.0.0.1": gitea.certificate()}),
-    ));
-    world.apply(&config_map_with(
+    world.apply_settings("argocd-tls-certs-cm", json!({"127.0.0.1": gitea.certificate()}));
+    world.apply_settings(
         "argocd-ssh-known-hosts-cm",
         json!({"ssh_known_hosts": gitea.known_host()}),
-    ));
+    );
     (world, GiteaOrganization::create())
 }
 
@@ -51,7 +48,7 @@ fn deploy_over_https(world: &World, organization: &GiteaOrganization) {
     let url = organization.https_url();
     commit(organization, "1");
     register(world, &json!({"url": url}), Gitea::shared().password());
-    world.apply(&world.shop_with(json!({"repoURL": url})));
+    world.apply_shop_with(json!({"repoURL": url}));
     world.settled("shop");
 }
 
@@ -64,7 +61,7 @@ fn assert_deployed(world: &World, revision: &str, value: &str) {
 fn assert_deploys_a_new_and_an_older_commit(world: &World, organization: &GiteaOrganization, url: &str, older: &str) {
     let newest = commit(organization, "3");
     assert_deployed(world, &newest, "3");
-    world.apply(&world.shop_with(json!({"repoURL": url, "targetRevision": older})));
+    world.apply_shop_with(json!({"repoURL": url, "targetRevision": older}));
     assert_deployed(world, older, "1");
 }
 
@@ -75,7 +72,7 @@ fn a_private_repository_is_read_over_https() {
     let url = organization.https_url();
     let older = commit(&organization, "1");
     let newer = commit(&organization, "2");
-    world.apply(&world.shop_with(json!({"repoURL": url})));
+    world.apply_shop_with(json!({"repoURL": url}));
     sign_in(&world, &json!({"url": url}));
     assert_deployed(&world, &newer, "2");
     assert_deploys_a_new_and_an_older_commit(&world, &organization, &url, &older);
@@ -92,7 +89,7 @@ fn a_private_repository_is_read_over_ssh() {
         "repository",
         json!({"url": url, "sshPrivateKey": organization.private_key()}),
     ));
-    world.apply(&world.shop_with(json!({"repoURL": url})));
+    world.apply_shop_with(json!({"repoURL": url}));
     world.fails("shop", "the SSH key was refused");
     organization.add_deploy_key();
     assert_deployed(&world, &newer, "2");
@@ -137,7 +134,7 @@ fn follows_chart(world: &World, repository: &Value, publish: impl Fn(&Path)) {
     };
     let follow = |version: &str| {
         let source = json!({"repoURL": repository["url"], "path": "", "chart": "api", "targetRevision": version});
-        world.apply(&world.shop_with(source));
+        world.apply_shop_with(source);
     };
     for version in ["1.9.0", "1.10.0+eks", "2.0.0"] {
         release(version);
@@ -145,7 +142,7 @@ fn follows_chart(world: &World, repository: &Value, publish: impl Fn(&Path)) {
     follow("1.x");
     sign_in(world, repository);
     assert_eq!(world.settled("shop")["sync"]["revision"], "1.10.0+eks");
-    assert_eq!(world.value("api").as_deref(), Some("1.10.0+eks default"));
+    world.assert_value("api", "1.10.0+eks default");
 
     release("1.11.0");
     world.wait_for_value("api", "1.11.0 default");

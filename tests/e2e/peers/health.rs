@@ -40,8 +40,7 @@ fn both_tools_report_the_same_health() {
     let inputs = inputs::read::<Value>("health", repo.url());
     for input in &inputs {
         let named = json!({"metadata": {"name": input.name}, "status": null});
-        let object = patched(input.given.clone(), named);
-        repo.write(&format!("{APP}/{}.json", input.name), object.to_string());
+        both.world.write_json_in(APP, &patched(input.given.clone(), named));
     }
     let commit = repo.push("first").commit;
     both.create_app(APP, json!({}));

@@ -24,8 +24,7 @@ const APPS: [(&str, &str); 4] = [
 const RETIRED: &str = "retired";
 
 fn write_settings(world: &World<&Kube>, app: &str, data: Value) {
-    let path = format!("{app}/settings.json");
-    world.repo.write(&path, config_map_with("settings", data).to_string());
+    world.write_json_in(app, &config_map_with("settings", data));
 }
 
 /// Gives every app a ConfigMap, and some a Deployment or hooks. Returns the commit.
@@ -36,7 +35,7 @@ fn push_manifests(world: &World<&Kube>) -> String {
     }
     let web = with_spec(deployment("web", "web"), json!({"replicas": 1}));
     for app in ["shop", "edited"] {
-        world.repo.write(&format!("{app}/web.json"), web.to_string());
+        world.write_json_in(app, &web);
     }
     for (app, name, phase, image) in [
         ("shop", "migrate", "PreSync", "job"),
@@ -111,9 +110,7 @@ fn assert_unchanged(kube: &Kube, before: &BTreeMap<String, Value>) {
 #[track_caller]
 fn import(world: &World<&Kube>) {
     let kubeconfig = world.kube.kubeconfig(User::Tester);
-    let report = world
-        .cli(&format!("import --apply --kubeconfig {}", kubeconfig.display()))
-        .success();
+    let report = world.coracle(&format!("import --apply --kubeconfig {}", kubeconfig.display()));
     for (app, _) in APPS {
         let row = report.lines().rfind(|line| line.split_whitespace().next() == Some(app));
         assert!(row.is_some_and(|row| row.contains("identical")), "`{app}`:\n{report}");
@@ -122,7 +119,7 @@ fn import(world: &World<&Kube>) {
 
 /// Resumes every app, and waits for any sync that this starts.
 fn resume(world: &World<&Kube>) {
-    world.cli("app resume --all").success();
+    world.coracle("app resume --all");
     // This fails if the second import has removed the app, which is just as good.
     world.cli(&format!("app get {RETIRED} --refresh"));
     for (app, expected) in APPS {
@@ -164,7 +161,7 @@ fn apps_move_from_argo_cd_unchanged_and_can_move_back() {
     assert_eq!(settings("shop"), Some(added));
     assert_eq!(settings(RETIRED), None, "the deleted app was deployed again");
 
-    world.cli("app pause --all").success();
+    world.coracle("app pause --all");
     argo_cd.restart_controllers();
     poll_server("Argo CD to find Coracle's commit Synced", || {
         let status = argo_cd.refreshed("shop");

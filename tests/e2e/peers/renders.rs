@@ -51,7 +51,7 @@ fn rendered_by_coracle(world: &World, app: &str) -> Observation {
     if !error.is_empty() {
         return Observation::error(error.to_owned());
     }
-    let objects = world.cli(&format!("app manifests {app} -o json")).json();
+    let objects = world.cli_json(&format!("app manifests {app}"));
     by_name(objects.as_array().unwrap(), app)
 }
 

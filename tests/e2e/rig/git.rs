@@ -1,9 +1,9 @@
 use std::thread;
 
-use coracle_rig::{Answer, GitHost, Push, Repo, http_client, unique, wait_for};
+use coracle_rig::{Answer, GitHost, Push, Repo, http_client, unique, unique_repo, wait_for};
 
 fn repo_with_a_commit() -> (Repo, Push) {
-    let repo = GitHost::shared().repo(&unique("team/repo"));
+    let repo = unique_repo("team/repo");
     let push = repo.write("app/a.yaml", "a: 1\n").push("First");
     (repo, push)
 }

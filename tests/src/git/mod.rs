@@ -23,7 +23,7 @@ use crate::{
     command,
     loopback::{Listener, Server},
     paths::system_program,
-    project_root, scratch_dir,
+    project_root, scratch_dir, unique,
 };
 
 /// A running Git host, which stops when dropped.
@@ -34,7 +34,7 @@ pub struct GitHost {
 }
 
 impl GitHost {
-    /// The host that all of this process's tests share. Its repositories need [`unique`](crate::unique) names.
+    /// The host that all of this process's tests share. Its repositories need [`unique`] names.
     pub fn shared() -> &'static Self {
         static SHARED: LazyLock<GitHost> = LazyLock::new(GitHost::start);
         &SHARED
@@ -78,6 +78,12 @@ impl GitHost {
         repo.require_token(Some(token));
         repo
     }
+}
+
+/// A new repository on the shared host, whose path is made unique.
+#[track_caller]
+pub fn unique_repo(prefix: &str) -> Repo {
+    GitHost::shared().repo(&unique(prefix))
 }
 
 /// Returns a `git` command that reads no user or system configuration.
