@@ -40,10 +40,10 @@ pub(super) struct Settings {
     /// The app's project
     #[arg(long, value_name = "NAME")]
     project: Option<String>,
-    /// Remove a label; may be repeated
+    /// A label of the app; may be repeated
     #[arg(short, long, value_name = "KEY=VALUE", value_parser = pair)]
     label: Vec<Pair>,
-    /// Remove an annotation; may be repeated
+    /// An annotation of the app; may be repeated
     #[arg(long, alias = "annotation", value_name = "KEY=VALUE", value_parser = pair)]
     annotations: Vec<Pair>,
     /// Add the resources finalizer, so that a parent app or ApplicationSet that removes the app deletes its objects too
@@ -301,10 +301,10 @@ pub(super) struct Removals {
     /// Remove a plugin environment variable; may be repeated
     #[arg(long, value_name = "KEY")]
     plugin_env: Vec<String>,
-    /// A label of the app; may be repeated
+    /// Remove a label; may be repeated
     #[arg(short, long, value_name = "KEY")]
     label: Vec<String>,
-    /// An annotation of the app; may be repeated
+    /// Remove an annotation; may be repeated
     #[arg(long, alias = "annotation", value_name = "KEY")]
     annotations: Vec<String>,
     /// The position of the source to change in a multi-source app, starting at 1
