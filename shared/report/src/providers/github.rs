@@ -4,20 +4,18 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use coracle_protocol::{Merge, PullRequest, Revision, Secret, StatusState, api::Change};
-use http::{HeaderValue, Request, Response, StatusCode, header::ACCEPT};
+use http::{Request, Response, StatusCode, uri::PathAndQuery};
 use http_body_util::{BodyExt, Full};
-use octocrab::{AuthState, FromResponse, OctoBody, Octocrab, OctocrabBuilder, models};
-use serde::{Deserialize, de::DeserializeOwned};
+use octocrab::{AuthState, OctoBody, Octocrab, OctocrabBuilder, models};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
     Numbered, is_comment_lost,
-    session::{FULL_PAGES, MAX_PAGES, Session, escape_segments, next_query},
+    session::{FULL_PAGES, Session, escape_segments},
 };
 use crate::{Comment, ProviderError};
 
-/// The version is pinned because a pull request's fields about its test merge depend on it.
-const API_VERSION: &str = "2022-11-28";
 /// GitHub sends tags as push events.
 const EVENTS: &[&str] = &["push", "pull_request", "merge_group"];
 /// GitHub documents `merge_group` only for Apps, and an older Enterprise Server lacks it. A hook can do without it,
@@ -113,22 +111,13 @@ struct Failure {
 /// Replaces octocrab's own HTTP client, which would connect to any address and retry a failed write.
 async fn send(session: Arc<Session>, request: Request<OctoBody>) -> Result<Response<Full<Bytes>>, Failure> {
     let unanswered = |error| Failure { status: None, error };
-    let (mut parts, body) = request.into_parts();
+    let (parts, body) = request.into_parts();
     let body = body
         .collect()
         .await
         .map_err(|_| unanswered(session.unexpected_answer()))?
         .to_bytes();
-    parts
-        .headers
-        .insert(ACCEPT, HeaderValue::from_static("application/vnd.github+json"));
-    parts
-        .headers
-        .insert("x-github-api-version", HeaderValue::from_static(API_VERSION));
-    let path = parts
-        .uri
-        .path_and_query()
-        .map_or("", |path| path.as_str().trim_start_matches('/'));
+    let path = parts.uri.path_and_query().map_or("", PathAndQuery::as_str);
     let answer = session
         .send(parts.method, path, parts.headers, body)
         .await
@@ -137,9 +126,7 @@ async fn send(session: Arc<Session>, request: Request<OctoBody>) -> Result<Respo
         status: Some(answer.status),
         error,
     })?;
-    let mut response = Response::new(Full::new(answer.body));
-    *response.headers_mut() = answer.headers;
-    Ok(response)
+    Ok(Response::new(Full::new(answer.body)))
 }
 
 impl GitHub {
@@ -173,28 +160,6 @@ impl GitHub {
 
     fn checked<T>(&self, result: octocrab::Result<T>) -> Result<T, ProviderError> {
         result.map_err(|error| self.failure(error).error)
-    }
-
-    /// Reads every page, and filters and maps the items with `keep`.
-    async fn list<T: DeserializeOwned, U>(
-        &self,
-        route: &str,
-        query: &str,
-        keep: impl Fn(T) -> Option<U>,
-    ) -> Result<Vec<U>, ProviderError> {
-        let mut kept = Vec::new();
-        let mut page = query.to_owned();
-        for _ in 0..MAX_PAGES {
-            let response = self.checked(self.api._get(format!("{route}?{page}")).await)?;
-            // octocrab's `Page` reads only the first `Link` header, and a missed page would look like closed pull requests.
-            let next = next_query(response.headers(), query);
-            let items = self.checked(Vec::<T>::from_response(response).await)?;
-            kept.extend(items.into_iter().filter_map(&keep));
-            let Some(next) = next else { return Ok(kept) };
-            page = next;
-            self.session.turn_page();
-        }
-        Err(self.session.too_many_pages())
     }
 
     pub(super) async fn set_status(
@@ -238,7 +203,9 @@ impl GitHub {
             })
         };
         let query = format!("state=open&sort=created&direction=asc&{FULL_PAGES}");
-        self.list(&format!("{}/pulls", self.repository), &query, convert).await
+        self.session
+            .list(&format!("{}/pulls", self.repository), &query, convert)
+            .await
     }
 
     async fn pull(&self, number: u64) -> Result<Pull, ProviderError> {
@@ -301,7 +268,7 @@ impl GitHub {
                 .starts_with(marker)
                 .then_some((id, user?, performed_via_github_app))
         };
-        let marked = self.list(route, FULL_PAGES, marked).await?;
+        let marked = self.session.list(route, FULL_PAGES, marked).await?;
         let own = match &self.session.access.app {
             _ if marked.is_empty() => None,
             // Require the App's bot, because a person who has authorised the App can also comment through it.
@@ -334,7 +301,7 @@ impl GitHub {
         let route = format!("{}/hooks", self.repository);
         let config = json!({"url": url, "content_type": "json", "secret": secret.expose()});
         let ours = |hook: Hook| (hook.config.url.as_deref()?.trim_end_matches('/') == url).then_some(hook);
-        let hook = self.list(&route, FULL_PAGES, ours).await?.into_iter().next();
+        let hook = self.session.list(&route, FULL_PAGES, ours).await?.into_iter().next();
         let id = hook.as_ref().map(|hook| hook.id);
         let events = match self.write_hook(id, EVENTS, &config).await {
             Err(failure) if failure.status == Some(StatusCode::UNPROCESSABLE_ENTITY) => self

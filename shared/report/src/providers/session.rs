@@ -11,7 +11,10 @@ use std::{
 use bytes::Bytes;
 use coracle_net::{Clients, network_fault, within};
 use coracle_protocol::{Clock, Fault, GitProvider, ProviderAccess, Secret};
-use http::{HeaderMap, HeaderValue, Method, StatusCode, header::CONTENT_TYPE};
+use http::{
+    HeaderMap, HeaderValue, Method, StatusCode,
+    header::{ACCEPT, CONTENT_TYPE},
+};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -22,11 +25,13 @@ use crate::{
     provider_error::{header, wait},
 };
 
+/// The version is pinned because a pull request's fields about its test merge depend on it.
+const GITHUB_API_VERSION: &str = "2022-11-28";
 const REQUEST_TIME: Duration = Duration::from_secs(15);
 /// Enough for a page of the longest comments.
 const MAX_ANSWER_BYTES: usize = 32 << 20;
 const MAX_REDIRECTS: usize = 5;
-pub(super) const MAX_PAGES: usize = 200;
+const MAX_PAGES: usize = 200;
 pub(super) const FULL_PAGES: &str = "per_page=100";
 const MAX_REASON_CHARS: usize = 300;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
@@ -106,10 +111,6 @@ impl Session {
         self
     }
 
-    pub(super) fn turn_page(&self) {
-        self.turned_a_page.store(true, Ordering::Relaxed);
-    }
-
     /// Calls `list` again if it read several pages, so the result can hold an item twice. If an item is removed between
     /// two pages, another moves onto a page that was already read, and would be mistaken for removed.
     pub(super) async fn twice_if_paged<T, F>(&self, list: impl Fn() -> F) -> Result<Vec<T>, ProviderError>
@@ -176,10 +177,15 @@ impl Session {
         &self,
         method: Method,
         path: &str,
-        headers: HeaderMap,
+        mut headers: HeaderMap,
         body: Bytes,
     ) -> Result<Answer, ProviderError> {
+        if self.access.provider == GitProvider::GitHub {
+            headers.insert(ACCEPT, HeaderValue::from_static("application/vnd.github+json"));
+            headers.insert("x-github-api-version", HeaderValue::from_static(GITHUB_API_VERSION));
+        }
         let api = &self.access.api;
+        let path = path.trim_start_matches('/');
         let url = Url::parse(&format!("{}/{path}", api.as_str().trim_end_matches('/'))).ok();
         let url = url.filter(|url| matches!(url.scheme(), "http" | "https") && url.username().is_empty());
         let mut url = url.ok_or_else(|| Fault::permanent(format!("`{api}` is not the HTTP(S) URL of an API")))?;
@@ -223,7 +229,8 @@ impl Session {
         self.read(&self.ask(method, path, Some(body)).await?)
     }
 
-    /// Reads every page, and filters and maps the items with `keep`.
+    /// Reads every page, and filters and maps the items with `keep`. octocrab's `Page` is not used because it reads
+    /// only the first `Link` header, and a missed page would look like closed pull requests.
     pub(super) async fn list<T: DeserializeOwned, U>(
         &self,
         path: &str,
@@ -238,10 +245,10 @@ impl Session {
             let Some(next) = next_query(&answer.headers, query) else {
                 return Ok(kept);
             };
-            self.turn_page();
+            self.turned_a_page.store(true, Ordering::Relaxed);
             page = next;
         }
-        Err(self.too_many_pages())
+        Err(Fault::permanent(format!("{} lists more than {MAX_PAGES} pages", self.name())).into())
     }
 
     pub(super) fn check(&self, answer: &Answer) -> Result<(), ProviderError> {
@@ -278,10 +285,6 @@ impl Session {
         .into()
     }
 
-    pub(super) fn too_many_pages(&self) -> ProviderError {
-        Fault::permanent(format!("{} lists more than {MAX_PAGES} pages", self.name())).into()
-    }
-
     fn quote(&self, Answer { status, said, .. }: &Answer) -> String {
         let colon = if said.is_empty() { "" } else { ": " };
         format!("{} answered HTTP {}{colon}{said}", self.name(), status.as_u16())
@@ -314,7 +317,7 @@ impl Session {
 }
 
 /// Only a link's query is used, so that no page can send the token elsewhere.
-pub(super) fn next_query(headers: &HeaderMap, first: &str) -> Option<String> {
+fn next_query(headers: &HeaderMap, first: &str) -> Option<String> {
     if let Some(page) = header(headers, "x-next-page").and_then(|page| page.parse::<u64>().ok()) {
         return Some(format!("{first}&page={page}"));
     }
