@@ -45,16 +45,10 @@ impl ArgoCd {
         let Some(resource) = self.resource(group, kind)? else {
             return Ok(Vec::new());
         };
-        let mut all = self
-            .cluster
+        self.cluster
             .list(resource, namespace, selector)
             .await
-            .with_context(|| format!("could not list {}", resource.plural))?;
-        for object in &mut all {
-            object.put(&["apiVersion"], resource.api_version().into());
-            object.put(&["kind"], kind.into());
-        }
-        Ok(all)
+            .with_context(|| format!("could not list {}", resource.plural))
     }
 
     pub(super) async fn find_namespace(&self) -> Result<String> {

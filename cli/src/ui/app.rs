@@ -173,7 +173,7 @@ pub(super) async fn overview(feed: FeedState, Path(segment): Path<String>, param
     let mut notes: Vec<_> = untold.map(|one| (Badge::condition(one), one.message.clone())).collect();
     notes.sort_by_key(|(badge, _)| badge.tone);
     let sources = sources(app).iter().map(|source| {
-        let or = |at, other| Some(source.text(at)).filter(|text| !text.is_empty()).unwrap_or(other);
+        let or = |at, other| source.non_empty(at).unwrap_or(other);
         [
             source.text("/repoURL"),
             or("/chart", source.text("/path")),

@@ -206,9 +206,7 @@ pub(super) fn link(app: &AppName) -> String {
 }
 
 pub(super) fn project(app: &Application) -> &str {
-    Some(app.spec.text("/project"))
-        .filter(|name| !name.is_empty())
-        .unwrap_or("default")
+    app.spec.non_empty("/project").unwrap_or("default")
 }
 
 pub(super) fn cluster(app: &Application) -> &str {

@@ -4,7 +4,6 @@ use std::{collections::BTreeMap, num::NonZeroUsize};
 
 use axum::{Json, http::StatusCode};
 use coracle_core::{
-    app::Request,
     fleet::clusters::{dependents, users, with_default},
     spec::{AppDefinition, ClusterDefinition},
 };
@@ -116,7 +115,7 @@ pub(crate) async fn confirm(api: ApiState, Params(Which { id }): Params<Which>) 
         return Err(ApiError::conflict(error));
     };
     let drift_check = Subject::Cluster(cluster.server.clone());
-    let recheck = api.store.request(&drift_check, &Request::Recheck)?;
+    let recheck = api.store.recheck(&drift_check)?;
     api.store
         .write(vec![
             Write::put(&item_key, &confirmed)?.if_version(Some(&version)),
@@ -133,11 +132,7 @@ pub(crate) async fn confirm(api: ApiState, Params(Which { id }): Params<Which>) 
 async fn definitions(api: &Api) -> Result<(Vec<ClusterDefinition>, Vec<AppDefinition>), StoreError> {
     let clusters = keys::clusters();
     let apps = keys::apps();
-    let (clusters, apps) = futures_util::try_join!(api.store.list(&clusters), api.store.list(&apps))?;
-    Ok((
-        clusters.into_iter().map(|one| one.value).collect(),
-        apps.into_iter().map(|one| one.value).collect(),
-    ))
+    futures_util::try_join!(api.store.values(&clusters), api.store.values(&apps))
 }
 
 fn find<'a>(all: &'a [ClusterDefinition], id: &str) -> Result<&'a ClusterDefinition, ApiError> {

@@ -130,19 +130,15 @@ impl Api {
     /// Completes the Secret of a repeated `cluster add` or `repo add` with the settings stored for the same address.
     pub(crate) async fn with_stored_settings(&self, given: &Value) -> Result<Value, ApiError> {
         let field = |name: &str| given.text(&format!("/stringData/{name}"));
-        let stored = match (
-            given.at("/metadata/labels").get(TYPE_LABEL).and_then(Value::as_str),
-            field("url").parse(),
-        ) {
+        let stored = match (given.label(TYPE_LABEL), field("url").parse()) {
             (Some("cluster"), _) => {
                 let item_key = keys::clusters().item(&ClusterKey::new(field("server")));
                 self.store.value(&item_key).await?.map(|cluster| cluster.exported())
             }
             (Some(kind), Ok(url)) => {
-                let project = Some(field("project").to_owned()).filter(|project| !project.is_empty());
                 let settings = RepoSettings {
                     template: kind == "repo-creds",
-                    project,
+                    project: given.non_empty("/stringData/project").map(str::to_owned),
                     ..RepoSettings::default()
                 };
                 self.store

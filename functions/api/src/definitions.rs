@@ -88,8 +88,8 @@ async fn affected(store: &Store, changed: &[AnyDefinition]) -> Result<BTreeSet<S
         subjects.extend(store.sets().await?);
     }
     if affects_all {
-        let apps = store.list(&keys::apps()).await?;
-        subjects.extend(apps.into_iter().map(|app| Subject::App(app.value.name)));
+        let apps = store.values(&keys::apps()).await?;
+        subjects.extend(apps.into_iter().map(|app| Subject::App(app.name)));
         return Ok(subjects);
     }
     for definition in changed {

@@ -7,7 +7,6 @@ use coracle_core::{
     Json as _,
     app::AppState,
     apply::{exported_app, exported_config, exported_map, exported_scripts, exported_set},
-    k8s::kind::Kind,
     spec::{AppDefinition, CONFIG_NAME, Origin, TrustList, config::keep_helm_version, parameters::is_masked},
     util::reply::weight,
 };
@@ -100,14 +99,9 @@ async fn page(store: &Store, after: Option<String>) -> Result<ExportPage, ApiErr
             .await?
         }
         "clusters" => read(store, &keys::clusters(), key, |one| secret(one.exported(), &one.origin)).await?,
-        "projects" => {
-            read(store, &keys::definitions(Kind::Project), key, |one| {
-                ready(Ok(Ok(one.manifest)))
-            })
-            .await?
-        }
+        "projects" => read(store, &keys::projects(), key, |one| ready(Ok(Ok(one.manifest)))).await?,
         "apps" => read(store, &keys::apps(), key, |one| app(store, one)).await?,
-        "sets" => read(store, &keys::definitions(Kind::Set), key, |one| set(store, one)).await?,
+        "sets" => read(store, &keys::sets(), key, |one| set(store, one)).await?,
         _ => return Err(bad("`continue` is not a token from an earlier page")),
     };
     let following = SECTIONS.into_iter().skip_while(|section| *section != part).nth(1);
@@ -153,13 +147,9 @@ async fn settings(store: &Store) -> Result<ExportPage, StoreError> {
             .filter(|found| found.imported);
         items.extend(document.or_else(|| imported.map(|found| exported_map(name, &found.data))));
     }
-    items.extend(
-        store
-            .list(&keys::notification_settings())
-            .await?
-            .iter()
-            .filter_map(|one| one.value.exported()),
-    );
+    for settings in store.values(&keys::notification_settings()).await? {
+        items.extend(settings.exported());
+    }
     items.extend(store.value(&keys::scripts()).await?.as_ref().map(exported_scripts));
     Ok(ExportPage {
         items,

@@ -47,8 +47,7 @@ impl Api {
     ) -> Result<Vec<(AnyDefinition, String)>, StoreError> {
         let mut deletions = Vec::new();
         for kind in [Kind::Set, Kind::App] {
-            for stored in self.store.list(&keys::definitions(kind)).await? {
-                let old = stored.value;
+            for old in self.store.values(&keys::definitions(kind)).await? {
                 let is_gone = old.provenance.handover.as_ref().is_some_and(|handover| {
                     !listing.installation.is_empty()
                         && handover.installation == listing.installation

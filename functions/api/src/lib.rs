@@ -40,7 +40,7 @@ use axum::{
     middleware,
     routing::get,
 };
-use coracle_core::{app::Request, k8s::kind::Kind, spec::AppDefinition};
+use coracle_core::{k8s::kind::Kind, spec::AppDefinition};
 use coracle_protocol::{AppName, Clock, Ids, Message, Priority, Settings, Subject};
 use coracle_queue::Queue;
 use coracle_store::{Store, StoreError, Stored, Write, keys};
@@ -97,7 +97,7 @@ impl Api {
     /// Stores the writes together with a request for each subject to recheck, and wakes the subjects.
     async fn write_and_recheck(&self, mut writes: Vec<Write>, subjects: Vec<Subject>) -> Result<(), StoreError> {
         for subject in &subjects {
-            writes.push(self.store.request(subject, &Request::Recheck)?);
+            writes.push(self.store.recheck(subject)?);
         }
         self.store.write(writes).await?;
         self.wake(subjects).await;

@@ -114,7 +114,7 @@ impl Api {
         if let Some(project) = defined.iter().find(|project| project.name.as_str() == name) {
             return Ok(Some(AppDefinition::new(project.name.clone(), project.manifest.clone())));
         }
-        Ok(self.store.value(&keys::definitions(Kind::Project).stored(name)).await?)
+        Ok(self.store.value(&keys::projects().stored(name)).await?)
     }
 
     pub(crate) async fn define_app(
@@ -185,7 +185,7 @@ impl Api {
             handover,
             ..
         } = set;
-        let old = self.store.value(&keys::definitions(Kind::Set).item(&name)).await?;
+        let old = self.store.value(&keys::sets().item(&name)).await?;
         let resumed = self
             .store
             .value(&keys::set_states().item(&name))
@@ -226,7 +226,7 @@ impl Api {
             imported,
             ..
         } = project;
-        let old = self.store.value(&keys::definitions(Kind::Project).item(&name)).await?;
+        let old = self.store.value(&keys::projects().item(&name)).await?;
         if let Some(old) = old.clone().filter(|old| imported && !old.provenance.imported) {
             *notice = Some(format!("AppProject {name}: {LEFT}"));
             return Ok((name.to_string(), Change::Unchanged, AnyDefinition::Project(old)));

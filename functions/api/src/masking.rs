@@ -35,17 +35,11 @@ impl Api {
     pub(crate) async fn mask_answer(&self, answer: &mut Value) -> Result<(), StoreError> {
         let objects = match answer {
             Value::Array(manifests) => manifests.iter_mut().collect(),
-            diff => {
-                let items = diff
-                    .get_mut("items")
-                    .and_then(Value::as_array_mut)
-                    .into_iter()
-                    .flatten();
-                items
-                    .filter_map(Value::as_object_mut)
-                    .flat_map(|sides| sides.values_mut())
-                    .collect()
-            }
+            diff => diff
+                .list_mut("/items")
+                .filter_map(Value::as_object_mut)
+                .flat_map(|sides| sides.values_mut())
+                .collect(),
         };
         self.mask_definitions(objects).await
     }

@@ -28,7 +28,7 @@ pub(crate) async fn list(
     if after.is_none()
         && api
             .store
-            .get(&keys::definitions(Kind::Project).stored(DEFAULT_PROJECT))
+            .get(&keys::projects().stored(DEFAULT_PROJECT))
             .await?
             .is_none()
     {
@@ -38,7 +38,7 @@ pub(crate) async fn list(
 }
 
 pub(crate) async fn get(api: ApiState, Named(name): Named) -> Result<Json<Value>, ApiError> {
-    let stored = api.store.value(&keys::definitions(Kind::Project).item(&name)).await?;
+    let stored = api.store.value(&keys::projects().item(&name)).await?;
     let implicit = || (name.as_str() == DEFAULT_PROJECT).then(|| Project::open_manifest(&api.settings));
     let found = stored.map(|project| project.manifest).or_else(implicit);
     found.map(Json).ok_or_else(|| ApiError::not_found("project", name))
@@ -62,7 +62,7 @@ pub(crate) async fn delete(api: ApiState, Named(name): Named) -> Result<StatusCo
     }
     api.store
         .write(vec![
-            Write::delete(&keys::definitions(Kind::Project).item(&name)).if_version(Some(&stored.version)),
+            Write::delete(&keys::projects().item(&name)).if_version(Some(&stored.version)),
         ])
         .await?;
     // A global project has no apps of its own left, but other projects' apps lose what they inherited.

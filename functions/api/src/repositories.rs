@@ -25,9 +25,9 @@ pub(crate) async fn list(
 ) -> Result<Json<Vec<RepositoryStatus>>, ApiError> {
     let store = &api.store;
     let mut rows = BTreeMap::<String, RepositoryStatus>::new();
-    let own = store.list(&keys::repositories()).await?;
-    let templates = store.list(&keys::templates()).await?;
-    for definition in own.iter().chain(&templates).map(|one| &one.value) {
+    let own = store.values(&keys::repositories()).await?;
+    let templates = store.values(&keys::templates()).await?;
+    for definition in own.iter().chain(&templates) {
         let star = if definition.settings.template { "*" } else { "" };
         let row = rows.entry(format!("{}{star}", definition.url.key())).or_default();
         row.has_credential |= definition.has_credential();
@@ -40,10 +40,7 @@ pub(crate) async fn list(
         row.in_use = true;
         row.checked_at = Some(state.value.checked_at);
         row.has_credential |= templates.iter().any(|template| {
-            template.value.has_credential()
-                && resolutions
-                    .iter()
-                    .any(|one| template.value.url.covers(&one.reference.url))
+            template.has_credential() && resolutions.iter().any(|one| template.url.covers(&one.reference.url))
         });
         row.message = resolutions
             .into_iter()

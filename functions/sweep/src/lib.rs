@@ -8,14 +8,9 @@ use coracle_store::{Store, keys};
 
 /// Returns the number of subjects woken. A subject stays due, and is woken again, until its step has saved.
 pub async fn sweep(store: &Store, queue: &dyn Queue) -> Result<usize, Fault> {
-    let mut due = store.due().await.map_err(Fault::transient)?;
+    let mut due = store.due().await?;
     // On a new table, nothing has yet made the self-check due.
-    if store
-        .get(&keys::self_check())
-        .await
-        .map_err(Fault::transient)?
-        .is_none()
-    {
+    if store.get(&keys::self_check()).await?.is_none() {
         due.insert(Subject::SelfCheck);
     }
     let messages: Vec<_> = due.into_iter().map(Message::Wake).collect();
