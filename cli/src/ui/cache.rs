@@ -1,9 +1,6 @@
 //! Shares one read of the API among tabs and polls.
 
-use std::{
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use coracle_cache::{Cache, Entry};
 
@@ -11,10 +8,6 @@ use super::page::PageError;
 
 pub(super) const MAX_KEYS: usize = 32;
 const FAILURE_TTL: Duration = Duration::from_secs(2);
-
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// Returns a cache TTL that grows with the number of items, since more items cost more to read.
 pub(super) fn ttl(seconds: u64, items: usize, millis_each: u64) -> Duration {

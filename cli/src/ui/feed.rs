@@ -6,7 +6,7 @@ use std::{
 };
 
 use axum::extract::State;
-use coracle_cache::Cache;
+use coracle_cache::{Cache, lock};
 use coracle_core::{Digest, Hasher};
 use coracle_protocol::{
     AppName, Application, ClusterStatus, HealthStatus, Timestamp,
@@ -16,7 +16,7 @@ use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
 use super::{
-    cache::{ApiCache, MAX_KEYS, lock, ttl},
+    cache::{ApiCache, MAX_KEYS, ttl},
     listing::Listing,
     page::PageError,
     parts::now,

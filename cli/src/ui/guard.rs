@@ -15,14 +15,12 @@ use axum::{
     middleware::Next,
     response::{IntoResponse, Response},
 };
+use coracle_cache::lock;
 use coracle_host::random_hex;
 use coracle_protocol::{Secret, ip_address};
 use subtle::ConstantTimeEq;
 
-use super::{
-    cache::lock,
-    page::{Head, html},
-};
+use super::page::{Head, html};
 
 const MAX_SESSIONS: usize = 64;
 const HEADERS: [(&str, &str); 7] = [

@@ -3,12 +3,13 @@
 use std::{
     collections::BTreeMap,
     path::PathBuf,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
 use async_trait::async_trait;
 use aws_config::SdkConfig;
+use coracle_cache::lock;
 use coracle_protocol::{Clock, ClusterAccess, ClusterKey, EksAccess, Fault};
 use tokio::{sync::Semaphore, time::timeout};
 
@@ -124,8 +125,7 @@ impl KubeClusters {
     /// Returns the cluster's concurrency limit. It is keyed by address, so that all credentials for one cluster share
     /// it.
     fn permits(&self, server: &str) -> Arc<Semaphore> {
-        let mut permits = self.permits.lock().unwrap_or_else(PoisonError::into_inner);
-        permits
+        lock(&self.permits)
             .entry(ClusterKey::new(server))
             .or_insert_with(|| Arc::new(Semaphore::new(REQUESTS_AT_ONCE)))
             .clone()

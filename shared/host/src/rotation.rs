@@ -3,12 +3,11 @@
 use std::{sync::Arc, time::Duration};
 
 use aws_config::SdkConfig;
-use aws_sdk_secretsmanager::Client;
-use coracle_cache::{Cache, Entry};
+use coracle_cache::Entry;
 use coracle_protocol::{Fault, Secret, Timestamp};
 use tokio::{sync::OnceCell, time::Instant};
 
-use crate::secret::{KEPT_FOR, Version, checked_fixed, fetch, fetch_previous};
+use crate::secret::{KEPT_FOR, Managed, Version, checked_fixed};
 
 /// How long the previous value stays valid after a rotation.
 const GRACE: Duration = Duration::from_hours(24);
@@ -19,11 +18,7 @@ pub struct RotatingSecret(Source);
 
 enum Source {
     Fixed(Vec<Secret>),
-    Managed {
-        client: Client,
-        id: String,
-        known: Cache<(), Arc<Known>>,
-    },
+    Managed(Managed<Arc<Known>>),
 }
 
 struct Known {
@@ -40,17 +35,13 @@ impl RotatingSecret {
 
     /// The previous value is the version that Secrets Manager labels `AWSPREVIOUS`.
     pub fn secrets_manager(config: &SdkConfig, id: String) -> Self {
-        Self(Source::Managed {
-            client: Client::new(config),
-            id,
-            known: Cache::new(1),
-        })
+        Self(Source::Managed(Managed::new(config, id)))
     }
 
     /// Whether `proves` holds for any value that is valid at `now`.
     pub async fn admits(&self, now: Timestamp, proves: impl Fn(&Secret) -> bool) -> Result<bool, Fault> {
-        let (client, id, known) = match &self.0 {
-            Source::Managed { client, id, known } => (client, id, known),
+        let managed = match &self.0 {
+            Source::Managed(managed) => managed,
             Source::Fixed(values) => {
                 let values: Result<Vec<_>, _> = values.iter().map(checked_fixed).collect();
                 return Ok(values?.iter().any(proves));
@@ -65,15 +56,15 @@ impl RotatingSecret {
         // The cached value is kept if the fetch fails. Otherwise a wrong signature could lock out valid ones too.
         let fetch_current = |_| async {
             let known = Known {
-                current: fetch(client, id, None).await?,
+                current: managed.fetch(None).await?,
                 at: Instant::now(),
                 previous: OnceCell::new(),
             };
             Ok::<_, Fault>(Entry::new(Arc::new(known)).expires_after(KEPT_FOR))
         };
-        let known = known.get_or_fetch((), is_usable, fetch_current).await?;
+        let known = managed.cache.get_or_fetch((), is_usable, fetch_current).await?;
         if !admitted(&known) && in_grace(&known) {
-            known.previous.get_or_try_init(|| fetch_previous(client, id)).await?;
+            known.previous.get_or_try_init(|| managed.fetch_previous()).await?;
         }
         Ok(admitted(&known))
     }
@@ -102,12 +93,12 @@ mod tests {
         };
         // Set the cache's age explicitly, so that a slow machine does not affect it.
         let age = async |by| {
-            let Source::Managed { known, .. } = &secret.0 else {
+            let Source::Managed(Managed { cache, .. }) = &secret.0 else {
                 return;
             };
-            let Known { current, previous, .. } = &*known.get(&()).unwrap();
+            let Known { current, previous, .. } = &*cache.get(&()).unwrap();
             let at = Instant::now() + Duration::from_mins(1) - by;
-            known.insert(
+            cache.insert(
                 (),
                 Entry::new(Arc::new(Known {
                     at,

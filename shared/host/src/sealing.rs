@@ -3,11 +3,10 @@
 use std::time::Duration;
 
 use aws_config::SdkConfig;
-use aws_sdk_secretsmanager::Client;
-use coracle_cache::{Cache, Entry};
+use coracle_cache::Entry;
 use coracle_protocol::{Fault, Secret, Timestamp};
 
-use crate::secret::{KEPT_FOR, Version, checked_fixed, fetch, fetch_previous};
+use crate::secret::{KEPT_FOR, Managed, Version, checked_fixed};
 
 /// A new value is not used for sealing until it is this old, so that every worker has had time to read it.
 const PROPAGATION_TIME: Duration = KEPT_FOR.saturating_add(Duration::from_mins(3));
@@ -16,12 +15,8 @@ pub struct SealingSecret(Source);
 
 enum Source {
     Fixed(SealingValues),
-    Managed {
-        client: Client,
-        id: String,
-        /// The current version, and the previous value.
-        known: Cache<(), (Version, Option<Secret>)>,
-    },
+    /// Caches the current version, and the previous value.
+    Managed(Managed<(Version, Option<Secret>)>),
 }
 
 #[derive(Clone)]
@@ -43,26 +38,22 @@ impl SealingSecret {
 
     /// The previous value is the version that Secrets Manager labels `AWSPREVIOUS`.
     pub fn secrets_manager(config: &SdkConfig, id: String) -> Self {
-        Self(Source::Managed {
-            client: Client::new(config),
-            id,
-            known: Cache::new(1),
-        })
+        Self(Source::Managed(Managed::new(config, id)))
     }
 
     pub async fn read(&self, now: Timestamp) -> Result<SealingValues, Fault> {
-        let (client, id, known) = match &self.0 {
-            Source::Managed { client, id, known } => (client, id, known),
+        let managed = match &self.0 {
+            Source::Managed(managed) => managed,
             Source::Fixed(values) => {
                 checked_fixed(&values.current)?;
                 return Ok(values.clone());
             }
         };
         let fetch_both = |_| async {
-            let (current, previous) = tokio::join!(fetch(client, id, None), fetch_previous(client, id));
+            let (current, previous) = tokio::join!(managed.fetch(None), managed.fetch_previous());
             Ok::<_, Fault>(Entry::new((current?, previous?)).expires_after(KEPT_FOR))
         };
-        let (current, previous) = Box::pin(known.get_or_fetch((), |_| true, fetch_both)).await?;
+        let (current, previous) = Box::pin(managed.cache.get_or_fetch((), |_| true, fetch_both)).await?;
         Ok(SealingValues {
             is_spreading: now.since(current.created_at) < PROPAGATION_TIME,
             current: current.secret,

@@ -17,11 +17,7 @@ pub struct SecretSource(Source);
 
 enum Source {
     Fixed(Secret),
-    Managed {
-        client: Client,
-        id: String,
-        cache: Cache<(), Secret>,
-    },
+    Managed(Managed<Secret>),
 }
 
 impl SecretSource {
@@ -31,21 +27,17 @@ impl SecretSource {
 
     /// `id` is a name or an ARN. Nothing is fetched before the first read.
     pub fn secrets_manager(config: &SdkConfig, id: String) -> Self {
-        Self(Source::Managed {
-            client: Client::new(config),
-            id,
-            cache: Cache::new(1),
-        })
+        Self(Source::Managed(Managed::new(config, id)))
     }
 
     /// Returns the secret. An empty secret is an error, because anyone can sign with an empty key.
     pub async fn read(&self) -> Result<Secret, Fault> {
-        let (client, id, cache) = match &self.0 {
-            Source::Managed { client, id, cache } => (client, id, cache),
+        let managed = match &self.0 {
+            Source::Managed(managed) => managed,
             Source::Fixed(secret) => return checked_fixed(secret),
         };
-        let fetch = async |_| Ok(Entry::new(fetch(client, id, None).await?.secret).expires_after(KEPT_FOR));
-        cache.get_or_fetch((), |_| true, fetch).await
+        let fetch = async |_| Ok(Entry::new(managed.fetch(None).await?.secret).expires_after(KEPT_FOR));
+        managed.cache.get_or_fetch((), |_| true, fetch).await
     }
 }
 
@@ -55,35 +47,53 @@ pub(crate) struct Version {
     pub(crate) created_at: Timestamp,
 }
 
-/// Fetches the version with this staging label, or the current version if there is no `label`.
-pub(crate) async fn fetch(client: &Client, id: &str, label: Option<&str>) -> Result<Version, Fault> {
-    let request = client
-        .get_secret_value()
-        .secret_id(id)
-        .set_version_stage(label.map(str::to_owned));
-    let version = request.send().await.map_err(|error| fault(&error)).and_then(|answer| {
-        let secret = checked(
-            answer
-                .secret_string()
-                .ok_or_else(|| Fault::permanent("it holds no text"))?,
-        )?;
-        let created_at = answer
-            .created_date()
-            .and_then(|date| date.to_millis().ok())
-            .unwrap_or_default();
-        Ok(Version {
-            secret,
-            created_at: Timestamp::from_millis(created_at),
-        })
-    });
-    version.map_err(|fault| fault.context(format!("could not read the secret `{id}`")))
+/// A secret in Secrets Manager, and the `T` that was last read from it.
+pub(crate) struct Managed<T> {
+    client: Client,
+    id: String,
+    pub(crate) cache: Cache<(), T>,
 }
 
-/// Reads the value from before the last rotation, if there is one that Coracle may read.
-pub(crate) async fn fetch_previous(client: &Client, id: &str) -> Result<Option<Secret>, Fault> {
-    match fetch(client, id, Some("AWSPREVIOUS")).await {
-        Err(fault) if fault.transient => Err(fault),
-        previous => Ok(previous.ok().map(|previous| previous.secret)),
+impl<T: Clone> Managed<T> {
+    pub(crate) fn new(config: &SdkConfig, id: String) -> Self {
+        Self {
+            client: Client::new(config),
+            id,
+            cache: Cache::new(1),
+        }
+    }
+
+    /// Fetches the version with this staging label, or the current version if there is no `label`.
+    pub(crate) async fn fetch(&self, label: Option<&str>) -> Result<Version, Fault> {
+        let request = self
+            .client
+            .get_secret_value()
+            .secret_id(&self.id)
+            .set_version_stage(label.map(str::to_owned));
+        let version = request.send().await.map_err(|error| fault(&error)).and_then(|answer| {
+            let secret = checked(
+                answer
+                    .secret_string()
+                    .ok_or_else(|| Fault::permanent("it holds no text"))?,
+            )?;
+            let created_at = answer
+                .created_date()
+                .and_then(|date| date.to_millis().ok())
+                .unwrap_or_default();
+            Ok(Version {
+                secret,
+                created_at: Timestamp::from_millis(created_at),
+            })
+        });
+        version.map_err(|fault| fault.context(format!("could not read the secret `{}`", self.id)))
+    }
+
+    /// Reads the value from before the last rotation, if there is one that Coracle may read.
+    pub(crate) async fn fetch_previous(&self) -> Result<Option<Secret>, Fault> {
+        match self.fetch(Some("AWSPREVIOUS")).await {
+            Err(fault) if fault.transient => Err(fault),
+            previous => Ok(previous.ok().map(|previous| previous.secret)),
+        }
     }
 }
 
@@ -105,11 +115,7 @@ pub(crate) fn fault<E: ProvideErrorMetadata + std::error::Error + 'static>(error
     };
     let message = format!("{code}: {}", error.message().unwrap_or("no reason was given"));
     let busy = code.contains("Throttl") || error.raw_response().is_some_and(|raw| raw.status().is_server_error());
-    if busy {
-        Fault::transient(message)
-    } else {
-        Fault::permanent(message)
-    }
+    Fault::transient_if(busy, message)
 }
 
 #[cfg(test)]

@@ -55,9 +55,7 @@ impl AwsVault {
     }
 
     fn aws(&self) -> Result<&SdkConfig, Fault> {
-        self.aws.as_ref().ok_or_else(|| {
-            Fault::permanent("Coracle was started without AWS; set AWS_REGION or AWS_PROFILE for `coracle serve`")
-        })
+        self.aws.as_ref().ok_or_else(Fault::without_aws)
     }
 
     async fn ecr_token(&self, region: &str) -> Result<Secret, Fault> {

@@ -35,10 +35,18 @@ impl Fault {
     }
 
     pub fn transient(message: impl fmt::Display) -> Self {
+        Self::transient_if(true, message)
+    }
+
+    pub fn transient_if(transient: bool, message: impl fmt::Display) -> Self {
         Self {
-            transient: true,
+            transient,
             ..Self::permanent(message)
         }
+    }
+
+    pub fn without_aws() -> Self {
+        Self::permanent("Coracle was started without AWS; set AWS_REGION or AWS_PROFILE for `coracle serve`")
     }
 
     pub fn deferred(message: impl fmt::Display) -> Self {

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{RepoUrl, Revision, Secret, Timestamp};
+use crate::{RepoUrl, Revision, Secret, Timestamp, single_spaced};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -83,7 +83,7 @@ pub enum StatusState {
 impl StatusState {
     /// Builds a status whose description is on one line, cut to the longest length that any provider accepts.
     pub fn because(self, description: impl std::fmt::Display) -> CommitStatus {
-        let description = description.to_string().split_whitespace().collect::<Vec<_>>().join(" ");
+        let description = single_spaced(&description.to_string());
         CommitStatus {
             state: self,
             description,

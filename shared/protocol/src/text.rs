@@ -25,9 +25,13 @@ pub fn read_text(mut reader: impl Read) -> io::Result<String> {
     Ok(text.replace("\r\n", "\n"))
 }
 
-/// Reads a file with [`read_text`].
 pub fn read_text_file(path: impl AsRef<Path>) -> io::Result<String> {
     read_text(File::open(path)?)
+}
+
+/// Puts the text on one line, with one space between its words.
+pub fn single_spaced(text: &str) -> String {
+    text.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
 /// The error for bytes that cannot be decoded. A NUL gets it too, as the sign of UTF-16 without its mark.

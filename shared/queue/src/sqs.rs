@@ -128,11 +128,7 @@ fn partial_failure(unsent: usize, failures: &[BatchResultErrorEntry]) -> Fault {
         && failures
             .iter()
             .all(|entry| entry.sender_fault() && !throttled(entry.code()));
-    if is_permanent {
-        Fault::permanent(message)
-    } else {
-        Fault::transient(message)
-    }
+    Fault::transient_if(!is_permanent, message)
 }
 
 fn fault<E: ProvideErrorMetadata + std::error::Error + 'static>(error: &SdkError<E>) -> Fault {
@@ -141,11 +137,7 @@ fn fault<E: ProvideErrorMetadata + std::error::Error + 'static>(error: &SdkError
     };
     let message = format!("{code}: {}", error.message().unwrap_or("no reason was given"));
     let busy = throttled(code) || error.raw_response().is_some_and(|raw| raw.status().is_server_error());
-    if busy {
-        Fault::transient(message)
-    } else {
-        Fault::permanent(message)
-    }
+    Fault::transient_if(busy, message)
 }
 
 fn throttled(code: &str) -> bool {

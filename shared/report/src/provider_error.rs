@@ -45,11 +45,7 @@ impl ProviderError {
     pub(crate) fn answered(status: StatusCode, message: String, retry_after: Option<Duration>) -> Self {
         let transient = retry_after.is_some() || matches!(status.as_u16(), 408 | 409 | 500..);
         Self {
-            fault: if transient {
-                Fault::transient(message)
-            } else {
-                Fault::permanent(message)
-            },
+            fault: Fault::transient_if(transient, message),
             retry_after,
         }
     }

@@ -2,9 +2,10 @@
 
 use std::{
     io,
-    sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, LazyLock, Mutex},
 };
 
+use coracle_cache::lock;
 use coracle_protocol::Fault;
 use tokio::{
     runtime::{Builder, Runtime},
@@ -47,14 +48,10 @@ struct Reservation {
 }
 
 impl RenderMemory {
-    fn permits(&self) -> MutexGuard<'_, Vec<SemaphorePermit<'static>>> {
-        self.0.permits.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub(crate) fn bytes(&self) -> usize {
         SIZES
             .iter()
-            .take(self.permits().len())
+            .take(lock(&self.0.permits).len())
             .next_back()
             .map_or(SMALL_RENDER_BYTES, |(_, bytes)| *bytes)
     }
@@ -63,10 +60,10 @@ impl RenderMemory {
     pub(crate) async fn grow_past(&self, bytes: usize) -> Result<(), Fault> {
         let _growing = self.0.growing.lock().await;
         while self.bytes() <= bytes {
-            let held = self.permits().len();
+            let held = lock(&self.0.permits).len();
             let Some((renders, _)) = SIZES.get(held) else { break };
             let permit = renders.acquire().await.map_err(Fault::transient)?;
-            self.permits().push(permit);
+            lock(&self.0.permits).push(permit);
         }
         Ok(())
     }

@@ -81,9 +81,7 @@ impl Eks {
                 "give the cluster's name, which has only letters, digits, `-` and `_`",
             ));
         }
-        let aws = self.aws.as_ref().ok_or_else(|| {
-            Fault::permanent("Coracle was started without AWS; set AWS_REGION or AWS_PROFILE for `coracle serve`")
-        })?;
+        let aws = self.aws.as_ref().ok_or_else(Fault::without_aws)?;
         let region = access.region().map(Region::new).or_else(|| aws.region().cloned());
         let region = region.ok_or_else(|| Fault::permanent("no AWS region is set; set AWS_REGION"))?;
 

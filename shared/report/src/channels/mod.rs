@@ -32,9 +32,7 @@ impl RemoteChannels {
     }
 
     fn aws(&self) -> Result<&SdkConfig, Fault> {
-        self.aws.as_ref().ok_or_else(|| {
-            Fault::permanent("Coracle was started without AWS; set AWS_REGION or AWS_PROFILE for `coracle serve`")
-        })
+        self.aws.as_ref().ok_or_else(Fault::without_aws)
     }
 }
 

@@ -11,7 +11,7 @@ use async_trait::async_trait;
 use coracle_net::{Clients, within};
 use coracle_protocol::{
     Clock, CommitStatus, GitProvider, GroupScope, HostedBranch, HostedRepository, Merge, ProviderAccess, PullRequest,
-    Revision, Secret, api::Change,
+    Revision, Secret, api::Change, single_spaced,
 };
 use http::StatusCode;
 use serde::Deserialize;
@@ -71,13 +71,7 @@ impl RemoteProviders {
 /// Returns a one-line description that the provider accepts. GitHub rejects four-byte UTF-8 characters.
 fn description(provider: GitProvider, text: &str) -> String {
     let allowed = |c: &char| !c.is_control() && (provider == GitProvider::GitLab || c.len_utf8() < 4);
-    let line: String = text
-        .split_whitespace()
-        .collect::<Vec<_>>()
-        .join(" ")
-        .chars()
-        .filter(allowed)
-        .collect();
+    let line: String = single_spaced(text).chars().filter(allowed).collect();
     match provider.longest_description() {
         most if line.chars().count() > most => line.chars().take(most - 1).chain(['…']).collect(),
         _ => line.trim().to_owned(),

@@ -61,7 +61,7 @@ pub(crate) fn expand(
 }
 
 fn name(text: &str) -> String {
-    let line = text.split_whitespace().collect::<Vec<_>>().join(" ");
+    let line = coracle_protocol::single_spaced(text);
     let start: String = line.chars().take(QUOTED_CHARS).collect();
     format!(
         "the template `{start}{}`",

@@ -2,9 +2,10 @@
 
 use std::{
     collections::{HashMap, HashSet, VecDeque},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex},
 };
 
+use coracle_cache::lock;
 use coracle_protocol::{Fault, Revision};
 use futures_util::future::{BoxFuture, FutureExt, WeakShared};
 
@@ -45,7 +46,7 @@ impl CommitCache {
         F: Future<Output = Result<Snapshot, Fault>> + Send + 'static,
     {
         let shared = {
-            let mut state = self.state();
+            let mut state = lock(&self.state);
             if let Some(snapshot) = state.touch(&key) {
                 return Ok(snapshot);
             }
@@ -67,15 +68,11 @@ impl CommitCache {
 
     async fn keep(self: Arc<Self>, key: Key, fetch: impl Future<Output = Result<Snapshot, Fault>>) -> Fetched {
         let fetched = fetch.await.map(Arc::new);
-        let mut state = self.state();
+        let mut state = lock(&self.state);
         state.fetching.remove(&key);
         state.ready.push_front((key, fetched.clone()?));
         state.evict(self.max_bytes);
         fetched
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

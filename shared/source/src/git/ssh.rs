@@ -9,7 +9,7 @@ use std::{
 };
 
 use bytes::{Buf, Bytes};
-use coracle_protocol::{Fault, RepoUrl};
+use coracle_protocol::{Fault, RepoUrl, single_spaced};
 use percent_encoding::percent_decode_str;
 use russh::{
     AlgorithmKind, Channel, ChannelMsg, Preferred,
@@ -216,10 +216,7 @@ impl Open {
                 Some(ChannelMsg::Failure) => return Err(Fault::permanent("the host refuses to run `git-upload-pack`")),
                 Some(ChannelMsg::Close) | None if self.stderr.is_empty() => return Ok(()),
                 Some(ChannelMsg::Close) | None => {
-                    let stderr = String::from_utf8_lossy(&self.stderr)
-                        .split_whitespace()
-                        .collect::<Vec<_>>()
-                        .join(" ");
+                    let stderr = single_spaced(&String::from_utf8_lossy(&self.stderr));
                     return Err(Fault::permanent(format!("the host says: {stderr}")));
                 }
                 Some(_) => {}

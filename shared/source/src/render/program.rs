@@ -7,10 +7,11 @@ use std::{
     fs,
     path::{self, Path, PathBuf},
     process::{ExitStatus, Stdio},
-    sync::{Mutex, PoisonError},
+    sync::Mutex,
     time::Duration,
 };
 
+use coracle_cache::lock;
 use coracle_protocol::Fault;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::{
@@ -239,7 +240,7 @@ impl MemoryUsage {
     /// Records the renderer's memory, and returns whether it must be stopped. Only large renderers count, and the
     /// largest may always finish.
     fn is_one_too_many(&self, bytes: usize) -> bool {
-        let mut running = RENDERER_BYTES.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut running = lock(&RENDERER_BYTES);
         running.insert(self.0, bytes);
         let larger = running
             .iter()
@@ -250,10 +251,7 @@ impl MemoryUsage {
 
 impl Drop for MemoryUsage {
     fn drop(&mut self) {
-        RENDERER_BYTES
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .remove(&self.0);
+        lock(&RENDERER_BYTES).remove(&self.0);
     }
 }
 

@@ -6,7 +6,7 @@
 
 use std::collections::HashSet;
 
-use coracle_protocol::Fault;
+use coracle_protocol::{Fault, single_spaced};
 use serde_json::Value;
 
 use super::scratch::{Inputs, Scratch};
@@ -151,12 +151,7 @@ impl Redactor {
         let vocabulary: HashSet<_> = VOCABULARY.split_whitespace().collect();
         let known = |piece: &str| self.names.contains(piece) || vocabulary.contains(&*piece.to_lowercase());
         let mut out = String::new();
-        for part in message
-            .split_whitespace()
-            .collect::<Vec<_>>()
-            .join(" ")
-            .split_inclusive(ends_word)
-        {
+        for part in single_spaced(message).split_inclusive(ends_word) {
             let word = part.trim_end_matches(ends_word);
             let is_position = word.bytes().all(|byte| byte.is_ascii_digit()) && expects_position(&out);
             let is_mark = word.len() <= 2 && pieces(word).next().is_none();

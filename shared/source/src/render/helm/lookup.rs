@@ -4,7 +4,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     net::Ipv4Addr,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex},
 };
 
 use axum::{
@@ -15,6 +15,7 @@ use axum::{
     routing::get,
 };
 use base64::{Engine as _, prelude::BASE64_STANDARD};
+use coracle_cache::lock;
 use coracle_core::Json as _;
 use coracle_protocol::{ApiResource, Fault, Question, split_api_version};
 use serde_json::{Value, json};
@@ -123,13 +124,12 @@ impl Lookups {
         if let Exit::Failure { unredacted } = &exit
             && unredacted.contains(UNKNOWN_KIND)
         {
-            self.shared
-                .seen()
+            lock(&self.shared.seen)
                 .coming
                 .extend(unredacted.split(UNKNOWN_KIND).skip(1).filter_map(coming));
             exit = run()?;
         }
-        let seen = self.shared.seen();
+        let seen = lock(&self.shared.seen);
         if let Some(fault) = &seen.fault {
             return Err(fault.clone().context("the chart's `lookup`"));
         }
@@ -202,12 +202,8 @@ async fn answer(State(shared): State<Arc<Shared>>, Path(path): Path<String>) -> 
 }
 
 impl Shared {
-    fn seen(&self) -> MutexGuard<'_, Seen> {
-        self.seen.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn groups(&self, core: bool) -> Value {
-        let seen = self.seen();
+        let seen = lock(&self.seen);
         let mut groups = BTreeMap::<&str, BTreeMap<&str, Vec<Value>>>::new();
         for ApiResource {
             group,
@@ -245,7 +241,7 @@ impl Shared {
             .filter(|one| one.group == group && one.version == version)
             .collect();
         let api_version = served.first()?.api_version();
-        let in_lookup = std::mem::replace(&mut self.seen().in_lookup, rest.is_empty());
+        let in_lookup = std::mem::replace(&mut lock(&self.seen).in_lookup, rest.is_empty());
         let (namespace, plural, name) = match *rest {
             [] => {
                 let kinds: Value = served
@@ -284,7 +280,7 @@ impl Shared {
     /// On failure, helm is told that nothing was found, and the recorded error then fails the render.
     async fn read(&self, question: Question, in_lookup: bool) -> Vec<Value> {
         let known = {
-            let mut seen = self.seen();
+            let mut seen = lock(&self.seen);
             seen.asked.extend(in_lookup.then(|| question.clone()));
             if seen.asked.len() > MAX_LOOKUPS {
                 seen.fault = Some(Fault::permanent(format!(
@@ -300,9 +296,9 @@ impl Shared {
             return known;
         }
         match self.live.read(&question).await {
-            Ok(objects) => self.seen().answers.entry(question).or_insert(objects).clone(),
+            Ok(objects) => lock(&self.seen).answers.entry(question).or_insert(objects).clone(),
             Err(fault) => {
-                self.seen().fault = Some(fault);
+                lock(&self.seen).fault = Some(fault);
                 Vec::new()
             }
         }

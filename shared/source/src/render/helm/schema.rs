@@ -47,11 +47,11 @@ pub(super) fn bundle(name: &str, bytes: &mut Vec<u8>, context: &Context<'_>) -> 
     let mut bundled = Map::new();
     redirect(&mut root, 0, &mut urls);
     while let Some(Some(url)) = urls.get(bundled.len() + 1).cloned() {
-        let hint = |fault: Fault| Fault {
-            transient: fault.transient,
-            ..Fault::permanent(format!(
-                "`{name}`: {fault}; set `helm.skipSchemaValidation` to skip the schema"
-            ))
+        let hint = |fault: Fault| {
+            Fault::transient_if(
+                fault.transient,
+                format!("`{name}`: {fault}; set `helm.skipSchemaValidation` to skip the schema"),
+            )
         };
         let mut document = parse(
             &public_url(url.as_str()),

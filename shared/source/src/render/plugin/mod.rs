@@ -243,10 +243,7 @@ impl<'a> Run<'a> {
             .unwrap_or_default();
         match redactor.redact(end).as_str() {
             "" => fault,
-            end => Fault {
-                transient: fault.transient,
-                ..Fault::permanent(format!("{fault}; stderr ends with: {end}"))
-            },
+            end => Fault::transient_if(fault.transient, format!("{fault}; stderr ends with: {end}")),
         }
     }
 }
