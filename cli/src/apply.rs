@@ -5,7 +5,6 @@ use std::{fmt::Write as _, io::Read, path::PathBuf};
 use anyhow::{Context, Result};
 use clap::Args;
 use coracle_protocol::api::{ApplyReply, ApplyRequest, Change, Document};
-use reqwest::Method;
 use serde_json::Value;
 
 use crate::{
@@ -94,9 +93,7 @@ pub(crate) async fn store(connection: &Connection, request: &ApplyRequest, outpu
 }
 
 pub(crate) async fn send(client: &Client, request: &ApplyRequest) -> Result<ApplyReply> {
-    client
-        .send(client.request(Method::POST, "/definitions").json(request))
-        .await
+    client.send(client.post("/definitions").json(request)).await
 }
 
 pub(crate) fn show(reply: &ApplyReply, dry_run: bool, output: Output) -> Result<()> {

@@ -151,6 +151,10 @@ impl Client {
         }
     }
 
+    pub(crate) fn post(&self, path: &str) -> RequestBuilder {
+        self.request(Method::POST, path)
+    }
+
     pub(crate) fn post_to(&self, app: &AppName, path: &str) -> RequestBuilder {
         self.among(APPS, Method::POST, app, path)
     }

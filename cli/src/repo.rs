@@ -188,9 +188,7 @@ impl RepoCommand {
                 let client = connection.open().await?;
                 let query = [("repo", url.to_string()), ("number", number.to_string())];
                 if refresh {
-                    client
-                        .send::<()>(client.request(Method::POST, "/previews/repeat").query(&query))
-                        .await?;
+                    client.send::<()>(client.post("/previews/repeat").query(&query)).await?;
                     crate::output::note(format!("pull request {number}: a new preview is under way"));
                     return Ok(());
                 }

@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 use clap::{ArgAction, Args};
 use coracle_protocol::{AppName, EditRequest, api::ValidationRequest};
-use reqwest::{Method, RequestBuilder};
+use reqwest::RequestBuilder;
 
 use crate::client::Client;
 
@@ -17,8 +17,7 @@ pub(crate) struct Validation {
 
 impl Validation {
     pub(crate) async fn run(self, client: &Client, request: &ValidationRequest) -> Result<()> {
-        self.send(client, client.request(Method::POST, "/validations").json(request))
-            .await
+        self.send(client, client.post("/validations").json(request)).await
     }
 
     /// The server applies the edits, because the CLI sees the app's secret parameters only in masked form.

@@ -13,7 +13,6 @@ use coracle_protocol::{
     AppName, CreateRequest, EditRequest,
     api::{ApplyReply, PolicyChange, ValidationRequest},
 };
-use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::{
@@ -97,7 +96,7 @@ impl Create {
             object,
             upsert: self.upsert,
         };
-        let reply = client.send(client.request(Method::POST, APPS).json(&request)).await;
+        let reply = client.send(client.post(APPS).json(&request)).await;
         match reply.and_then(|reply| apply::show(&reply, false, self.output)) {
             Ok(()) => Ok(()),
             Err(error) => Err(hints::with_similar_project(client, &project, error).await),

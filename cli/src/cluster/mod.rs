@@ -56,11 +56,7 @@ impl ClusterCommand {
             }
             Self::Confirm { cluster } => {
                 client
-                    .send::<()>(
-                        client
-                            .request(Method::POST, "/clusters/confirm")
-                            .query(&[("id", &cluster)]),
-                    )
+                    .send::<()>(client.post("/clusters/confirm").query(&[("id", &cluster)]))
                     .await?;
                 data(&sanitize(&format!("cluster {cluster} confirmed\n")))
             }

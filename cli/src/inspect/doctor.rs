@@ -13,7 +13,7 @@ use coracle_protocol::{
         DoctorReply, Topic,
     },
 };
-use reqwest::{Method, StatusCode};
+use reqwest::StatusCode;
 
 use crate::{
     client::{Client, parsed, status_of},
@@ -69,7 +69,7 @@ impl Doctor {
             return Err(table.clone().into());
         }
         let query = client
-            .send(client.request(Method::POST, "/doctor"))
+            .send(client.post("/doctor"))
             .await
             .map_err(|error| match status_of(&error) {
                 Some(StatusCode::SERVICE_UNAVAILABLE) => broken_table(error),

@@ -9,7 +9,7 @@ use axum::{
 };
 use base64::{Engine as _, engine::general_purpose::STANDARD};
 use coracle_host::RotatingSecret;
-use coracle_protocol::{Clock, Fault, Message, Priority, Secret, Timestamp};
+use coracle_protocol::{Fault, Message, Priority, Secret, Timestamp};
 use coracle_queue::{LocalQueue, Queue};
 use serde_json::json;
 use tower::ServiceExt as _;
@@ -18,6 +18,7 @@ use crate::{Webhook, body::MAX_BODY_BYTES, provider::sign, router};
 
 const SECRET: &str = "s3cret";
 const NOW: i64 = 1_700_000_000;
+const URL: &str = "https://git.example.test/Org/Repo";
 const GITHUB_PUSH: &str = r#"{"ref": "refs/heads/main", "head_commit": null, "repository": {
     "html_url": "https://git.example.test/Org/Repo", "clone_url": "https://git.example.test/Org/Repo.git",
     "ssh_url": "git@git.example.test:Org/Repo.git", "description": "a+b & 100% é"}}"#;
@@ -38,12 +39,8 @@ fn accepted() -> Outcome {
     woke(&["git.example.test/org/repo"])
 }
 
-struct Stopped;
-
-impl Clock for Stopped {
-    fn now(&self) -> Timestamp {
-        Timestamp::from_millis(NOW * 1000)
-    }
+fn requests_changed() -> Outcome {
+    woke(&["requests of git.example.test/org/repo"])
 }
 
 fn webhook(secret: &str, queue: Arc<dyn Queue>) -> Webhook {
@@ -51,7 +48,7 @@ fn webhook(secret: &str, queue: Arc<dyn Queue>) -> Webhook {
     Webhook {
         secret: RotatingSecret::fixed([Secret::new(secret)]),
         queue,
-        clock: Arc::new(Stopped),
+        clock: Arc::new(Timestamp::from_millis(NOW * 1000)),
         aliases,
     }
 }
@@ -124,6 +121,10 @@ fn gitlab(event: &str, token: &str, body: &str) -> Request<Body> {
     )
 }
 
+fn gitlab_push(token: &str, body: &str) -> Request<Body> {
+    gitlab("Push Hook", token, body)
+}
+
 fn standard_signature(key: &str, time: i64) -> String {
     let signed = format!("id-1.{time}.{GITLAB_PUSH}");
     format!(
@@ -192,7 +193,7 @@ async fn the_keys_are_the_repositorys_own_and_then_its_other_names() {
         "git_http_url": "not a URL",
         "git_ssh_url": "ssh://git@ssh.example.test:2222/a/b/c.git",
     }});
-    let (_, messages) = deliver(gitlab("Push Hook", SECRET, &push.to_string())).await;
+    let (_, messages) = deliver(gitlab_push(SECRET, &push.to_string())).await;
     assert_eq!(
         messages,
         [[
@@ -222,8 +223,8 @@ async fn what_is_not_authentic_is_refused_before_it_is_parsed() {
         signed_github("push", &right, "{"),
         post("github", &[("X-GitHub-Event", "ping")], "{}"),
         post("gitlab", &[("X-Gitlab-Event", "Push Hook")], GITLAB_PUSH),
-        gitlab("Push Hook", "", GITLAB_PUSH),
-        gitlab("Push Hook", "s3cre", "{"),
+        gitlab_push("", GITLAB_PUSH),
+        gitlab_push("s3cre", "{"),
         gitlab("Issue Hook", "s3cret2", GITLAB_PUSH),
         signed_gitlab(NOW, &standard_signature("other", NOW)),
         signed_gitlab(NOW, &standard_signature(SECRET, NOW - 1)),
@@ -259,10 +260,7 @@ async fn a_whsec_secret_is_decoded_for_signatures_but_not_for_tokens() {
         standard_signature("key", NOW)
     );
     assert_eq!(deliver_to(&secret, signed_gitlab(NOW, &several)).await, accepted());
-    assert_eq!(
-        deliver_to(&secret, gitlab("Push Hook", &secret, GITLAB_PUSH)).await,
-        accepted()
-    );
+    assert_eq!(deliver_to(&secret, gitlab_push(&secret, GITLAB_PUSH)).await, accepted());
     assert_eq!(
         deliver_to("whsec_", signed_gitlab(NOW, &standard_signature("", NOW))).await,
         UNAUTHORIZED
@@ -282,7 +280,7 @@ async fn either_the_token_or_the_signature_must_be_valid() {
 async fn a_pull_request_wakes_its_target_unless_the_action_cannot_matter() {
     let outcome = async |action: &str| {
         let fork = json!({"head": {"repo": {"html_url": "https://git.example.test/fork/repo"}}});
-        let repository = json!({"html_url": "https://git.example.test/Org/Repo"});
+        let repository = json!({"html_url": URL});
         let event = json!({"action": action, "pull_request": fork, "repository": repository});
         deliver(github("pull_request", &event.to_string())).await
     };
@@ -296,11 +294,7 @@ async fn a_pull_request_wakes_its_target_unless_the_action_cannot_matter() {
         "reopened",
         "a new one",
     ] {
-        assert_eq!(
-            outcome(action).await,
-            woke(&["requests of git.example.test/org/repo"]),
-            "{action}"
-        );
+        assert_eq!(outcome(action).await, requests_changed(), "{action}");
     }
     for action in ["assigned", "review_requested"] {
         assert_eq!(outcome(action).await, IGNORED, "{action}");
@@ -356,7 +350,7 @@ async fn an_authentic_but_malformed_delivery_is_a_bad_request() {
         &deep,
     ] {
         assert_eq!(deliver(github("push", body)).await, BAD_REQUEST);
-        assert_eq!(deliver(gitlab("Push Hook", SECRET, body)).await, BAD_REQUEST);
+        assert_eq!(deliver(gitlab_push(SECRET, body)).await, BAD_REQUEST);
     }
     assert_eq!(
         deliver(post("gitlab", &[("X-Gitlab-Token", SECRET)], GITLAB_PUSH)).await,
@@ -368,10 +362,7 @@ async fn an_authentic_but_malformed_delivery_is_a_bad_request() {
 async fn a_body_may_be_as_large_as_github_makes_them() {
     let largest = GITHUB_PUSH.to_owned() + &" ".repeat(MAX_BODY_BYTES - GITHUB_PUSH.len());
     assert_eq!(deliver(github("push", &largest)).await, accepted());
-    assert_eq!(
-        deliver(gitlab("Push Hook", SECRET, &(largest + " "))).await,
-        (413, vec![])
-    );
+    assert_eq!(deliver(gitlab_push(SECRET, &(largest + " "))).await, (413, vec![]));
 }
 
 #[tokio::test(start_paused = true)]
@@ -385,10 +376,7 @@ async fn a_body_that_never_arrives_times_out() {
 
 #[tokio::test]
 async fn an_empty_secret_lets_no_one_in() {
-    assert_eq!(
-        deliver_to("", gitlab("Push Hook", "", GITLAB_PUSH)).await,
-        (503, vec![])
-    );
+    assert_eq!(deliver_to("", gitlab_push("", GITLAB_PUSH)).await, (503, vec![]));
 }
 
 #[tokio::test]
@@ -477,11 +465,7 @@ fn pushes(secrets: [&str; 6]) -> [Request<Body>; 6] {
         gitea(secrets[2], GITHUB_PUSH, GITHUB_PUSH),
         bitbucket_cloud("some-uuid", secrets[3]),
         data_center("repo:refs_changed", secrets[4]),
-        azure(
-            "git.push",
-            &format!("argo:{}", secrets[5]),
-            "https://git.example.test/Org/Repo",
-        ),
+        azure("git.push", &format!("argo:{}", secrets[5]), URL),
     ]
 }
 
@@ -530,7 +514,7 @@ async fn each_of_argo_cds_secrets_admits_only_its_own_provider() {
     let others = pushes(["b", "a", "a", "d", "c", "argo"]);
     assert_eq!(statuses(&stored, others).await, [401; 6]);
     assert_eq!(deliver_to(&stored, bitbucket_cloud("hook-uuid", "")).await, accepted());
-    let stranger = azure("git.push", "other:e", "https://git.example.test/Org/Repo");
+    let stranger = azure("git.push", "other:e", URL);
     assert_eq!(deliver_to(&stored, stranger).await, UNAUTHORIZED);
 }
 
@@ -590,7 +574,7 @@ async fn an_azure_push_wakes_every_clone_url_of_its_repository() {
 #[tokio::test]
 async fn a_system_hook_names_its_event_in_the_body() {
     let outcome = async |mut event: serde_json::Value| {
-        event["project"] = json!({"web_url": "https://git.example.test/Org/Repo"});
+        event["project"] = json!({"web_url": URL});
         deliver(gitlab("System Hook", SECRET, &event.to_string())).await
     };
     for event in [
@@ -601,14 +585,14 @@ async fn a_system_hook_names_its_event_in_the_body() {
         assert_eq!(outcome(event).await, accepted());
     }
     let opened = json!({"object_kind": "merge_request", "object_attributes": {"action": "open"}});
-    assert_eq!(outcome(opened).await, woke(&["requests of git.example.test/org/repo"]));
+    assert_eq!(outcome(opened).await, requests_changed());
     let no_project = gitlab("System Hook", SECRET, r#"{"event_name": "user_create"}"#);
     assert_eq!(deliver(no_project).await, IGNORED);
 }
 
 #[tokio::test]
 async fn every_sign_of_a_merge_group_wakes_the_pull_requests() {
-    let repository = json!({"html_url": "https://git.example.test/Org/Repo"});
+    let repository = json!({"html_url": URL});
     for (name, field, value) in [
         ("merge_group", "action", "checks_requested"),
         ("pull_request", "action", "enqueued"),
@@ -617,7 +601,7 @@ async fn every_sign_of_a_merge_group_wakes_the_pull_requests() {
         let event = json!({field: value, "repository": repository});
         assert_eq!(
             deliver(github(name, &event.to_string())).await,
-            woke(&["requests of git.example.test/org/repo"]),
+            requests_changed(),
             "{name}"
         );
     }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use axum::{Router, extract::Request, response::Response};
-use coracle_protocol::{ApiResource, Clock, ClusterAccess, Secret, Timestamp, Tls};
+use coracle_protocol::{ApiResource, ClusterAccess, Secret, Timestamp, Tls};
 use flate2::{Compression, write::GzEncoder};
 use futures_util::future::join_all;
 use serde_json::{Value, json};
@@ -34,13 +34,11 @@ pub(crate) fn target() -> Target<'static> {
 }
 
 fn clusters() -> KubeClusters {
-    struct Stopped;
-    impl Clock for Stopped {
-        fn now(&self) -> Timestamp {
-            Timestamp::default()
-        }
-    }
-    KubeClusters::new(DefaultCluster::Eks("unused".into()), None, Arc::new(Stopped))
+    KubeClusters::new(
+        DefaultCluster::Eks("unused".into()),
+        None,
+        Arc::new(Timestamp::default()),
+    )
 }
 
 fn access(server: &str, token: &str) -> ClusterAccess {

@@ -25,6 +25,13 @@ pub struct Timestamp(i64);
 /// The start of the year 9999, which keeps every instant printable.
 const LAST_MILLIS: i64 = 253_370_764_800_000;
 
+/// A clock that has stopped at this instant.
+impl Clock for Timestamp {
+    fn now(&self) -> Timestamp {
+        *self
+    }
+}
+
 impl Timestamp {
     pub fn from_millis(millis: i64) -> Self {
         Self(millis.clamp(0, LAST_MILLIS))

@@ -1,7 +1,7 @@
 //! Tests against hosts that misbehave. The end-to-end tests use a real Git host.
 
 use async_trait::async_trait;
-use coracle_protocol::{Clock, Content, Discovery, RenderSettings, RepoAccess, RepoCredential, Secret, Timestamp};
+use coracle_protocol::{Content, Discovery, RenderSettings, RepoAccess, RepoCredential, Secret, Timestamp};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpListener, TcpStream},
@@ -79,16 +79,12 @@ impl CredentialProvider for Only {
     }
 }
 
-struct Stopped;
-
-impl Clock for Stopped {
-    fn now(&self) -> Timestamp {
-        Timestamp::default()
-    }
-}
-
 fn sources() -> RemoteSources {
-    RemoteSources::new(std::env::temp_dir(), PluginRunner::Disabled, Arc::new(Stopped))
+    RemoteSources::new(
+        std::env::temp_dir(),
+        PluginRunner::Disabled,
+        Arc::new(Timestamp::default()),
+    )
 }
 
 async fn fetch_fault(url: RepoUrl) -> String {
