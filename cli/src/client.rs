@@ -29,7 +29,6 @@ const PAGE_ROWS: usize = 500;
 pub(crate) const APPS: &str = "/applications";
 pub(crate) const SETS: &str = "/applicationsets";
 
-/// How requests are authenticated.
 pub(crate) enum ApiAuth {
     Token(Option<String>),
     Signature(Signer),
@@ -41,7 +40,6 @@ pub(crate) struct Client {
     auth: ApiAuth,
 }
 
-/// An error response from the API.
 #[derive(Debug)]
 pub(crate) struct Refused {
     status: StatusCode,

@@ -36,7 +36,6 @@ struct Question {
     title: String,
     button: &'static str,
     destructive: bool,
-    /// What will happen.
     effects: Vec<String>,
     commit: Option<Commit>,
     /// What a prune would delete.

@@ -44,7 +44,6 @@ pub(super) fn shown(page: &impl Template) -> Response {
     html(StatusCode::OK, page)
 }
 
-/// An error to show on a page, usually from a failed API call.
 #[derive(Clone, Template)]
 #[template(path = "trouble.html")]
 pub(super) struct PageError {

@@ -397,7 +397,6 @@ async fn a_push_that_was_not_queued_is_not_accepted() {
     assert_eq!(response.status(), 503);
 }
 
-/// Returns a delivery to Argo CD's path.
 fn to_argo_cd_path(headers: &[(&str, &str)], body: &str) -> Request<Body> {
     let mut request = post("", headers, body.to_owned());
     *request.uri_mut() = "/api/webhook".parse().unwrap();

@@ -16,7 +16,6 @@ pub(crate) struct Answer {
     pub(crate) body: Bytes,
 }
 
-/// The body of an error response.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Status {

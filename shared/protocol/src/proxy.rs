@@ -166,12 +166,10 @@ pub fn is_link_local(address: IpAddr) -> bool {
     }
 }
 
-/// Parses a URL's host as an IP address.
 pub fn ip_address(host: &str) -> Option<IpAddr> {
     host.trim_matches(['[', ']']).parse().ok()
 }
 
-/// Whether a URL's host names this machine.
 pub fn is_loopback(host: &str) -> bool {
     host == "localhost" || ip_address(host).is_some_and(|address| address.is_loopback())
 }

@@ -107,7 +107,6 @@ pub trait CredentialProvider: Send + Sync {
         Ok(())
     }
 
-    /// Checks that a plugin's commands may run.
     fn permit_plugin(&self) -> Result<(), Fault> {
         Ok(())
     }
@@ -133,7 +132,6 @@ pub trait CredentialProvider: Send + Sync {
         fetch.await
     }
 
-    /// The keys that `sops` may decrypt with.
     fn sops_keys(&self) -> SopsKeys {
         SopsKeys::NONE
     }

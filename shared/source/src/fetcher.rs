@@ -43,7 +43,6 @@ pub(crate) struct Fetcher {
     pub(crate) credentials: Arc<dyn CredentialProvider>,
 }
 
-/// The files of one revision.
 pub(crate) enum Contents {
     Commit(RepoUrl, Arc<Snapshot>),
     Archive(Archive),

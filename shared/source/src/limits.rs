@@ -55,7 +55,6 @@ pub(crate) const MAX_GLOB_BYTES: usize = 1024;
 /// The unpacked size of the archives that one render downloads and, separately, of the archives inside one chart.
 pub(crate) const MAX_UNPACKED_BYTES: usize = 100 * MIB;
 pub(crate) const MAX_ARCHIVE_NESTING: usize = 8;
-/// The size of a renderer's output.
 pub(crate) const MAX_OUTPUT_BYTES: usize = 32 * MIB;
 /// A renderer's memory. Running out would make Lambda kill the whole function, including other apps' steps.
 pub(crate) const MAX_RENDERER_BYTES: usize = 1024 * MIB;
@@ -65,5 +64,4 @@ pub(crate) const SMALL_RENDERER_BYTES: usize = 128 * MIB;
 /// The number of objects in one render, including hooks.
 pub(crate) const MAX_OBJECTS: usize = 10_000;
 
-/// The warnings that one render keeps.
 pub(crate) const MAX_WARNINGS: usize = 100;

@@ -38,7 +38,6 @@ pub(crate) struct Unpacked {
     tar_bytes: usize,
     /// What the archive counts towards a render's limit on files and folders.
     entries: usize,
-    /// The estimated memory that it takes.
     memory: usize,
 }
 

@@ -65,7 +65,6 @@ pub(crate) struct Job<'a, 'b> {
     pub(crate) variables: Variables,
 }
 
-/// What a program printed.
 struct Output {
     first: Vec<u8>,
     /// The output of a second run, made only if the input may be nondeterministic.

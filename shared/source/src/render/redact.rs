@@ -54,7 +54,6 @@ impl Redactor {
         self.names.extend(pieces(text).map(str::to_owned));
     }
 
-    /// Allows the keys of a YAML file.
     pub(super) fn allow_keys(&mut self, bytes: &[u8]) {
         for document in yaml::read_documents("", bytes).iter().flatten() {
             self.allow_from(document, false);

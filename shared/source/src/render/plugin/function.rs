@@ -37,9 +37,7 @@ const TRANSFER_TIME: Duration = Duration::from_secs(30);
 const MAX_RESULT_BYTES: usize = 2 * MAX_OUTPUT_BYTES;
 const STDERR_KEPT_BYTES: usize = 4096;
 
-/// What the `reconcile` function needs to invoke the plugin function.
 pub struct PluginFunction {
-    /// The URL of Lambda's `Invoke` API for the plugin function.
     pub invoke_url: Url,
     pub bucket_url: Url,
     pub region: String,
@@ -48,7 +46,6 @@ pub struct PluginFunction {
     pub ids: Arc<dyn Ids>,
 }
 
-/// The event that the plugin function receives.
 #[derive(Serialize, Deserialize)]
 pub struct PluginInvocation {
     commands: Commands,
@@ -56,7 +53,6 @@ pub struct PluginInvocation {
     output_url: String,
 }
 
-/// How one command ended.
 #[derive(Serialize, Deserialize)]
 struct Outcome {
     wait_status: Option<i32>,
