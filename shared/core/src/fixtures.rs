@@ -148,7 +148,7 @@ pub(crate) fn config_map(name: &str) -> Value {
 }
 
 pub(crate) fn annotated(mut object: Value, name: &str, value: impl Into<Value>) -> Value {
-    object.put(&["metadata", "annotations", name], value.into());
+    object.annotate(name, value);
     object
 }
 

@@ -118,7 +118,7 @@ pub(crate) async fn run(step: &Step<'_>, key: &RepoKey) -> Result<bool, StepErro
         let last = previous_refs
             .iter()
             .find(|old| old.resolution.reference == new.reference);
-        last.is_some_and(|last| last.resolution.is_behind(std::slice::from_ref(new)))
+        last.is_some_and(|last| last.resolution.is_behind(new))
     });
     let mut kept_entries = commit_log::older_entries(&previous_refs, &found, &all);
     Box::pin(fetch_changed_paths(step, &mut kept_entries, &found, &all)).await;

@@ -6,7 +6,7 @@ use coracle_core::{
     app::{AppState, Attempt, Undelivered, view::StatusInputs},
     appset::{SetState, SetStatusInputs},
     diff::UnchangedApps,
-    revision::{ResolvedRef, commit_log::Until},
+    revision::commit_log::{CommitLogs, Until},
     spec::{AppDefinition, Pause, parameters::Masker},
 };
 use coracle_protocol::{AppName, ClusterKey, Fault, RepoKey, Settings, Subject, Timestamp};
@@ -25,7 +25,7 @@ pub struct AppWithState {
 pub struct SetWithState {
     pub definition: AppDefinition,
     pub state: SetState,
-    pub repositories: BTreeMap<RepoKey, Vec<ResolvedRef>>,
+    pub repositories: CommitLogs,
 }
 
 impl SetWithState {
@@ -159,7 +159,7 @@ fn followed_repositories(apps: &[AppWithState]) -> BTreeSet<RepoKey> {
 
 /// The last polls and drift checks of some apps' repositories and clusters, each read once.
 pub struct LatestChecks {
-    repositories: BTreeMap<RepoKey, Vec<ResolvedRef>>,
+    repositories: CommitLogs,
     clusters: BTreeMap<ClusterKey, (Timestamp, Result<UnchangedApps, Fault>)>,
     undelivered: Vec<Undelivered>,
 }

@@ -1,6 +1,6 @@
 //! Decides whether an app's step runs, is blocked, or only removes the app from the table.
 
-use coracle_protocol::{Fault, Settings, Source, Timestamp};
+use coracle_protocol::{Fault, Settings, Timestamp};
 
 use super::{AppState, Failure, Request, compare::record_attempt};
 use crate::{
@@ -46,7 +46,7 @@ pub fn keeps_request(failure: &Failure, request: &Request, now: Timestamp) -> bo
 
 /// Subscribes a blocked app to its sources without resolving them, so that a new commit resets the app's backoff.
 pub fn subscribe_unresolved(state: &mut AppState, app: &App, fault: &Fault) {
-    let references: Vec<_> = app.sources().iter().map(Source::reference).collect();
+    let references = app.references();
     if state.refs.iter().map(|own| &own.resolution.reference).eq(&references) {
         return;
     }

@@ -373,7 +373,7 @@ impl Automation {
         if !flags.is_whole() || *kind == OperationKind::Confirm {
             return;
         }
-        if matches!(kind, OperationKind::Sync { .. }) {
+        if kind.is_sync() {
             self.rollback_watch = RollbackWatch::after(operation, outcome, at);
             let was_superseded =
                 initiator.automated && outcome.reason == Some(Reason::Superseded) && !operation.waits_for_dependencies;
@@ -477,10 +477,8 @@ impl Automation {
             }
             Some((_, render)) if *render != operation.render && !deleting => {
                 let outcome = Outcome::failure(Reason::Superseded, "a newer render took its place");
-                let may_finish = by_policy
-                    && matches!(operation.kind, OperationKind::Sync { .. })
-                    && !operation.waits_for_dependencies
-                    && !operation.halted;
+                let may_finish =
+                    by_policy && operation.kind.is_sync() && !operation.waits_for_dependencies && !operation.halted;
                 match self.superseded.checked_sub(SUPERSEDED_BEFORE_FINISHING) {
                     Some(times) if may_finish => Some(Interruption::IfStalled(outcome, STALL_LIMIT.delay(times))),
                     _ => (app.automated().is_some() || !operation.kind.applies()).then_some(Interruption::Now(outcome)),

@@ -10,7 +10,7 @@ use super::{AppState, Event, PinCause, Trigger};
 use crate::{
     Digest, Hasher,
     diff::{SnapshotRef, Summary},
-    sync::{Operation, OperationKind, Outcome},
+    sync::{Operation, Outcome},
 };
 
 /// What has been notified. It is kept even with no subscribers, so that a new subscriber gets only new events.
@@ -94,7 +94,7 @@ impl NotifiedState {
             .operation
             .replace((operation.id.clone(), operation.outcome().is_some()));
         let had_ended = before.filter(|(id, _)| *id == operation.id).map(|(_, ended)| ended);
-        let is_sync = matches!(operation.kind, OperationKind::Sync { .. }) && !operation.flags.repairs_late_write;
+        let is_sync = operation.kind.is_sync() && !operation.flags.repairs_late_write;
         // A comparison made before the sync's writes may have been saved while the sync ran.
         self.synced.take_if(|_| is_sync && had_ended != Some(true));
         if is_sync && had_ended.is_none() && operation.flags.is_whole() {

@@ -1,14 +1,17 @@
 //! Decides whether the stored render can be used again.
 
-use coracle_protocol::{Fault, RenderSettings, Revision, Source};
+use coracle_protocol::{Fault, RenderSettings, Revision};
 
 use super::{AppState, Failure, compare::Depth};
 use crate::{
-    Digest, Hasher,
+    Digest, Hasher, Json,
     diff::SnapshotRef,
     k8s::object::Placement,
     revision::{ResolvedRef, commit_log::CommitLogs},
-    spec::{App, project::Project},
+    spec::{
+        App,
+        project::{Project, SOPS_KEYS},
+    },
 };
 
 /// Everything except the revision that a render depends on.
@@ -25,14 +28,23 @@ pub struct RenderKey<'a> {
 impl RenderKey<'_> {
     /// The value of [`SnapshotRef::inputs`] for a render of this revision.
     pub fn digest(&self, revision: &Revision) -> Digest {
-        SnapshotRef::inputs_digest(
-            self.app,
-            self.project,
+        let Self {
+            app, project, hasher, ..
+        } = *self;
+        let permitted_repositories = project.manifest.pointer("/spec/sourceRepos");
+        let settings = (
+            &app.options,
             self.settings,
-            self.placement,
-            revision,
-            self.hasher,
-        )
+            app.helm_lookup(),
+            &project.name,
+            permitted_repositories,
+        );
+        let inputs = hasher.of(&(app.sources(), revision, self.placement, settings));
+        // An app must not keep what it decrypted with a key that its project has lost.
+        match project.manifest.annotation(SOPS_KEYS) {
+            Some(keys) => hasher.of(&(inputs, keys)),
+            None => inputs,
+        }
     }
 
     pub fn has_same_capabilities(&self, stored: &SnapshotRef) -> bool {
@@ -47,7 +59,7 @@ impl RenderKey<'_> {
         let Some(read) = &stored.paths_read else {
             return false;
         };
-        let references: Vec<_> = self.app.sources().iter().map(Source::reference).collect();
+        let references = self.app.references();
         stored.inputs == self.digest(&read.revision) && read.is_unchanged_at(&references, revision, commit_logs)
     }
 }

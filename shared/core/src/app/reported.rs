@@ -3,16 +3,13 @@
 use std::time::Duration;
 
 use coracle_protocol::{
-    AppName, CommitStatus, Fault, HealthStatus, Reason, RepoUrl, Revision, StatusState, SyncStatus, Timestamp,
+    AppName, CommitStatus, HealthStatus, Reason, RepoUrl, Revision, StatusState, SyncStatus, Timestamp,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{AppState, Failure, PinCause, Report, Topic};
-use crate::{
-    Digest, Hasher,
-    sync::{Operation, OperationKind},
-};
+use super::{AppState, PinCause, Report, Topic};
+use crate::{Digest, Hasher, sync::Operation};
 
 /// Each commit uses up to two actions of the DynamoDB transaction that saves the app.
 const MAX_COMMITS: usize = 4;
@@ -49,16 +46,12 @@ fn other(state: StatusState, why: impl std::fmt::Display) -> Verdict {
     Verdict::Other(state.because(why))
 }
 
-fn permanent_failure(state: &AppState) -> Option<&Fault> {
-    state.failure().map(Failure::fault).filter(|fault| !fault.transient)
-}
-
 impl Reported {
     /// Records the latest comparison. Returns the commits that changed the render, if any did.
     pub fn observe(&mut self, state: &AppState) -> Option<Vec<(RepoUrl, Revision)>> {
         let revision = state.revision()?;
         let earlier = self.rendered.clone();
-        let changed = if let Some(fault) = permanent_failure(state) {
+        let changed = if let Some(fault) = state.permanent_fault() {
             let words = revision
                 .parts()
                 .iter()
@@ -153,7 +146,7 @@ impl Reported {
         // Only a first attempt turns a failure back to pending. Otherwise the status would flip at every retry.
         let is_first_attempt = state
             .running()
-            .is_some_and(|one| one.retry_count == 0 && matches!(one.kind, OperationKind::Sync { .. }));
+            .is_some_and(|one| one.retry_count == 0 && one.kind.is_sync());
         let should_report =
             self.last_status
                 .as_ref()
@@ -194,7 +187,7 @@ impl Reported {
 
     fn verdict(&self, app: &AppName, state: &AppState, is_manual: bool, now: Timestamp) -> Option<Verdict> {
         use StatusState::{Abandoned, Failure, Pending, Success};
-        if let Some(fault) = permanent_failure(state) {
+        if let Some(fault) = state.permanent_fault() {
             return Some(other(Failure, fault));
         }
         if let Some(pin) = &state.automation.pin {
@@ -219,7 +212,7 @@ impl Reported {
             .or(self.deadline())
             .is_some_and(|deadline| now >= deadline);
         let Some(summary) = state.compared().map(|found| &found.summary) else {
-            let fault = state.failure()?.fault();
+            let fault = state.fault()?;
             return is_late.then(|| other(Failure, format!("It could not be checked: {fault}")));
         };
         let stopped = own

@@ -87,7 +87,7 @@ pub fn priority(state: &AppState) -> Priority {
         .attempt
         .as_ref()
         .is_some_and(|attempt| attempt.consecutive_failures > 1);
-    let is_deferred = state.failure().is_some_and(|failure| failure.fault().is_deferred);
+    let is_deferred = state.fault().is_some_and(|fault| fault.is_deferred);
     if keeps_failing || is_deferred {
         Priority::Scheduled
     } else {

@@ -65,7 +65,7 @@ pub fn build(inputs: &AppInputs<'_>, request: &StartRequest<'_>, id: String) -> 
         .complete()
         .map(|own| &own.render)
         .or(state.snapshot.as_ref().map(|last| &last.render));
-    let deploys_own_revision = matches!(kind, OperationKind::Sync { .. }) && !flags.dry_run && !flags.revision_override;
+    let deploys_own_revision = kind.is_sync() && !flags.dry_run && !flags.revision_override;
     let operation = Operation {
         id,
         kind,
@@ -191,7 +191,7 @@ pub fn begin(
             why,
         });
     }
-    if matches!(operation.kind, OperationKind::Sync { .. }) && flags.is_whole() {
+    if operation.kind.is_sync() && flags.is_whole() {
         state.caught_up = false;
     }
     state.operation = Some(operation);

@@ -1,6 +1,6 @@
 //! An app's stored state. Only the worker that holds the app's lease writes it.
 
-use coracle_protocol::{CommitNote, Reason, Revision, Timestamp};
+use coracle_protocol::{CommitNote, Fault, Reason, Revision, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -205,6 +205,14 @@ impl AppState {
     /// Why the latest attempt to compare the app failed.
     pub fn failure(&self) -> Option<&Failure> {
         self.attempt.as_ref()?.failure.as_ref()
+    }
+
+    pub fn fault(&self) -> Option<&Fault> {
+        self.failure().map(Failure::fault)
+    }
+
+    pub fn permanent_fault(&self) -> Option<&Fault> {
+        self.fault().filter(|fault| !fault.transient)
     }
 
     /// Returns the latest attempt, if it was for this version of the definition.

@@ -1,10 +1,8 @@
 //! The status that users see. It is computed at each read, so it stays true even if no worker ever runs again.
 
-use std::collections::BTreeMap;
-
 use coracle_protocol::{
-    AppStatus, Application, Condition, ConditionType, Fault, Health, HealthStatus, HistoryEntry, RepoKey, Settings,
-    SyncState, SyncStatus, Timestamp,
+    AppStatus, Application, Condition, ConditionType, Fault, Health, HealthStatus, HistoryEntry, Settings, SyncState,
+    SyncStatus, Timestamp,
 };
 use serde_json::json;
 
@@ -12,7 +10,7 @@ use super::{AncestorWait, AppState, Attempt, Failure, PinCause, Undelivered};
 use crate::{
     Json,
     diff::{Comparison, Resource},
-    revision::{Resolution, ResolvedRef},
+    revision::{Resolution, commit_log::CommitLogs},
     spec::{AppDefinition, Pause, parameters::SecretParameters},
     sync::{Operation, OperationStatus, Outcome, Task},
     util::{reply::bound_status, schedule::is_fresh},
@@ -27,7 +25,7 @@ pub struct StatusInputs<'a> {
     pub state: &'a AppState,
     pub pause: Option<&'a Pause>,
     /// Each repository's commit log: what its recent polls resolved each ref to, newest first.
-    pub repositories: &'a BTreeMap<RepoKey, Vec<ResolvedRef>>,
+    pub repositories: &'a CommitLogs,
     /// When the cluster's last drift check began, and when a drift check last found the app's objects unchanged.
     pub cluster: Option<(Timestamp, Result<Option<Timestamp>, &'a Fault>)>,
     pub resources: &'a [Resource],
@@ -300,7 +298,10 @@ mod tests {
     use coracle_protocol::{OperationPhase, Reason};
 
     use super::*;
-    use crate::fixtures::{at, compared, definition, resolved, waiting};
+    use crate::{
+        fixtures::{at, compared, definition, resolved, waiting},
+        revision::ResolvedRef,
+    };
 
     fn status_after(
         state: &AppState,

@@ -12,15 +12,15 @@ use crate::{
 
 pub fn exported_app(definition: &AppDefinition, state: &AppState, pause: Option<&Pause>) -> Value {
     let mut manifest = definition.manifest.clone();
-    annotate(&mut manifest, EXPORTED, "true");
+    manifest.annotate(EXPORTED, "true");
     if let Some(pause) = pause {
-        annotate(&mut manifest, PAUSED, "true");
+        manifest.annotate(PAUSED, "true");
         if pause.imported {
-            annotate(&mut manifest, IMPORTED, "true");
+            manifest.annotate(IMPORTED, "true");
         }
     }
     if let Some(commit) = state.automation.pinned(definition.restore.as_ref()) {
-        annotate(&mut manifest, PINNED, commit.as_str());
+        manifest.annotate(PINNED, commit.as_str());
     }
     manifest
 }
@@ -28,7 +28,7 @@ pub fn exported_app(definition: &AppDefinition, state: &AppState, pause: Option<
 pub fn exported_set(definition: &AppDefinition, state: &SetState) -> Value {
     let mut manifest = definition.manifest.clone();
     if definition.provenance.imported && !state.resumed {
-        annotate(&mut manifest, IMPORTED, "true");
+        manifest.annotate(IMPORTED, "true");
     }
     manifest
 }
@@ -39,7 +39,7 @@ pub fn exported_config(data: &ConfigData) -> Value {
 
 pub fn exported_map(name: &str, data: &ConfigData) -> Value {
     let mut map = config_map(name, data);
-    annotate(&mut map, IMPORTED, "true");
+    map.annotate(IMPORTED, "true");
     map
 }
 
@@ -49,8 +49,4 @@ pub fn exported_scripts(library: &ScriptLibrary) -> Value {
 
 fn config_map(name: &str, data: &ConfigData) -> Value {
     json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data})
-}
-
-fn annotate(object: &mut Value, name: &str, value: &str) {
-    object.put(&["metadata", "annotations", name], value.into());
 }

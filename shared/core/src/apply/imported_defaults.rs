@@ -69,7 +69,7 @@ fn release(workloads: &[Value]) -> Option<Release> {
     COMPONENTS.into_iter().find_map(|component| {
         let is_component = |workload: &&Value| {
             workload.text("/metadata/name").ends_with(component)
-                || workload.text("/metadata/labels/app.kubernetes.io~1component") == component
+                || workload.label("app.kubernetes.io/component") == Some(component)
         };
         workloads.iter().filter(is_component).find_map(release_of)
     })

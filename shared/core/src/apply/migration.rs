@@ -78,7 +78,7 @@ pub fn unread_parameters(parameters: &Value) -> impl Iterator<Item = String> {
 
 fn is_argo_cds_own(object: &Value) -> bool {
     object.annotation("managed-by") == Some("argocd.argoproj.io")
-        || object.text("/metadata/labels/app.kubernetes.io~1part-of") == "argocd"
+        || object.label("app.kubernetes.io/part-of") == Some("argocd")
 }
 
 pub fn name_of(object: &Value, control_namespace: &str) -> String {
@@ -180,7 +180,7 @@ fn document(object: &Value, objects: &[Value], handover: &Handover, control_name
         }
         _ => {}
     }
-    document.put(&["metadata", "annotations", IMPORTED], "true".into());
+    document.annotate(IMPORTED, "true");
     document
 }
 

@@ -148,7 +148,7 @@ impl PluginService {
     /// those of clusters, from being sent.
     pub fn token(&self, secret: &Value) -> Result<Secret, String> {
         let SecretKey { secret_name, key } = &self.token_ref;
-        if secret.at("/metadata/labels").get(PART_OF).and_then(Value::as_str) != Some("argocd") {
+        if secret.label(PART_OF) != Some("argocd") {
             return Err(format!(
                 "the Secret `{secret_name}` needs the label `{PART_OF}: argocd`"
             ));

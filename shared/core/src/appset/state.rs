@@ -20,9 +20,9 @@ use crate::{
         RepoSubscription, ResolvedRef,
         commit_log::{self, CommitLogs, Until},
     },
-    spec::Versioned,
+    spec::{AppDefinition, Versioned},
     sync::deletion::Removed,
-    util::{Blob, BlobLocation, HoldsBlobs},
+    util::{Blob, BlobLocation, HoldsBlobs, digest::is_default},
 };
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -43,7 +43,7 @@ pub struct SetState {
     /// What the set still has to do, or is waiting for.
     pub busy: Option<String>,
     /// Whether the last step ran out of time before it had written all the apps that it generated.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[serde(skip_serializing_if = "is_default")]
     pub has_unwritten_apps: bool,
     /// Why the rollout is stuck until a user acts.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -101,7 +101,12 @@ pub struct Removals {
 }
 
 impl SetState {
-    /// Returns the set's subscription to each repository.
+    pub fn has_attempted(&self, definition: &AppDefinition) -> bool {
+        self.attempt
+            .as_ref()
+            .is_some_and(|attempt| attempt.definition == definition.digest())
+    }
+
     pub fn following(&self) -> BTreeMap<RepoKey, RepoSubscription> {
         let mut following = RepoSubscription::of(&self.refs);
         let has_generated = self.attempt.as_ref().is_some_and(|attempt| attempt.failure.is_none());

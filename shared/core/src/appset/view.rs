@@ -1,11 +1,9 @@
 //! A set's status, computed on each read.
 
-use std::collections::BTreeMap;
-
 use coracle_protocol::{
     ConditionType, Fault, Health,
     HealthStatus::{Degraded, Healthy, Progressing, Suspended, Unknown},
-    RepoKey, Settings, Timestamp,
+    Settings, Timestamp,
 };
 use serde_json::{Value, json};
 
@@ -13,7 +11,7 @@ use super::SetState;
 use crate::{
     Json,
     app::view::stale_check,
-    revision::{Freshness, ResolvedRef, freshness},
+    revision::{Freshness, ResolvedRef, commit_log::CommitLogs, freshness},
     spec::AppDefinition,
     util::schedule::is_fresh,
 };
@@ -22,7 +20,7 @@ use crate::{
 pub struct SetStatusInputs<'a> {
     pub definition: &'a AppDefinition,
     pub state: &'a SetState,
-    pub repositories: &'a BTreeMap<RepoKey, Vec<ResolvedRef>>,
+    pub repositories: &'a CommitLogs,
 }
 
 impl SetStatusInputs<'_> {
@@ -68,11 +66,8 @@ impl SetStatusInputs<'_> {
             state,
             repositories,
         } = self;
-        let is_current = state
-            .attempt
-            .as_ref()
-            .is_some_and(|attempt| attempt.definition == definition.digest())
-            && freshness(&state.refs, repositories, &[]) == Freshness::Current;
+        let is_current =
+            state.has_attempted(definition) && freshness(&state.refs, repositories, &[]) == Freshness::Current;
         let holds = state
             .ancestor
             .as_ref()

@@ -17,7 +17,7 @@ use crate::{
         kind::UID,
         object::{Directives, Removal, applied_at, fingerprint, is_built_in, tracking},
     },
-    util::text::some_of,
+    util::{digest::is_default, text::some_of},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -67,16 +67,16 @@ pub struct Present {
     #[serde(rename = "silent")]
     pub no_status: bool,
     /// Whether the status does not say which generation it describes.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub lacks_generation: bool,
     /// Whether the object is Degraded in a way that may recover by itself.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub may_recover: bool,
     /// Whether `replicas` differs from Git and is left to an autoscaler.
     #[serde(rename = "overruled")]
     pub autoscaled: bool,
     /// Whether `replicas` still has the value from an autoscaler that has been deleted.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub autoscaler_gone: bool,
     pub directives: Directives,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -87,7 +87,7 @@ pub struct Present {
     /// The API server's warnings about the manifest, as of its last dry run or write.
     #[serde(default, skip_serializing_if = "Warnings::is_empty")]
     pub warnings: Warnings,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub has_finalizers: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hold: Option<Hold>,
@@ -202,6 +202,11 @@ impl Resource {
             Live::Present(present) => Some(present),
             Live::Absent | Live::Expired(_) | Live::Unknown(_) => None,
         }
+    }
+
+    /// Whether the object has left Git, and is still in the cluster.
+    pub fn is_surplus(&self) -> bool {
+        self.desired.is_none() && self.present().is_some()
     }
 
     /// Whether the object could not be read.

@@ -1,6 +1,6 @@
 //! A stored render, and the digests that say whether it is still current.
 
-use coracle_protocol::{Discovery, Fault, Render, RenderSettings, Revision, Source};
+use coracle_protocol::{Discovery, Fault, Render, Revision, Source};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -12,10 +12,6 @@ use crate::{
         object::{Desired, Placement, hook::runs_on_deletion},
     },
     revision::{PathSet, PathsRead},
-    spec::{
-        App,
-        project::{Project, SOPS_KEYS},
-    },
     util::{Blob, Sealed},
 };
 
@@ -159,31 +155,4 @@ pub struct SnapshotRef {
     /// The digest of what a sync would apply, and where.
     pub render: Digest,
     pub blob: Blob<Sealed<Snapshot>>,
-}
-
-impl SnapshotRef {
-    /// Returns the value of [`Self::inputs`].
-    pub fn inputs_digest(
-        app: &App,
-        project: &Project,
-        settings: &RenderSettings,
-        placement: &Placement,
-        revision: &Revision,
-        hasher: &Hasher,
-    ) -> Digest {
-        let permitted_repositories = project.manifest.pointer("/spec/sourceRepos");
-        let settings = (
-            &app.options,
-            settings,
-            app.helm_lookup(),
-            &project.name,
-            permitted_repositories,
-        );
-        let inputs = hasher.of(&(app.sources(), revision, placement, settings));
-        // An app must not keep what it decrypted with a key that its project has lost.
-        match project.manifest.annotation(SOPS_KEYS) {
-            Some(keys) => hasher.of(&(inputs, keys)),
-            None => inputs,
-        }
-    }
 }

@@ -89,7 +89,7 @@ impl Parent {
     /// A name in the control namespace does not say which namespace that is, so all namesakes must match Git.
     fn matches_git(&self, kind: Kind, child: &AppName) -> bool {
         let is_child = |key: &ObjectKey| {
-            Kind::named(&key.group, &key.kind) == Some(kind) && child.namespace().is_none_or(|own| own == key.namespace)
+            Kind::of_key(key) == Some(kind) && child.namespace().is_none_or(|own| own == key.namespace)
         };
         let namesakes = self.children.get(child.short()).into_iter().flatten();
         let mut found = namesakes.filter(|(key, _)| is_child(key)).peekable();

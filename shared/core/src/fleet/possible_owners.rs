@@ -158,15 +158,12 @@ impl PossibleOwner {
         } = *status_inputs;
         let SetState {
             refs,
-            attempt,
             ancestor,
             failing_since,
             has_unwritten_apps,
             ..
         } = state;
-        let is_attempted = attempt
-            .as_ref()
-            .is_some_and(|attempt| attempt.definition == definition.digest());
+        let is_attempted = state.has_attempted(definition);
         let freshness = removed.freshness_of(refs, repositories, seen);
         let reads_the_commits = refs.iter().any(|own| removed.range_of(own).is_some());
         let progress = match failing_since {

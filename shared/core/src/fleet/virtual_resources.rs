@@ -11,8 +11,8 @@ use crate::{
 };
 
 /// Whether the object is an Application, an ApplicationSet or an AppProject.
-pub(crate) fn is_definition(key: &ObjectKey) -> bool {
-    Kind::named(&key.group, &key.kind).is_some()
+pub fn is_definition(key: &ObjectKey) -> bool {
+    Kind::of_key(key).is_some()
 }
 
 /// Returns the name under which the definition with this namespace and name is stored, if the name is valid.

@@ -186,12 +186,7 @@ impl Root {
 fn without_termination_messages(live: &Value) -> Value {
     let mut live = live.clone();
     for list in ["/status/initContainerStatuses", "/status/containerStatuses"] {
-        for container in live
-            .pointer_mut(list)
-            .and_then(Value::as_array_mut)
-            .into_iter()
-            .flatten()
-        {
+        for container in live.list_mut(list) {
             container.cut("/state/terminated", "message");
             container.cut("/lastState/terminated", "message");
         }

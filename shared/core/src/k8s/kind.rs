@@ -49,6 +49,10 @@ impl Kind {
         Self::named(split_api_version(object.text("/apiVersion")).0, object.text("/kind"))
     }
 
+    pub fn of_key(key: &ObjectKey) -> Option<Self> {
+        Self::named(&key.group, &key.kind)
+    }
+
     pub fn subject(self, name: &AppName) -> Option<Subject> {
         match self {
             Self::App => Some(Subject::App(name.clone())),

@@ -6,7 +6,10 @@ use coracle_protocol::{Secret, SecretArn};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Json, util::json::is_zero};
+use crate::{
+    Json,
+    util::{digest::is_default, json::is_zero},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ServiceKind {
@@ -62,7 +65,7 @@ pub struct Service {
     pub(super) username: String,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub(super) icon: String,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[serde(skip_serializing_if = "is_default")]
     pub(super) disable_unfurl: bool,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub(super) url: String,
@@ -72,7 +75,7 @@ pub struct Service {
     pub(super) basic_auth: Option<BasicAuth>,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub(super) signing_secret: String,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    #[serde(skip_serializing_if = "is_default")]
     pub(super) insecure_skip_verify: bool,
     #[serde(skip_serializing_if = "String::is_empty")]
     topic_arn: String,

@@ -294,7 +294,7 @@ impl NotificationSettings {
             object.put(&["data"], json!(self.data));
         }
         if self.imported {
-            object.put(&["metadata", "annotations", IMPORTED], "true".into());
+            object.annotate(IMPORTED, "true");
         }
         (self.imported || self.origin == Origin::Applied).then_some(object)
     }

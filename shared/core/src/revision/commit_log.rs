@@ -93,8 +93,7 @@ pub fn entry_missing_paths(
     let at = older_entries
         .iter()
         .position(|one| one.resolution.reference == latest.reference)?;
-    let could_be_skipped =
-        |seen: &SubscribedRef| seen.knows_its_paths() && seen.resolution.is_behind(std::slice::from_ref(latest));
+    let could_be_skipped = |seen: &SubscribedRef| seen.knows_its_paths() && seen.resolution.is_behind(latest);
     (older_entries.get(at)?.change.is_none()
         && subscriptions
             .iter()
@@ -207,7 +206,7 @@ impl RepoSubscription {
         };
         self.0
             .iter()
-            .filter(|seen| seen.resolution.is_behind(found))
+            .filter(|seen| found.iter().any(|latest| seen.resolution.is_behind(latest)))
             .map(need)
             .max()
             .unwrap_or(Need::Nothing)
@@ -215,7 +214,7 @@ impl RepoSubscription {
 
     /// Whether the subscriber is behind `commit`, and cannot be fast-forwarded to it.
     pub fn lacks(&self, commit: &Resolution, commit_log: &[ResolvedRef]) -> bool {
-        let is_behind = |seen: &&SubscribedRef| seen.resolution.is_behind(std::slice::from_ref(commit));
+        let is_behind = |seen: &&SubscribedRef| seen.resolution.is_behind(commit);
         self.0
             .iter()
             .filter(is_behind)

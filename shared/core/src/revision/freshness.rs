@@ -1,10 +1,8 @@
 //! Whether an app or an ApplicationSet has seen the latest commit of each of its repositories.
 
-use std::collections::BTreeMap;
-
 use coracle_protocol::RepoKey;
 
-use super::{ResolvedRef, immutable};
+use super::{ResolvedRef, commit_log::CommitLogs, immutable};
 use crate::util::schedule::CLOCK_SKEW;
 
 /// Whether a subscriber has seen the latest known commits.
@@ -20,7 +18,7 @@ pub enum Freshness {
 /// Returns the freshness of the `followed` refs. `asker` holds the caller's refs, which may be newer than any poll.
 pub fn freshness<'a>(
     followed: impl IntoIterator<Item = &'a ResolvedRef>,
-    polls: &BTreeMap<RepoKey, Vec<ResolvedRef>>,
+    polls: &CommitLogs,
     asker: &[ResolvedRef],
 ) -> Freshness {
     let mut found = Freshness::Current;
@@ -37,7 +35,7 @@ pub fn freshness<'a>(
             .into_iter()
             .flatten()
             .find(|poll| poll.resolution.reference == own.reference);
-        let moved = poll.filter(|poll| own.is_behind(std::slice::from_ref(&poll.resolution)));
+        let moved = poll.filter(|poll| own.is_behind(&poll.resolution));
         let known_at = poll.map_or(*at, |poll| poll.at.max(*at));
         let is_newer = |seen: &ResolvedRef| {
             seen.resolution.repository() == key && seen.resolution.commit != own.commit && seen.at > known_at

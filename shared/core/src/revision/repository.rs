@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Change, PathSet, Resolution, ResolvedRef, path_set::may_match};
-use crate::util::{Blob, BlobLocation, HoldsBlobs};
+use crate::util::{Blob, BlobLocation, HoldsBlobs, digest::is_default};
 
 /// An app's subscription to a repository: the commit that the app has seen for each ref.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -24,7 +24,7 @@ pub struct SubscribedRef {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub globs: Option<BTreeSet<String>>,
     /// Whether a commit that changes nothing it reads can skip the subscriber. Readers of its status fast-forward it.
-    #[serde(rename = "carried", default, skip_serializing_if = "std::ops::Not::not")]
+    #[serde(rename = "carried", default, skip_serializing_if = "is_default")]
     pub fast_forwards: bool,
 }
 

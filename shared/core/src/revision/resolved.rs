@@ -6,7 +6,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{ChangedPaths, PathSet};
-use crate::{DigestInput, Json, util::schedule::CLOCK_SKEW};
+use crate::{
+    DigestInput, Json,
+    util::{digest::is_default, schedule::CLOCK_SKEW},
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ResolvedRef {
@@ -37,7 +40,7 @@ pub struct Change {
     pub to: CommitNote,
     pub paths: PathSet,
     /// Whether `paths` names only files. If not, a folder may have been added or removed.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub only_files: bool,
 }
 
@@ -79,9 +82,8 @@ impl DigestInput for Resolution {
 
 impl Resolution {
     /// Whether a poll found a different revision. A failed poll wakes nobody: the status reads the error from the poll.
-    pub fn is_behind(&self, poll: &[Self]) -> bool {
-        poll.iter()
-            .any(|found| found.reference == self.reference && found.commit.is_ok() && found.commit != self.commit)
+    pub fn is_behind(&self, found: &Self) -> bool {
+        found.reference == self.reference && found.commit.is_ok() && found.commit != self.commit
     }
 
     pub fn by_poll(self, at: Timestamp) -> ResolvedRef {

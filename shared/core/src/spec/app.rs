@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use coracle_protocol::{
-    AppName, AppSpec, Automated, Backoff, IgnoreRule, Retry, Settings, Source, Timestamp, api::PolicyChange,
+    AppName, AppSpec, Automated, Backoff, IgnoreRule, Reference, Retry, Settings, Source, Timestamp, api::PolicyChange,
     is_namespace, parse_duration,
 };
 use serde_json::{Value, json};
@@ -160,6 +160,10 @@ impl App {
     /// Returns the app's sources. There is always at least one.
     pub fn sources(&self) -> &[Source] {
         self.spec.all_sources()
+    }
+
+    pub fn references(&self) -> Vec<Reference> {
+        self.sources().iter().map(Source::reference).collect()
     }
 
     /// Removes the jq paths of ignore rules that are not in `reviewed`, and returns whether there were any. In a

@@ -15,7 +15,11 @@ use super::{Handover, app::wants_lookup};
 use crate::{
     Digest, Hasher, Json,
     k8s::Scope,
-    util::{Sealed, digest::digest_fields, labels::Labels},
+    util::{
+        Sealed,
+        digest::{digest_fields, is_default},
+        labels::Labels,
+    },
 };
 
 pub const CONFIG_NAME: &str = "argocd-cm";
@@ -108,7 +112,7 @@ pub struct DiscoveredMap {
     /// The ConfigMap was imported from Argo CD, so this copy stays when uninstalling Argo CD deletes it.
     pub imported: bool,
     /// Whether the imported ConfigMap is gone from the cluster.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub is_uninstalled: bool,
 }
 
@@ -128,7 +132,7 @@ pub struct Restore {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Deletion {
     /// The app's parent or ApplicationSet dropped it.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub automatic: bool,
     pub cascade: bool,
     pub by: String,

@@ -16,7 +16,7 @@ use crate::{
     fleet::virtual_resources::is_definition,
     k8s::{Scope, object::tracking},
     spec::ImportedObjects,
-    util::text::some_of,
+    util::{digest::is_default, text::some_of},
 };
 
 /// How long a write that got no answer may still be applied.
@@ -52,7 +52,7 @@ pub struct Entry {
     #[serde(rename = "late")]
     pub in_doubt: Option<InDoubtWrite>,
     /// Whether the entry was imported from Argo CD. If so, Argo CD's tracking label also proves ownership.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub seeded: bool,
     /// Set while the object is in the cluster and no longer in Git.
     #[serde(default, skip_serializing_if = "Option::is_none")]

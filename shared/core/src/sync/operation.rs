@@ -148,6 +148,10 @@ impl OperationKind {
         matches!(self, Self::Confirm | Self::Delete { confirmed: true })
     }
 
+    pub(crate) fn is_sync(self) -> bool {
+        matches!(self, Self::Sync { .. })
+    }
+
     pub fn applies(self) -> bool {
         matches!(self, Self::Sync { .. } | Self::Heal { .. })
     }

@@ -127,7 +127,7 @@ impl Planner<'_> {
         let key = &resource.key;
         let wave = manifest.directives.wave.into();
         let task = |action| Task::new(key, &resource.api_version, wave, Tier::to_apply(key), action);
-        let is_sync = matches!(kind, OperationKind::Sync { .. });
+        let is_sync = kind.is_sync();
         // Fields that a controller added are not drift. As in Argo CD, `Replace=true` removes them at any sync.
         let replaces = manifest.takeover.reach == Reach::Replace
             && is_sync

@@ -66,10 +66,7 @@ impl<'a> PlanFacts<'a> {
             .filter(|task| task.writes())
             .map(|task| &task.key)
             .collect();
-        let manifests = desired
-            .manifests
-            .values()
-            .chain(desired.hooks.iter().map(|hook| &hook.manifest));
+        let manifests = desired.manifests_and_hooks();
         let crds = manifests.filter(|one| is_crd(&one.key) && written.contains(&one.key));
         let prunes = tasks.iter().filter(|task| task.is_prune());
         Self {

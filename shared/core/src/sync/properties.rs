@@ -34,10 +34,7 @@ fn render(random: &mut Rng) -> Vec<Value> {
         let mut object = object(api_version, kind, name);
         object.put(&["spec"], random.u8(..2).into());
         let mut annotate = |name: &str, value: String| {
-            object.put(
-                &["metadata", "annotations", &format!("argocd.argoproj.io/{name}")],
-                value.into(),
-            );
+            object.annotate(&format!("argocd.argoproj.io/{name}"), value);
         };
         annotate("sync-wave", random.i8(-1..3).to_string());
         match random.u8(..12) {

@@ -57,10 +57,7 @@ impl Planner<'_> {
             namespace: String::new(),
             ..key.clone()
         };
-        let surplus = self
-            .resources
-            .iter()
-            .filter(|one| one.desired.is_none() && one.present().is_some());
+        let surplus = self.resources.iter().filter(|one| one.is_surplus());
         let surplus: BTreeSet<_> = surplus.map(|one| identity(&one.key)).collect();
         !surplus.is_empty()
             && self
@@ -125,7 +122,7 @@ impl Planner<'_> {
             let (wave, tier) = match Tier::to_apply(&resource.key) {
                 Tier::Foundation => (after_all, Tier::PruneFoundation),
                 // Prune a child app last: its objects may be moving to an app that this sync has yet to create.
-                _ if !deleting && let Some(kind) = Kind::named(&resource.key.group, &resource.key.kind) => (
+                _ if !deleting && let Some(kind) = Kind::of_key(&resource.key) => (
                     after_all + if kind == Kind::Project { highest + 1 } else { own } - lowest,
                     Tier::PruneCustom,
                 ),

@@ -17,6 +17,7 @@ use crate::{
             is_built_in, is_crd, is_namespace,
         },
     },
+    util::digest::is_default,
 };
 
 /// How long a custom object's operator is given to write a status, before the sync goes on without one.
@@ -43,7 +44,7 @@ pub struct Task {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cause: Option<Cause>,
     /// Whether another task may fix a refusal of this one, which is then retried for a while.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub is_fixable: bool,
     /// When the write of such a task was first refused.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -220,7 +221,7 @@ impl Task {
         matches!(self.action, Action::Hook { .. })
     }
 
-    pub(super) fn is_prune(&self) -> bool {
+    pub fn is_prune(&self) -> bool {
         matches!(self.action, Action::Prune { .. })
     }
 

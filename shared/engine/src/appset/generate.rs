@@ -188,9 +188,7 @@ impl<'a> Generation<'a> {
         outer: Option<&Params>,
     ) -> Result<Vec<Params>, Fault> {
         let go = self.set.spec.go_template;
-        let children = Generator::part(generator, "generators")
-            .as_array()
-            .map_or(&[][..], Vec::as_slice);
+        let children = Generator::part(generator, "generators").list("");
         match produces {
             Produces::Matrix => self.matrix(children, outer).await,
             Produces::Merge { keys } => {

@@ -323,10 +323,7 @@ impl SetStep<'_> {
         let step = self.step;
         let state = &mut self.state;
         // Resolve the refs again after an edit, because the user may have just pushed the commit that the edit needs.
-        let unchanged = state
-            .attempt
-            .as_ref()
-            .is_some_and(|attempt| attempt.definition == definition.digest());
+        let unchanged = state.has_attempted(definition);
         let references: Vec<_> = state
             .refs
             .iter()

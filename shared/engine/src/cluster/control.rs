@@ -90,12 +90,7 @@ pub(crate) async fn import(
     for object in &objects {
         import.sort(object);
     }
-    let is_cluster = |object: &&Value| {
-        object
-            .at("/metadata/labels")
-            .get(TYPE_LABEL)
-            .is_some_and(|kind| kind == "cluster")
-    };
+    let is_cluster = |object: &&Value| object.label(TYPE_LABEL) == Some("cluster");
     let clusters_known = objects
         .iter()
         .filter(is_cluster)

@@ -12,11 +12,9 @@ use std::{
 use coracle_cluster::{Cluster, ClusterError, Target};
 use coracle_core::{
     Json,
-    fleet::ClusterIdentity,
+    fleet::{ClusterIdentity, virtual_resources::is_definition},
     k8s::{
-        ApiRejection, Claims, Scope, Warnings, discovery, health,
-        kind::Kind,
-        may_own_claims,
+        ApiRejection, Claims, Scope, Warnings, discovery, health, may_own_claims,
         object::{Manifest, Outgoing, Secrecy},
     },
     spec::{ClusterDefinition, Origin, project::ClusterRef},
@@ -265,7 +263,7 @@ impl Session {
 
     /// Returns whether Kubernetes' garbage collector would delete persistent volume claims along with this object.
     pub(crate) async fn takes_claims_along(&self, key: &ObjectKey, live: &Value) -> Result<bool, ApiRejection> {
-        if !may_own_claims(key) || Kind::named(&key.group, &key.kind).is_some() {
+        if !may_own_claims(key) || is_definition(key) {
             return Ok(false);
         }
         // Without permission to list them, only the object's own retention policy is known.

@@ -59,11 +59,8 @@ impl Step<'_> {
         subscriptions: Vec<ClusterSubscription>,
         to_delete: &ToDelete<'_>,
     ) -> Result<BTreeMap<ObjectKey, Subject>, StoreError> {
-        let is_app = |key: &ObjectKey| Kind::named(&key.group, &key.kind) == Some(Kind::App);
-        let has_definitions = to_delete
-            .keys
-            .iter()
-            .any(|key| Kind::named(&key.group, &key.kind).is_some());
+        let is_app = |key: &ObjectKey| Kind::of_key(key) == Some(Kind::App);
+        let has_definitions = to_delete.keys.iter().any(|key| Kind::of_key(key).is_some());
         let others = subscriptions.into_iter().map(|one| (Subject::App(one.app), one.seen));
         let others: Vec<_> = others.filter(|(app, _)| app != self.subject).collect();
         let reads = stream::iter(others)

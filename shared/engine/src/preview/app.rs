@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use coracle_core::{
     app::{AppState, Automation, admit},
     diff::{Live, Resource, Snapshot, Verdict},
-    fleet::virtual_resources::definition_name,
+    fleet::virtual_resources::{definition_name, is_definition},
     k8s::{
         kind::Kind,
         object::{Desired, Placement},
@@ -14,7 +14,7 @@ use coracle_core::{
     spec::{App, AppDefinition, Handover, owner, parameters::Masker, project_of},
     sync::{Inventory, OperationKind, Planner, PreflightExemptions, Progress, Ran, SyncFlags},
 };
-use coracle_protocol::{ClusterKey, Discovery, Fault, Revision, Source, Subject};
+use coracle_protocol::{ClusterKey, Discovery, Fault, Revision, Subject};
 use coracle_source::{RenderRequest, SameRequest, to_yaml};
 use coracle_store::keys;
 use serde_json::Value;
@@ -47,7 +47,6 @@ pub(super) async fn preview(
 ) -> Result<Vec<Job>, Fault> {
     let step = of.step;
     let settings = &step.engine.settings;
-    let read = |one: &AppDefinition| admit::read_app(one, settings).map_err(|failure| failure.fault().clone());
     let Some(definition) = job.definition(stored, settings)? else {
         return Ok(Vec::new());
     };
@@ -57,8 +56,8 @@ pub(super) async fn preview(
             .push("its objects stay in the cluster, since it has no finalizer".into());
         return Ok(Vec::new());
     }
-    let mut app = read(&definition)?;
-    let earlier = stored.and_then(|stored| read(stored).ok());
+    let mut app = admit::read_app(&definition, settings)?;
+    let earlier = stored.and_then(|stored| admit::read_app(stored, settings).ok());
     entry.notes.extend(
         app.without_new_queries(earlier.as_ref())
             .then(|| "its new `jqPathExpressions` are not run".to_owned()),
@@ -75,9 +74,7 @@ pub(super) async fn preview(
         return Ok(Vec::new());
     }
     let admitted = async |defined| {
-        let control = Box::pin(ControlConfig::load_with(step, project, defined))
-            .await
-            .map_err(|failure| failure.fault().clone())?;
+        let control = Box::pin(ControlConfig::load_with(step, project, defined)).await?;
         control.project.admit_app(&app).map(|()| control)
     };
     let control = match admitted(redefined).await {
@@ -95,7 +92,7 @@ pub(super) async fn preview(
     let inventory = step.store.blob_or_default(&owner, state.inventory.as_ref()).await?;
     let (cluster, session) = match step.cluster_key(&app.spec.destination).await {
         Ok(cluster) => (cluster.clone(), step.connect(&cluster, BreakerPolicy::Respect).await),
-        Err(failure) => (ClusterKey::of_default(), Err(failure.fault().clone())),
+        Err(failure) => (ClusterKey::of_default(), Err(failure.into())),
     };
     let prunes = |app: &App| app.automated().is_some_and(|policy| policy.prune);
     let starts_pruning = prunes(&app) && earlier.as_ref().is_some_and(|earlier| !prunes(earlier));
@@ -149,8 +146,7 @@ async fn is_untouched(of: &PreviewContext<'_>, app: &App, state: &AppState) -> O
 
 /// Returns every object of one side that a preview's diffs can show.
 fn objects_of(side: &Side) -> impl Iterator<Item = &Value> {
-    let hooks = side.desired.hooks.iter().map(|hook| &hook.manifest);
-    let rendered = side.desired.manifests.values().chain(hooks);
+    let rendered = side.desired.manifests_and_hooks();
     let compared = side
         .diffs
         .values()
@@ -170,7 +166,7 @@ impl AppPreview<'_> {
         credentials.distrust();
         // Without the cluster's version, even a valid chart may fail to render. So the target branch is blamed only if
         // the cluster is reachable or the app already fails permanently.
-        let is_broken = self.state.failure().is_some_and(|failure| !failure.fault().transient);
+        let is_broken = self.state.permanent_fault().is_some();
         let after = match (self.render(self.app, &target.merge, &credentials).await, &before) {
             (Ok(after), _) => after,
             (Err(_), _) if credentials.withheld().is_some() => {
@@ -239,7 +235,7 @@ impl AppPreview<'_> {
         let project = &self.control.project;
         let mut revisions = Vec::new();
         project.admit_sources(app.sources())?;
-        for reference in app.sources().iter().map(Source::reference) {
+        for reference in app.references() {
             revisions.push(if self.of.target.is(&reference) {
                 commit.clone()
             } else {
@@ -390,10 +386,7 @@ impl AppPreview<'_> {
             suffix: "preview",
         };
         let mut masker = Masker::default();
-        if resources
-            .iter()
-            .any(|one| Kind::named(&one.key.group, &one.key.kind).is_some())
-        {
+        if resources.iter().any(|one| is_definition(&one.key)) {
             let shown = before.iter().chain([&after]).flat_map(objects_of).collect();
             masker = Box::pin(step.store.masker_for(shown, &step.engine.settings)).await?;
         }
@@ -436,7 +429,7 @@ impl AppPreview<'_> {
                 let key = &change.key;
                 let manifest = after.desired.manifests.get(key);
                 Some(Job {
-                    kind: Kind::named(&key.group, &key.kind)?,
+                    kind: Kind::of_key(key)?,
                     name: definition_name(&key.namespace, &key.name, &self.of.step.engine.settings)?,
                     new_definition: manifest.map_or(NewDefinition::Gone, |manifest| {
                         NewDefinition::Defined(manifest.body.clone())

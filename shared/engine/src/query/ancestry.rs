@@ -1,6 +1,6 @@
 //! Checks whether an app's revision has a given commit in its history.
 
-use coracle_core::app::{AppState, Failure};
+use coracle_core::app::AppState;
 use coracle_protocol::{
     AppName, Fault, Revision,
     inspect::{AncestryReply, AncestryRequest},
@@ -28,9 +28,8 @@ pub(super) async fn answer(step: &Step<'_>, name: &AppName, request: &AncestryRe
         .map(|all| all.parts())
         .unwrap_or_default();
     let failure = state
-        .failure()
-        .map(Failure::fault)
-        .filter(|fault| !fault.transient && request.descendant.is_none())
+        .permanent_fault()
+        .filter(|_| request.descendant.is_none())
         .map(|fault| fault.message.clone());
     let mut reply = AncestryReply {
         failure,

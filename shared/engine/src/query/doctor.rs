@@ -7,8 +7,8 @@ use std::{
 };
 
 use coracle_core::{
-    fleet::clusters::with_default,
-    inspect::{doctor, doctor::Permission},
+    fleet::{clusters::with_default, virtual_resources::is_definition},
+    inspect::doctor::{self, Permission},
     k8s::discovery,
     revision,
     spec::{ClusterDefinition, RepoKind, RepositoryDefinition},
@@ -99,12 +99,10 @@ async fn repositories(
             .blob(&Subject::Repository(state.value.key.clone()), &state.value.resolutions)
             .await?;
         let references: Vec<_> = found.into_iter().map(|one| one.reference).collect();
-        let is_git =
-            |one: &Reference| !one.url.is_registry() && matches!(one.content, Content::Tree | Content::PrefixedTree(_));
         let last = deliveries.remove(&state.key);
         if references
             .iter()
-            .any(|one| is_git(one) && revision::immutable(one, None).is_none())
+            .any(|one| one.is_git() && revision::immutable(one, None).is_none())
         {
             checks.push(doctor::webhook(last, true, settings, step.now()).of(&state.key));
         }
@@ -211,8 +209,7 @@ async fn permissions(step: &Step<'_>, session: &Session) -> Result<Check, Fault>
         let key = &object.key;
         let namespace = &*object.key.namespace;
         // The default cluster's virtual resources are in the table, so they need no permission.
-        let registered = session.virtual_resources.is_some()
-            && coracle_core::k8s::kind::Kind::named(&key.group, &key.kind).is_some();
+        let registered = session.virtual_resources.is_some() && is_definition(key);
         let kind = discovery::readable(&session.discovery, key, &object.api_version);
         undiscovered = undiscovered.or(kind.as_ref().err().cloned());
         if let Ok(Some(kind)) = kind

@@ -1,9 +1,6 @@
 //! Validates an app or a repository before it is stored.
 
-use coracle_core::{
-    app::Failure,
-    spec::{App, RepoKind, RepositoryDefinition, project::Project, project_of},
-};
+use coracle_core::spec::{App, RepoKind, RepositoryDefinition, project::Project, project_of};
 use coracle_protocol::{Content, Fault, Reference, Revision, Source};
 use coracle_source::RenderRequest;
 use serde_json::Value;
@@ -15,14 +12,11 @@ use crate::{
 
 /// Checks the project, the cluster and the revisions, and renders the app.
 pub(super) async fn app(step: &Step<'_>, manifest: &Value) -> Result<(), Fault> {
-    let fault_of = |failure: Failure| failure.fault().clone();
     let app = App::read(manifest, &step.engine.settings, &mut Vec::new())
         .map_err(|errors| Fault::permanent(errors.join("; ")))?;
-    let ControlConfig { project, rendering, .. } = ControlConfig::load(step, project_of(manifest))
-        .await
-        .map_err(fault_of)?;
+    let ControlConfig { project, rendering, .. } = ControlConfig::load(step, project_of(manifest)).await?;
     project.admit_app(&app)?;
-    let cluster = step.cluster_key(&app.spec.destination).await.map_err(fault_of)?;
+    let cluster = step.cluster_key(&app.spec.destination).await?;
     let session = step.connect(&cluster, BreakerPolicy::Bypass).await?;
     project.admit_destination(&session.cluster_ref, &app.spec.destination.namespace)?;
 

@@ -1,7 +1,7 @@
 //! Loads an app as its last step saved it, and connects to its cluster.
 
 use coracle_core::{
-    app::AppState,
+    app::{AppState, admit},
     inspect::tree::Root,
     spec::{App, project::Project, project_of},
     sync::Task,
@@ -32,13 +32,10 @@ pub(super) struct View<'a> {
 
 pub(super) async fn load(step: &Step<'_>, name: &AppName) -> Result<(App, Project, AppState), Fault> {
     let store = step.store;
-    let settings = &step.engine.settings;
     let definition = store.value(&keys::apps().item(name)).await?;
-    let manifest = definition
-        .ok_or_else(|| Fault::permanent("the app was deleted"))?
-        .manifest;
-    let app = App::read(&manifest, settings, &mut Vec::new()).map_err(|errors| Fault::permanent(errors.join("; ")))?;
-    let project = Box::pin(step.project(project_of(&manifest))).await?;
+    let definition = definition.ok_or_else(|| Fault::permanent("the app was deleted"))?;
+    let app = admit::read_app(&definition, &step.engine.settings)?;
+    let project = Box::pin(step.project(project_of(&definition.manifest))).await?;
     let state = store.value(&keys::app_states().item(name)).await?;
     Ok((app, project, state.unwrap_or_default()))
 }

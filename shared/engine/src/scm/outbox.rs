@@ -124,7 +124,7 @@ impl Outbox<'_> {
             .filter(|one| references.insert(&one.reference))
         {
             let is_awaited = subscriptions.iter().any(|Stored { key, value, .. }| {
-                let is_behind = || value.seen().any(|seen| seen.is_behind(std::slice::from_ref(found)));
+                let is_behind = || value.seen().any(|seen| seen.is_behind(found));
                 value.lacks(found, &commit_log) || (redefined.contains(key) && is_behind())
             });
             awaited.extend(found.commit.clone().ok().filter(|_| is_awaited));

@@ -40,7 +40,7 @@ digest_fields!(Placement {
 impl Placement {
     /// Whether an object is a virtual resource, which is stored in the table instead of the cluster.
     pub fn registers(&self, key: &ObjectKey) -> bool {
-        self.cluster.is_default() && Kind::named(&key.group, &key.kind).is_some()
+        self.cluster.is_default() && Kind::of_key(key).is_some()
     }
 }
 
@@ -140,6 +140,12 @@ impl Desired {
 
     fn has_no_object(&self) -> bool {
         !self.manifests.values().any(Manifest::is_tracked)
+    }
+
+    pub fn manifests_and_hooks(&self) -> impl Iterator<Item = &Manifest> {
+        self.manifests
+            .values()
+            .chain(self.hooks.iter().map(|hook| &hook.manifest))
     }
 
     /// Returns the keys of the objects and of the hooks.

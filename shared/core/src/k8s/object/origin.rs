@@ -38,7 +38,7 @@ impl Origin {
             Self::Adopted => "adopted",
             Self::Unknown => "unknown",
         };
-        if tracking::owner(body, key).is_some() && Kind::named(&key.group, &key.kind).is_none() {
+        if tracking::owner(body, key).is_some() && Kind::of_key(key).is_none() {
             body.annotate(ORIGIN, word);
         }
     }

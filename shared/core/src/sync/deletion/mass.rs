@@ -25,7 +25,7 @@ pub struct ObjectCount {
 impl ObjectCount {
     /// Returns the count for one object. An ApplicationSet counts as its `apps_of_set` apps.
     pub fn of(key: &ObjectKey, apps_of_set: usize) -> Self {
-        match Kind::named(&key.group, &key.kind) {
+        match Kind::of_key(key) {
             Some(Kind::App) => Self { objects: 1, apps: 1 },
             Some(Kind::Set) => Self {
                 objects: apps_of_set,

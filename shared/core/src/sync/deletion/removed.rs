@@ -87,7 +87,7 @@ pub fn note_removals(inventory: &mut Inventory, cluster: &ClusterKey, resources:
 /// Removes from `names` one that shares its first or last part with the object's name. Returns whether there was one.
 fn take_similar(names: &mut Vec<&str>, key: &ObjectKey) -> bool {
     // A renamed ApplicationSet may generate different apps, so its apps are counted one by one.
-    if Kind::named(&key.group, &key.kind) == Some(Kind::Set) {
+    if Kind::of_key(key) == Some(Kind::Set) {
         return false;
     }
     let parts = || key.name.split('-');

@@ -11,12 +11,10 @@ use serde_json::{Value, json};
 use super::{Digest, Hasher};
 use crate::{
     Json,
-    app::{AppState, Automation, Reported},
+    app::{AppState, Automation, Reported, render::RenderKey},
     appset::{AppSet, Generated, Removals, SetState},
-    diff,
-    diff::{Live, ObservedVersions, Present, Snapshot, SnapshotRef, Summary},
-    fixtures,
-    fixtures::{at, commit, placement},
+    diff::{self, Live, ObservedVersions, Present, Snapshot, Summary},
+    fixtures::{self, at, commit, placement},
     fleet::{Control, virtual_resources},
     k8s::{
         SyncOptions, discovery,
@@ -164,14 +162,15 @@ fn the_digests_of_a_render() {
     let render = snapshot.digest(&hasher());
     let project = Project::named("default", None, &Settings::default()).unwrap();
     let settings = render_settings();
-    let inputs = SnapshotRef::inputs_digest(
-        &fixtures::app(),
-        &project,
-        &settings,
-        &placement(),
-        &commit('1'),
-        &hasher(),
-    );
+    let key = RenderKey {
+        app: &fixtures::app(),
+        project: &project,
+        settings: &settings,
+        placement: &placement(),
+        capabilities: Digest::default(),
+        hasher: &hasher(),
+    };
+    let inputs = key.digest(&commit('1'));
     let remotes = AppState {
         remotes: refs(),
         ..AppState::default()

@@ -27,7 +27,7 @@ pub(super) async fn run(
     let (mut operation, tasks) = start::build(&cx.inputs(ws, record, own), &request, step.engine.ids.next());
     step.log_with("operation", operation.id.as_str());
     let (Some(diff), Some(tasks)) = (request.planned_from(own), tasks) else {
-        let cause = record.state.failure().map_or("", |failure| &failure.fault().message);
+        let cause = record.state.fault().map_or("", |fault| &fault.message);
         let outcome = Outcome::failure(Reason::ComparisonFailed, cause);
         record.state.operation = Some(operation);
         return sync::abort(cx, ws, record, outcome).await;

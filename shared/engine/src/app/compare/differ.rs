@@ -3,6 +3,7 @@
 use coracle_core::{
     Digest, Hasher,
     diff::{Live, Present, Resource, Snapshot, StatedFields},
+    fleet::virtual_resources::is_definition,
     k8s::{
         ApiRejection, discovery, health,
         kind::Kind,
@@ -116,7 +117,7 @@ impl Differ<'_> {
 
     /// Whether the object is an app, a set or a project, which is stored in the table.
     pub(crate) fn is_virtual(&self, key: &ObjectKey) -> bool {
-        self.session.key.is_default() && Kind::named(&key.group, &key.kind).is_some()
+        self.session.key.is_default() && is_definition(key)
     }
 
     pub(crate) fn resource(&self, manifest: &Manifest, live: Live) -> Resource {

@@ -16,7 +16,7 @@ use crate::app::context::AppContext;
 const QUICK_FETCH: Duration = Duration::from_secs(2);
 
 pub(super) async fn run(cx: &AppContext<'_>, state: &AppState, revision: &Revision) -> Result<(), Fault> {
-    let is_retry = state.failure().is_some_and(|failure| failure.fault().transient);
+    let is_retry = state.fault().is_some_and(|fault| fault.transient);
     // Sources often share a commit. An open breaker admits one probe, and would refuse the app's second fetch of it.
     let mut commits = Vec::new();
     for (source, commit) in cx.app.sources().iter().zip(revision.parts()) {

@@ -5,7 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use coracle_core::{
     app::AppState,
     diff::{Diff, Hold, Resource},
-    fleet::{possible_owners::PrunerView, virtual_resources::definition_name},
+    fleet::{
+        possible_owners::PrunerView,
+        virtual_resources::{definition_name, is_definition},
+    },
     k8s::kind::Kind,
     sync::{
         Inventory,
@@ -46,9 +49,7 @@ pub(super) async fn apply(
         resources,
         &Removed::between(&state.moved_from, heads, cx.step.now()),
     );
-    let orphans = resources
-        .iter()
-        .filter(|resource| resource.desired.is_none() && resource.present().is_some());
+    let orphans = resources.iter().filter(|resource| resource.is_surplus());
     let orphans: BTreeSet<_> = orphans.map(|resource| resource.key.clone()).collect();
 
     // An app that its parent or its set dropped may only have been renamed, or merged into another.
@@ -118,13 +119,11 @@ pub(super) fn carry_over(own: &Diff, resources: &mut [Resource]) {
 /// Returns the apps of each ApplicationSet among the `resources`. Reads them only if a definition has left Git.
 async fn apps_of_sets(step: &Step<'_>, resources: &[Resource], cluster: &ClusterKey) -> Result<AppsOfSets, StoreError> {
     let settings = &step.engine.settings;
-    let kind_of = |resource: &Resource| Kind::named(&resource.key.group, &resource.key.kind);
-    let has_left = |resource: &Resource| resource.desired.is_none() && resource.present().is_some();
     let mut sets = AppsOfSets::new();
-    if !cluster.is_default() || !resources.iter().any(|one| has_left(one) && kind_of(one).is_some()) {
+    if !cluster.is_default() || !resources.iter().any(|one| one.is_surplus() && is_definition(&one.key)) {
         return Ok(sets);
     }
-    for set in resources.iter().filter(|one| kind_of(one) == Some(Kind::Set)) {
+    for set in resources.iter().filter(|one| Kind::of_key(&one.key) == Some(Kind::Set)) {
         let Some(name) = definition_name(&set.key.namespace, &set.key.name, settings) else {
             continue;
         };

@@ -227,9 +227,6 @@ pub(in crate::app) async fn manifests(
     let session = ws.session()?;
     session.mask_values_if(snapshot.render.mask_values);
     let desired = snapshot.desired(&session.discovery, false)?;
-    let all = desired
-        .manifests
-        .values()
-        .chain(desired.hooks.iter().map(|hook| &hook.manifest));
+    let all = desired.manifests_and_hooks();
     Ok(all.map(|manifest| session.secrecy().masked(&manifest.body)).collect())
 }

@@ -70,7 +70,7 @@ pub(super) fn prefetch<'a>(
     commit_logs: &CommitLogs,
     revision: &Revision,
 ) -> BoxFuture<'a, Infallible> {
-    let references: Vec<_> = cx.app.sources().iter().map(Source::reference).collect();
+    let references = cx.app.references();
     let last_read = state.snapshot.as_ref().and_then(|stored| stored.paths_read.as_ref());
     // After a failure, the host is probed first.
     let last_succeeded = state.attempt.as_ref().is_some_and(|attempt| attempt.failure.is_none());

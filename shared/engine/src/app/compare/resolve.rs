@@ -11,7 +11,7 @@ use coracle_core::{
     },
     spec::owner,
 };
-use coracle_protocol::{Content, Fault, Reference, Revision, Source};
+use coracle_protocol::{Content, Fault, Reference, Revision};
 use coracle_store::StoreError;
 
 use crate::{app::context::AppContext, connect::BreakerPolicy, fleet::hierarchy::Descendant};
@@ -34,9 +34,8 @@ pub(super) async fn run(
     let mut latest = state.clone();
     latest.fast_forward(commit_logs, Until::Latest);
 
-    let sources = cx.app.sources();
-    let remotes = state.remotes.iter().map(|own| own.resolution.reference.clone());
-    let references: Vec<_> = sources.iter().map(Source::reference).chain(remotes).collect();
+    let mut references = cx.app.references();
+    references.extend(state.remotes.iter().map(|own| own.resolution.reference.clone()));
     let mut refs = look_up(
         cx,
         &latest,
@@ -49,7 +48,7 @@ pub(super) async fn run(
         .iter()
         .map(|new| &new.resolution.reference)
         .eq(state.followed().map(|old| &old.resolution.reference));
-    let remotes = refs.split_off(sources.len().min(refs.len()));
+    let remotes = refs.split_off(cx.app.sources().len().min(refs.len()));
 
     let (wait, ancestors) = wait_for_ancestors(cx, state, &refs).await?;
     state.ancestor = wait;
@@ -108,7 +107,7 @@ async fn look_up(
 
 /// Resolves a revision that a user names. It has one part for each source, and an empty part is the app's own.
 pub(super) async fn named(cx: &AppContext<'_>, state: &AppState, name: Option<&str>) -> Result<Revision, Fault> {
-    let mut references: Vec<_> = cx.app.sources().iter().map(Source::reference).collect();
+    let mut references = cx.app.references();
     let count = references.len();
     let targets: Vec<_> = name.iter().flat_map(|name| name.splitn(count, ',')).collect();
     if !targets.is_empty() && targets.len() != count {
@@ -129,11 +128,11 @@ pub(super) async fn named(cx: &AppContext<'_>, state: &AppState, name: Option<&s
 /// After a transient failure, goes through the circuit breakers, so that the apps of a hanging host do not all wait
 /// for it again.
 pub(super) async fn probe_before_fetching(cx: &AppContext<'_>, state: &AppState) -> Result<(), Fault> {
-    if state.failure().is_none_or(|failure| !failure.fault().transient) {
+    if state.fault().is_none_or(|fault| !fault.transient) {
         return Ok(());
     }
     // An app that names a commit resolves no ref, so nothing else has probed its host.
-    let references = cx.app.sources().iter().map(Source::reference);
+    let references = cx.app.references().into_iter();
     let pinned = references.filter(|reference| revision::immutable(reference, None).is_some());
     let probe = |reference: Reference| {
         let target = if matches!(reference.content, Content::Chart(_)) {

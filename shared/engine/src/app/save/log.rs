@@ -15,7 +15,7 @@ pub(super) fn changes(app: &AppName, before: Option<&AppState>, after: &AppState
             ended(app, operation, now);
         }
     }
-    let failure = |state: &AppState| state.failure().map(|failure| failure.fault().message.clone());
+    let failure = |state: &AppState| state.fault().map(|fault| fault.message.clone());
     if let Some(cause) = failure(after).filter(|cause| before.and_then(failure).as_ref() != Some(cause)) {
         let commit = after.revision();
         tracing::warn!(%app, revision = commit.as_ref().map(Revision::as_str), cause, "the app could not be compared");

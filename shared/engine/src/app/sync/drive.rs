@@ -124,9 +124,7 @@ async fn next_action(
     let NextAction::Write(batch) = &action else {
         return Ok(action);
     };
-    let has_prunes = open
-        .tasks_at(batch)
-        .any(|task| matches!(task.action, Action::Prune { .. }));
+    let has_prunes = open.tasks_at(batch).any(Task::is_prune);
     let Some(session) = ws.session().ok().filter(|_| has_prunes) else {
         return Ok(action);
     };
