@@ -19,7 +19,10 @@ mod scm;
 mod self_check;
 mod step;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
 
 use coracle_cluster::Clusters;
 use coracle_core::{notify::Address, scm::PreviewId};
@@ -141,4 +144,8 @@ impl Engine {
             tracing::warn!(%fault, "a wake-up was not sent, and is left to the schedule");
         }
     }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

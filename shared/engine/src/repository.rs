@@ -160,7 +160,7 @@ pub(crate) async fn run(step: &Step<'_>, key: &RepoKey) -> Result<bool, StepErro
             Need::Render => urgent.extend(keys::subject_of(&subscription.key)),
         }
     }
-    let requeue = Requeue::by_sweep(check_due(checked_at, step.engine.settings.drift_interval));
+    let requeue = Requeue::by_sweep(check_due(checked_at, step.settings.drift_interval));
     let requeue = requeue.waking(priority, urgent).waking(Priority::Scheduled, later);
     let save = Save::of(&item_key, before.as_ref(), Some(&state), requeue)?;
     step.save_check(save, rechecks).await?;

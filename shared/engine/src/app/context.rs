@@ -83,7 +83,7 @@ impl AppContext<'_> {
 
     /// The user that writes to a destination are sent as, or `None` for Coracle's own identity.
     pub(super) fn user_to_impersonate(&self, session: &Session, namespace: &str) -> Result<Option<String>, Fault> {
-        let settings = &self.step.engine.settings;
+        let settings = self.step.settings;
         self.control
             .project
             .user_to_impersonate(&self.app.name, &session.cluster_ref, namespace, settings)
@@ -94,7 +94,7 @@ impl AppContext<'_> {
             app: &self.app,
             definition: &self.definition.value,
             project: &self.control.project,
-            settings: &self.step.engine.settings,
+            settings: self.step.settings,
             is_paused: self.pause.is_some(),
             state: &record.state,
             inventory: &record.inventory,

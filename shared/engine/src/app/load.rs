@@ -97,7 +97,7 @@ async fn admit<'a>(
     definition: &AppDefinition,
     record: &mut AppRecord,
 ) -> Result<(App, &'a Keys, ControlConfig), Failure> {
-    let app = admit::read_app(definition, &step.engine.settings);
+    let app = admit::read_app(definition, step.settings);
     let crash_loop = step.crash_backoff.as_ref().map(|backoff| &backoff.fault);
     if let Some(fault) = crash_loop.or(record.inventory_error.as_ref()) {
         if let Ok(app) = &app {
@@ -106,10 +106,9 @@ async fn admit<'a>(
         return Err(fault.clone().into());
     }
     // The commit logs are read now only to have them cached for the comparison.
-    let followed: Vec<_> = record.state.followed().collect();
     let (control, _) = futures_util::join!(
-        Box::pin(ControlConfig::load(step, project_of(&definition.manifest))),
-        Box::pin(step.commit_logs(&followed)),
+        Box::pin(ControlConfig::load(step, project_of(&definition.manifest), None)),
+        Box::pin(step.commit_logs(record.state.followed())),
     );
     let app = app?;
     if let Ok(control) = &control {

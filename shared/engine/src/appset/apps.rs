@@ -97,7 +97,7 @@ impl<'a> Apps<'a> {
     ) -> Result<Option<Fault>, StoreError> {
         let step = self.step;
         let set = self.set;
-        let mut wanted = set.wanted(generated, &step.engine.settings);
+        let mut wanted = set.wanted(generated, step.settings);
         progress.is_generated = wanted.errors.is_empty();
         let not_owned: Vec<_> = wanted.apps.keys().filter(|name| !self.all.contains_key(name)).collect();
         let mut owners = vec![(Kind::Set, own.clone())];
@@ -155,7 +155,7 @@ impl<'a> Apps<'a> {
     /// the app.
     async fn hand_over(&mut self, leaves: impl Fn(&AppDefinition) -> bool) -> Result<(), StoreError> {
         let step = self.step;
-        let settings = &step.engine.settings;
+        let settings = step.settings;
         let leaving = self
             .owned()
             .into_iter()
@@ -164,10 +164,9 @@ impl<'a> Apps<'a> {
         if leaving.is_empty() {
             return Ok(());
         }
-        let addresses = BTreeSet::from([ClusterKey::of_default()]);
         let to_delete = ToDelete {
             keys: leaving.iter().map(|(key, _)| key).collect(),
-            addresses: &addresses,
+            addresses: [ClusterKey::of_default()].into(),
         };
         let owners = Box::pin(step.new_owners(&to_delete)).await?;
         let moving = leaving
@@ -190,12 +189,11 @@ impl<'a> Apps<'a> {
         let Some(removed) = removals.removed.as_ref().filter(|_| !unconfirmed.is_empty()) else {
             return Ok(removals.approved.clone());
         };
-        let settings = &self.step.engine.settings;
+        let settings = self.step.settings;
         let keys: Vec<_> = unconfirmed.iter().map(|app| Kind::App.key(app, settings)).collect();
-        let addresses = BTreeSet::from([ClusterKey::of_default()]);
         let to_delete = ToDelete {
             keys: keys.iter().collect(),
-            addresses: &addresses,
+            addresses: [ClusterKey::of_default()].into(),
         };
         let view = PrunerView {
             removed: removed.clone(),
@@ -340,7 +338,7 @@ impl<'a> Apps<'a> {
                 .value(&keys::app_states().item(&owner))
                 .await?
                 .filter(|state| kind == Kind::App && state.compared().is_some());
-            let key = Kind::App.key(&new.name, &self.step.engine.settings);
+            let key = Kind::App.key(&new.name, self.step.settings);
             let has_let_go = match state {
                 Some(state) => {
                     let resources = store.resources_of_parent(&owner, &state).await?;
@@ -450,7 +448,7 @@ impl<'a> Apps<'a> {
         let seen: Vec<_> = latest.into_values().cloned().collect();
         let member = |app| {
             let status_inputs = checks.status_inputs(app);
-            let readiness = Readiness::of(&status_inputs, &seen, &step.engine.settings, step.now());
+            let readiness = Readiness::of(&status_inputs, &seen, step.settings, step.now());
             Member {
                 definition: status_inputs.definition,
                 readiness,

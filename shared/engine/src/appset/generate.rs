@@ -10,11 +10,12 @@ use coracle_core::{
     Json,
     appset::{
         AppSet, Generated, Generator, Git, MAX_APPS, PluginGenerator, Polling, Produces, PullRequests, ScmProvider,
-        params, params::Params, template,
+        params::{self, Params},
+        template,
     },
     preview::Target,
     revision::{RepoSubscription, ResolvedRef},
-    spec::{ClusterDefinition, MAX_FOLLOWED_REPOSITORIES, project::Repositories},
+    spec::MAX_FOLLOWED_REPOSITORIES,
 };
 use coracle_protocol::{Fault, Reference, Revision};
 use coracle_report::ProviderError;
@@ -22,7 +23,7 @@ use coracle_source::BrowseRequest;
 use futures_util::{FutureExt, future::BoxFuture};
 use serde_json::{Value, json};
 
-use super::{plugin, pull_requests, scm_provider};
+use super::{Inputs, plugin, pull_requests, scm_provider};
 use crate::{connect::BreakerPolicy, preview::PreviewCredentials, step::Step};
 
 /// Keeps a set's state within one table item.
@@ -33,8 +34,7 @@ const MAX_GLOB_BYTES: usize = 2 << 10;
 pub(crate) struct Generation<'a> {
     step: &'a Step<'a>,
     set: &'a AppSet,
-    clusters: &'a [ClusterDefinition],
-    permitted: Repositories,
+    inputs: &'a Inputs,
     /// Refs that were just resolved, and need not be resolved again.
     known: &'a [ResolvedRef],
     /// The refs that the generators have used so far, including those that failed to resolve.
@@ -67,18 +67,11 @@ fn bounded<T>(items: Vec<T>) -> Result<Vec<T>, Fault> {
 }
 
 impl<'a> Generation<'a> {
-    pub(crate) fn new(
-        step: &'a Step<'a>,
-        set: &'a AppSet,
-        clusters: &'a [ClusterDefinition],
-        permitted: Repositories,
-        known: &'a [ResolvedRef],
-    ) -> Self {
+    pub(crate) fn new(step: &'a Step<'a>, set: &'a AppSet, inputs: &'a Inputs, known: &'a [ResolvedRef]) -> Self {
         Self {
             step,
             set,
-            clusters,
-            permitted,
+            inputs,
             known,
             refs: Vec::new(),
             yields: BTreeMap::new(),
@@ -210,7 +203,7 @@ impl<'a> Generation<'a> {
                     .map(|element| params::shaped(element.clone(), go));
                 elements.collect::<Result<_, _>>().map_err(Fault::permanent)
             }
-            Produces::Clusters(clusters) => clusters.params(self.clusters, go).map_err(Fault::permanent),
+            Produces::Clusters(clusters) => clusters.params(&self.inputs.clusters, go).map_err(Fault::permanent),
             Produces::Git(git) => self.git(git).await,
             Produces::Requests(requests) => Box::pin(self.requests(requests)).await,
             Produces::ScmProvider(provider) => Box::pin(self.repositories(provider)).await,
@@ -254,7 +247,7 @@ impl<'a> Generation<'a> {
     async fn git(&mut self, git: &Git) -> Result<Vec<Params>, Fault> {
         let reference = git.reference().map_err(Fault::permanent)?;
         let paths = git.paths().map_err(Fault::permanent)?;
-        self.permitted.admit(reference.url.as_str())?;
+        self.inputs.permitted.admit(reference.url.as_str())?;
         if let Some((.., credentials)) = &self.context {
             credentials.admit(&reference.url).await?;
         }
@@ -262,7 +255,7 @@ impl<'a> Generation<'a> {
             Some((target, commit, _)) if target.is(&reference) => commit.clone(),
             _ => self.resolve(&reference).await?,
         };
-        let credentials = self.step.credentials(self.permitted.clone());
+        let credentials = self.step.credentials(self.inputs.permitted.clone());
         if let Some(globs) = &mut self.globs {
             globs.extend(paths.file_globs().cloned());
         }
@@ -294,7 +287,7 @@ impl<'a> Generation<'a> {
             )));
         }
         self.expire_after(generator.poll());
-        let open = pull_requests::list(self.step, self.set, &query, generator.state(), &self.permitted).await;
+        let open = pull_requests::list(self.step, self.set, &query, generator.state(), &self.inputs.permitted).await;
         let open = open.map_err(|error| self.call_failed(error, &format!("the pull requests of `{}`", query.path)))?;
         let all = bounded(
             generator
@@ -320,7 +313,7 @@ impl<'a> Generation<'a> {
             self.set,
             generator,
             &query,
-            &self.permitted,
+            &self.inputs.permitted,
         ))
         .await;
         all.map_err(|error| self.call_failed(error, &format!("the repositories of `{}`", query.path)))
@@ -363,7 +356,7 @@ impl<'a> Generation<'a> {
             Some(known) => Some(known.clone()),
             None => self
                 .step
-                .look_up(&[], std::slice::from_ref(reference), None, BreakerPolicy::Respect)
+                .look_up([], std::slice::from_ref(reference), None, BreakerPolicy::Respect)
                 .await
                 .pop(),
         };

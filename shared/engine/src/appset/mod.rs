@@ -27,7 +27,6 @@ pub(crate) use self::generate::Generation;
 use crate::{
     StepError,
     connect::BreakerPolicy,
-    fleet::hierarchy::Descendant,
     step::{CLOCK_SKEW, Requeue, Save, Step},
 };
 
@@ -35,7 +34,7 @@ const SOON: Duration = Duration::from_secs(2);
 
 /// The clusters and repositories that a set's generators may use.
 pub(crate) struct Inputs {
-    pub(crate) clusters: Vec<ClusterDefinition>,
+    clusters: Vec<ClusterDefinition>,
     pub(crate) permitted: Repositories,
     digest: Digest,
 }
@@ -69,7 +68,7 @@ impl Inputs {
     }
 
     async fn generate(&self, step: &Step<'_>, set: &AppSet, known: &[ResolvedRef]) -> Output {
-        let mut generation = Generation::new(step, set, &self.clusters, self.permitted.clone(), known);
+        let mut generation = Generation::new(step, set, self, known);
         let apps = step.with_deadline("generating", Box::pin(generation.apps())).await;
         Output {
             apps,
@@ -151,7 +150,7 @@ pub(crate) async fn run(step: &Step<'_>, name: &AppName) -> Result<(), StepError
     let due = if set.requeue_soon {
         step.now() + SOON
     } else {
-        set_due(&set.state, &step.engine.settings, step.now())
+        set_due(&set.state, step.settings, step.now())
     };
     let due = set.deletion_due.map_or(due, |deletion_due| deletion_due.min(due));
     if stays {
@@ -273,7 +272,7 @@ impl SetStep<'_> {
     async fn advance(&mut self, definition: &AppDefinition) -> Result<bool, StoreError> {
         let step = self.step;
         let at = step.now();
-        let set = AppSet::read(&definition.manifest, &step.engine.settings, &mut Vec::new()).map_err(Fault::permanent);
+        let set = AppSet::read(&definition.manifest, step.settings, &mut Vec::new()).map_err(Fault::permanent);
         self.state.busy = None;
         self.state.rollout_error = None;
         let fault = match (step.check_crash_backoff().and(set), &definition.deletion) {
@@ -330,11 +329,11 @@ impl SetStep<'_> {
             .filter(|_| unchanged)
             .map(|own| own.resolution.reference.clone())
             .collect();
-        let followed: Vec<_> = state.refs.iter().collect();
         let known = async {
-            let commit_logs = step.commit_logs(if unchanged { &followed } else { &[] }).await?;
+            let followed: &[ResolvedRef] = if unchanged { &state.refs } else { &[] };
+            let commit_logs = step.commit_logs(followed).await?;
             Ok(step
-                .look_up(&followed, &references, Some(&commit_logs), BreakerPolicy::Respect)
+                .look_up(followed, &references, Some(&commit_logs), BreakerPolicy::Respect)
                 .await)
         };
         let (inputs, known) = match futures_util::try_join!(Inputs::of(step, set), known) {
@@ -377,23 +376,16 @@ impl SetStep<'_> {
         let stale_at = std::mem::replace(&mut polling.stale_at, is_polled.then(Timestamp::default));
         state.polling = polling;
         let before = &state.refs;
-        let timeout = step.engine.settings.sync_timeout;
+        let timeout = step.settings.sync_timeout;
         let (wait, ancestors) = step
-            .wait_for_ancestors(Descendant {
-                kind: Kind::Set,
-                definition,
-                refs: &refs,
-                before,
-                wait: state.ancestor.as_ref(),
-                timeout,
-            })
+            .wait_for_ancestors(Kind::Set, definition, &refs, before, state.ancestor.as_ref(), timeout)
             .await?;
         if wait.as_ref().is_some_and(|wait| wait.holds) {
             state.ancestor = wait;
             return Ok(None);
         }
         // An app that an edit drops must not be taken for one that the skipped commits have moved.
-        let commit_logs = step.commit_logs(&followed).await.unwrap_or_default();
+        let commit_logs = step.commit_logs(&state.refs).await.unwrap_or_default();
         let causes = if unchanged {
             Vec::new()
         } else {
@@ -418,7 +410,7 @@ impl SetStep<'_> {
 }
 
 async fn preview(step: &Step<'_>, manifest: &Value) -> Result<Value, Fault> {
-    let settings = &step.engine.settings;
+    let settings = step.settings;
     let set = AppSet::read(manifest, settings, &mut Vec::new()).map_err(Fault::permanent)?;
     let wanted = set.wanted(
         &Inputs::of(step, &set).await?.generate(step, &set, &[]).await.apps?,

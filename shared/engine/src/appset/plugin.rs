@@ -48,7 +48,7 @@ pub(super) async fn run(
 
 /// Reads an object in the control namespace. A set's own namespace is never used, or a tenant could define a plugin.
 async fn control_object(step: &Step<'_>, kind: &str, name: &str) -> Result<Value, Fault> {
-    let key = ObjectKey::new("", kind, &step.engine.settings.control_namespace, name);
+    let key = ObjectKey::new("", kind, &step.settings.control_namespace, name);
     let object = Box::pin(read_object(step, &key)).await?;
     object.ok_or_else(|| Fault::permanent(format!("there is no {key}")))
 }

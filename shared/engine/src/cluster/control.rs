@@ -39,7 +39,7 @@ pub(crate) async fn import(
     before: &Control,
     force: bool,
 ) -> Result<Control, StoreError> {
-    let namespace = &step.engine.settings.control_namespace;
+    let namespace = &step.settings.control_namespace;
     // Only an applied scope can exclude the control namespace. A scope that was read from there would hide its own next
     // change.
     if !session.scope.covers(namespace) && session.origin == Origin::Applied {
@@ -187,10 +187,7 @@ struct Import<'a> {
 impl Import<'_> {
     fn sort(&mut self, object: &Value) {
         let origin = discovered::origin(object);
-        let cause = match (
-            apply::read(object, &self.step.engine.settings, &mut Vec::new()),
-            self.step.keys,
-        ) {
+        let cause = match (apply::read(object, self.step.settings, &mut Vec::new()), self.step.keys) {
             (Err(causes), _) => causes.join("; "),
             (_, Err(fault)) => fault.message.clone(),
             (Ok(definition), _) => match self.usable.entry((definition.kind(), definition.identity())) {

@@ -70,7 +70,7 @@ pub(crate) async fn run(step: &Step<'_>, key: &ClusterKey) -> Result<(), StepErr
         kinds_to_list_whole: drift.kinds_to_list_whole,
         control,
     };
-    let requeue = Requeue::by_sweep(check_due(checked_at, step.engine.settings.drift_interval));
+    let requeue = Requeue::by_sweep(check_due(checked_at, step.settings.drift_interval));
     let requeue = requeue.waking(Priority::Scheduled, to_wake);
     let save = Save::of(&item_key, before, Some(&state), requeue)?;
     step.save_check(save, rechecks).await?;

@@ -2,13 +2,12 @@
 //!
 //! A stale copy is safe: a write carries the copy's UID and `resourceVersion`, and fails if the object has changed.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Mutex, PoisonError},
-};
+use std::{collections::BTreeMap, sync::Mutex};
 
 use coracle_protocol::ObjectKey;
 use serde_json::Value;
+
+use crate::lock;
 
 const MAX_BYTES: usize = 4 << 20;
 
@@ -24,7 +23,7 @@ struct Kept {
 
 impl ComparedObjects {
     pub(crate) fn keep(&self, key: &ObjectKey, live: &Value) {
-        let mut kept = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut kept = lock(&self.0);
         if kept.bytes < MAX_BYTES {
             let text = live.to_string();
             kept.bytes += text.len();
@@ -34,12 +33,7 @@ impl ComparedObjects {
 
     /// Removes the copy as it returns it, so that a retried write reads the object again.
     pub(crate) fn take(&self, key: &ObjectKey, api_version: &str) -> Option<Value> {
-        let text = self
-            .0
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .objects
-            .remove(key)?;
+        let text = lock(&self.0).objects.remove(key)?;
         let live: Value = serde_json::from_str(&text).ok()?;
         (live.get("apiVersion")? == api_version).then_some(live)
     }

@@ -185,7 +185,7 @@ impl Step<'_> {
     /// Returns the project by which apps are judged, for work that needs no other setting.
     pub(crate) async fn project(&self, name: &str) -> Result<Project, Fault> {
         let (items, projects) = Box::pin(self.items_for(name)).await?;
-        let project = items.project(name, &projects, None, &self.engine.settings)?;
+        let project = items.project(name, &projects, None, self.settings)?;
         Ok(self.with_own_repositories(project).await?)
     }
 
@@ -216,19 +216,15 @@ impl Step<'_> {
 }
 
 impl ControlConfig {
-    pub(crate) async fn load(step: &Step<'_>, project: &str) -> Result<Self, Failure> {
-        Self::load_with(step, project, None).await
-    }
-
-    /// Like [`Self::load`], but the projects in `defined` replace the stored ones.
-    pub(crate) async fn load_with(
+    /// The projects in `defined` replace the stored ones.
+    pub(crate) async fn load(
         step: &Step<'_>,
         project: &str,
         defined: Option<&BTreeMap<String, Value>>,
     ) -> Result<Self, Failure> {
         let (items, projects) = Box::pin(step.items_for(project)).await?;
         let version = items.version(project, &projects);
-        let project = items.project(project, &projects, defined, &step.engine.settings);
+        let project = items.project(project, &projects, defined, step.settings);
         let config = items.config()?;
         let plugins = items.plugins.iter().map(|item| {
             let read = read_plugin(&item.value).map(|(plugin, _)| plugin);

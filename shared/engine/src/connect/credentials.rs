@@ -1,7 +1,7 @@
 //! Finds and decrypts the credentials for repositories.
 
 use std::sync::{
-    Arc, Mutex, PoisonError,
+    Arc, Mutex,
     atomic::{AtomicUsize, Ordering},
 };
 
@@ -20,7 +20,10 @@ use coracle_source::{CredentialProvider, Fetch};
 use coracle_store::{Keys, Store, StoreError, Write, keys};
 
 use super::slow_fetches::FetchLimiter;
-use crate::step::{InvocationCache, Sequence, Step};
+use crate::{
+    lock,
+    step::{InvocationCache, Sequence, Step},
+};
 
 /// The credential provider that reads the table. It borrows nothing, because a render calls it from another thread.
 pub(crate) struct StoredCredentials {
@@ -82,7 +85,7 @@ impl Step<'_> {
 impl StoredCredentials {
     /// Drops the cached copies of the Secrets Manager values that were used. Returns whether there were any.
     pub(crate) fn forget(&self) -> bool {
-        let managed = std::mem::take(&mut *self.managed.lock().unwrap_or_else(PoisonError::into_inner));
+        let managed = std::mem::take(&mut *lock(&self.managed));
         for arn in &managed {
             self.vault.forget(arn);
         }
@@ -173,10 +176,7 @@ impl StoredCredentials {
         let opened = match (password, credential) {
             (Password::Omitted, _) => return Err(named(Fault::permanent(RepositoryDefinition::NO_CREDENTIAL))),
             (Password::Managed(arn), _) => {
-                self.managed
-                    .lock()
-                    .unwrap_or_else(PoisonError::into_inner)
-                    .push(arn.clone());
+                lock(&self.managed).push(arn.clone());
                 RepoCredential {
                     username: DEFAULT_USERNAME.into(),
                     password: self.vault.read(arn).await.map_err(named)?,

@@ -19,32 +19,18 @@ use crate::step::Step;
 const POLL_BACKOFF: Backoff = Backoff::new(Duration::from_millis(100), 2, Duration::from_secs(1));
 const POLLS: u32 = 4;
 
-/// An app or an ApplicationSet that has just resolved its refs, and may have to wait for its ancestors.
-pub(crate) struct Descendant<'a> {
-    pub(crate) kind: Kind,
-    pub(crate) definition: &'a AppDefinition,
-    pub(crate) refs: &'a [ResolvedRef],
-    /// The refs that it last acted on.
-    pub(crate) before: &'a [ResolvedRef],
-    pub(crate) wait: Option<&'a AncestorWait>,
-    pub(crate) timeout: Duration,
-}
-
 impl Step<'_> {
     /// Returns the wait that remains, and the ancestors as they were last read. They are read only for a new commit, or
-    /// to end an earlier wait.
+    /// to end an earlier wait. `refs` have just been resolved, and `before` are the refs that were last acted on.
     pub(crate) async fn wait_for_ancestors(
         &self,
-        descendant: Descendant<'_>,
+        kind: Kind,
+        definition: &AppDefinition,
+        refs: &[ResolvedRef],
+        before: &[ResolvedRef],
+        wait: Option<&AncestorWait>,
+        timeout: Duration,
     ) -> Result<(Option<AncestorWait>, Ancestors), StoreError> {
-        let Descendant {
-            kind,
-            definition,
-            refs,
-            before,
-            wait,
-            timeout,
-        } = descendant;
         let is_new = |one: &ResolvedRef| {
             one.resolution.commit.is_ok() && !before.iter().any(|old| old.resolution == one.resolution)
         };

@@ -1,7 +1,7 @@
 //! Work that spans several apps: parents and children, and objects that move between apps.
 
 mod changed_files;
-pub(crate) mod hierarchy;
+mod hierarchy;
 mod new_owners;
 pub(crate) mod orphans;
 mod scan;

@@ -13,14 +13,14 @@ use crate::step::{FAN_OUT, Step};
 pub(crate) struct ToDelete<'a> {
     pub(crate) keys: BTreeSet<&'a ObjectKey>,
     /// The addresses of the cluster that holds them.
-    pub(crate) addresses: &'a BTreeSet<ClusterKey>,
+    pub(crate) addresses: BTreeSet<ClusterKey>,
 }
 
 impl ToDelete<'_> {
     /// Whether the objects, which `step` deletes, could move to the candidate.
     pub(super) fn may_move_to(&self, candidate: &Candidate, step: &Step<'_>) -> bool {
-        let is_to_be_deleted = |kind: Kind, name: &AppName| self.keys.contains(&kind.key(name, &step.engine.settings));
-        candidate.may_receive(step.subject, self.addresses, is_to_be_deleted)
+        let is_to_be_deleted = |kind: Kind, name: &AppName| self.keys.contains(&kind.key(name, step.settings));
+        candidate.may_receive(step.subject, &self.addresses, is_to_be_deleted)
     }
 }
 
@@ -35,7 +35,7 @@ impl Step<'_> {
         to_delete: &ToDelete<'_>,
     ) -> Result<BTreeMap<ObjectKey, Subject>, StoreError> {
         let mut subscriptions = Vec::new();
-        for cluster in to_delete.addresses {
+        for cluster in &to_delete.addresses {
             subscriptions.extend(Box::pin(self.store.subscriptions_wanting(cluster, &to_delete.keys)).await?);
         }
         self.owners_among(subscriptions, to_delete).await
@@ -48,7 +48,7 @@ impl Step<'_> {
         to_delete: &ToDelete<'_>,
     ) -> Result<BTreeMap<ObjectKey, Subject>, StoreError> {
         let mut subscriptions = Vec::new();
-        for cluster in to_delete.addresses {
+        for cluster in &to_delete.addresses {
             subscriptions.extend(self.store.cluster_subscriptions(cluster).await?);
         }
         self.owners_among(subscriptions, to_delete).await
@@ -90,7 +90,7 @@ impl Step<'_> {
                 continue;
             }
             let set = Subject::Set(definition.name.clone());
-            let namespace = Kind::Set.key(&definition.name, &self.engine.settings).namespace;
+            let namespace = Kind::Set.key(&definition.name, self.settings).namespace;
             let state = self.store.value(&keys::set_states().item(&definition.name)).await?;
             let blob = state.and_then(|state| state.generated).map(|(_, blob)| blob);
             for app in self.store.blob_or_default(&set, blob.as_ref()).await? {

@@ -131,7 +131,7 @@ async fn deleted_apps(step: &Step<'_>, objects: &[TopLevelObject]) -> BTreeSet<A
 }
 
 async fn if_deleted(step: &Step<'_>, app: AppName) -> Option<AppName> {
-    let item_key = keys::apps().item(&app.clone().within(&step.engine.settings.control_namespace));
+    let item_key = keys::apps().item(&app.clone().within(&step.settings.control_namespace));
     let is_deleted = matches!(step.store.get(&item_key).await, Ok(None));
     is_deleted.then_some(app)
 }

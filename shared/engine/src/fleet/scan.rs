@@ -146,7 +146,7 @@ impl Scan {
                 }
             }
 
-            let owners = records.possible_owners(view, &step.engine.settings);
+            let owners = records.possible_owners(view, step.settings);
             let owners = self.changed_files.affected(step, owners).await;
             let first = owners
                 .into_iter()
@@ -257,7 +257,7 @@ impl Records {
                 unfinished.insert(Subject::App(app.definition.name.clone()), Progress::Coming);
             }
         }
-        let owners = self.possible_owners(view, &step.engine.settings);
+        let owners = self.possible_owners(view, step.settings);
         for owner in changed_files.affected(step, owners).await {
             unfinished.insert(owner.subject, owner.progress);
         }

@@ -3,7 +3,7 @@
 
 use std::{
     sync::{
-        Arc, Mutex, PoisonError,
+        Arc, Mutex,
         atomic::{AtomicBool, Ordering},
     },
     time::Duration,
@@ -24,7 +24,7 @@ use coracle_protocol::{ApiResource, AppName, Discovery, ObjectKey, Priority, Sub
 use coracle_store::{AppWithState, LatestChecks, SetWithState, StoreError, Stored, Write, keys};
 use serde_json::Value;
 
-use crate::{Engine, connect::Session};
+use crate::{Engine, connect::Session, lock};
 
 pub(crate) struct VirtualResources {
     engine: Engine,
@@ -108,7 +108,7 @@ impl VirtualResources {
     }
 
     pub(crate) fn serve(&self, parent: Parent) {
-        *self.parent.lock().unwrap_or_else(PoisonError::into_inner) = Some(parent);
+        *lock(&self.parent) = Some(parent);
     }
 
     /// Returns whether a child's readiness depends on a pending poll. A poll that finds nothing wakes no one, so the
@@ -118,7 +118,7 @@ impl VirtualResources {
     }
 
     fn parent(&self) -> Option<Parent> {
-        self.parent.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        lock(&self.parent).clone()
     }
 
     async fn stored(&self, kind: Kind, target: Target<'_>) -> Result<Option<Stored<AppDefinition>>, StoreError> {

@@ -83,7 +83,7 @@ impl PendingEvents {
             history: &[],
             undelivered: &[],
         };
-        let app = view::application(&status_inputs, &step.engine.settings, now);
+        let app = view::application(&status_inputs, step.settings, now);
         EventBatch::new(app, events, &subscribers)
             .map(|event_batch| fan_out::post(&event_batch, now))
             .transpose()

@@ -307,7 +307,7 @@ impl<'a> Sender<'a> {
 
     async fn call(&mut self, post: Post) -> Result<Vec<u8>, ProviderError> {
         if let Some(inside) = post
-            .inside(&self.step.engine.settings.control_namespace)
+            .inside(&self.step.settings.control_namespace)
             .map_err(Fault::permanent)?
         {
             return Box::pin(self.call_inside(inside, post)).await;

@@ -46,7 +46,7 @@ pub(super) async fn preview(
     entry: &mut Entry,
 ) -> Result<Vec<Job>, Fault> {
     let step = of.step;
-    let settings = &step.engine.settings;
+    let settings = step.settings;
     let Some(definition) = job.definition(stored, settings)? else {
         return Ok(Vec::new());
     };
@@ -74,7 +74,7 @@ pub(super) async fn preview(
         return Ok(Vec::new());
     }
     let admitted = async |defined| {
-        let control = Box::pin(ControlConfig::load_with(step, project, defined)).await?;
+        let control = Box::pin(ControlConfig::load(step, project, defined)).await?;
         control.project.admit_app(&app).map(|()| control)
     };
     let control = match admitted(redefined).await {
@@ -240,11 +240,15 @@ impl AppPreview<'_> {
                 commit.clone()
             } else {
                 credentials.admit(&reference.url).await?;
-                let followed: Vec<_> = self.state.followed().collect();
-                let commit_logs = step.commit_logs(&followed).await?;
+                let commit_logs = step.commit_logs(self.state.followed()).await?;
                 let wanted = std::slice::from_ref(&reference);
                 let found = step
-                    .look_up(&followed, wanted, Some(&commit_logs), BreakerPolicy::Respect)
+                    .look_up(
+                        self.state.followed(),
+                        wanted,
+                        Some(&commit_logs),
+                        BreakerPolicy::Respect,
+                    )
                     .await
                     .pop();
                 found
@@ -388,7 +392,7 @@ impl AppPreview<'_> {
         let mut masker = Masker::default();
         if resources.iter().any(|one| is_definition(&one.key)) {
             let shown = before.iter().chain([&after]).flat_map(objects_of).collect();
-            masker = Box::pin(step.store.masker_for(shown, &step.engine.settings)).await?;
+            masker = Box::pin(step.store.masker_for(shown, step.settings)).await?;
         }
         let preview_diff = PreviewDiff {
             masker: &masker,
@@ -430,7 +434,7 @@ impl AppPreview<'_> {
                 let manifest = after.desired.manifests.get(key);
                 Some(Job {
                     kind: Kind::of_key(key)?,
-                    name: definition_name(&key.namespace, &key.name, &self.of.step.engine.settings)?,
+                    name: definition_name(&key.namespace, &key.name, self.of.step.settings)?,
                     new_definition: manifest.map_or(NewDefinition::Gone, |manifest| {
                         NewDefinition::Defined(manifest.body.clone())
                     }),

@@ -26,7 +26,7 @@ pub(super) async fn preview(
     entry: &mut Entry,
 ) -> Result<Vec<Job>, Fault> {
     let step = of.step;
-    let settings = &step.engine.settings;
+    let settings = step.settings;
     let read = |one: &AppDefinition| AppSet::read(&one.manifest, settings, &mut Vec::new()).map_err(Fault::permanent);
     let Some(definition) = job.definition(stored, settings)? else {
         return Ok(Vec::new());
@@ -46,7 +46,7 @@ pub(super) async fn preview(
         let inputs = Inputs::of(step, &set).await?;
         let credentials = of.credentials(inputs.permitted.clone());
         let generate = async |set: &AppSet, commit: &Revision| {
-            let mut generation = Generation::new(step, set, &inputs.clusters, inputs.permitted.clone(), &[]);
+            let mut generation = Generation::new(step, set, &inputs, &[]);
             generation.context = Some((of.target, commit.clone(), credentials.clone()));
             Box::pin(generation.apps())
                 .await
@@ -81,7 +81,7 @@ async fn compare_apps(
     is_gone: bool,
     entry: &mut Entry,
 ) -> Result<Vec<Job>, Fault> {
-    let settings = &step.engine.settings;
+    let settings = step.settings;
     let stored = stored_apps(step, set, after).await?;
     let new_errors = after
         .errors

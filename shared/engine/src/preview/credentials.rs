@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeSet,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex},
 };
 
 use async_trait::async_trait;
@@ -11,7 +11,7 @@ use coracle_protocol::{Fault, RepoAccess, RepoKey, RepoUrl, Secret};
 use coracle_source::{CredentialProvider, Fetch};
 
 use super::PreviewContext;
-use crate::connect::StoredCredentials;
+use crate::{connect::StoredCredentials, lock};
 
 pub(crate) struct PreviewCredentials {
     stored: Arc<StoredCredentials>,
@@ -44,23 +44,19 @@ impl PreviewContext<'_> {
 }
 
 impl PreviewCredentials {
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub(crate) fn distrust(&self) {
-        let mut state = self.state();
+        let mut state = lock(&self.state);
         state.reviewed = false;
         state.withheld = None;
     }
 
     /// Returns why a request was refused since [`Self::distrust`], if any was.
     pub(crate) fn withheld(&self) -> Option<String> {
-        self.state().withheld.clone()
+        lock(&self.state).withheld.clone()
     }
 
     fn withhold(&self, why: String) -> Fault {
-        Fault::permanent(self.state().withheld.insert(why))
+        Fault::permanent(lock(&self.state).withheld.insert(why))
     }
 
     /// Checks that the preview may call `url`. Use it before a call that is made with the stored credentials.
@@ -81,7 +77,7 @@ impl CredentialProvider for PreviewCredentials {
 
     async fn access(&self, url: &RepoUrl) -> Result<RepoAccess, Fault> {
         let is_used = {
-            let mut state = self.state();
+            let mut state = lock(&self.state);
             let reviewed = state.reviewed;
             state.used.extend(reviewed.then(|| url.key()));
             state.used.contains(&url.key())

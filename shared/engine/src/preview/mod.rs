@@ -355,7 +355,7 @@ impl<'a> PreviewStep<'a> {
 
 async fn first_jobs(step: &Step<'_>, target: &Target) -> Result<Work, StoreError> {
     let store = step.store;
-    let settings = &step.engine.settings;
+    let settings = step.settings;
     let sets = store.values(&keys::sets()).await?;
     let definitions: Vec<_> = sets.iter().collect();
     let names: Vec<_> = definitions.iter().map(|set| &set.name).collect();

@@ -90,7 +90,7 @@ async fn repositories(
     checks: &mut Vec<Check>,
 ) -> Result<BTreeMap<String, Vec<Reference>>, StoreError> {
     let store = step.store;
-    let settings = &step.engine.settings;
+    let settings = step.settings;
     let deliveries = store.list(&keys::deliveries()).await?;
     let mut deliveries: BTreeMap<_, _> = deliveries.into_iter().map(|one| (one.key, one.value.at)).collect();
     let mut all = BTreeMap::new();

@@ -28,10 +28,13 @@ impl View<'_> {
         at: Timestamp,
         deadline: Timestamp,
     ) -> Result<RestartReply, Fault> {
-        let (cluster_ref, settings) = (&self.session.cluster_ref, &self.step.engine.settings);
-        let user = self
-            .project
-            .user_to_impersonate(self.name, cluster_ref, &self.destination_namespace, settings)?;
+        let cluster_ref = &self.session.cluster_ref;
+        let user = self.project.user_to_impersonate(
+            self.name,
+            cluster_ref,
+            &self.destination_namespace,
+            self.step.settings,
+        )?;
         if let Some(user) = user {
             self.session = self.session.impersonating(&user);
         }

@@ -71,7 +71,7 @@ impl View<'_> {
         if !self.project.monitors_orphans() {
             return None;
         }
-        let control = match ControlConfig::load(self.step, self.project.name.as_str()).await {
+        let control = match ControlConfig::load(self.step, self.project.name.as_str(), None).await {
             Ok(control) => control,
             Err(failure) => {
                 self.notices

@@ -12,9 +12,9 @@ use crate::{
 
 /// Checks the project, the cluster and the revisions, and renders the app.
 pub(super) async fn app(step: &Step<'_>, manifest: &Value) -> Result<(), Fault> {
-    let app = App::read(manifest, &step.engine.settings, &mut Vec::new())
-        .map_err(|errors| Fault::permanent(errors.join("; ")))?;
-    let ControlConfig { project, rendering, .. } = ControlConfig::load(step, project_of(manifest)).await?;
+    let app =
+        App::read(manifest, step.settings, &mut Vec::new()).map_err(|errors| Fault::permanent(errors.join("; ")))?;
+    let ControlConfig { project, rendering, .. } = ControlConfig::load(step, project_of(manifest), None).await?;
     project.admit_app(&app)?;
     let cluster = step.cluster_key(&app.spec.destination).await?;
     let session = step.connect(&cluster, BreakerPolicy::Bypass).await?;

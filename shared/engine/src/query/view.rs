@@ -34,7 +34,7 @@ pub(super) async fn load(step: &Step<'_>, name: &AppName) -> Result<(App, Projec
     let store = step.store;
     let definition = store.value(&keys::apps().item(name)).await?;
     let definition = definition.ok_or_else(|| Fault::permanent("the app was deleted"))?;
-    let app = admit::read_app(&definition, &step.engine.settings)?;
+    let app = admit::read_app(&definition, step.settings)?;
     let project = Box::pin(step.project(project_of(&definition.manifest))).await?;
     let state = store.value(&keys::app_states().item(name)).await?;
     Ok((app, project, state.unwrap_or_default()))

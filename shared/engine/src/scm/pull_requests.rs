@@ -146,7 +146,7 @@ pub(crate) async fn run(step: &Step<'_>, key: &RepoKey) -> Result<(), StepError>
     }
     let requeue = match &state.retry_state {
         Some((_, _, until)) => Requeue::at(Some(*until), Priority::Scheduled, earlier_due, step.now()),
-        None => Requeue::by_sweep(now + step.engine.settings.drift_interval),
+        None => Requeue::by_sweep(now + step.settings.drift_interval),
     };
     writes.extend(step.publish_undelivered(&undelivered).await?);
     step.save(Save {

@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeMap,
     sync::{
-        Arc, Mutex, PoisonError,
+        Arc, Mutex,
         atomic::{AtomicU64, Ordering},
     },
     time::Duration,
@@ -18,7 +18,10 @@ use coracle_protocol::{AppName, ClusterKey, RepoKey, RepoUrl};
 use coracle_store::Stored;
 use tokio::time::Instant;
 
-use crate::connect::{Items, Opened};
+use crate::{
+    connect::{Items, Opened},
+    lock,
+};
 
 /// How long a result may be reused. This is no longer than a step relies on a read of its own.
 const SHARED_FOR: Duration = Duration::from_secs(1);
@@ -73,13 +76,7 @@ impl<K: Ord, V: Clone> Recent<K, V> {
         since: Sequence,
         ask: impl FnOnce() -> F,
     ) -> Result<V, E> {
-        let latest = Arc::clone(
-            self.0
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-                .entry(key)
-                .or_default(),
-        );
+        let latest = Arc::clone(lock(&self.0).entry(key).or_default());
         let arrived = Sequence::now();
         let now = Instant::now();
         let mut latest = latest.lock().await;

@@ -49,6 +49,7 @@ pub(crate) async fn run(
         let step = Step {
             engine,
             store: &engine.store,
+            settings: &engine.settings,
             subject,
             lease: &lease,
             keys: invocation.keys.as_ref(),

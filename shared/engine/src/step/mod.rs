@@ -7,7 +7,7 @@ mod subscriptions;
 
 use std::{
     collections::BTreeSet,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
@@ -18,7 +18,7 @@ use coracle_core::{
         reply::{MAX_ANSWER, weight},
     },
 };
-use coracle_protocol::{Fault, Subject, Timestamp};
+use coracle_protocol::{Fault, Settings, Subject, Timestamp};
 use coracle_source::RenderMemory;
 use coracle_store::{Keys, Lease, Store, StoreError, Stored, Write, keys};
 use serde_json::Value;
@@ -28,7 +28,7 @@ pub(crate) use self::{
     cache::{InvocationCache, Sequence},
     save::{MAX_MESSAGE_DELAY, Requeue, Save, blobs_of},
 };
-use crate::Engine;
+use crate::{Engine, lock};
 
 /// How many requests a step has in flight at once. A worker allows 16 for each cluster, so a step whose requests hang
 /// leaves room for other steps.
@@ -48,6 +48,7 @@ const LONGEST_SLOW_WRITE: Duration = Duration::from_secs(35);
 pub(crate) struct Step<'a> {
     pub(crate) engine: &'a Engine,
     pub(crate) store: &'a Store,
+    pub(crate) settings: &'a Settings,
     pub(crate) subject: &'a Subject,
     pub(crate) lease: &'a Lease,
     pub(crate) keys: Result<&'a Arc<Keys>, &'a Fault>,
@@ -73,7 +74,7 @@ impl Step<'_> {
     /// Adds the `revision` or the `operation` to the step's later log lines.
     pub(crate) fn log_with(&self, field: &'static str, value: &str) {
         let (span, recorded) = &self.span;
-        let mut recorded = recorded.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut recorded = lock(recorded);
         // Text logs print a field once for each time that it was recorded.
         if recorded.insert(value.to_owned()) {
             span.record(field, value);
@@ -91,13 +92,13 @@ impl Step<'_> {
 
     /// This step may reuse any read that another step in the invocation began after this point.
     pub(crate) fn since(&self) -> Sequence {
-        *self.since.lock().unwrap_or_else(PoisonError::into_inner)
+        *lock(&self.since)
     }
 
     /// Stops reusing reads that began earlier. A step that learns of a change must also see everything written before
     /// it.
     pub(crate) fn require_fresh_reads(&self) {
-        *self.since.lock().unwrap_or_else(PoisonError::into_inner) = Sequence::now();
+        *lock(&self.since) = Sequence::now();
     }
 
     /// Fails while the subject backs off from a crash loop.
@@ -128,7 +129,7 @@ impl Step<'_> {
     /// Returns the timeout for one write to a cluster. Kubernetes cannot check the lease, so the write must end before
     /// the lease does.
     pub(crate) async fn write_limit(&self) -> Result<Duration, StoreError> {
-        self.time_under_lease(self.engine.settings.lease / 2)
+        self.time_under_lease(self.settings.lease / 2)
             .await
             .map(|limit| limit.min(LONGEST_WRITE))
     }
@@ -136,7 +137,7 @@ impl Step<'_> {
     /// Like [`Self::write_limit`], for a write that may wait for a slow admission webhook. It lengthens the lease for
     /// the rest of the step.
     pub(crate) async fn slow_write_limit(&self) -> Result<Duration, StoreError> {
-        let usual = self.engine.settings.lease;
+        let usual = self.settings.lease;
         self.lease.lengthen(usual * 2);
         let limit = self.time_under_lease(usual * 3 / 2).await?;
         Ok(limit.min(self.time_left().clamp(LONGEST_WRITE, LONGEST_SLOW_WRITE)))

@@ -32,7 +32,7 @@ impl Requeue {
 
     /// For a save in the middle of a step. If the step then crashes, the subject is due when its lease lapses.
     pub(crate) fn if_step_crashes(step: &Step<'_>) -> Self {
-        Self::by_sweep(step.now() + step.engine.settings.lease)
+        Self::by_sweep(step.now() + step.settings.lease)
     }
 
     /// `earlier` is the due time that the last step stored. If its message will arrive in time, no other is sent.

@@ -19,8 +19,11 @@ use crate::{Engine, connect::BreakerPolicy};
 const WAITERS_KEPT: Duration = Duration::from_hours(1);
 
 impl Step<'_> {
-    pub(crate) async fn commit_logs(&self, followed: &[&ResolvedRef]) -> Result<CommitLogs, Fault> {
-        let keys: BTreeSet<_> = followed.iter().map(|own| own.resolution.repository()).collect();
+    pub(crate) async fn commit_logs<'r>(
+        &self,
+        followed: impl IntoIterator<Item = &'r ResolvedRef>,
+    ) -> Result<CommitLogs, Fault> {
+        let keys: BTreeSet<_> = followed.into_iter().map(|own| own.resolution.repository()).collect();
         let commit_logs = keys.into_iter().map(|key| async move {
             let commit_log = self
                 .cache
@@ -34,13 +37,14 @@ impl Step<'_> {
 
     /// Resolves `references`, in their order. If the `commit_logs` of the `followed` refs are given, a recent result is
     /// reused without calling the host.
-    pub(crate) async fn look_up(
+    pub(crate) async fn look_up<'r>(
         &self,
-        followed: &[&ResolvedRef],
+        followed: impl IntoIterator<Item = &'r ResolvedRef>,
         references: &[Reference],
         commit_logs: Option<&CommitLogs>,
         breaker: BreakerPolicy,
     ) -> Vec<ResolvedRef> {
+        let followed = Vec::from_iter(followed);
         let at = self.now();
         let mut found = BTreeMap::new();
         let mut open = BTreeMap::<_, BTreeMap<_, _>>::new();
@@ -52,7 +56,7 @@ impl Step<'_> {
             if let Some((own, commit_logs)) = own.zip(commit_logs) {
                 let commit_log = commit_logs.get(&reference.url.key()).map_or(&[][..], Vec::as_slice);
                 let poll = commit_log.iter().find(|one| one.resolution.reference == *reference);
-                let usable = usable_ref(own, poll.cloned(), &self.engine.settings, self.now());
+                let usable = usable_ref(own, poll.cloned(), self.settings, self.now());
                 if let Some(usable) =
                     usable.filter(|usable| commit_log::can_advance_without_fetch(commit_log, own, usable))
                 {

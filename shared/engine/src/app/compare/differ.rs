@@ -106,7 +106,7 @@ impl Differ<'_> {
     /// An app never deletes itself, its own project, or an object that the project does not let it create.
     pub(crate) fn may_delete(&self, key: &ObjectKey) -> bool {
         let project = &self.control.project;
-        let settings = &self.step.engine.settings;
+        let settings = self.step.settings;
         let needs = [
             Kind::App.key(&self.app.name, settings),
             Kind::Project.key(&project.name, settings),

@@ -66,10 +66,9 @@ pub(super) async fn apply(
         return Ok(());
     }
 
-    let addresses = cx.step.addresses_of(session).await?;
     let to_delete = ToDelete {
         keys: orphans.iter().collect(),
-        addresses: &addresses,
+        addresses: cx.step.addresses_of(session).await?,
     };
     let mut possible_owners = unrendered_owners(cx, state, inventory, cluster, &to_delete).await?;
     let moves = cx.step.new_owners(&to_delete).await?;
@@ -118,7 +117,7 @@ pub(super) fn carry_over(own: &Diff, resources: &mut [Resource]) {
 
 /// Returns the apps of each ApplicationSet among the `resources`. Reads them only if a definition has left Git.
 async fn apps_of_sets(step: &Step<'_>, resources: &[Resource], cluster: &ClusterKey) -> Result<AppsOfSets, StoreError> {
-    let settings = &step.engine.settings;
+    let settings = step.settings;
     let mut sets = AppsOfSets::new();
     if !cluster.is_default() || !resources.iter().any(|one| one.is_surplus() && is_definition(&one.key)) {
         return Ok(sets);

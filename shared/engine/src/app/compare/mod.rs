@@ -151,7 +151,7 @@ fn conclude(
         matches_git,
         began_at,
     };
-    app::compare::conclude(&mut record.state, conclusion, &cx.step.engine.settings, cx.step.now());
+    app::compare::conclude(&mut record.state, conclusion, cx.step.settings, cx.step.now());
     diff
 }
 
@@ -204,7 +204,7 @@ async fn prepare_deletion(cx: &AppContext<'_>, ws: &mut Workspace, record: &mut 
     let state = &mut record.state;
     // The commit logs hold the commit that dropped the app, which the app itself may not have seen.
     state.note_position();
-    ws.commit_logs = cx.step.commit_logs(&state.followed().collect::<Vec<_>>()).await?;
+    ws.commit_logs = cx.step.commit_logs(state.followed()).await?;
     state.refs.clear();
     state.remotes.clear();
     state.ancestor = None;

@@ -14,7 +14,7 @@ use coracle_core::{
 use coracle_protocol::{Content, Fault, Reference, Revision};
 use coracle_store::StoreError;
 
-use crate::{app::context::AppContext, connect::BreakerPolicy, fleet::hierarchy::Descendant};
+use crate::{app::context::AppContext, connect::BreakerPolicy};
 
 /// Returns the revision that the app follows. Usually a poll of its repositories has just resolved it.
 pub(super) async fn run(
@@ -26,7 +26,7 @@ pub(super) async fn run(
     // Do not rely on a poll after an edit, because the user may have just pushed the commit that the edit needs.
     let is_unchanged = state.has_attempted(&cx.definition.value);
     let trusts_polls = is_unchanged && !depth.is_requested();
-    *commit_logs = match cx.step.commit_logs(&state.followed().collect::<Vec<_>>()).await {
+    *commit_logs = match cx.step.commit_logs(state.followed()).await {
         Err(fault) if trusts_polls => return Err(fault),
         read => read.unwrap_or_default(),
     };
@@ -36,14 +36,15 @@ pub(super) async fn run(
 
     let mut references = cx.app.references();
     references.extend(state.remotes.iter().map(|own| own.resolution.reference.clone()));
-    let mut refs = look_up(
-        cx,
-        &latest,
-        &references,
-        trusts_polls.then_some(&*commit_logs),
-        cx.breaker(),
-    )
-    .await;
+    let mut refs = cx
+        .step
+        .look_up(
+            latest.followed(),
+            &references,
+            trusts_polls.then_some(&*commit_logs),
+            cx.breaker(),
+        )
+        .await;
     let has_same_sources = refs
         .iter()
         .map(|new| &new.resolution.reference)
@@ -80,29 +81,21 @@ async fn wait_for_ancestors(
     state: &AppState,
     refs: &[ResolvedRef],
 ) -> Result<(Option<AncestorWait>, Ancestors), Fault> {
-    let descendant = Descendant {
-        kind: Kind::App,
-        definition: &cx.definition.value,
-        refs,
-        before: &state.refs,
-        wait: state.ancestor.as_ref(),
-        timeout: cx.app.sync_timeout,
-    };
-    match cx.step.wait_for_ancestors(descendant).await {
+    let wait = cx
+        .step
+        .wait_for_ancestors(
+            Kind::App,
+            &cx.definition.value,
+            refs,
+            &state.refs,
+            state.ancestor.as_ref(),
+            cx.app.sync_timeout,
+        )
+        .await;
+    match wait {
         Err(StoreError::Conflict) => Err(Fault::transient("its definition has just been changed")),
         wait => Ok(wait?),
     }
-}
-
-async fn look_up(
-    cx: &AppContext<'_>,
-    state: &AppState,
-    references: &[Reference],
-    commit_logs: Option<&CommitLogs>,
-    breaker: BreakerPolicy,
-) -> Vec<ResolvedRef> {
-    let followed: Vec<_> = state.followed().collect();
-    cx.step.look_up(&followed, references, commit_logs, breaker).await
 }
 
 /// Resolves a revision that a user names. It has one part for each source, and an empty part is the app's own.
@@ -122,7 +115,11 @@ pub(super) async fn named(cx: &AppContext<'_>, state: &AppState, name: Option<&s
     {
         target.clone_into(&mut reference.target);
     }
-    joined(&look_up(cx, state, &references, None, BreakerPolicy::Bypass).await)
+    let refs = cx
+        .step
+        .look_up(state.followed(), &references, None, BreakerPolicy::Bypass)
+        .await;
+    joined(&refs)
 }
 
 /// After a transient failure, goes through the circuit breakers, so that the apps of a hanging host do not all wait
@@ -146,7 +143,7 @@ pub(super) async fn probe_before_fetching(cx: &AppContext<'_>, state: &AppState)
         }
     };
     let probes: Vec<_> = pinned.map(probe).collect();
-    transient_fault(&look_up(cx, state, &probes, None, cx.breaker()).await).map_or(Ok(()), Err)
+    transient_fault(&cx.step.look_up(state.followed(), &probes, None, cx.breaker()).await).map_or(Ok(()), Err)
 }
 
 fn joined(refs: &[ResolvedRef]) -> Result<Revision, Fault> {

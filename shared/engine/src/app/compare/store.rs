@@ -106,9 +106,7 @@ fn summarize(cx: &AppContext<'_>, session: &Session, inventory: &Inventory, diff
         summary.conditions.push(ConditionType::SyncWarning.because(warning));
     }
     if diff.cluster.is_default() {
-        summary
-            .conditions
-            .extend(notices(&diff.desired, &cx.step.engine.settings));
+        summary.conditions.extend(notices(&diff.desired, cx.step.settings));
     }
     summary
 }

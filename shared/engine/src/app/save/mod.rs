@@ -81,7 +81,7 @@ pub(super) async fn blocked(
     // that the app has already passed would get the commit status of its recovery. A child stays where it is, or it would
     // not wait for its ancestors when it recovers.
     if owner::owner(definition).is_none() {
-        let commit_logs = step.commit_logs(&record.state.followed().collect::<Vec<_>>()).await;
+        let commit_logs = step.commit_logs(record.state.followed()).await;
         record
             .state
             .fast_forward(&commit_logs.unwrap_or_default(), Until::Latest);
@@ -90,7 +90,7 @@ pub(super) async fn blocked(
     let now = step.now();
     admit::block(&mut record.state, definition, failure, now);
     let backoff_until = step.crash_backoff.as_ref().map(|backoff| backoff.until);
-    let due = requeue::after_blocked(&record.state, backoff_until, &step.engine.settings, now);
+    let due = requeue::after_blocked(&record.state, backoff_until, step.settings, now);
     record.finish(step, due).await
 }
 

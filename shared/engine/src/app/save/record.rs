@@ -204,7 +204,7 @@ impl AppRecord {
     /// Saves in the middle of a step.
     pub(in crate::app) async fn save_progress(&mut self, step: &Step<'_>) -> Result<(), StepError> {
         let (write, wake) = self.prepare(step).await?;
-        let due = self.before_status_deadline(step.now() + step.engine.settings.lease, step.now());
+        let due = self.before_status_deadline(step.now() + step.settings.lease, step.now());
         self.commit(step, write, Requeue::by_sweep(due).waking(Priority::Scheduled, wake))
             .await
     }
@@ -213,7 +213,7 @@ impl AppRecord {
     pub(super) async fn finish(&mut self, step: &Step<'_>, mut due: Timestamp) -> Result<(), StepError> {
         if !self.pending_hooks.is_empty() {
             let is_urgent = !self.are_hooks_cleaned_up && step.crash_backoff.is_none();
-            due = due.min(requeue::hook_cleanup_due(is_urgent, &step.engine.settings, step.now()));
+            due = due.min(requeue::hook_cleanup_due(is_urgent, step.settings, step.now()));
         }
         let (write, wake) = self.prepare(step).await?;
         let due = self.before_status_deadline(due, step.now());

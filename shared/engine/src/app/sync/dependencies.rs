@@ -39,7 +39,7 @@ pub(in crate::app) async fn check(cx: &AppContext<'_>) -> Result<(), Failure> {
                 other.name
             ));
         }
-        let edges = definition.map(|other| dependencies(&other.manifest, &step.engine.settings).unwrap_or_default());
+        let edges = definition.map(|other| dependencies(&other.manifest, step.settings).unwrap_or_default());
         unvisited.extend(node.insert(edges).iter().flatten().cloned());
     }
     let Err(cause) = check_dependencies(name, &graph) else {

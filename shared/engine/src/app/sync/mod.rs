@@ -280,7 +280,7 @@ fn invalidate_reads(
 /// The next wave's apps often need a Secret that this wave wrote to the control namespace, so it is imported at once.
 async fn recheck_control_namespace(step: &Step<'_>, open: &OpenOperation, before: &[Task]) -> Result<(), StoreError> {
     let is_setting = |key: &ObjectKey| {
-        key.namespace == step.engine.settings.control_namespace && (key.is("", "Secret") || key.is("", "ConfigMap"))
+        key.namespace == step.settings.control_namespace && (key.is("", "Secret") || key.is("", "ConfigMap"))
     };
     let mut written = open
         .tasks

@@ -46,13 +46,12 @@ pub(super) async fn check(
     operation: &Operation,
     tasks: &[Task],
 ) -> Result<PruneDecision, StoreError> {
-    let addresses = cx.step.addresses_of(session).await?;
     let leaving = tasks
         .iter()
         .filter(|task| matches!(task.action, Action::Prune { .. } | Action::Keep));
     let to_delete = ToDelete {
         keys: leaving.map(|task| &task.key).collect(),
-        addresses: &addresses,
+        addresses: cx.step.addresses_of(session).await?,
     };
     // An app that is being deleted was held, if at all, before its operation began.
     let is_decided = operation.kind.is_confirmed() || operation.kind.deletes_app() || operation.flags.revision_override;
