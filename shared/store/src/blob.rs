@@ -208,9 +208,6 @@ impl Store {
                 .map(drop)
                 .map_err(|error| AttemptError::of(&error, "expire a chunk", StoreError::Conflict))
         });
-        match expired.await {
-            Err(StoreError::Conflict) => Ok(()),
-            other => other,
-        }
+        expired.await.or_else(StoreError::ignore_conflict)
     }
 }

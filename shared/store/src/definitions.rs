@@ -121,11 +121,11 @@ impl Store {
             let recheck = subject.iter().map(|subject| self.recheck(subject));
             let dated = puts(&definition).into_iter().map(|put| Ok(put?.dated(at)));
             let writes = dated.chain(recheck).collect::<Result<_, _>>()?;
-            match self.write(writes).await {
-                // A conflict means that a later `apply` wrote this definition, and the later one wins.
-                Ok(()) | Err(StoreError::Conflict) => Ok(subject),
-                Err(error) => Err(error),
-            }
+            // A conflict means that a later `apply` wrote this definition, and the later one wins.
+            self.write(writes)
+                .await
+                .or_else(StoreError::ignore_conflict)
+                .map(|()| subject)
         };
         let mut subjects = Vec::new();
         for part in [rest, sets] {

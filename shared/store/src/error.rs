@@ -37,6 +37,10 @@ impl From<StoreError> for Failure {
 }
 
 impl StoreError {
+    pub fn ignore_conflict(self) -> Result<(), Self> {
+        if self == Self::Conflict { Ok(()) } else { Err(self) }
+    }
+
     pub(crate) fn is_permanently_unreadable(&self) -> bool {
         matches!(self, Self::Unreadable { .. } | Self::NewerFormat(_))
     }

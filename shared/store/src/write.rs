@@ -15,7 +15,7 @@ use coracle_protocol::{AppName, Backoff, Subject, Timestamp};
 use serde::Serialize;
 
 use crate::{
-    FORMAT, Lease, Store, StoreError,
+    FORMAT, Lease, Store, StoreError, Stored,
     codec::{Item, binary, body_of, item, number, pack, text},
     indexes,
     keys::{self, ItemKey, RawKey},
@@ -106,6 +106,11 @@ impl Write {
             expect: version.map_or(Expect::Absent, |version| Expect::Version(version.to_owned())),
             ..self
         }
+    }
+
+    /// Writes only if the item is still as it was `read`.
+    pub fn if_unchanged<T>(self, read: Option<&Stored<T>>) -> Self {
+        self.if_version(read.map(|read| &*read.version))
     }
 
     /// Backdates the write to `at`. It does not overwrite an item that was written after that time.

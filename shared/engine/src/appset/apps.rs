@@ -58,13 +58,13 @@ impl<'a> Apps<'a> {
             }
             let mut writes = Vec::new();
             for app in some {
-                let version = self.all.get(&app.name).map(|old| &*old.version);
-                writes.push(Write::put(&keys::apps().item(&app.name), app)?.if_version(version));
+                let old = self.all.get(&app.name);
+                writes.push(Write::put(&keys::apps().item(&app.name), app)?.if_unchanged(old));
                 writes.push(
                     step.store
                         .request(&Subject::App(app.name.clone()), &Request::Generated)?,
                 );
-                if let Some(pause) = pause.filter(|_| version.is_none()) {
+                if let Some(pause) = pause.filter(|_| old.is_none()) {
                     writes.push(Write::put(&keys::pauses().item(&app.name), pause)?);
                 }
             }

@@ -239,7 +239,7 @@ impl Import<'_> {
                 && let Some(new) = define(self, found)?
             {
                 self.writes
-                    .push(Write::put(&partition.stored(&key), &new)?.if_version(old.as_ref().map(|old| &*old.version)));
+                    .push(Write::put(&partition.stored(&key), &new)?.if_unchanged(old.as_ref()));
             }
         }
         for old in stored.into_values() {

@@ -28,16 +28,12 @@ impl Step<'_> {
             Err(rejection) => return Err(rejection.into_fault()),
         };
         if on_record != Some(&seen) {
-            let write = Write::put(&item_key, &seen)?;
-            match self
-                .store
-                .write(vec![write.if_version(known.as_ref().map(|known| &*known.version))])
+            let write = Write::put(&item_key, &seen)?.if_unchanged(known.as_ref());
+            // A conflict means that another step has just recorded what it saw.
+            self.store
+                .write(vec![write])
                 .await
-            {
-                // A conflict means that another step has just recorded what it saw.
-                Ok(()) | Err(StoreError::Conflict) => {}
-                Err(error) => return Err(error.into()),
-            }
+                .or_else(StoreError::ignore_conflict)?;
             // The cluster's drift check makes every app in it show the change.
             let cluster = on_record.map(|_| Subject::Cluster(session.key.clone()));
             self.engine

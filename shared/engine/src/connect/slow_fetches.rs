@@ -77,14 +77,13 @@ impl FetchLimiter {
         let item_key = keys::slow_fetches(url);
         for _ in 0..WRITE_ATTEMPTS {
             let stored = self.store.get(&item_key).await?;
-            let version = stored.as_ref().map(|stored| &*stored.version);
             let before = stored.as_ref().map(|stored| stored.value.clone()).unwrap_or_default();
             let mut after = before.clone();
             let outcome = change(&mut after);
             if after == before {
                 return Ok(outcome);
             }
-            let write = Write::put(&item_key, &after)?.if_version(version);
+            let write = Write::put(&item_key, &after)?.if_unchanged(stored.as_ref());
             let write = write.expires(self.clock.now() + SlowFetches::KEPT_FOR);
             match self.store.write(vec![write]).await {
                 Err(StoreError::Conflict) => {}

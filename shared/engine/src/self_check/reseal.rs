@@ -24,9 +24,7 @@ pub(crate) async fn keep_digest_key(store: &Store, keys: &Keys) -> Result<(), St
         }
     };
     store
-        .write(vec![
-            Write::put(&item_key, &sealed)?.if_version(stored.as_ref().map(|stored| &*stored.version)),
-        ])
+        .write(vec![Write::put(&item_key, &sealed)?.if_unchanged(stored.as_ref())])
         .await
 }
 
@@ -86,15 +84,8 @@ async fn rewrite<K: ?Sized, T: Serialize + DeserializeOwned>(
     for mut one in store.list(partition).await? {
         if change(&mut one.value)? {
             changed += 1;
-            match store
-                .write(vec![
-                    Write::put(&partition.stored(&one.key), &one.value)?.if_version(Some(&one.version)),
-                ])
-                .await
-            {
-                Ok(()) | Err(StoreError::Conflict) => {}
-                Err(error) => return Err(error),
-            }
+            let write = Write::put(&partition.stored(&one.key), &one.value)?.if_unchanged(Some(&one));
+            store.write(vec![write]).await.or_else(StoreError::ignore_conflict)?;
         }
     }
     Ok(changed)

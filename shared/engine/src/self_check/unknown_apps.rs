@@ -108,11 +108,11 @@ async fn examine(engine: &Engine, apps: &mut [AppWithState]) -> Result<Vec<Appli
     }
     tracing::info!(target: METRICS, UnknownApps = unknown.len());
     compare_apps_with_unmasked_parameters(engine, apps).await;
-    match Box::pin(unknown::review(engine, apps, &views)).await {
-        // A conflict means that a concurrent self-check has already recorded the events.
-        Ok(()) | Err(StoreError::Conflict) => Ok(views),
-        Err(error) => Err(error),
-    }
+    // A conflict means that a concurrent self-check has already recorded the events.
+    Box::pin(unknown::review(engine, apps, &views))
+        .await
+        .or_else(StoreError::ignore_conflict)?;
+    Ok(views)
 }
 
 /// Wakes the apps that an earlier release compared last. Otherwise they would show their secret parameters until their

@@ -116,10 +116,9 @@ pub(super) async fn forget(
         refuse(step, record, request, DELETED)?;
     }
     // If the app has been defined again meanwhile, this fails the save, and the app stays.
-    let version = definition.map(|definition| &*definition.version);
     record
         .pending
-        .push(Write::delete(&keys::apps().item(&name)).if_version(version));
+        .push(Write::delete(&keys::apps().item(&name)).if_unchanged(definition));
     record.delete(step).await?;
 
     let history = keys::history(&name);

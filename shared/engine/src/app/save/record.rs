@@ -304,7 +304,7 @@ impl AppRecord {
         writes.extend(wanted_index_writes(&self.name, before, &self.state)?);
         let due = requeue.due();
         let save = Save {
-            state: Some(write.if_version(self.saved.as_ref().map(|saved| &*saved.version))),
+            state: Some(write.if_unchanged(self.saved.as_ref())),
             writes,
             old_blobs: blobs_of(before),
             new_blobs: self.state.locations(),
