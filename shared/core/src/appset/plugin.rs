@@ -2,13 +2,12 @@
 
 use std::time::Duration;
 
-use base64::{Engine as _, prelude::BASE64_STANDARD};
 use coracle_protocol::{AppName, RepoUrl, Secret};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{SecretKey, generator::poll_interval, params, params::Params, provider_query::http_url};
-use crate::Json;
+use crate::{Json, util::text::decode_base64};
 
 const DEFAULT_SECRET: &str = "argocd-secret";
 const PART_OF: &str = "app.kubernetes.io/part-of";
@@ -155,7 +154,7 @@ impl PluginService {
         }
         let encoded = secret.at("/data").get(key).and_then(Value::as_str);
         encoded
-            .and_then(|text| String::from_utf8(BASE64_STANDARD.decode(text).ok()?).ok())
+            .and_then(decode_base64)
             .map(|text| Secret::new(text.trim()))
             .ok_or_else(|| format!("the Secret `{secret_name}` has no key `{key}`"))
     }
@@ -163,6 +162,8 @@ impl PluginService {
 
 #[cfg(test)]
 mod tests {
+    use base64::{Engine as _, prelude::BASE64_STANDARD};
+
     use super::*;
 
     fn generator() -> PluginGenerator {

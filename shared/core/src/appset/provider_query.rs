@@ -1,6 +1,6 @@
 //! The Git provider API and the credentials that a pull request or SCM provider generator uses.
 
-use coracle_protocol::{GitProvider, RepoKey, RepoUrl, Scheme};
+use coracle_protocol::{GitProvider, RepoKey, RepoUrl};
 use serde::Deserialize;
 
 use crate::spec::provider;
@@ -35,9 +35,7 @@ pub struct ProviderQuery<'a> {
 }
 
 pub(super) fn http_url(text: &str) -> Option<RepoUrl> {
-    text.parse::<RepoUrl>()
-        .ok()
-        .filter(|url| matches!(url.scheme(), Scheme::Https | Scheme::Http))
+    text.parse::<RepoUrl>().ok().filter(provider::is_web)
 }
 
 impl ProviderQuery<'_> {

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use base64::{Engine as _, prelude::BASE64_STANDARD};
 use coracle_protocol::{Secret, SecretArn};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -14,7 +13,10 @@ use crate::{
     app::Trigger,
     k8s::object::fold_secret,
     spec::{ConfigData, IMPORTED, Origin, config::drop_nulls},
-    util::{Sealed, text::some_of},
+    util::{
+        Sealed,
+        text::{decode_base64, some_of},
+    },
 };
 
 pub const MAP_NAME: &str = "argocd-notifications-cm";
@@ -152,11 +154,7 @@ impl Draft {
     }
 
     fn take_secret(&mut self, key: &str, encoded: &str, unused: &mut Vec<String>) -> Result<(), String> {
-        let Some(text) = BASE64_STANDARD
-            .decode(encoded.trim())
-            .ok()
-            .and_then(|bytes| String::from_utf8(bytes).ok())
-        else {
+        let Some(text) = decode_base64(encoded.trim()) else {
             unused.push(format!("`{key}`, which is not text"));
             return Ok(());
         };

@@ -35,7 +35,7 @@ pub(crate) fn public(provider: GitProvider) -> (&'static str, &'static str) {
     }
 }
 
-pub(super) fn is_web(url: &RepoUrl) -> bool {
+pub(crate) fn is_web(url: &RepoUrl) -> bool {
     matches!(url.scheme(), Scheme::Https | Scheme::Http)
 }
 

@@ -1,6 +1,8 @@
-//! Shortens lists and values for messages.
+//! Shortens lists and values for messages, and decodes the text in a Secret.
 
 use std::fmt::Display;
+
+use base64::{Engine as _, prelude::BASE64_STANDARD};
 
 pub const MAX_LISTED: usize = 3;
 
@@ -24,4 +26,8 @@ pub(crate) fn quote(value: &str) -> String {
     let line = value.split_whitespace().collect::<Vec<_>>().join(" ");
     let head: String = line.chars().take(80).collect();
     format!("`{head}{}`", if head.len() < line.len() { "…" } else { "" })
+}
+
+pub fn decode_base64(encoded: &str) -> Option<String> {
+    String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok()
 }

@@ -1,11 +1,11 @@
 //! Finds the credentials with which an ApplicationSet's generator calls a Git provider.
 
-use base64::{Engine as _, prelude::BASE64_STANDARD};
 use coracle_core::{
     Json,
     appset::{AppSet, ProviderQuery},
     k8s::ApiRejection,
     spec::{project::Repositories, provider::Reporting},
+    util::text::decode_base64,
 };
 use coracle_protocol::{ClusterKey, Fault, ObjectKey, Permission, ProviderAccess, Secret, Trust};
 use coracle_store::keys;
@@ -25,7 +25,7 @@ async fn value_of(step: &Step<'_>, set: &AppSet, kind: &str, name: &str, field: 
     let object = Box::pin(read_object(step, &key)).await?.unwrap_or_default();
     let text = object.at("/data").get(field).and_then(Value::as_str);
     let text = text.and_then(|text| match kind {
-        "Secret" => String::from_utf8(BASE64_STANDARD.decode(text).ok()?).ok(),
+        "Secret" => decode_base64(text),
         _ => Some(text.to_owned()),
     });
     text.map(|text| text.trim().to_owned())

@@ -4,8 +4,11 @@ use base64::{Engine as _, prelude::BASE64_STANDARD};
 use coracle_protocol::{ClusterAccess, EksAccess, ProxyUrl, PublicAccess, Role, Secret, Tls};
 use serde_json::{Value, json};
 
-use super::{decode, exec, proxy, without_blanks};
-use crate::{Json, util::json::is_zero};
+use super::{exec, proxy, without_blanks};
+use crate::{
+    Json,
+    util::{json::is_zero, text::decode_base64},
+};
 
 const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
 const END: &str = "-----END CERTIFICATE-----";
@@ -69,7 +72,7 @@ impl Fields {
     /// Only the certificates are kept, since they are stored unsealed and a bundle may hold a key.
     fn certificates(&mut self, name: &str) -> Result<Option<String>, String> {
         let Some(data) = self.text(name)? else { return Ok(None) };
-        let pem = decode(&data).unwrap_or_default();
+        let pem = decode_base64(&data).unwrap_or_default();
         let bodies = pem.split(BEGIN).skip(1).filter_map(|rest| rest.split_once(END));
         let blocks: Vec<_> = bodies.flat_map(|(body, _)| [BEGIN, body, END, "\n"]).collect();
         if blocks.is_empty() {
@@ -130,7 +133,7 @@ fn aws_auth(mut fields: Fields) -> Result<EksAccess, String> {
 }
 
 pub(super) fn private_key(data: &str) -> Result<Secret, String> {
-    let pem = decode(data).filter(|pem| pem.contains("PRIVATE KEY-----"));
+    let pem = decode_base64(data).filter(|pem| pem.contains("PRIVATE KEY-----"));
     pem.map(Secret::new)
         .ok_or_else(|| "`config.tlsClientConfig.keyData` is not a PEM private key in base64".into())
 }

@@ -12,7 +12,6 @@ mod tests;
 
 use std::collections::BTreeMap;
 
-use base64::{Engine as _, prelude::BASE64_STANDARD};
 use coracle_protocol::{AppName, SecretArn};
 use serde_json::{Value, json};
 
@@ -20,7 +19,11 @@ pub use self::{
     cluster::ClusterSecret, defaults::with_stored_settings, proxy::GivenProxy, repository::RepositorySecret,
 };
 use super::{Origin, import_options::IMPORTED};
-use crate::{Hasher, Json, k8s::object::fold_secret, util::json::is_zero};
+use crate::{
+    Hasher, Json,
+    k8s::object::fold_secret,
+    util::{json::is_zero, text::decode_base64},
+};
 
 pub const TYPE_LABEL: &str = "argocd.argoproj.io/secret-type";
 /// `export` sets this annotation to `omitted` when it leaves a credential out.
@@ -60,7 +63,7 @@ impl Keys {
             ));
         }
         let decode = |(key, value): (&String, &Value)| {
-            let text = decode(value.text("")).ok_or_else(|| format!("`{key}` is not text"))?;
+            let text = decode_base64(value.text("").trim()).ok_or_else(|| format!("`{key}` is not text"))?;
             Ok((key.clone(), text.trim().to_owned()))
         };
         object
@@ -104,10 +107,6 @@ impl Keys {
         }
         Ok(())
     }
-}
-
-fn decode(base64: &str) -> Option<String> {
-    String::from_utf8(BASE64_STANDARD.decode(base64.trim()).ok()?).ok()
 }
 
 pub(crate) enum ArgoSecret {
