@@ -51,7 +51,6 @@ impl Store {
         unpack(&format!("a record of {owner}"), &self.bytes(owner, blob).await?)
     }
 
-    /// Reads a blob, or returns the default value if there is no blob.
     pub async fn blob_or_default<T>(&self, owner: &Subject, blob: Option<&Blob<T>>) -> Result<T, StoreError>
     where
         T: DeserializeOwned + Default,

@@ -182,7 +182,6 @@ pub(crate) fn definitions_version_of(name: &str) -> ItemKey<()> {
     definitions_version().item(&number)
 }
 
-/// How far the migration from format 3 has come.
 pub(crate) fn migration() -> ItemKey<Progress> {
     alone("migration#4".into())
 }

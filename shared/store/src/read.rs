@@ -38,7 +38,6 @@ pub struct Stored<T> {
     pub due: Option<Timestamp>,
 }
 
-/// Returns an error if a newer release wrote the item.
 pub(crate) fn too_new(item: &Item) -> Option<StoreError> {
     (number_of(item, "format") > Some(FORMAT)).then(|| StoreError::NewerFormat(label(item)))
 }

@@ -14,7 +14,6 @@ use futures_util::{StreamExt as _, TryStreamExt as _, future::try_join_all, stre
 
 use crate::{Store, StoreError, Stored, keys, read::FAN_OUT};
 
-/// An app's definition and state, read together.
 pub struct AppWithState {
     pub definition: AppDefinition,
     pub state: AppState,

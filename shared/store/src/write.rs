@@ -179,7 +179,6 @@ impl Write {
     }
 }
 
-/// Why one attempt at a write failed.
 pub(crate) enum AttemptError {
     /// The write conflicted with a transaction, or was throttled inside a transaction.
     Contended,

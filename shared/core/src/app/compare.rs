@@ -87,7 +87,6 @@ pub fn record_attempt(state: &mut AppState, definition: &AppDefinition, at: Time
     });
 }
 
-/// How a comparison ended.
 pub struct Conclusion<'a> {
     pub app: &'a App,
     pub definition: &'a AppDefinition,

@@ -76,7 +76,6 @@ pub enum CommandKind {
     Inspect(Box<QueryKind>),
 }
 
-/// What a query asks.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum QueryKind {

@@ -182,7 +182,6 @@ impl Removals {
         self.held.union(&self.approved).collect()
     }
 
-    /// Returns the apps that would be deleted without a user's confirmation.
     pub fn unconfirmed(&self) -> BTreeSet<AppName> {
         self.approved.difference(&self.confirmed).cloned().collect()
     }

@@ -78,7 +78,6 @@ impl PluginGenerator {
         json!({"parameters": parameters})
     }
 
-    /// Returns the body of the request.
     pub fn request(&self, set: &AppName) -> Value {
         json!({"applicationSetName": set.short(), "input": self.input()})
     }

@@ -130,7 +130,6 @@ impl PullRequests {
         }
     }
 
-    /// Returns GitLab's state filter, if the generator sets one.
     pub fn state(&self) -> Option<&str> {
         let state = self.gitlab.as_ref().map(|gitlab| gitlab.pull_request_state.as_str());
         state.filter(|state| !state.is_empty())

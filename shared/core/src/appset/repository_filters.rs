@@ -14,7 +14,6 @@ pub(super) struct Filter {
     paths_do_not_exist: Option<Vec<String>>,
 }
 
-/// A path that a branch must have, or must not have.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PathCheck {
     pub path: String,

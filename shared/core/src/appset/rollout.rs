@@ -38,7 +38,6 @@ struct Step {
     max_update: Value,
 }
 
-/// One of the set's apps.
 #[derive(Debug)]
 pub struct Member<'a> {
     pub definition: &'a AppDefinition,

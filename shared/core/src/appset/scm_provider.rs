@@ -100,7 +100,6 @@ impl ScmProvider {
         RepositoryFilters::new(&self.filters)
     }
 
-    /// Returns the repository's URL for the generator's `cloneProtocol`.
     pub fn url<'a>(&self, repository: &'a HostedRepository) -> Result<&'a str, String> {
         let url = match self.clone_protocol.as_str() {
             "" | "ssh" => &repository.ssh_url,

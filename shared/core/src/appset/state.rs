@@ -74,7 +74,6 @@ pub struct Polling {
     pub limited: Option<(Timestamp, Fault)>,
 }
 
-/// One Application, as generated from a set's template.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Generated {
     pub generator: usize,

@@ -26,7 +26,6 @@ pub struct DriftCheck<'a> {
     kinds: BTreeMap<&'a ApiResource, KindInUse<'a>>,
 }
 
-/// The part of a [`DriftCheck`] that concerns one kind.
 pub struct KindInUse<'a> {
     pub resource: &'a ApiResource,
     /// What each app saw of an object. The list is empty for a pruned object, which is only checked for existence.

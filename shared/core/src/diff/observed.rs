@@ -28,7 +28,6 @@ const WITHOUT_STATUS: [(&str, &str); 8] = [
     ("rbac.authorization.k8s.io", "RoleBinding"),
 ];
 
-/// An app's subscription to its cluster's drift check.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ClusterSubscription {
     pub app: AppName,

@@ -314,7 +314,6 @@ pub fn add_protected_children(intent: Digest, resources: &[Resource]) -> Digest 
     }
 }
 
-/// Returns the warning for an object's unknown fields, if it has any.
 pub fn dropped_fields_warning(paths: &[String]) -> Option<String> {
     let paths = some_of(paths.iter().map(|path| format!("`{path}`")), ", ");
     (!paths.is_empty()).then(|| format!("unknown fields are dropped: {paths}"))

@@ -51,7 +51,6 @@ impl ClusterState {
         self.unchanged.iter().chain(&self.other_shards).collect()
     }
 
-    /// Returns the shards that have the entries of these apps.
     pub fn shards_with(&self, apps: &[&AppName]) -> Vec<&Blob<UnchangedApps>> {
         let shards = self.shards();
         let needed: BTreeSet<_> = apps.iter().map(|app| shard_of(app, shards.len())).collect();

@@ -55,7 +55,6 @@ pub enum Relevance {
     IfChanged(Vec<(CommitRange, PathSet)>),
 }
 
-/// Names an app or an ApplicationSet in a message.
 pub fn describe(subject: &Subject) -> String {
     match subject {
         Subject::App(name) => format!("the app `{name}`"),
@@ -107,7 +106,6 @@ impl PrunerView {
 }
 
 impl PossibleOwner {
-    /// Returns an app as a possible owner, if it is one.
     pub fn app(status_inputs: &StatusInputs<'_>, view: &PrunerView, settings: &Settings) -> Option<Self> {
         let PrunerView { removed, seen, .. } = view;
         let StatusInputs {

@@ -31,7 +31,6 @@ pub fn applies_to(key: &ObjectKey) -> bool {
     field(key).is_some()
 }
 
-/// Returns the app's workloads that a request selects.
 pub fn choose<'a>(
     keys: impl Iterator<Item = &'a ObjectKey>,
     request: &RestartRequest,

@@ -71,7 +71,6 @@ pub struct LiveObject {
     pub containers: Vec<String>,
 }
 
-/// The objects that were read from the cluster.
 #[derive(Debug, Default)]
 pub struct LiveObjectList {
     pub objects: BTreeMap<ObjectKey, LiveObject>,

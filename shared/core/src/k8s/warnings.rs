@@ -58,7 +58,6 @@ impl Warnings {
         Self(self.0.intersection(&other.0).cloned().collect())
     }
 
-    /// Adds the warnings to the end of a message about their object.
     pub(crate) fn appended_to(&self, message: &str) -> String {
         if self.is_empty() {
             return message.to_owned();

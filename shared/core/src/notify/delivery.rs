@@ -31,7 +31,6 @@ const TIMEOUT: Duration = Duration::from_hours(24);
 const MOST_APPS: usize = 1000;
 const MAX_CAUSE_CHARS: usize = 400;
 
-/// The delivery state of one address.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct DeliveryState {

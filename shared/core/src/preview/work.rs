@@ -77,7 +77,6 @@ pub fn is_same_fault(before: &Fault, after: &Fault, Target { base, merge, .. }: 
     !after.transient && before.message.replace(&base.short(), "") == after.message.replace(&merge.short(), "")
 }
 
-/// How the merge changes a definition.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum NewDefinition {

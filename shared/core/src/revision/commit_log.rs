@@ -110,7 +110,6 @@ pub fn can_advance_without_fetch(commit_log: &[ResolvedRef], own: &ResolvedRef, 
     !is_a_move || own.by_poll || commit_log.iter().any(|one| one.resolution == own.resolution)
 }
 
-/// How far a subscriber is fast-forwarded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Until<'a> {
     Latest,

@@ -5,7 +5,6 @@ use coracle_protocol::RepoKey;
 use super::{ResolvedRef, commit_log::CommitLogs, immutable};
 use crate::util::schedule::CLOCK_SKEW;
 
-/// Whether a subscriber has seen the latest known commits.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Freshness {
     Current,

@@ -10,7 +10,6 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct PathSet(BTreeSet<String>);
 
-/// What differs between two commits.
 #[derive(Clone, Debug, Default)]
 pub struct ChangedPaths {
     pub paths: BTreeSet<String>,
@@ -25,7 +24,6 @@ pub(super) fn may_match(glob: &str, path: &str) -> bool {
     path.starts_with(head) && path.ends_with(literals.next_back().unwrap_or_default())
 }
 
-/// Returns the path and each of its parent folders.
 fn with_folders(path: &str) -> impl Iterator<Item = &str> {
     ["", path]
         .into_iter()

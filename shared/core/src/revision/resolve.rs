@@ -66,7 +66,6 @@ pub fn tag_in_range<'a>(
     )
 }
 
-/// Returns the chart version that a target resolves to.
 pub fn chart_version<'a>(
     chart: &str,
     target: &str,

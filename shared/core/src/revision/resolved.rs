@@ -55,7 +55,6 @@ impl Change {
     }
 }
 
-/// The files that a render read from its sources.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct PathsRead {
     pub revision: Revision,
@@ -63,7 +62,6 @@ pub struct PathsRead {
     pub paths: Vec<Option<PathSet>>,
 }
 
-/// What a reference resolved to.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Resolution {
     #[serde(flatten)]

@@ -21,7 +21,6 @@ impl HoldsBlobs for OutboxState {
     }
 }
 
-/// The state of polling for a repository's open pull requests.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct PullRequestsState {

@@ -198,7 +198,6 @@ impl App {
         self
     }
 
-    /// Returns the automatic sync policy, if it is on.
     pub fn automated(&self) -> Option<Automated> {
         self.spec
             .sync_policy

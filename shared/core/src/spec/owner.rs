@@ -15,7 +15,6 @@ use crate::{
 };
 
 pub(crate) const CASCADE: &str = "resources-finalizer.argocd.argoproj.io";
-/// The most CLI edits that a definition records.
 const MAX_EDITS: usize = 200;
 
 /// Returns the ApplicationSet that created an app, and whether it still controls the app.

@@ -39,7 +39,6 @@ pub(crate) fn is_web(url: &RepoUrl) -> bool {
     matches!(url.scheme(), Scheme::Https | Scheme::Http)
 }
 
-/// Returns the URL of another path on the same server.
 fn with_path(url: &RepoUrl, path: &str) -> Option<RepoUrl> {
     let origin = url.address().split('/').take(3).collect::<Vec<_>>().join("/");
     format!("{origin}/{path}").parse().ok()

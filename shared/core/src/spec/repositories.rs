@@ -28,7 +28,6 @@ pub struct Registered {
 }
 
 impl Registered {
-    /// Returns the projects that any of these Secrets is scoped to.
     pub fn projects(&self) -> Vec<&str> {
         let all = self
             .own

@@ -38,7 +38,6 @@ impl TrustList {
         }
     }
 
-    /// Returns the part of the list that applies to a URL.
     pub fn select(self, data: &ConfigData, url: &RepoUrl) -> String {
         let key = if self == Self::KnownHosts {
             KNOWN_HOSTS_KEY

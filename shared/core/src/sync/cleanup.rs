@@ -6,7 +6,6 @@ use serde_json::Value;
 use super::PendingHookCleanup;
 use crate::k8s::object::hook::{self, Run};
 
-/// A hook that is still in the cluster.
 pub struct LiveHook<'a> {
     pub pending: &'a PendingHookCleanup,
     pub run: Run,

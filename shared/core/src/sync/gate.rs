@@ -15,7 +15,6 @@ use crate::{k8s::object::Desired, spec::project::Closed};
 pub struct Gate<'a> {
     pub interruption: Option<&'a Interruption>,
     pub is_paused: bool,
-    /// The sync window that is closed for this operation.
     pub closed_window: Option<&'a Closed>,
     /// What Git asks for now, if that is known. It may be newer than what the operation applies.
     pub latest: Option<&'a Desired>,

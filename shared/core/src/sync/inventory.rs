@@ -130,7 +130,6 @@ impl Inventory {
         self.entries.keys().map(|(cluster, _)| cluster.clone()).collect()
     }
 
-    /// Moves the entries to a new address of the same cluster.
     pub fn change_address(&mut self, old: &ClusterKey, new: &ClusterKey) {
         let moved: Vec<_> = self
             .entries

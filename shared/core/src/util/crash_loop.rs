@@ -24,7 +24,6 @@ pub struct CrashLoop {
     backoff_until: Option<Timestamp>,
 }
 
-/// What a step does when its subject has a [`CrashLoop`] record.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum CrashLoopAction {
     /// Run the step. If it runs `alone`, it cannot crash other steps or be blamed for their crashes.

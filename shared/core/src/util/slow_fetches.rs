@@ -21,7 +21,6 @@ const MAX_WAIT: Duration = Duration::from_secs(30);
 const LOCK_DURATION: Duration = Duration::from_mins(1);
 const MAX_REPOSITORIES: usize = 64;
 
-/// What the workers know about one host's slow fetches.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct SlowFetches {

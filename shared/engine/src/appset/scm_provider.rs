@@ -63,7 +63,6 @@ pub(super) async fn run(
 }
 
 impl Scan<'_> {
-    /// Returns the parameters of the repository's branches that pass the filters.
     async fn params(&self, repository: &HostedRepository) -> Result<Vec<Params>, ProviderError> {
         let access = ProviderAccess {
             path: repository.path(),

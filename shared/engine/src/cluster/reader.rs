@@ -24,7 +24,6 @@ pub(super) struct KindReader<'a> {
     pub(super) assess_until: Instant,
 }
 
-/// What a list returns of each object.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Content {
     Metadata,

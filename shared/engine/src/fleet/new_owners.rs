@@ -9,7 +9,6 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 
 use crate::step::{FAN_OUT, Step};
 
-/// The objects that an app or an ApplicationSet is about to delete.
 pub(crate) struct ToDelete<'a> {
     pub(crate) keys: BTreeSet<&'a ObjectKey>,
     /// The addresses of the cluster that holds them.

@@ -46,7 +46,6 @@ pub(crate) struct Parent {
 enum Failed {
     Table(StoreError),
     Refused(u16, String),
-    /// The manifest is not a valid definition.
     Invalid(String),
 }
 

@@ -141,7 +141,6 @@ async fn stored_apps(
     Ok(apps)
 }
 
-/// What the merge would do to one of a set's apps.
 struct SetAppChange {
     name: AppName,
     effect: Effect,

@@ -35,7 +35,6 @@ const MAX_ATTEMPTS: u32 = 6;
 const TIME_SLICE: Duration = Duration::from_secs(5);
 const RETRY_BACKOFF: Backoff = Backoff::new(Duration::from_secs(15), 3, TIMEOUT);
 
-/// What all the jobs of one preview share.
 struct PreviewContext<'a> {
     step: &'a Step<'a>,
     target: &'a Target,

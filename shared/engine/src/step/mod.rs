@@ -101,7 +101,6 @@ impl Step<'_> {
         *lock(&self.since) = Sequence::now();
     }
 
-    /// Fails while the subject backs off from a crash loop.
     pub(crate) fn check_crash_backoff(&self) -> Result<(), Fault> {
         match &self.crash_backoff {
             Some(crash_backoff) => Err(crash_backoff.fault.clone()),

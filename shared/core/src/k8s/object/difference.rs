@@ -76,7 +76,6 @@ fn both_differ(live: &Value, predicted: &Value, intended: &Value) -> bool {
 }
 
 impl Secrecy {
-    /// Returns a manifest with its secret values masked.
     pub fn masked(self, manifest: &Value) -> Value {
         self.mask(manifest, None, "")
     }

@@ -246,7 +246,6 @@ pub fn delete_options(live: &Value) -> Value {
     SyncOptions::default().delete_options(live.text("/metadata/uid"), live.text("/metadata/resourceVersion"))
 }
 
-/// Returns the label selector for a Job's Pods.
 pub fn pod_selector(live: &Value, key: &ObjectKey) -> Option<String> {
     let labels = live
         .entries("/spec/selector/matchLabels")
@@ -254,7 +253,6 @@ pub fn pod_selector(live: &Value, key: &ObjectKey) -> Option<String> {
     Some(labels.collect::<Vec<_>>().join(",")).filter(|selector| key.is("batch", "Job") && !selector.is_empty())
 }
 
-/// The state of a hook's run.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Run {
     NotStarted(String),

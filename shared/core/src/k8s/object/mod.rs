@@ -78,7 +78,6 @@ const BUILT_IN_GROUPS: [&str; 17] = [
     "storage",
 ];
 
-/// Whether the kind is one of Kubernetes' own.
 pub(crate) fn is_built_in(key: &ObjectKey) -> bool {
     let is_listed = |name| BUILT_IN_GROUPS.contains(&name);
     !key.group.contains('.') || key.group.strip_suffix(".k8s.io").is_some_and(is_listed)

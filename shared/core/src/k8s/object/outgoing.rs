@@ -19,7 +19,6 @@ use super::{
 };
 use crate::Json;
 
-/// The most added fields that the status lists for one object.
 const MAX_ADDED_FIELDS: usize = 10;
 
 /// The requests that write one object.
@@ -74,7 +73,6 @@ pub(super) fn pinned(mut body: Value, live: &Value) -> Value {
     body
 }
 
-/// Whether a request is built for a comparison or for a real write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Use {
     Compare,
@@ -220,7 +218,6 @@ impl<'a> Ownership<'a> {
         self.added_fields_left_in(self.live)
     }
 
-    /// Returns the added fields that remain in the `written` object.
     pub fn added_fields_left_in(&self, written: &Value) -> Vec<AddedField> {
         let is_left = |field: &&Unstated| field.added_by.is_some() && follow(self.live, written, &field.path).is_some();
         let added = self.unstated.iter().filter(is_left).filter_map(|field| {

@@ -88,7 +88,6 @@ fn has_same_key(wanted: &Value, item: &Value, key: &str) -> bool {
     }
 }
 
-/// Whether `value` contains everything in `part`.
 fn contains(value: &Value, part: &Value) -> bool {
     match (value, part) {
         (Value::Object(map), Value::Object(parts)) => parts

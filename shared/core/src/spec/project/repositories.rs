@@ -79,7 +79,6 @@ impl Repositories {
         Some(self.project.as_str()).filter(|project| !project.is_empty())
     }
 
-    /// Whether a Secret with these settings may be used.
     pub fn may_use(&self, settings: &RepoSettings) -> bool {
         settings
             .project

@@ -33,7 +33,6 @@ pub(super) struct Window {
     zone: TimeZone,
 }
 
-/// The sync that is being attempted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Attempted {
     pub manual: bool,

@@ -12,7 +12,6 @@ use crate::{
 /// `export` sets this annotation to `omitted` when it leaves out the proxy's user name and password.
 pub(super) const PROXY_CREDENTIAL: &str = "coracle/proxy-credential";
 
-/// The proxy that a Secret names, if any.
 #[derive(Clone, Debug, Default)]
 pub struct GivenProxy {
     settings: Option<ProxySettings>,

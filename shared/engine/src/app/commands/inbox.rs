@@ -26,7 +26,6 @@ use crate::{
     step::REQUESTS_PER_STEP,
 };
 
-/// What became of a command.
 enum Disposition<'a> {
     Answer(Answer),
     Start(Box<StartRequest<'a>>),

@@ -16,7 +16,6 @@ pub(crate) struct Assessor<'a> {
     pub(crate) step: &'a Step<'a>,
     pub(crate) session: &'a Session,
     pub(crate) hasher: &'a Hasher,
-    /// The user's health script for the kind.
     pub(crate) script: Option<HealthScript>,
 }
 

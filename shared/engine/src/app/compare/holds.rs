@@ -25,7 +25,6 @@ use crate::{
     step::Step,
 };
 
-/// The apps of each ApplicationSet.
 type AppsOfSets = BTreeMap<ObjectKey, Vec<ObjectKey>>;
 
 /// Records what has just left Git, and marks the objects whose deletion is held.

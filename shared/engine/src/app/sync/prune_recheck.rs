@@ -25,7 +25,6 @@ use crate::{
 /// long for them needs no second operation for its prunes.
 const SHORT_WAIT: Duration = Duration::from_secs(5);
 
-/// Why a planned prune does not happen.
 pub(super) enum SkippedPrune {
     /// This app or set wants the object.
     MovedTo(Subject),
