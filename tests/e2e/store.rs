@@ -114,9 +114,9 @@ pub(crate) fn on_both_tables(test: impl AsyncFn(&Table) + Copy) {
         let store = Store::new(client.clone(), name.clone(), clock.clone(), Arc::new(RandomIds));
         Runtime::new().unwrap().block_on(test(&Table {
             store,
+            clock,
             client,
             name,
-            clock,
         }));
     }
 }

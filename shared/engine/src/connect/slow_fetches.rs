@@ -87,7 +87,7 @@ impl FetchLimiter {
             let write = write.expires(self.clock.now() + SlowFetches::KEPT_FOR);
             match self.store.write(vec![write]).await {
                 Err(StoreError::Conflict) => {}
-                written => return written.map(|_| outcome),
+                written => return written.map(|()| outcome),
             }
         }
         Ok(false)

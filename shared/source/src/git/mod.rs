@@ -49,13 +49,13 @@ impl Fetcher {
         let refs = blocking::run(REFS_TIME, move |caller| lister.refs(&named, caller)).await?;
         let mut answers = Vec::new();
         for reference in references {
-            answers.push(match revision::resolve(&refs, reference).transpose() {
-                Some(answer) => answer,
-                None => {
-                    let search = self.search_history(&remote, &refs, &reference.target);
-                    self.limited(url, Box::pin(search)).await
-                }
-            });
+            let answer = if let Some(answer) = revision::resolve(&refs, reference).transpose() {
+                answer
+            } else {
+                let search = self.search_history(&remote, &refs, &reference.target);
+                self.limited(url, Box::pin(search)).await
+            };
+            answers.push(answer);
         }
         Ok(answers)
     }
