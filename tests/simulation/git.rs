@@ -13,6 +13,7 @@ use coracle_protocol::{
     Timestamp,
 };
 use coracle_source::{BrowseRequest, Browsed, CredentialProvider, RenderRequest, Resolved, SameRequest, Sources};
+use futures_util::FutureExt;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::time::sleep;
@@ -25,7 +26,8 @@ use crate::{
 
 /// The base64 of the prefix that every Secret value here has.
 const ENCODED_CANARY: &str = "Q0FOQVJZ";
-/// The adapter's own timeout for a fetch.
+/// The adapter's own timeouts.
+const REFS_TIMEOUT: Duration = Duration::from_secs(10);
 const FETCH_TIMEOUT: Duration = Duration::from_mins(1);
 
 /// One app's folder in a commit. `APP` in an object is replaced with the app's name.
@@ -49,12 +51,18 @@ pub(crate) struct Git {
     /// The refs that a lagging replica returns to the next requests. The last entry is used first.
     #[serde(skip)]
     pub(crate) stale_answers: Vec<Refs>,
-    /// How long a fetch takes from each URL that starts with this text. One that takes too long times out.
     #[serde(skip)]
-    pub(crate) fetch_time: Option<(&'static str, Duration)>,
-    /// The slow fetches that each environment has cached.
+    pub(crate) slow_host: Option<SlowHost>,
+    /// The commits of the slow host that each environment has cached.
     #[serde(skip)]
-    fetched: BTreeSet<(usize, RepoKey, Revision)>,
+    fetched: BTreeSet<(usize, Revision)>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct SlowHost {
+    pub(crate) name: &'static str,
+    pub(crate) fetch_time: Duration,
+    pub(crate) lists_refs: bool,
 }
 
 impl Git {
@@ -136,42 +144,35 @@ impl Environment {
         self.call(call, drop).await.map_err(unreachable)
     }
 
-    /// A fetch takes no time and is not traced, unless it is slow.
-    async fn fetch_from(
-        &self,
-        url: &RepoUrl,
-        commit: &Revision,
-        credentials: &dyn CredentialProvider,
-    ) -> Result<(), Fault> {
-        let git = &self.outside.git;
-        let key = (self.id, url.key(), commit.clone());
-        let slow = git.lock().unwrap().fetch_time;
-        let slow = slow.filter(|(prefix, _)| url.as_str().starts_with(prefix));
-        let Some((_, time)) = slow.filter(|_| !git.lock().unwrap().fetched.contains(&key)) else {
+    fn slow_host(&self, url: &RepoUrl) -> Option<SlowHost> {
+        let host = self.outside.git().slow_host;
+        host.filter(|host| url.host() == host.name)
+    }
+
+    /// A fetch takes no time, unless its host is slow and this environment has not cached the commit.
+    async fn download(&self, url: &RepoUrl, commit: &Revision) -> Result<(), Fault> {
+        let key = (self.id, commit.clone());
+        let host = self.slow_host(url);
+        let Some(host) = host.filter(|_| !self.outside.git().fetched.contains(&key)) else {
             return Ok(());
         };
-        let fetch = async {
-            sleep(time.min(FETCH_TIMEOUT)).await;
-            if time > FETCH_TIMEOUT {
-                self.outside
-                    .fate
-                    .note(format_args!("[{}] git fetch timed out", self.id));
-                return Err(unreachable(Miss::NoAnswer));
-            }
-            git.lock().unwrap().fetched.insert(key);
-            Ok(())
-        };
-        let result = credentials.limit_fetch(url, Box::pin(fetch)).await;
-        if result.as_ref().is_err_and(|fault| fault.is_deferred) {
-            self.outside.fate.note(format_args!("[{}] git fetch deferred", self.id));
+        sleep(host.fetch_time.min(FETCH_TIMEOUT)).await;
+        if host.fetch_time > FETCH_TIMEOUT {
+            self.outside.fate.note(format_args!("git fetch timed out"));
+            return Err(unreachable(Miss::NoAnswer));
         }
-        result
+        self.outside.git().fetched.insert(key);
+        Ok(())
     }
 }
 
 #[async_trait]
 impl Sources for Environment {
-    async fn resolve(&self, url: &RepoUrl, references: &[Reference], _: Arc<dyn CredentialProvider>) -> Resolved {
+    async fn resolve(&self, url: &RepoUrl, references: &[Reference], credentials: Arc<dyn CredentialProvider>) -> Resolved {
+        if self.slow_host(url).is_some_and(|host| !host.lists_refs) {
+            let listing = sleep(REFS_TIMEOUT).map(|()| Err(unreachable(Miss::NoAnswer)));
+            credentials.limit_fetch(url, Box::pin(listing)).await?;
+        }
         let outside = self.outside.clone();
         let key = url.key();
         let call = Call {
@@ -199,16 +200,16 @@ impl Sources for Environment {
         commit: &Revision,
         credentials: Arc<dyn CredentialProvider>,
     ) -> Result<(), Fault> {
-        self.fetch_from(url, commit, &*credentials).await
+        credentials.limit_fetch(url, Box::pin(self.download(url, commit))).await
     }
 
     async fn commit(
         &self,
         url: &RepoUrl,
         commit: &Revision,
-        credentials: Arc<dyn CredentialProvider>,
+        _: Arc<dyn CredentialProvider>,
     ) -> Result<CommitFacts, Fault> {
-        self.fetch_from(url, commit, &*credentials).await?;
+        self.download(url, commit).await?;
         let parents = self.outside.git().parents.get(commit).cloned().unwrap_or_default();
         // Commits are numbered in the order in which they were made.
         let committed_at = Timestamp::from_millis(commit.short().parse().unwrap());
@@ -244,9 +245,9 @@ impl Sources for Environment {
         url: &RepoUrl,
         from: &Revision,
         to: &Revision,
-        credentials: Arc<dyn CredentialProvider>,
+        _: Arc<dyn CredentialProvider>,
     ) -> Result<(ChangedPaths, CommitFacts), Fault> {
-        self.fetch_from(url, to, &*credentials).await?;
+        self.download(url, to).await?;
         self.call_git(format!("git changes {url}")).await?;
         let git = self.outside.git();
         let before = &git.commits[from];
@@ -312,7 +313,7 @@ impl Sources for Environment {
         }: RenderRequest,
     ) -> Result<Render, Fault> {
         let (source, commit) = &sources[0];
-        self.fetch_from(&source.repo_url, commit, &*credentials).await?;
+        self.fetch(&source.repo_url, commit, credentials).await?;
         let deadly = *self.outside.git().folder(commit, app.as_str()) == Folder::Deadly;
         let what = format!(
             "git render{} {app} at {} of {}",

@@ -58,7 +58,7 @@ impl World {
 /// Returns how many items about apps are read for each app, when one commit replaces an object in all of them.
 fn items_read_per_app(count: usize) -> usize {
     simulate(1, async |world| {
-        world.limit_workers(2);
+        world.limit_workers(2, 2);
         world.push("*", maps("ab", "1"));
         let apps: Vec<_> = (0..count)
             .map(|number| application(&format!("app{number:02}"), URL))
@@ -128,7 +128,7 @@ fn an_object_is_left_to_an_app_that_last_found_it_absent() {
 #[test]
 fn an_app_that_is_defined_after_a_shared_scan_still_holds_a_prune() {
     simulate(1, async |world| {
-        world.limit_workers(1);
+        world.limit_workers(1, 1);
         world.push("first", folder(&["APP-own", "dropped"]));
         world.push("giver", folder(&["APP-own", "moved"]));
         world.define(&[application("first", URL), manual("giver")]).await;

@@ -90,8 +90,8 @@ impl Outside {
 struct Lambda {
     outside: Arc<Outside>,
     idle: Mutex<Vec<(Environment, Reconciler)>>,
-    /// One permit for each invocation that may still start.
-    concurrency: Arc<Semaphore>,
+    /// One permit for each invocation that the urgent queue, and the scheduled queue, may still start.
+    concurrency: [Arc<Semaphore>; 2],
     /// How many environments there have been.
     started: Mutex<usize>,
     skew_millis: Mutex<i64>,
@@ -179,7 +179,8 @@ impl Lambda {
     async fn poll(self: Arc<Self>, priority: Priority) {
         loop {
             let first = self.outside.queue.receive(priority).await;
-            let permit = self.concurrency.clone().acquire_owned().await.unwrap();
+            let workers = &self.concurrency[usize::from(priority == Priority::Scheduled)];
+ let permit = workers.clone().acquire_owned().await.unwrap();
             let more = std::iter::from_fn(|| self.outside.queue.try_receive(priority)).take(BATCH - 1);
             let invocation = self.clone().invoke(priority, more.chain([first]).collect());
             tokio::spawn(invocation.map(move |()| drop(permit)));
@@ -274,7 +275,7 @@ impl World {
         let lambda = Arc::new(Lambda {
             outside: outside.clone(),
             idle: Mutex::default(),
-            concurrency: Arc::new(Semaphore::new(MAX_WORKERS)),
+            concurrency: [(); 2].map(|()| Arc::new(Semaphore::new(MAX_WORKERS))),
             started: 0.into(),
             skew_millis: 0.into(),
             sealing_key: SealingKey::new(SealingSecret::fixed(sealing_secret(), None)).into(),
@@ -317,8 +318,10 @@ impl World {
     }
 
     /// Limits how many invocations run at once, as `MaximumConcurrency` does. Call it before any work is queued.
-    pub(crate) fn limit_workers(&self, most: usize) {
-        self.lambda.concurrency.forget_permits(MAX_WORKERS - most);
+    pub(crate) fn limit_workers(&self, urgent: usize, scheduled: usize) {
+        for (workers, most) in self.lambda.concurrency.iter().zip([urgent, scheduled]) {
+            workers.forget_permits(MAX_WORKERS - most);
+        }
     }
 
     pub(crate) fn stop_workers(&self, stopped: bool) {

@@ -19,9 +19,6 @@ pub struct Fault {
     /// Whether Coracle's own table failed. Such a fault is not caused by the app or the command.
     #[serde(skip)]
     pub from_table: bool,
-    /// Whether Coracle put the work off to free a worker. Nothing has failed, so a command can wait for the retry.
-    #[serde(skip)]
-    pub is_deferred: bool,
 }
 
 impl Fault {
@@ -30,7 +27,6 @@ impl Fault {
             message: shorten(&message.to_string()),
             transient: false,
             from_table: false,
-            is_deferred: false,
         }
     }
 
@@ -47,18 +43,6 @@ impl Fault {
 
     pub fn without_aws() -> Self {
         Self::permanent("Coracle was started without AWS; set AWS_REGION or AWS_PROFILE for `coracle serve`")
-    }
-
-    pub fn deferred(message: impl fmt::Display) -> Self {
-        Self {
-            is_deferred: true,
-            ..Self::transient(message)
-        }
-    }
-
-    /// Whether a command that meets this fault stays in the inbox, because the fault is Coracle's own.
-    pub fn spares_commands(&self) -> bool {
-        self.from_table || self.is_deferred
     }
 
     /// Puts the step or subject in front of the cause.

@@ -41,6 +41,7 @@ pub trait Sources: Send + Sync {
         credentials: Arc<dyn CredentialProvider>,
     ) -> Result<(), Fault>;
 
+    /// Like [`Self::changes`], this ignores the limit on slow hosts, so the caller must give up within seconds.
     async fn commit(
         &self,
         url: &RepoUrl,

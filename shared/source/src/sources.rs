@@ -74,7 +74,7 @@ impl Sources for RemoteSources {
         commit: &Revision,
         credentials: Arc<dyn CredentialProvider>,
     ) -> Result<CommitFacts, Fault> {
-        let snapshot = self.fetcher(credentials).commit(url, commit).await;
+        let snapshot = self.fetcher(credentials).optional_commit(url, commit).await;
         let facts = snapshot.and_then(|snapshot| snapshot.facts());
         facts.map_err(|fault| fault.context(format!("could not fetch {} from `{url}`", commit.short())))
     }

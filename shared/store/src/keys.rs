@@ -376,8 +376,9 @@ pub fn rate_limit(quota: &str) -> ItemKey<CircuitBreaker> {
     circuit_breaker(&format!("retry-after#{quota}"))
 }
 
+/// The port is left out, because a host that hangs over HTTPS usually hangs over SSH too.
 pub fn slow_fetches(url: &RepoUrl) -> ItemKey<SlowFetches> {
-    alone(format!("slow-fetches#{}:{}", url.host(), url.port()))
+    alone(format!("slow-fetches#{}", url.host()))
 }
 
 /// A subject's pending requests, in order of arrival.

@@ -39,9 +39,9 @@ pub fn check_project(app: &App, definition: &AppDefinition, project: &Project) -
     project.admit_app(app).map_err(Failure::InvalidSpec)
 }
 
-/// Whether a request stays in the inbox of a failing app. Commands outlast a failure of the table and a deferred fetch.
+/// Whether a request stays in the inbox of a failing app. Commands outlast a transient failure of the table.
 pub fn keeps_request(failure: &Failure, request: &Request, now: Timestamp) -> bool {
-    failure.fault().spares_commands() && request.may_wait(now)
+    failure.fault().from_table && request.may_wait(now)
 }
 
 /// Subscribes a blocked app to its sources without resolving them, so that a new commit resets the app's backoff.

@@ -81,14 +81,13 @@ pub fn hook_cleanup_due(is_urgent: bool, settings: &Settings, now: Timestamp) ->
     }
 }
 
-/// Apps that keep failing or wait for a slow host use the scheduled queue, so that they cannot delay pushes and commands.
+/// Apps that keep failing use the scheduled queue, so that they cannot delay pushes and commands.
 pub fn priority(state: &AppState) -> Priority {
     let keeps_failing = state
         .attempt
         .as_ref()
         .is_some_and(|attempt| attempt.consecutive_failures > 1);
-    let is_deferred = state.fault().is_some_and(|fault| fault.is_deferred);
-    if keeps_failing || is_deferred {
+    if keeps_failing {
         Priority::Scheduled
     } else {
         Priority::Urgent

@@ -16,5 +16,5 @@ pub use self::{
     blob::{Blob, BlobLocation, HoldsBlobs, Sealed},
     circuit_breaker::CircuitBreaker,
     crash_loop::{CrashLoop, CrashLoopAction, CrashLoopBackoff},
-    slow_fetches::SlowFetches,
+    slow_fetches::{SlowFetchAction, SlowFetches},
 };

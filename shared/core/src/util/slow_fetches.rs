@@ -11,34 +11,35 @@ use serde::{Deserialize, Serialize};
 
 /// How long any worker may wait for a repository that is not known to be slow.
 const USUAL_WAIT: Duration = Duration::from_secs(6);
-/// The wait while the whole host seems to hang. Most healthy fetches still end within it.
-const SHORT_WAIT: Duration = Duration::from_secs(2);
-/// The whole host seems to hang once the fetches of this many repositories have been deferred.
-const HANGING_HOST: usize = 3;
 /// A host often slows down before it hangs, so even a slow repository must not hold every worker for long.
 const MAX_WAIT: Duration = Duration::from_secs(30);
-/// The longest that a fetch can take. A worker that crashes blocks the others for no longer.
-const LOCK_DURATION: Duration = Duration::from_mins(1);
+/// The whole host seems to hang once this many of its repositories have stalled.
+const HANGING_HOST: usize = 3;
+/// The longest that a fetch can take. A lock lasts this long, and a stalled fetch is deferred for this long.
+const FETCH_TIMEOUT: Duration = Duration::from_mins(1);
+const STALLED_FOR: Duration = Duration::from_mins(3);
+const MIN_RETRY_DELAY: Duration = Duration::from_secs(2);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(15);
 const MAX_REPOSITORIES: usize = 64;
 
+/// What the workers know about one host's slow fetches.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct SlowFetches {
     lock: Option<FetchLock>,
-    /// The last slow fetch of each repository that succeeded.
-    repositories: BTreeMap<RepoKey, SlowFetch>,
+    /// When a worker without the lock first gave up on each repository. The holder's own slow fetch is not listed,
+    /// because it may be one bad connection.
+    stalled: BTreeMap<RepoKey, Timestamp>,
+    /// The longest recent fetch of each repository that succeeded.
+    slowest: BTreeMap<RepoKey, SlowFetch>,
 }
 
-/// Names the only worker that may wait for the host for longer than usual.
+/// Names the only worker that may wait for the host for longer than usual, and what it is fetching.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
 struct FetchLock {
     worker: String,
-    repository: RepoKey,
+    repositories: BTreeSet<RepoKey>,
     until: Timestamp,
-    /// The repositories that other workers have waited for too long. The holder's own slow fetch proves less, since
-    /// it may be one bad connection.
-    deferred: BTreeSet<RepoKey>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -48,60 +49,110 @@ struct SlowFetch {
     ended_at: Timestamp,
 }
 
+/// What a worker does with a fetch that has taken too long.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SlowFetchAction {
+    /// The worker has the lock.
+    Wait,
+    /// The worker abandons the step, which runs again after this delay.
+    Defer(Duration),
+    /// The fetch has been deferred for so long that it would have timed out by now.
+    Fail,
+}
+
+impl SlowFetch {
+    fn duration(&self) -> Duration {
+        self.ended_at.since(self.began_at)
+    }
+}
+
 impl SlowFetches {
     /// How long a repository stays known as slow.
-    pub const KEPT_FOR: Duration = Duration::from_hours(24);
-    /// A faster fetch neither takes the lock nor lengthens the wait for its repository.
-    pub const SLOW: Duration = Duration::from_secs(USUAL_WAIT.as_secs() / 2);
+    pub const KEPT_FOR: Duration = Duration::from_hours(7 * 24);
+    /// The wait while the whole host seems to hang. A repository whose fetch takes longer is recorded as slow.
+    pub const SHORT_WAIT: Duration = Duration::from_secs(2);
 
-    /// How long `worker` may wait for a fetch before it needs the lock.
-    pub fn wait_without_lock(&self, worker: &str, repository: &RepoKey, now: Timestamp) -> Duration {
-        let lock = self
-            .lock
-            .as_ref()
-            .filter(|lock| lock.worker != worker && now < lock.until);
-        let least = match lock.map(|lock| &lock.deferred) {
-            Some(deferred) if deferred.contains(repository) => return Duration::ZERO,
-            Some(deferred) if deferred.len() >= HANGING_HOST => SHORT_WAIT,
-            _ => USUAL_WAIT,
+    /// How long a worker may wait for a fetch before it needs the lock.
+    pub fn wait_without_lock(&mut self, repository: &RepoKey, now: Timestamp) -> Duration {
+        self.expire(now);
+        if self.stalled.contains_key(repository) {
+            return Duration::ZERO;
+        }
+        let least = if self.is_hanging() {
+            Self::SHORT_WAIT
+        } else {
+            USUAL_WAIT
         };
-        let last = self.repositories.get(repository);
-        let last = last.filter(|last| now.since(last.ended_at) < Self::KEPT_FOR);
-        let usual = last.map_or(Duration::ZERO, |last| last.ended_at.since(last.began_at));
-        (usual * 2).clamp(least, MAX_WAIT)
+        let slowest = self.slowest.get(repository).map(SlowFetch::duration);
+        (slowest.unwrap_or_default() * 2).clamp(least, MAX_WAIT)
     }
 
     /// Takes the lock, unless another worker has it. The steps of one worker share the lock.
-    pub fn try_lock(&mut self, worker: &str, repository: &RepoKey, now: Timestamp) -> bool {
-        if let Some(lock) = self.lock.as_mut().filter(|lock| now < lock.until) {
-            let is_own = lock.worker == worker;
-            if !is_own && lock.deferred.len() < MAX_REPOSITORIES {
-                lock.deferred.insert(repository.clone());
-            }
-            return is_own;
-        }
-        self.lock = Some(FetchLock {
+    pub fn try_lock(&mut self, worker: &str, repository: &RepoKey, now: Timestamp) -> SlowFetchAction {
+        self.expire(now);
+        let lock = self.lock.get_or_insert_with(|| FetchLock {
             worker: worker.to_owned(),
-            repository: repository.clone(),
-            until: now + LOCK_DURATION,
-            deferred: BTreeSet::new(),
+            repositories: BTreeSet::new(),
+            until: now,
         });
-        true
+        if lock.worker != worker {
+            return self.give_up(repository, now);
+        }
+        if lock.repositories.len() < MAX_REPOSITORIES && lock.repositories.insert(repository.clone()) {
+            lock.until = now + FETCH_TIMEOUT;
+        }
+        SlowFetchAction::Wait
+    }
+
+    /// Records that a worker stops waiting for a fetch, and returns what becomes of its step.
+    pub fn give_up(&mut self, repository: &RepoKey, now: Timestamp) -> SlowFetchAction {
+        if self.stalled.len() < MAX_REPOSITORIES {
+            self.stalled.entry(repository.clone()).or_insert(now);
+        }
+        let since = if self.is_hanging() {
+            self.stalled.values().min()
+        } else {
+            self.stalled.get(repository)
+        };
+        let stalled_for = now.since(*since.unwrap_or(&now));
+        if stalled_for >= FETCH_TIMEOUT {
+            return SlowFetchAction::Fail;
+        }
+        SlowFetchAction::Defer(stalled_for.clamp(MIN_RETRY_DELAY, MAX_RETRY_DELAY))
     }
 
     pub fn unlock(&mut self, worker: &str, repository: &RepoKey) {
-        self.lock
-            .take_if(|lock| lock.worker == worker && lock.repository == *repository);
+        if let Some(lock) = self.lock.as_mut().filter(|lock| lock.worker == worker) {
+            lock.repositories.remove(repository);
+        }
+        self.lock.take_if(|lock| lock.repositories.is_empty());
     }
 
     /// Records that a slow fetch succeeded, so that every worker may wait for the repository's next one.
     pub fn record_success(&mut self, repository: &RepoKey, began_at: Timestamp, ended_at: Timestamp) {
-        self.repositories
-            .insert(repository.clone(), SlowFetch { began_at, ended_at });
-        let oldest = self.repositories.iter().min_by_key(|(_, fetch)| fetch.ended_at);
-        if let Some((oldest, _)) = oldest.filter(|_| self.repositories.len() > MAX_REPOSITORIES) {
-            self.repositories.remove(&oldest.clone());
+        self.expire(ended_at);
+        self.stalled.remove(repository);
+        let fetch = SlowFetch { began_at, ended_at };
+        // A cold worker fetches more than a warm one, so a shorter fetch does not replace a longer one.
+        let slowest = self.slowest.entry(repository.clone()).or_insert(fetch);
+        if fetch.duration() > slowest.duration() {
+            *slowest = fetch;
         }
+        let quickest = self.slowest.iter().min_by_key(|(_, fetch)| fetch.duration());
+        if let Some((quickest, _)) = quickest.filter(|_| self.slowest.len() > MAX_REPOSITORIES) {
+            self.slowest.remove(&quickest.clone());
+        }
+    }
+
+    fn is_hanging(&self) -> bool {
+        self.stalled.len() >= HANGING_HOST
+    }
+
+    fn expire(&mut self, now: Timestamp) {
+        self.lock.take_if(|lock| lock.until <= now);
+        self.stalled.retain(|_, since| now.since(*since) < STALLED_FOR);
+        self.slowest
+            .retain(|_, fetch| now.since(fetch.ended_at) < Self::KEPT_FOR);
     }
 }
 
@@ -109,61 +160,83 @@ impl SlowFetches {
 mod tests {
     use coracle_protocol::RepoUrl;
 
-    use super::*;
-    use crate::fixtures::at;
+    use super::{
+        SlowFetchAction::{Defer, Fail, Wait},
+        *,
+    };
+
+    fn at(seconds: i64) -> Timestamp {
+        Timestamp::from_millis(seconds * 1000)
+    }
 
     fn repository(name: &str) -> RepoKey {
         format!("https://git.test/{name}").parse::<RepoUrl>().unwrap().key()
     }
 
     #[test]
-    fn one_worker_has_the_lock_until_it_unlocks_or_the_lock_expires() {
+    fn a_worker_has_the_lock_until_all_its_fetches_end_or_the_last_one_times_out() {
+        let [a, b] = ["a", "b"].map(repository);
         let mut host = SlowFetches::default();
-        assert!(host.try_lock("first", &repository("a"), at(0)));
-        assert!(host.try_lock("first", &repository("a"), at(0)));
-        host.unlock("second", &repository("a"));
-        host.unlock("first", &repository("b"));
-        assert!(!host.try_lock("second", &repository("b"), at(59)));
-        assert!(host.try_lock("second", &repository("b"), at(60)));
-        host.unlock("second", &repository("b"));
-        assert!(host.try_lock("first", &repository("a"), at(61)));
+        assert_eq!(host.try_lock("first", &a, at(0)), Wait);
+        assert_eq!(host.try_lock("first", &b, at(10)), Wait);
+        host.unlock("first", &a);
+        host.unlock("second", &b);
+        assert_ne!(host.try_lock("second", &a, at(69)), Wait);
+        assert_eq!(host.try_lock("second", &a, at(70)), Wait);
+        host.unlock("second", &a);
+        assert_eq!(host.try_lock("first", &a, at(71)), Wait);
     }
 
     #[test]
-    fn workers_wait_less_as_more_fetches_are_deferred() {
+    fn workers_wait_less_as_more_repositories_stall() {
         let mut host = SlowFetches::default();
-        let wait = |host: &SlowFetches, worker, name| host.wait_without_lock(worker, &repository(name), at(1));
+        let wait = |host: &mut SlowFetches, name| host.wait_without_lock(&repository(name), at(1));
         host.try_lock("first", &repository("a"), at(0));
-        assert_eq!(wait(&host, "third", "a"), USUAL_WAIT);
+        assert_eq!(wait(&mut host, "a"), USUAL_WAIT);
 
         host.try_lock("second", &repository("a"), at(0));
         host.try_lock("second", &repository("b"), at(0));
-        assert_eq!(wait(&host, "third", "a"), Duration::ZERO);
-        assert_eq!(wait(&host, "third", "healthy"), USUAL_WAIT);
-        assert_eq!(wait(&host, "first", "a"), USUAL_WAIT);
+        assert_eq!(wait(&mut host, "a"), Duration::ZERO);
+        assert_eq!(wait(&mut host, "healthy"), USUAL_WAIT);
 
         host.try_lock("second", &repository("c"), at(0));
-        assert_eq!(wait(&host, "third", "healthy"), SHORT_WAIT);
+        assert_eq!(wait(&mut host, "healthy"), SlowFetches::SHORT_WAIT);
+        assert_eq!(host.wait_without_lock(&repository("a"), at(0) + STALLED_FOR), USUAL_WAIT);
     }
 
     #[test]
-    fn a_slow_repository_gets_twice_its_last_time_for_a_day() {
+    fn a_stalled_fetch_is_deferred_for_a_minute_and_then_fails() {
         let mut host = SlowFetches::default();
+        let actions = [0, 5, 59, 60].map(|now| host.give_up(&repository("a"), at(now)));
+        let delays = [MIN_RETRY_DELAY, Duration::from_secs(5), MAX_RETRY_DELAY];
+        assert_eq!(actions[..3], delays.map(Defer));
+        assert_eq!(actions[3], Fail);
+        assert_eq!(host.give_up(&repository("b"), at(60)), Defer(MIN_RETRY_DELAY));
+        assert_eq!(host.give_up(&repository("c"), at(60)), Fail, "the whole host hangs");
+    }
+
+    #[test]
+    fn a_slow_repository_gets_twice_its_longest_time_for_a_week() {
+        let mut host = SlowFetches::default();
+        host.give_up(&repository("large"), at(0));
         host.record_success(&repository("large"), at(0), at(10));
+        host.record_success(&repository("large"), at(20), at(23));
         host.record_success(&repository("huge"), at(0), at(50));
-        let wait = |name, now| host.wait_without_lock("any", &repository(name), now);
+        let mut wait = |name, now| host.wait_without_lock(&repository(name), now);
         assert_eq!(wait("large", at(100)), Duration::from_secs(20));
         assert_eq!(wait("huge", at(100)), MAX_WAIT);
         assert_eq!(wait("large", at(10) + SlowFetches::KEPT_FOR), USUAL_WAIT);
     }
 
     #[test]
-    fn only_the_latest_slow_repositories_are_kept() {
+    fn the_record_is_bounded() {
         let mut host = SlowFetches::default();
         for number in 0..100 {
-            host.record_success(&repository(&format!("r{number}")), at(0), at(10 + number));
+            let name = |prefix| repository(&format!("{prefix}{number}"));
+            host.record_success(&name("slow"), at(0), at(number));
+            host.give_up(&name("stalled"), at(number));
         }
-        assert_eq!(host.repositories.len(), MAX_REPOSITORIES);
-        assert!(host.repositories.contains_key(&repository("r99")));
+        assert_eq!([host.slowest.len(), host.stalled.len()], [MAX_REPOSITORIES; 2]);
+        assert!(host.slowest.contains_key(&repository("slow99")));
     }
 }

@@ -53,10 +53,6 @@ impl Step<'_> {
             }
             (known, call.await)
         };
-        // A fetch that was deferred shows nothing about the host.
-        if result.as_ref().is_err_and(|fault| fault.is_deferred) {
-            return result.flatten();
-        }
         let write = match (
             &result,
             result

@@ -72,7 +72,7 @@ impl Step<'_> {
             since: self.since(),
             keys: self.keys.cloned().map_err(Fault::clone),
             vault: Arc::clone(&self.engine.vault),
-            fetch_limiter: FetchLimiter::new(self.engine),
+            fetch_limiter: FetchLimiter::new(self),
             managed: Mutex::default(),
             permitted,
             sops_keys,

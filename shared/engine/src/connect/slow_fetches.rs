@@ -1,15 +1,15 @@
-//! Lets only one worker wait for a host whose fetches are unusually slow. The other workers defer their fetches, and
-//! so stay free for the apps of other hosts.
+//! Lets only one worker wait for a host whose fetches are unusually slow. The other workers defer the steps that need
+//! it, and so stay free for the apps of other hosts.
 
 use std::{future::pending, sync::Arc, time::Duration};
 
-use coracle_core::util::SlowFetches;
+use coracle_core::util::{SlowFetchAction, SlowFetches};
 use coracle_protocol::{Clock, Fault, RepoUrl, Timestamp};
 use coracle_source::Fetch;
 use coracle_store::{Store, StoreError, Write, keys};
-use tokio::time::sleep;
+use tokio::{sync::mpsc, time::sleep};
 
-use crate::Engine;
+use crate::step::Step;
 
 /// A fetch that ends within this time costs no call to the table.
 const READ_AFTER: Duration = Duration::from_millis(500);
@@ -19,77 +19,89 @@ pub(super) struct FetchLimiter {
     store: Store,
     clock: Arc<dyn Clock>,
     worker: String,
+    defer_step: mpsc::Sender<Duration>,
 }
 
 impl FetchLimiter {
-    pub(super) fn new(engine: &Engine) -> Self {
+    pub(super) fn new(step: &Step<'_>) -> Self {
         Self {
-            store: engine.store.clone(),
-            clock: Arc::clone(&engine.clock),
-            worker: engine.worker_id.clone(),
+            store: step.store.clone(),
+            clock: Arc::clone(&step.engine.clock),
+            worker: step.engine.worker_id.clone(),
+            defer_step: step.defer.clone(),
         }
     }
 
     /// The limit only saves other apps' time, so a failure of the table lets the fetch go on.
     pub(super) async fn run(&self, url: &RepoUrl, fetch: Fetch<'_>) -> Result<(), Fault> {
         let began_at = self.clock.now();
+        let mut may_have_lock = false;
         let result = tokio::select! {
             biased;
             result = fetch => result,
-            deferred = self.until_deferred(url, began_at) => return Err(deferred),
+            fault = self.watch(url, began_at, &mut may_have_lock) => return Err(fault),
         };
         let ended_at = self.clock.now();
-        if ended_at.since(began_at) >= SlowFetches::SLOW {
+        if may_have_lock || ended_at.since(began_at) >= SlowFetches::SHORT_WAIT {
             let finish = |host: &mut SlowFetches| {
-                host.unlock(&self.worker, &url.key());
+                if may_have_lock {
+                    host.unlock(&self.worker, &url.key());
+                }
                 if result.is_ok() {
                     host.record_success(&url.key(), began_at, ended_at);
                 }
-                true
             };
             self.update(url, finish).await.ok();
         }
         result
     }
 
-    /// Returns when the fetch has to be abandoned. If this worker gets the host's lock, it never returns.
-    async fn until_deferred(&self, url: &RepoUrl, began_at: Timestamp) -> Fault {
+    /// Runs beside a fetch, and returns only if the fetch must fail.
+    async fn watch(&self, url: &RepoUrl, began_at: Timestamp, may_have_lock: &mut bool) -> Fault {
         sleep(READ_AFTER).await;
         let host = self.store.value(&keys::slow_fetches(url)).await;
-        let host = host.ok().flatten().unwrap_or_default();
+        let mut host = host.ok().flatten().unwrap_or_default();
         let now = self.clock.now();
-        let wait = host.wait_without_lock(&self.worker, &url.key(), now);
+        let wait = host.wait_without_lock(&url.key(), now);
         sleep((began_at + wait).since(now)).await;
 
+        *may_have_lock = true;
         let lock = |host: &mut SlowFetches| host.try_lock(&self.worker, &url.key(), self.clock.now());
-        if wait.is_zero() || matches!(self.update(url, lock).await, Ok(false)) {
-            let host = url.host();
-            return Fault::deferred(format!(
-                "`{host}` is slow, and another worker is already waiting for it; the fetch will be retried"
-            ));
+        let action = match self.update(url, lock).await {
+            // Other workers kept changing the item, so they are waiting for this host too.
+            Err(StoreError::Conflict) => host.give_up(&url.key(), self.clock.now()),
+            action => action.unwrap_or(SlowFetchAction::Wait),
+        };
+        match action {
+            SlowFetchAction::Wait => {}
+            // The channel is full if another fetch has already deferred the step.
+            SlowFetchAction::Defer(delay) => self.defer_step.try_send(delay).unwrap_or_default(),
+            SlowFetchAction::Fail => {
+                return Fault::transient(format!("fetches from `{}` have stalled for over a minute", url.host()));
+            }
         }
         pending().await
     }
 
-    /// Stores what `change` does to the host's item, and returns what `change` returned. Returns `false` if other
-    /// workers kept changing the item.
-    async fn update(&self, url: &RepoUrl, change: impl Fn(&mut SlowFetches) -> bool) -> Result<bool, StoreError> {
+    /// Stores what `change` does to the host's item, and returns what `change` returned.
+    async fn update<T>(&self, url: &RepoUrl, change: impl Fn(&mut SlowFetches) -> T) -> Result<T, StoreError> {
         let item_key = keys::slow_fetches(url);
         for _ in 0..WRITE_ATTEMPTS {
             let stored = self.store.get(&item_key).await?;
+            let version = stored.as_ref().map(|stored| &*stored.version);
             let before = stored.as_ref().map(|stored| stored.value.clone()).unwrap_or_default();
             let mut after = before.clone();
             let outcome = change(&mut after);
             if after == before {
                 return Ok(outcome);
             }
-            let write = Write::put(&item_key, &after)?.if_unchanged(stored.as_ref());
+            let write = Write::put(&item_key, &after)?.if_version(version);
             let write = write.expires(self.clock.now() + SlowFetches::KEPT_FOR);
             match self.store.write(vec![write]).await {
                 Err(StoreError::Conflict) => {}
                 written => return written.map(|()| outcome),
             }
         }
-        Ok(false)
+        Err(StoreError::Conflict)
     }
 }

@@ -307,7 +307,9 @@ impl<'a> PreviewStep<'a> {
             }
             Merge::NotYet => {}
             Merge::Commit { commit, default_branch } => {
-                let facts = step.engine.sources.commit(url, &commit, step.any_credentials()).await?;
+                let sources = &step.engine.sources;
+                sources.fetch(url, &commit, step.any_credentials()).await?;
+                let facts = sources.commit(url, &commit, step.any_credentials()).await?;
                 if let [base, merged] = facts.parents.as_slice()
                     && merged == head
                 {

@@ -1,5 +1,7 @@
 //! Runs a step under its subject's lease, and detects crash loops.
 
+use std::time::Duration;
+
 use coracle_core::{
     app::{Command, Request},
     util::{CrashLoop, CrashLoopAction},
@@ -7,7 +9,7 @@ use coracle_core::{
 use coracle_protocol::{Priority, Subject, error_chain};
 use coracle_source::RenderMemory;
 use coracle_store::{Lease, StoreError, keys};
-use tokio::time::sleep;
+use tokio::{sync::mpsc, time::sleep};
 use tracing::{Instrument, field::Empty};
 
 use super::{Step, cache::Sequence};
@@ -27,6 +29,7 @@ pub(crate) async fn run(
     let mut noted = lease.crash_loop.clone();
     let span = tracing::info_span!("step", %subject, operation = Empty, revision = Empty);
     let since = Sequence::now().into();
+    let (defer, mut deferred) = mpsc::channel(1);
     let attempt = async {
         let mut crash_backoff = None;
         let mut _alone = None;
@@ -58,6 +61,7 @@ pub(crate) async fn run(
             since,
             stop,
             has_backlog: invocation.has_backlog,
+            defer,
             crash_backoff,
             span: (span.clone(), std::sync::Mutex::default()),
         };
@@ -75,6 +79,7 @@ pub(crate) async fn run(
     let result = tokio::select! {
         biased;
         result = attempt.instrument(span.clone()) => result,
+        Some(delay) = deferred.recv() => Ok(Ended::Deferred(delay)),
         () = renew_until_lost(engine, &lease) => Err(StoreError::LeaseLost.into()),
         () = sleep(budget * 19 / 20) => Err(StepError::OutOfTime),
     };
@@ -86,10 +91,14 @@ pub(crate) async fn run(
         }
         Ok(Ended::Well) => None,
         Ok(Ended::BackingOff) => noted,
-        Ok(Ended::Unfinished) => Some(lease.crash_loop.unwrap_or_default()),
+        Ok(Ended::Unfinished | Ended::Deferred(_)) => Some(lease.crash_loop.unwrap_or_default()),
         Err(error) => Some(noted.unwrap_or_default().because(&error_chain(error))),
     };
-    if engine.store.release(lease).await? || matches!(result, Ok(Ended::Unfinished)) {
+    let was_woken = engine.store.release(lease).await?;
+    if let Ok(Ended::Deferred(delay)) = result {
+        tracing::info!(%subject, "a step was deferred, because another worker is already waiting for its slow host");
+        engine.wake_after(delay, Priority::Scheduled, vec![subject.clone()]).await;
+    } else if was_woken || matches!(result, Ok(Ended::Unfinished)) {
         engine.wake(Priority::Urgent, [subject.clone()]).await;
     }
     result.map(drop)
@@ -101,6 +110,8 @@ enum Ended {
     /// The step must run again, but did not fail: its state was changed by another writer, or its batch left it no
     /// time.
     Unfinished,
+    /// The step was abandoned to free its worker, and must run again after this delay.
+    Deferred(Duration),
 }
 
 /// Decides whether to try again or to back off. It reads only small records and parses no user input, because anything

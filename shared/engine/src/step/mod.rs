@@ -60,6 +60,8 @@ pub(crate) struct Step<'a> {
     /// No new work starts after this time, so that the step can still save.
     pub(crate) stop: Timestamp,
     has_backlog: bool,
+    /// Sending a delay abandons the step, as a crash would, and runs it again after that delay.
+    pub(crate) defer: tokio::sync::mpsc::Sender<Duration>,
     /// Set while the subject backs off from a crash loop. The step then connects to nothing and renders nothing.
     pub(crate) crash_backoff: Option<CrashLoopBackoff>,
     /// The step's tracing span, with the values that stages have recorded in it.

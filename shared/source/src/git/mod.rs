@@ -46,7 +46,8 @@ impl Fetcher {
         let remote = self.remote(url).await?;
         let named: Vec<_> = references.iter().map(|one| one.target.clone()).collect();
         let lister = remote.clone();
-        let refs = blocking::run(REFS_TIME, move |caller| lister.refs(&named, caller)).await?;
+        let listing = blocking::run(REFS_TIME, move |caller| lister.refs(&named, caller));
+        let refs = self.limited(url, listing).await?;
         let mut answers = Vec::new();
         for reference in references {
             let answer = if let Some(answer) = revision::resolve(&refs, reference).transpose() {
@@ -62,7 +63,8 @@ impl Fetcher {
 
     pub(crate) async fn refs(&self, url: &RepoUrl) -> Result<Refs, Fault> {
         let remote = self.remote(url).await?;
-        blocking::run(REFS_TIME, move |caller| remote.refs(&[], caller)).await
+        let listing = blocking::run(REFS_TIME, move |caller| remote.refs(&[], caller));
+        self.limited(url, listing).await
     }
 
     /// Resolves a short commit id by fetching the history, since hosts cannot resolve short ids. A miss is cached until
@@ -92,11 +94,16 @@ impl Fetcher {
     }
 
     pub(crate) async fn commit(&self, url: &RepoUrl, commit: &Revision) -> Result<Arc<Snapshot>, Fault> {
+        self.limited(url, Box::pin(self.optional_commit(url, commit))).await
+    }
+
+    /// For a caller that can do without the commit, and gives up on it within seconds. Its step is never deferred.
+    pub(crate) async fn optional_commit(&self, url: &RepoUrl, commit: &Revision) -> Result<Arc<Snapshot>, Fault> {
         let remote = self.remote(url).await?;
         let commit = commit.clone();
         let key = (remote.identity(), commit.clone());
         let fetch = move |base| blocking::run(FETCH_TIME, move |caller| remote.fetch(&commit, base, caller));
-        self.limited(url, self.shared.commits.get_or_fetch(key, fetch)).await
+        self.shared.commits.get_or_fetch(key, fetch).await
     }
 
     /// The result is cached, because every new app of a repository searches the same commits for its last change.
@@ -108,8 +115,8 @@ impl Fetcher {
     ) -> Result<(ChangedPaths, CommitFacts), Fault> {
         let key = (url.clone(), from.clone(), to.clone());
         // Fetch `to` last, so that it is the base for the next incremental fetch.
-        let from = self.commit(url, from).await?;
-        let to = self.commit(url, to).await?;
+        let from = self.optional_commit(url, from).await?;
+        let to = self.optional_commit(url, to).await?;
         let facts = to.facts()?;
         let compare = |_| {
             blocking::run(RENDER_TIME, move |caller| {

@@ -28,7 +28,6 @@ impl DigestInput for Fault {
             message,
             transient,
             from_table: _,
-            is_deferred: _,
         } = self;
         json!({"message": message, "passing": transient})
     }

@@ -31,7 +31,7 @@ enum Disposition<'a> {
     Start(Box<StartRequest<'a>>),
     Joined,
     Queued,
-    /// The table failed or a fetch was deferred, so the command stays in the inbox as it is.
+    /// The table failed, so the command stays in the inbox as it is.
     Retry,
 }
 
@@ -121,7 +121,6 @@ async fn carry_out<'a>(
                 .answer_with(&data, ": use `coracle render` on a checkout")
                 .await?,
         )),
-        Err(failure) if failure.fault().spares_commands() => Ok(Disposition::Retry),
         Err(failure) => refuse(failure.fault().message.clone()),
     };
     let (kind, sync) = match command::decide(&cx.inputs(ws, record, diff), command, inbox) {
@@ -152,7 +151,7 @@ async fn carry_out<'a>(
     let revision_override = match sync.filter(|sync| command::flags_of(sync).revision_override) {
         Some(sync) => match Box::pin(other_revision::for_sync(cx, ws, record, diff, sync)).await {
             Ok(other) => Some(other),
-            Err(failure) if failure.fault().spares_commands() => return Ok(Disposition::Retry),
+            Err(failure) if failure.fault().from_table => return Ok(Disposition::Retry),
             Err(failure) => return refuse(failure.fault().message.clone()),
         },
         None => None,

@@ -10,24 +10,26 @@ use crate::shared_charts::{Worker, request};
 /// Nothing listens here, so a fetch that ignores the limit fails in another way.
 const SLOW_HOST: &str = "127.0.0.1:1";
 
-struct DefersSlowHost;
+const REFUSAL: &str = "the limit refused the fetch";
+
+struct RefusesSlowHost;
 
 #[async_trait::async_trait]
-impl CredentialProvider for DefersSlowHost {
+impl CredentialProvider for RefusesSlowHost {
     async fn access(&self, _: &RepoUrl) -> Result<RepoAccess, Fault> {
         Ok(RepoAccess::default())
     }
 
     async fn limit_fetch(&self, url: &RepoUrl, fetch: Fetch<'_>) -> Result<(), Fault> {
         if url.port() == 1 {
-            return Err(Fault::deferred("the host is slow"));
+            return Err(Fault::transient(REFUSAL));
         }
         fetch.await
     }
 }
 
 #[test]
-fn a_deferred_fetch_of_any_kind_defers_its_render() {
+fn every_fetch_of_a_render_obeys_the_limit() {
     let url = format!("https://{SLOW_HOST}/things");
     let any_commit = "a".repeat(40);
     let repo = unique_repo("deferred");
@@ -38,6 +40,7 @@ fn a_deferred_fetch_of_any_kind_defers_its_render() {
         "base/kustomization.yaml",
         kustomization(format!("{url}.git//base?ref={any_commit}")),
     );
+    repo.write("branch/kustomization.yaml", kustomization(format!("{url}.git//base?ref=main")));
     repo.write("file/kustomization.yaml", kustomization(format!("{url}/a.yaml")));
     repo.write("dependency/Chart.yaml", chart.to_string());
     let commit = repo.push("first").commit;
@@ -54,11 +57,12 @@ fn a_deferred_fetch_of_any_kind_defers_its_render() {
             "1.0.0",
         ),
         (json!({"repoURL": repo.url(), "path": "base"}), &commit),
-        (json!({"repoURL": repo.url(), "path": "file"}), &commit),
+        (json!({"repoURL": repo.url(), "path": "branch"}), &commit),
+(json!({"repoURL": repo.url(), "path": "file"}), &commit),
         (json!({"repoURL": repo.url(), "path": "dependency"}), &commit),
     ] {
-        let mut renders = worker.render_all([request(source.clone(), revision, DefersSlowHost)]);
+        let mut renders = worker.render_all([request(source.clone(), revision, RefusesSlowHost)]);
         let fault = renders.remove(0).unwrap_err();
-        assert!(fault.is_deferred, "{source}: {fault}");
+        assert!(fault.transient && fault.message.contains(REFUSAL), "{source}: {fault}");
     }
 }
