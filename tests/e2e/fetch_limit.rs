@@ -40,7 +40,10 @@ fn every_fetch_of_a_render_obeys_the_limit() {
         "base/kustomization.yaml",
         kustomization(format!("{url}.git//base?ref={any_commit}")),
     );
-    repo.write("branch/kustomization.yaml", kustomization(format!("{url}.git//base?ref=main")));
+    repo.write(
+        "branch/kustomization.yaml",
+        kustomization(format!("{url}.git//base?ref=main")),
+    );
     repo.write("file/kustomization.yaml", kustomization(format!("{url}/a.yaml")));
     repo.write("dependency/Chart.yaml", chart.to_string());
     let commit = repo.push("first").commit;
@@ -58,7 +61,7 @@ fn every_fetch_of_a_render_obeys_the_limit() {
         ),
         (json!({"repoURL": repo.url(), "path": "base"}), &commit),
         (json!({"repoURL": repo.url(), "path": "branch"}), &commit),
-(json!({"repoURL": repo.url(), "path": "file"}), &commit),
+        (json!({"repoURL": repo.url(), "path": "file"}), &commit),
         (json!({"repoURL": repo.url(), "path": "dependency"}), &commit),
     ] {
         let mut renders = worker.render_all([request(source.clone(), revision, RefusesSlowHost)]);

@@ -67,16 +67,24 @@ fn is_explained_superseded_and_ended(world: &World, kind: &str, cause: &str, jam
 #[test]
 fn a_hook_that_never_starts() {
     let world = World::new(NO_SCHEDULE);
-    let jam = |name: &str| _ = world.write_hook("PreSync", job(name, "never-start"));
-    let mend = |name: &str| _ = world.write_hook("PreSync", job(name, "mended"));
+    let jam = |name: &str| {
+        world.write_hook("PreSync", job(name, "never-start"));
+    };
+    let mend = |name: &str| {
+        world.write_hook("PreSync", job(name, "mended"));
+    };
     is_explained_superseded_and_ended(&world, "Job", "ImagePullBackOff", jam, mend);
 }
 
 #[test]
 fn an_early_wave_that_never_becomes_ready() {
     let world = World::new(NO_SCHEDULE);
-    let jam = |name: &str| _ = world.write_object(&deployment(name, "never-start"));
-    let mend = |name: &str| _ = world.write_object(&deployment(name, "mended"));
+    let jam = |name: &str| {
+        world.write_object(&deployment(name, "never-start"));
+    };
+    let mend = |name: &str| {
+        world.write_object(&deployment(name, "mended"));
+    };
     is_explained_superseded_and_ended(&world, "Deployment", "available", jam, mend);
 }
 

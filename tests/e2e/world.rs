@@ -137,7 +137,7 @@ impl<K: Deref<Target = Kube>> World<K> {
         self.cli_with_stdin("apply -f -", manifests)
     }
 
-    /// Runs `coracle` with the words of `line`.
+    /// Runs `coracle` with the words of `line`, and leaves it to the caller to check the exit code.
     pub(crate) fn cli(&self, line: &str) -> Output {
         self.cli_with_stdin(line, "")
     }

@@ -168,7 +168,12 @@ impl Environment {
 
 #[async_trait]
 impl Sources for Environment {
-    async fn resolve(&self, url: &RepoUrl, references: &[Reference], credentials: Arc<dyn CredentialProvider>) -> Resolved {
+    async fn resolve(
+        &self,
+        url: &RepoUrl,
+        references: &[Reference],
+        credentials: Arc<dyn CredentialProvider>,
+    ) -> Resolved {
         if self.slow_host(url).is_some_and(|host| !host.lists_refs) {
             let listing = sleep(REFS_TIMEOUT).map(|()| Err(unreachable(Miss::NoAnswer)));
             credentials.limit_fetch(url, Box::pin(listing)).await?;

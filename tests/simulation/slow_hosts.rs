@@ -50,7 +50,10 @@ async fn assert_only_its_own_apps_are_delayed(world: &World) {
         assert_eq!(world.contents(), [format!("shop-a={value}")]);
     }
     let status = world.status("app59").await;
-    assert!(["NoAnswer", "stalled"].iter().any(|word| cause(&status).contains(word)), "{status:?}");
+    assert!(
+        ["NoAnswer", "stalled"].iter().any(|word| cause(&status).contains(word)),
+        "{status:?}"
+    );
 
     world.outside.git().slow_host = None;
     world.run_for(Duration::from_mins(4)).await;

@@ -180,7 +180,7 @@ impl Lambda {
         loop {
             let first = self.outside.queue.receive(priority).await;
             let workers = &self.concurrency[usize::from(priority == Priority::Scheduled)];
- let permit = workers.clone().acquire_owned().await.unwrap();
+            let permit = workers.clone().acquire_owned().await.unwrap();
             let more = std::iter::from_fn(|| self.outside.queue.try_receive(priority)).take(BATCH - 1);
             let invocation = self.clone().invoke(priority, more.chain([first]).collect());
             tokio::spawn(invocation.map(move |()| drop(permit)));

@@ -114,7 +114,8 @@ impl PageError {
 
 impl IntoResponse for PageError {
     fn into_response(self) -> Response {
-        self.page("/", 5)
+        const POLL_SECONDS: u32 = 5;
+        self.page("/", POLL_SECONDS)
     }
 }
 

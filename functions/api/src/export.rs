@@ -154,7 +154,7 @@ async fn settings(store: &Store) -> Result<ExportPage, StoreError> {
     Ok(ExportPage {
         items,
         notices: Vec::new(),
-        next: Some("plugins:".into()),
+        next: Some(format!("{}:", SECTIONS[0])),
     })
 }
 

@@ -48,7 +48,7 @@ fn webhook(secret: &str, queue: Arc<dyn Queue>) -> Webhook {
     Webhook {
         secret: RotatingSecret::fixed([Secret::new(secret)]),
         queue,
-        clock: Arc::new(Timestamp::from_millis(NOW * 1000)),
+        clock: Arc::new(coracle_protocol::StoppedClock(Timestamp::from_millis(NOW * 1000))),
         aliases,
     }
 }

@@ -37,7 +37,7 @@ fn clusters() -> KubeClusters {
     KubeClusters::new(
         DefaultCluster::Eks("unused".into()),
         None,
-        Arc::new(Timestamp::default()),
+        Arc::new(coracle_protocol::StoppedClock(Timestamp::default())),
     )
 }
 

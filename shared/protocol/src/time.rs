@@ -25,10 +25,12 @@ pub struct Timestamp(i64);
 /// The start of the year 9999, which keeps every instant printable.
 const LAST_MILLIS: i64 = 253_370_764_800_000;
 
-/// A clock that has stopped at this instant.
-impl Clock for Timestamp {
+/// A clock for tests, which always shows this instant.
+pub struct StoppedClock(pub Timestamp);
+
+impl Clock for StoppedClock {
     fn now(&self) -> Timestamp {
-        *self
+        self.0
     }
 }
 

@@ -18,7 +18,7 @@ pub enum StoreError {
     Failed { step: &'static str, cause: String },
 }
 
-/// For work whose failure is shown in a status.
+/// For work whose failure is shown in a status. A conflict or a lost lease becomes permanent, so a save must not use it.
 impl From<StoreError> for Fault {
     fn from(error: StoreError) -> Self {
         let transient = matches!(error, StoreError::Failed { .. });

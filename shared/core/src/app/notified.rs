@@ -203,7 +203,7 @@ impl NotifiedState {
         ))
     }
 
-    /// Records the app's health. Until `is_deployed`, that health belongs to an earlier render.
+    /// Records the app's health, and any trouble that begins. Until `is_deployed`, that health belongs to an earlier render.
     fn turns_degraded(&mut self, summary: &Summary, render: &Digest, is_deployed: bool) -> bool {
         let is_new = self
             .degraded
@@ -221,7 +221,7 @@ impl NotifiedState {
         false
     }
 
-    /// Records the app's sync status.
+    /// Records the app's sync status, and any drift that begins.
     fn begins_to_drift(&mut self, summary: &Summary, render: &Digest) -> bool {
         match summary.sync {
             SyncStatus::Synced => {

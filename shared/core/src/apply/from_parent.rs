@@ -6,9 +6,8 @@ use serde_json::Value;
 use super::{Definition, read};
 use crate::{
     Json,
-    fleet::virtual_resources::is_definition,
     k8s::{
-        kind::Kind,
+        kind::{Kind, is_definition},
         object::{Desired, Manifest},
     },
     spec::{AppDefinition, ImportOptions},

@@ -146,7 +146,7 @@ impl Generator {
         let mut selector = settings.at("/selector").clone();
         [&mut body, &mut selector]
             .into_iter()
-            .for_each(crate::spec::config::drop_nulls);
+            .for_each(crate::util::json::drop_nulls);
         if let Some(data) = data {
             body.put(&[data_field], data);
         }

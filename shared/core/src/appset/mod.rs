@@ -124,7 +124,7 @@ impl AppSet {
         if generators.list("").is_empty() || !template.is_object() {
             return Err("`spec` needs a list of `generators` and a `template`".into());
         }
-        crate::spec::config::drop_nulls(&mut fields);
+        crate::util::json::drop_nulls(&mut fields);
         let spec = Spec {
             generators: generators.list("").to_vec(),
             template,

@@ -54,6 +54,7 @@ pub(crate) fn removal(resource: &Resource, options: &SyncOptions, deleting: bool
     })
 }
 
+/// Whether an object may be deleted and created again in order to change an immutable field.
 pub(crate) fn recreate(manifest: &Manifest, live: Option<&Present>, options: &SyncOptions, force: bool) -> Recreate {
     let Manifest {
         key,

@@ -1,19 +1,14 @@
 //! Presents definitions as objects of the default cluster, so that a parent app can compare, apply and prune them.
 
-use coracle_protocol::{AppName, ObjectKey, Settings};
+use coracle_protocol::{AppName, Settings};
 use serde_json::{Value, json};
 
 use crate::{
     Hasher, Json,
     app::{Readiness, is_kept, view::StatusInputs},
-    k8s::kind::{CLI_MANAGER, Kind, UID},
+    k8s::kind::{CLI_MANAGER, UID},
     spec::AppDefinition,
 };
-
-/// Whether the object is an Application, an ApplicationSet or an AppProject.
-pub fn is_definition(key: &ObjectKey) -> bool {
-    Kind::of_key(key).is_some()
-}
 
 /// Returns the name under which the definition with this namespace and name is stored, if the name is valid.
 pub fn definition_name(namespace: &str, name: &str, settings: &Settings) -> Option<AppName> {

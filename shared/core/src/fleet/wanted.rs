@@ -10,8 +10,7 @@ use std::collections::BTreeSet;
 
 use coracle_protocol::{AppName, ClusterKey, ObjectKey};
 
-use super::virtual_resources::is_definition;
-use crate::{Hasher, app::AppState, diff::Resource};
+use crate::{Hasher, app::AppState, diff::Resource, k8s::kind::is_definition};
 
 const CLUSTER: &str = "cluster#";
 const NAMESPACE: &str = "namespace#";

@@ -16,9 +16,9 @@ use super::logs;
 use crate::{
     Json,
     diff::Resource,
-    fleet::virtual_resources::is_definition,
     k8s::{
         health,
+        kind::is_definition,
         object::{Secrecy, is_built_in, tracking},
     },
     sync::Entry,

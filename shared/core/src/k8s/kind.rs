@@ -17,6 +17,11 @@ pub enum Kind {
     Project,
 }
 
+/// Whether the object is an Application, an ApplicationSet or an AppProject.
+pub fn is_definition(key: &ObjectKey) -> bool {
+    Kind::of_key(key).is_some()
+}
+
 impl Kind {
     pub const ALL: [Self; 3] = [Self::App, Self::Set, Self::Project];
     pub const GROUP: &str = "argoproj.io";

@@ -12,7 +12,8 @@ use crate::{
     Json,
     app::Trigger,
     k8s::object::fold_secret,
-    spec::{ConfigData, IMPORTED, Origin, config::drop_nulls},
+    spec::{ConfigData, IMPORTED, Origin},
+    util::json::drop_nulls,
     util::{
         Sealed,
         text::{decode_base64, some_of},

@@ -24,6 +24,7 @@ pub(super) fn may_match(glob: &str, path: &str) -> bool {
     path.starts_with(head) && path.ends_with(literals.next_back().unwrap_or_default())
 }
 
+/// Returns the path and each of its parent folders.
 fn with_folders(path: &str) -> impl Iterator<Item = &str> {
     ["", path]
         .into_iter()

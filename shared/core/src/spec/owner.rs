@@ -15,7 +15,7 @@ use crate::{
 };
 
 pub(crate) const CASCADE: &str = "resources-finalizer.argocd.argoproj.io";
-const MAX_EDITS: usize = 200;
+const MAX_RECORDED_EDITS: usize = 200;
 
 /// Returns the ApplicationSet that created an app, and whether it still controls the app.
 pub(crate) fn set_named_by(manifest: &Value) -> Option<(&str, bool)> {
@@ -78,7 +78,7 @@ impl AppDefinition {
         let mut provenance = self.provenance.clone();
         if self.manifest.annotation(TRACKING_ID).is_some() {
             differences(Some(&self.manifest), Some(&manifest), &[], &mut provenance.edits);
-            provenance.edits = provenance.edits.into_iter().take(MAX_EDITS).collect();
+            provenance.edits = provenance.edits.into_iter().take(MAX_RECORDED_EDITS).collect();
         }
         Self {
             manifest,

@@ -13,8 +13,7 @@ use super::{Action, Operation, Task, deletion::Removed};
 use crate::{
     Digest,
     diff::{Live, Present, Recreate, Resource, Verdict},
-    fleet::virtual_resources::is_definition,
-    k8s::{Scope, object::tracking},
+    k8s::{Scope, kind::is_definition, object::tracking},
     spec::ImportedObjects,
     util::{digest::is_default, text::some_of},
 };

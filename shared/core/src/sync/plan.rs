@@ -8,9 +8,9 @@ use super::{Action, OperationKind, Progress, SyncFlags, Task, Tier, preflight::P
 use crate::{
     Json,
     diff::{Live, Recreate, Resource, Verdict, awaits_confirmation, recreate},
-    fleet::virtual_resources::is_definition,
     k8s::{
         ApiRejection, Refusal, SyncOptions,
+        kind::is_definition,
         object::{
             Desired, Manifest, Reach,
             hook::{Event, Phase},

@@ -20,6 +20,7 @@ pub struct Retry {
     pub at_once: bool,
     /// Whether the write got no clear answer, and so may still be applied.
     pub is_in_doubt: bool,
+    /// The new value of [`Task::refused_since`].
     pub refused_since: Option<Timestamp>,
 }
 

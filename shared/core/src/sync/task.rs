@@ -289,14 +289,14 @@ impl Task {
             }
         );
         let is_change = matches!(self.action, Action::Apply { absent: false, .. });
-        let awaited = live.filter(|live| gated && !live.directives.ignore_health);
-        let may_be_stale = is_change && awaited.is_some_and(|live| live.lacks_generation && live.health.is_some());
+        let gated_live = live.filter(|live| gated && !live.directives.ignore_health);
+        let may_be_stale = is_change && gated_live.is_some_and(|live| live.lacks_generation && live.health.is_some());
         if may_be_stale && now.since(*self.awaiting_status_since.get_or_insert(now)) < STALE_STATUS_WAIT {
             self.progress = Progress::Settling("its status may be from before this change".into());
             return;
         }
         self.progress = match live {
-            _ if awaited.is_some_and(|live| live.no_status) => {
+            _ if gated_live.is_some_and(|live| live.no_status) => {
                 if now.since(*self.awaiting_status_since.get_or_insert(now)) < STATUS_TIMEOUT {
                     Progress::Settling("its operator has written no status yet".into())
                 } else {

@@ -201,7 +201,10 @@ mod tests {
 
         host.try_lock("second", &repository("c"), at(0));
         assert_eq!(wait(&mut host, "healthy"), SlowFetches::SHORT_WAIT);
-        assert_eq!(host.wait_without_lock(&repository("a"), at(0) + STALLED_FOR), USUAL_WAIT);
+        assert_eq!(
+            host.wait_without_lock(&repository("a"), at(0) + STALLED_FOR),
+            USUAL_WAIT
+        );
     }
 
     #[test]

@@ -12,9 +12,11 @@ use std::{
 use coracle_cluster::{Cluster, ClusterError, Target};
 use coracle_core::{
     Json,
-    fleet::{ClusterIdentity, virtual_resources::is_definition},
+    fleet::ClusterIdentity,
     k8s::{
-        ApiRejection, Claims, Scope, Warnings, discovery, health, may_own_claims,
+        ApiRejection, Claims, Scope, Warnings, discovery, health,
+        kind::is_definition,
+        may_own_claims,
         object::{Manifest, Outgoing, Secrecy},
     },
     spec::{ClusterDefinition, Origin, project::ClusterRef},

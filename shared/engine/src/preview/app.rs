@@ -5,9 +5,9 @@ use std::{collections::BTreeSet, sync::Arc};
 use coracle_core::{
     app::{AppState, Automation, admit},
     diff::{Live, Resource, Snapshot, Verdict},
-    fleet::virtual_resources::{definition_name, is_definition},
+    fleet::virtual_resources::definition_name,
     k8s::{
-        kind::Kind,
+        kind::{Kind, is_definition},
         object::{Desired, Placement},
     },
     preview::{Effect, Entry, Job, NewDefinition, PreviewDiff, Side, is_same_fault},

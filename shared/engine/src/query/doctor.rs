@@ -7,9 +7,9 @@ use std::{
 };
 
 use coracle_core::{
-    fleet::{clusters::with_default, virtual_resources::is_definition},
+    fleet::clusters::with_default,
     inspect::doctor::{self, Permission},
-    k8s::discovery,
+    k8s::{discovery, kind::is_definition},
     revision,
     spec::{ClusterDefinition, RepoKind, RepositoryDefinition},
 };

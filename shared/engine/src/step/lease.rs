@@ -97,7 +97,9 @@ pub(crate) async fn run(
     let was_woken = engine.store.release(lease).await?;
     if let Ok(Ended::Deferred(delay)) = result {
         tracing::info!(%subject, "a step was deferred, because another worker is already waiting for its slow host");
-        engine.wake_after(delay, Priority::Scheduled, vec![subject.clone()]).await;
+        engine
+            .wake_after(delay, Priority::Scheduled, vec![subject.clone()])
+            .await;
     } else if was_woken || matches!(result, Ok(Ended::Unfinished)) {
         engine.wake(Priority::Urgent, [subject.clone()]).await;
     }

@@ -178,8 +178,10 @@ impl Reader {
     }
 
     fn entries(&mut self, folder: &str) -> Result<&Entries, Fault> {
-        let (.., id) = self.towards(folder)?.ok_or_else(|| missing(folder))?;
-        self.load(id)
+        match self.towards(folder)? {
+            Some((_, Kind::Folder, id)) => self.load(id),
+            _ => Err(missing(folder)),
+        }
     }
 
     fn load(&mut self, id: ObjectId) -> Result<&Entries, Fault> {

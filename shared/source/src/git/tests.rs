@@ -83,7 +83,7 @@ fn sources() -> RemoteSources {
     RemoteSources::new(
         std::env::temp_dir(),
         PluginRunner::Disabled,
-        Arc::new(Timestamp::default()),
+        Arc::new(coracle_protocol::StoppedClock(Timestamp::default())),
     )
 }
 

@@ -17,10 +17,14 @@ pub(super) const ROLLOUT: &str = "argoproj.io/Rollout";
 /// Builds a status from conditions such as `Ready=False:Reason`. `Ready=True@1` sets `observedGeneration` to 1.
 pub(super) fn with(conditions: &str) -> Value {
     let condition = |text: &str| {
-        let (text, generation) = text.split_once('@').unwrap_or((text, "0"));
+        let (text, generation) = text.split_once('@').unwrap_or((text, ""));
         let (kind, rest) = text.split_once('=').unwrap();
         let (status, reason) = rest.split_once(':').unwrap_or((rest, ""));
-        json!({"type": kind, "status": status, "reason": reason, "observedGeneration": generation.parse::<i64>().unwrap()})
+        let mut condition = json!({"type": kind, "status": status, "reason": reason});
+        if let Ok(generation) = generation.parse::<i64>() {
+            condition["observedGeneration"] = generation.into();
+        }
+        condition
     };
     json!({"conditions": conditions.split_whitespace().map(condition).collect::<Vec<_>>()})
 }
@@ -181,6 +185,7 @@ fn any_other_kind_is_read_by_its_conditions() {
             (observed("Ready=False:Creating"), Progressing),
             (observed("Stalled=True:BadSpec"), Degraded),
             (json!({"observedGeneration": 1}), Progressing),
+            (with("Ready=True@0"), Healthy),
             (with("Ready=True@1"), Progressing),
         ],
     );

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::{Directives, Manifest, Placement, is_built_in, origin::Origin, outgoing::pinned, stores_data, tracking};
 use crate::{
     Json,
-    k8s::{SyncOptions, health},
+    k8s::{Propagation, SyncOptions, health},
     util::json::words,
 };
 
@@ -243,7 +243,11 @@ pub fn release(live: &Value) -> Option<Value> {
 
 /// Uses foreground deletion, so that waiting for the hook to be gone also waits for its Pods.
 pub fn delete_options(live: &Value) -> Value {
-    SyncOptions::default().delete_options(live.text("/metadata/uid"), live.text("/metadata/resourceVersion"))
+    let options = SyncOptions {
+        propagation: Propagation::Foreground,
+        ..SyncOptions::default()
+    };
+    options.delete_options(live.text("/metadata/uid"), live.text("/metadata/resourceVersion"))
 }
 
 pub fn pod_selector(live: &Value, key: &ObjectKey) -> Option<String> {

@@ -184,6 +184,7 @@ fn deploys_from_git(manager: Manager<'_>) -> bool {
     manager.is_coracle() || manager.holds_metadata("annotations", TRACKING_ID)
 }
 
+/// What becomes of a live field that the manifest lacks.
 enum FieldOutcome {
     Kept(Value),
     /// The value is a server default, so it stays only if its parent does.

@@ -19,6 +19,7 @@ use super::{
 };
 use crate::Json;
 
+/// The most added fields that the status lists for one object.
 const MAX_ADDED_FIELDS: usize = 10;
 
 /// The requests that write one object.

@@ -22,7 +22,7 @@ pub use self::{
     rule::{check_rule, rule_applies},
 };
 use self::{customizations::Customizations, filter::Filter};
-pub(crate) use crate::util::json::drop_nulls;
+use crate::util::json::drop_nulls;
 use crate::util::{glob, text::quote};
 
 #[derive(Clone, Debug, Default)]

@@ -3,10 +3,9 @@
 use coracle_core::{
     Digest, Hasher,
     diff::{Live, Present, Resource, Snapshot, StatedFields},
-    fleet::virtual_resources::is_definition,
     k8s::{
         ApiRejection, discovery, health,
-        kind::Kind,
+        kind::{Kind, is_definition},
         nondeterministic,
         object::{Desired, History, Ignored, Manifest, Ownership, Use, autoscales, replicas_differ},
     },

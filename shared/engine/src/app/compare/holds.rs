@@ -5,11 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use coracle_core::{
     app::AppState,
     diff::{Diff, Hold, Resource},
-    fleet::{
-        possible_owners::PrunerView,
-        virtual_resources::{definition_name, is_definition},
-    },
-    k8s::kind::Kind,
+    fleet::{possible_owners::PrunerView, virtual_resources::definition_name},
+    k8s::kind::{Kind, is_definition},
     sync::{
         Inventory,
         deletion::{ObjectCount, Removed, mass_deletion, note_removals},

@@ -32,6 +32,7 @@ struct Task {
     tlas: Vec<JsonnetVariable>,
 }
 
+/// A line that a child writes to its parent.
 #[derive(Serialize, Deserialize)]
 enum ChildMessage {
     /// The parent replies with the file's real path, or null.

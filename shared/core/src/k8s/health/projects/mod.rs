@@ -33,6 +33,7 @@ pub(super) const DEGRADED_IN_NORMAL_WORK: &[&str] = &[
     "cluster.x-k8s.io",
 ];
 
+/// Returns the first entry that matches a kind.
 pub(super) fn find(group: &str, kind: &str) -> Option<&'static KindRules> {
     [data::RULES, delivery::RULES, infrastructure::RULES, platform::RULES]
         .into_iter()
