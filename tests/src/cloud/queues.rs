@@ -15,8 +15,8 @@ pub(super) const SCHEDULED: &str = "scheduled";
 /// The queue of each poller, with the template's default concurrency.
 pub(super) const POLLERS: [&str; 6] = [URGENT, URGENT, URGENT, URGENT, SCHEDULED, SCHEDULED];
 const BATCH: usize = 10;
-/// An app with a permanent failure is retried after this long, and then indefinitely.
-pub(super) const RETRY: Duration = Duration::from_secs(29);
+/// An app with a permanent failure is retried indefinitely, after 30 seconds less up to a fifth for jitter.
+pub(super) const RETRY: Duration = Duration::from_secs(23);
 /// The delay before the first recheck of a rollout.
 pub(super) const FIRST_POLL_DELAY: Duration = Duration::from_secs(2);
 
