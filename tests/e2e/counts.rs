@@ -134,7 +134,7 @@ fn a_fleets_cost_depends_on_what_changed_and_not_on_its_size() {
             .filter(|request| request.uri.starts_with("/version"))
             .count();
         let per_app = all.usage.table_requests / 40;
-        assert!(per_app <= 22, "{per_app} requests to the table for each app");
+        assert!(per_app <= 16, "{per_app} requests to the table for each app");
         assert!(sign_ins < 30, "{sign_ins} steps of 40 signed in for themselves");
     });
 }

@@ -96,7 +96,7 @@ fn a_sync_converges_while_dynamodb_throttles_and_loses_replies() {
         let kind = match call.action() {
             "TransactWriteItems" if call.text().contains("state#app") => "save",
             "PutItem" | "DeleteItem" if call.text().contains("lease#") => "lease",
-            "GetItem" | "Query" => "read",
+            "BatchGetItem" | "GetItem" | "Query" => "read",
             _ => return None,
         };
         // The SDK gives all the tries of a call one id.

@@ -25,6 +25,7 @@ mod provider;
 mod prunes;
 mod released;
 mod reports;
+mod round_trips;
 mod seeds;
 mod slow_hosts;
 mod stories;

@@ -1,6 +1,7 @@
 //! The DynamoDB table: definitions, state, leases and sealing.
 
 mod ancestors;
+mod batch_get;
 mod blob;
 mod codec;
 mod definitions;
@@ -27,6 +28,7 @@ mod write;
 
 use std::sync::{Arc, atomic::AtomicBool};
 
+pub use batch_get::AppVersions;
 use coracle_protocol::{Clock, Ids};
 #[cfg(feature = "embedded")]
 pub use embedded::Embedded;

@@ -238,7 +238,7 @@ impl Store {
         Ok(items)
     }
 
-    async fn get_batch(&self, keys: &[RawKey]) -> Result<Vec<Item>, StoreError> {
+    pub(crate) async fn get_batch(&self, keys: &[RawKey]) -> Result<Vec<Item>, StoreError> {
         const STEP: &str = "read from the table";
         let mut unread = KeysAndAttributes::builder()
             .set_keys(Some(keys.iter().map(RawKey::attributes).collect()))

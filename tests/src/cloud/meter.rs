@@ -106,7 +106,8 @@ impl Meter {
                 let (table, asked) = request["RequestItems"].as_object().unwrap().iter().next().unwrap();
                 let items = list(&reply["Responses"][table]);
                 for key in list(&asked["Keys"]) {
-                    let bytes = items.iter().find(|item| item["sk"] == key["sk"]).map_or(0, size);
+                    let has_key = |item: &&Value| item["pk"] == key["pk"] && item["sk"] == key["sk"];
+                    let bytes = items.iter().find(has_key).map_or(0, size);
                     self.read(key["pk"]["S"].as_str().unwrap(), bytes, asked);
                 }
             }

@@ -26,17 +26,14 @@ pub(super) enum Admission<'a> {
 }
 
 pub(super) async fn run<'a>(step: &'a Step<'a>, name: &AppName) -> Result<(Admission<'a>, AppRecord), StepError> {
-    let read_definition = async {
-        // The inbox is read first, because whatever a request refers to was written before the request.
-        let inbox = step.inbox().await?;
-        let definition = keys::apps().item(name);
-        let pause = keys::pauses().item(name);
-        let (definition, pause) = futures_util::try_join!(step.store.get(&definition), step.store.value(&pause))?;
-        Ok((inbox, definition, pause))
-    };
-    // Only `terminate-op` can change the state meanwhile, and then this step's save fails.
-    let ((inbox, definition, pause), mut record) =
-        futures_util::try_join!(read_definition, AppRecord::open(step, name))?;
+    // The inbox is read first, because whatever a request refers to was written before the request.
+    let inbox = step.inbox().await?;
+    let definition = keys::apps().item(name);
+    let pause = keys::pauses().item(name);
+    let state = keys::app_states().item(name);
+    let (definition, pause, state) = step.store.get_three(&definition, &pause, &state).await?;
+    let pause = pause.map(|stored| stored.value);
+    let mut record = Box::pin(AppRecord::open(step, name, state)).await?;
     let Some(definition) = definition else {
         return Ok((
             Admission::Deleted {

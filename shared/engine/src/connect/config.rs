@@ -55,10 +55,8 @@ impl Items {
         let found = keys::discovered(CONFIG_NAME);
         let scripts = keys::scripts();
         let plugins = keys::plugins();
-        let (applied, found, scripts, plugins) = futures_util::try_join!(
-            Box::pin(store.get(&applied)),
-            Box::pin(store.get(&found)),
-            Box::pin(store.get(&scripts)),
+        let ((applied, found, scripts), plugins) = futures_util::try_join!(
+            Box::pin(store.get_three(&applied, &found, &scripts)),
             Box::pin(store.list(&plugins)),
         )?;
         let mut applied = applied.map(

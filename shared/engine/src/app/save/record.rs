@@ -54,9 +54,12 @@ pub(in crate::app) struct AppRecord {
 }
 
 impl AppRecord {
-    pub(in crate::app) async fn open(step: &Step<'_>, name: &AppName) -> Result<Self, StoreError> {
+    pub(in crate::app) async fn open(
+        step: &Step<'_>,
+        name: &AppName,
+        saved: Option<Stored<AppState>>,
+    ) -> Result<Self, StoreError> {
         let Step { store, subject, .. } = step;
-        let saved = store.get(&keys::app_states().item(name)).await?;
         let mut state = saved.as_ref().map(|saved| saved.value.clone()).unwrap_or_default();
         let events = PendingEvents::open(&mut state, saved.is_none(), step.now());
         Box::pin(step.reseal(&mut state)).await?;
@@ -195,10 +198,9 @@ impl AppRecord {
         Ok(())
     }
 
-    /// Whether the state is still as this step last read or saved it. `terminate-op` changes it without the lease.
-    pub(in crate::app) async fn is_current(&self, step: &Step<'_>) -> Result<bool, StoreError> {
-        let stored = step.store.get(&keys::app_states().item(&self.name)).await?;
-        Ok(stored.map(|stored| stored.version).as_ref() == self.saved.as_ref().map(|saved| &saved.version))
+    /// The version of the state as this step last read or saved it. `terminate-op` changes it without the lease.
+    pub(in crate::app) fn saved_version(&self) -> Option<&str> {
+        self.saved.as_ref().map(|saved| saved.version.as_str())
     }
 
     /// Saves in the middle of a step.

@@ -13,7 +13,7 @@ use coracle_core::{
     },
 };
 use coracle_protocol::{Backoff, ClusterKey, Timestamp};
-use coracle_store::{StoreError, keys};
+use coracle_store::StoreError;
 use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 
 use super::{
@@ -147,16 +147,12 @@ async fn next_action(
 /// Returns whether the app was redefined, paused or resumed. That may stop the operation, and only the next step can
 /// act on it.
 async fn has_app_changed(cx: &AppContext<'_>, record: &AppRecord) -> Result<bool, StoreError> {
-    let store = cx.step.store;
-    let definition = keys::apps().item(&cx.app.name);
-    let pause = keys::pauses().item(&cx.app.name);
-    let (definition, pause, is_current) =
-        futures_util::try_join!(store.get(&definition), store.get(&pause), record.is_current(cx.step))?;
-    if !is_current {
+    let latest = cx.step.store.app_versions(&cx.app.name).await?;
+    if latest.state.as_deref() != record.saved_version() {
         return Err(StoreError::Conflict);
     }
-    let is_redefined = definition.is_none_or(|current| current.version != cx.definition.version);
-    Ok(is_redefined || pause.is_some() != cx.pause.is_some())
+    let is_redefined = latest.definition.as_ref() != Some(&cx.definition.version);
+    Ok(is_redefined || latest.is_paused != cx.pause.is_some())
 }
 
 /// Writes or checks the tasks of a batch, for as long as there is time. Returns those whose progress changed.

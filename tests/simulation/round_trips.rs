@@ -1,0 +1,42 @@
+//! The calls that one app's step makes, and which of them wait for each other.
+
+use crate::{
+    git::maps,
+    stories::count,
+    world::{A_WHILE, MAIN, URL, application, simulate},
+};
+
+/// Returns the trace from the first claim of the lease of the app `shop` to its release.
+fn first_step(trace: Vec<String>) -> Vec<String> {
+    trace
+        .into_iter()
+        .skip_while(|line| !line.contains(r#"UpdateItem ["lease#app#shop"]"#))
+        .take_while(|line| !line.contains(r#"DeleteItem ["lease#app#shop"]"#))
+        .collect()
+}
+
+/// Returns the trace of the step that deploys a change to an app's only object.
+fn step_for_one_change() -> Vec<String> {
+    simulate(1, async |world| {
+        world.push_quietly(URL, MAIN, "shop", maps("a", "1"));
+        world.define(&[application("shop", URL)]).await;
+        world.run_for(A_WHILE).await;
+
+        world.push("shop", maps("a", "2"));
+        let step = first_step(world.run_for(A_WHILE).await);
+        assert_eq!(count(&step, "cluster apply"), 1, "{step:#?}");
+        step
+    })
+}
+
+#[test]
+fn an_apps_own_items_are_read_in_one_call_at_the_start_and_in_one_before_its_writes() {
+    let step = step_for_one_change();
+    let calls = [
+        r#"table BatchGetItem ["definition#app#"#,
+        r#"table GetItem ["definition#app"#,
+        r#"table GetItem ["pause""#,
+        r#"table GetItem ["state#app"#,
+    ];
+    assert_eq!(calls.map(|call| count(&step, call)), [2, 0, 0, 0], "{step:#?}");
+}
