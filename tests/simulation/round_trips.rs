@@ -1,9 +1,11 @@
 //! The calls that one app's step makes, and which of them wait for each other.
 
+use coracle_protocol::{DEFAULT_CLUSTER_SERVER, Message, Subject};
+
 use crate::{
     git::maps,
     stories::count,
-    world::{A_WHILE, MAIN, URL, application, simulate},
+    world::{A_WHILE, MAIN, URL, application, numbered_apps, simulate},
 };
 
 /// Returns the trace from the first claim of the lease of the app `shop` to its release.
@@ -39,4 +41,23 @@ fn an_apps_own_items_are_read_in_one_call_at_the_start_and_in_one_before_its_wri
         r#"table GetItem ["state#app"#,
     ];
     assert_eq!(calls.map(|call| count(&step, call)), [2, 0, 0, 0], "{step:#?}");
+}
+
+#[test]
+fn the_steps_of_a_batch_share_the_read_of_a_closed_circuit_breaker() {
+    const APPS: usize = 6;
+    simulate(1, async |world| {
+        world.push_quietly(URL, MAIN, "*", maps("a", "1"));
+        world.define(&numbered_apps(APPS)).await;
+        world.run_for(A_WHILE).await;
+
+        for number in 0..APPS {
+            let name = format!("app{number}").parse().unwrap();
+            world.announce(Message::Wake(Subject::App(name)));
+        }
+        let trace = world.run_for(A_WHILE).await;
+        // A step that wins its lease after the first read has begun must read again.
+        let reads = count(&trace, &format!("outage#{DEFAULT_CLUSTER_SERVER}"));
+        assert!((1..=APPS / 2).contains(&reads), "{trace:#?}");
+    });
 }

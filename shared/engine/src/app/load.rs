@@ -102,10 +102,12 @@ async fn admit<'a>(
         }
         return Err(fault.clone().into());
     }
-    // The commit logs are read now only to have them cached for the comparison.
-    let (control, _) = futures_util::join!(
+    let last_cluster = record.state.comparison.as_ref().map(|comparison| &comparison.cluster);
+    // The commit logs and the circuit breaker are read now only to have them cached for the comparison.
+    let (control, _, ()) = futures_util::join!(
         Box::pin(ControlConfig::load(step, project_of(&definition.manifest), None)),
         Box::pin(step.commit_logs(record.state.followed())),
+        Box::pin(step.prefetch_breaker(last_cluster)),
     );
     let app = app?;
     if let Ok(control) = &control {

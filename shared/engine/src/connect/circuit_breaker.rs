@@ -18,6 +18,20 @@ pub(crate) enum BreakerPolicy {
 }
 
 impl Step<'_> {
+    /// Steps share only the result that there is no breaker. An open one is read again, because a probe may close it at
+    /// any moment, and a step that used the old version would report an outage that has ended.
+    pub(super) async fn read_breaker(&self, host: &str) -> Option<Stored<CircuitBreaker>> {
+        let item_key = keys::circuit_breaker(host);
+        let read = || async {
+            match self.store.get(&item_key).await {
+                Ok(Some(open)) => Err(Box::new(open)),
+                Ok(None) | Err(_) => Ok(()),
+            }
+        };
+        let shared = self.cache.closed_breakers.get(host.to_owned(), self.since(), read);
+        shared.await.err().map(|open| *open)
+    }
+
     /// Runs `call` unless the host's breaker is open. The inner fault of `call` says nothing about whether the host
     /// answers, so it leaves the breaker as it is. The breaker only saves time, so failures to read or write it are not
     /// reported.
@@ -34,7 +48,7 @@ impl Step<'_> {
                 .ok()
                 .map(|write| write.expires(self.now() + BREAKER_TTL))
         };
-        let recall = async { self.store.get(&item_key).await.ok().flatten() };
+        let recall = self.read_breaker(host);
         let call = async { (self.now(), call.await, self.now()) };
         let (known, (started_at, result, ended_at)) = if breaker == BreakerPolicy::Bypass {
             futures_util::join!(recall, call)

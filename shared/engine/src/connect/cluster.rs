@@ -36,6 +36,13 @@ impl Step<'_> {
         }
     }
 
+    /// Reads a cluster's circuit breaker early, so that [`Self::connect`] need not wait for the table.
+    pub(crate) async fn prefetch_breaker(&self, key: Option<&ClusterKey>) {
+        if let Some(key) = key {
+            self.read_breaker(&key.to_string()).await;
+        }
+    }
+
     pub(crate) async fn connect(&self, key: &ClusterKey, breaker: BreakerPolicy) -> Result<Session, Fault> {
         let open = async {
             if breaker == BreakerPolicy::Bypass {

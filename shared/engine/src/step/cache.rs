@@ -29,6 +29,8 @@ const SHARED_FOR: Duration = Duration::from_secs(1);
 #[derive(Default)]
 pub(crate) struct InvocationCache {
     pub(crate) sign_ins: Recent<ClusterKey, Arc<Opened>>,
+    /// The hosts that were found to have no circuit breaker.
+    pub(crate) closed_breakers: Recent<String, ()>,
     pub(crate) control: Recent<(), Items>,
     pub(crate) projects: Recent<AppName, Option<Stored<AppDefinition>>>,
     pub(crate) commit_logs: Recent<RepoKey, Vec<ResolvedRef>>,
