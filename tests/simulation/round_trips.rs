@@ -61,3 +61,12 @@ fn the_steps_of_a_batch_share_the_read_of_a_closed_circuit_breaker() {
         assert!((1..=APPS / 2).contains(&reads), "{trace:#?}");
     });
 }
+
+#[test]
+fn a_short_step_looks_for_waiters_only_after_its_writes() {
+    let step = step_for_one_change();
+    let applied = step.iter().position(|line| line.contains("cluster apply")).unwrap();
+    let (before, after) = step.split_at(applied);
+    let reads = [before, after].map(|lines| count(lines, "waiter#app#shop"));
+    assert_eq!(reads, [0, 1], "{step:#?}");
+}

@@ -1,5 +1,7 @@
 //! An app's state with its blobs, and the writes that must be saved in the same transaction.
 
+use std::time::Duration;
+
 use coracle_core::{
     app::{AppState, Request, requeue, signal},
     diff::{ClusterSubscription, Comparison, StatedFields},
@@ -19,6 +21,9 @@ use crate::{
 };
 
 pub(in crate::app) const CLUSTER_REPLACED: &str = "the cluster has been replaced";
+/// Until a step has run this long, its saves leave the waiters for its end. Most steps end sooner, and most waiters
+/// wait for the operation's end.
+const WAITERS_DELAY: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum WakeOwner {
@@ -50,6 +55,8 @@ pub(in crate::app) struct AppRecord {
     /// The app's parent or set, which is woken at the end of a step that changed something that it acts on.
     owner: Option<Subject>,
     wakes_owner: WakeOwner,
+    /// Whether a save has changed the app's readiness since its waiters were last woken.
+    wakes_waiters: bool,
     events: PendingEvents,
 }
 
@@ -98,6 +105,7 @@ impl AppRecord {
             syncs_only_on_request: false,
             owner: None,
             wakes_owner: WakeOwner::No,
+            wakes_waiters: false,
             events,
         };
         record.inventory.expire_in_doubt_writes(step.now());
@@ -208,7 +216,11 @@ impl AppRecord {
         let (write, wake) = self.prepare(step).await?;
         let due = self.before_status_deadline(step.now() + step.settings.lease, step.now());
         self.commit(step, write, Requeue::by_sweep(due).waking(Priority::Scheduled, wake))
-            .await
+            .await?;
+        if step.now().since(self.opened_at) >= WAITERS_DELAY {
+            self.wake_waiters(step).await;
+        }
+        Ok(())
     }
 
     /// Saves at the end of a step, and asks for the next one at `due` or sooner.
@@ -228,7 +240,9 @@ impl AppRecord {
             write,
             requeue.waking(Priority::Scheduled, wake).waking(priority, owner),
         )
-        .await
+        .await?;
+        self.wake_waiters(step).await;
+        Ok(())
     }
 
     /// Deletes the state.
@@ -247,7 +261,14 @@ impl AppRecord {
         self.commit(step, Write::delete(&keys::app_states().item(&self.name)), requeue)
             .await?;
         log::changes(&self.name, before.as_ref(), &last, step.now());
+        self.wake_waiters(step).await;
         Ok(())
+    }
+
+    async fn wake_waiters(&mut self, step: &Step<'_>) {
+        if std::mem::take(&mut self.wakes_waiters) {
+            step.wake_waiters().await;
+        }
     }
 
     /// Returns `due`, or a pending commit status's deadline if that is earlier, because a step must run then to mark
@@ -315,9 +336,7 @@ impl AppRecord {
         let version = step.save(save).await?;
         log::changes(&self.name, before, &self.state, step.now());
         self.note_readiness_for_owner();
-        if self.has_readiness_changed() {
-            step.wake_waiters().await;
-        }
+        self.wakes_waiters |= self.has_readiness_changed();
         self.saved = due.map(|_| Stored {
             key: self.name.to_string(),
             value: self.state.clone(),
