@@ -1,9 +1,12 @@
 //! The calls that one app's step makes, and which of them wait for each other.
 
+use std::collections::BTreeSet;
+
 use coracle_protocol::{DEFAULT_CLUSTER_SERVER, Message, Subject};
 
 use crate::{
-    git::maps,
+    fate::lines_with,
+    git::{Folder, maps, object},
     stories::count,
     world::{A_WHILE, MAIN, URL, application, numbered_apps, simulate},
 };
@@ -15,6 +18,22 @@ fn first_step(trace: Vec<String>) -> Vec<String> {
         .skip_while(|line| !line.contains(r#"UpdateItem ["lease#app#shop"]"#))
         .take_while(|line| !line.contains(r#"DeleteItem ["lease#app#shop"]"#))
         .collect()
+}
+
+/// Returns the distinct times, in milliseconds, at which the calls that contain `text` were sent.
+fn times_of(trace: &[String], text: &str) -> BTreeSet<u64> {
+    let lines = lines_with(trace, &[text]);
+    let times = lines.iter().map(|line| line.split_whitespace().next().unwrap());
+    times.map(|time| time.parse().unwrap()).collect()
+}
+
+/// The names compress badly, so that a list of them is too large to be stored inline.
+fn numbered_maps(objects: u128) -> Folder {
+    let map = |number: u128| {
+        let suffix = number.wrapping_mul(0x9e37_79b9_7f4a_7c15_f39c_c060_5ced_c835);
+        object("ConfigMap", &format!("m{number:03}-{suffix:x}"), "1", 0)
+    };
+    Folder::Objects((0..objects).map(map).collect())
 }
 
 /// Returns the trace of the step that deploys a change to an app's only object.
@@ -69,4 +88,18 @@ fn a_short_step_looks_for_waiters_only_after_its_writes() {
     let (before, after) = step.split_at(applied);
     let reads = [before, after].map(|lines| count(lines, "waiter#app#shop"));
     assert_eq!(reads, [0, 1], "{step:#?}");
+}
+
+#[test]
+fn a_steps_blobs_are_written_in_one_round_trip_for_each_save_and_are_not_read_back() {
+    simulate(1, async |world| {
+        world.push_quietly(URL, MAIN, "shop", numbered_maps(80));
+        world.define(&[application("shop", URL)]).await;
+        let step = first_step(world.run_for(A_WHILE).await);
+        let write = r#"PutItem ["chunk#app#shop"]"#;
+        let round_trips = times_of(&step, write).len();
+        assert!(round_trips <= 2 && count(&step, write) > 2, "{step:#?}");
+        assert_eq!(count(&step, r#"GetItem ["chunk#app#shop"]"#), 0, "{step:#?}");
+        assert_eq!(world.status("shop").await.resources.len(), 80);
+    });
 }

@@ -14,6 +14,7 @@ use sha2::{Digest, Sha256};
 
 use crate::{
     FORMAT, Keys, PublicKey, Store, StoreError, Write,
+    blob_buffer::MAX_BUFFERED_BYTES,
     codec::{body_of, number, number_of, pack, text_of, unpack},
     keys::{self, ItemKey},
     write::{AttemptError, retry_on_contention},
@@ -109,6 +110,13 @@ impl Store {
             ));
         }
         let id = self.ids.next();
+        if let Some(buffer) = &self.blob_buffer
+            && bytes.len() <= MAX_BUFFERED_BYTES
+        {
+            let chunk = Write::put_bytes(&keys::chunk(owner, &id, 0), bytes.to_vec());
+            buffer.add(id.clone(), chunk);
+            return Ok(Blob::new(checksum(bytes), BlobLocation::Chunks { id, count: 1 }));
+        }
         let writes = bytes.chunks(CHUNK_BYTES).enumerate();
         let writes = writes
             .map(|(index, chunk)| self.write(vec![Write::put_bytes(&keys::chunk(owner, &id, index), chunk.to_vec())]));
@@ -120,6 +128,9 @@ impl Store {
         let bytes = match &blob.location {
             BlobLocation::Inline(text) => BASE64_STANDARD.decode(text).unwrap_or_default(),
             BlobLocation::Chunks { id, count } => {
+                if let Some(bytes) = self.blob_buffer.as_ref().and_then(|buffer| buffer.bytes(id)) {
+                    return Ok(bytes);
+                }
                 let reads =
                     (0..*count).map(|index| async move { self.get_item(&keys::chunk(owner, id, index).raw).await });
                 try_join_all(reads)
@@ -148,6 +159,8 @@ impl Store {
         before: &[&BlobLocation],
         after: &[&BlobLocation],
     ) -> Result<(), StoreError> {
+        // A chunk that is written later would have no TTL.
+        Box::pin(self.flush_blobs()).await?;
         let dropped = before
             .iter()
             .filter(|location| !after.contains(location))

@@ -3,6 +3,7 @@
 mod ancestors;
 mod batch_get;
 mod blob;
+mod blob_buffer;
 mod codec;
 mod definitions;
 mod drift_checks;
@@ -55,6 +56,7 @@ pub struct Store {
     consistent: bool,
     /// Whether this process has seen that every item has moved to its format 4 key.
     is_migrated: Arc<AtomicBool>,
+    blob_buffer: Option<Arc<blob_buffer::BlobBuffer>>,
 }
 
 impl Store {
@@ -66,6 +68,7 @@ impl Store {
             ids,
             consistent: true,
             is_migrated: Arc::default(),
+            blob_buffer: None,
         }
     }
 

@@ -231,6 +231,7 @@ impl Store {
 
     /// Writes only if the lease is still held, and returns the items' new version.
     pub async fn save(&self, lease: &Lease, writes: Vec<Write>) -> Result<String, StoreError> {
+        Box::pin(self.flush_blobs()).await?;
         self.commit(Some(lease), writes).await
     }
 

@@ -49,9 +49,15 @@ pub(crate) async fn run(
         }
         let now = engine.clock.now();
         let stop = now + invocation.deadline.since(now) * 2 / 3;
+        // An app makes several blobs before its first write to the cluster, most of them one after another.
+        let store = if matches!(subject, Subject::App(_)) {
+            engine.store.buffering_blobs()
+        } else {
+            engine.store.clone()
+        };
         let step = Step {
             engine,
-            store: &engine.store,
+            store: &store,
             settings: &engine.settings,
             subject,
             lease: &lease,
