@@ -1,11 +1,11 @@
 //! The calls that one app's step makes, and which of them wait for each other.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use coracle_protocol::{DEFAULT_CLUSTER_SERVER, Message, Subject};
 
 use crate::{
-    fate::lines_with,
+    fate::{InjectedFault, lines_with},
     git::{Folder, maps, object},
     stories::count,
     world::{A_WHILE, MAIN, URL, application, numbered_apps, simulate},
@@ -101,5 +101,18 @@ fn a_steps_blobs_are_written_in_one_round_trip_for_each_save_and_are_not_read_ba
         assert!(round_trips <= 2 && count(&step, write) > 2, "{step:#?}");
         assert_eq!(count(&step, r#"GetItem ["chunk#app#shop"]"#), 0, "{step:#?}");
         assert_eq!(world.status("shop").await.resources.len(), 80);
+    });
+}
+
+#[test]
+fn one_slow_dry_run_does_not_delay_the_others() {
+    simulate(1, async |world| {
+        let slow = InjectedFault::Slow(Duration::from_secs(3));
+        world.fate.strike("dry-run m000", slow);
+        world.push_quietly(URL, MAIN, "shop", numbered_maps(130));
+        world.define(&[application("shop", URL)]).await;
+        let trace = world.run_for(Duration::from_secs(2)).await;
+        let calls = ["cluster dry-run", "cluster apply"].map(|call| count(&trace, call));
+        assert_eq!(calls, [130, 0]);
     });
 }

@@ -30,8 +30,10 @@ use crate::{
     step::FAN_OUT,
 };
 
-/// Between two batches, the step checks the time and whether the app has been changed or paused.
-const BATCH_SIZE: usize = 128;
+/// Before each batch of writes, the step checks whether the app has been changed or paused.
+const WRITES_PER_BATCH: usize = 128;
+/// A batch waits for its slowest request, so dry runs and reads, which change nothing, go in larger ones.
+const CHECKS_PER_BATCH: usize = 512;
 const SAVE_INTERVAL: Duration = Duration::from_secs(5);
 /// Most waits are over in a moment, so a step that has just made progress polls a few times before it ends.
 const POLL_BACKOFF: Backoff = Backoff::new(Duration::from_millis(25), 2, Duration::from_secs(1));
@@ -55,7 +57,7 @@ pub(super) async fn run(
         0
     });
     loop {
-        let mut batch = match next_action(cx, ws, record, diff, interruption, open).await? {
+        let (mut batch, limit) = match next_action(cx, ws, record, diff, interruption, open).await? {
             _ if step.now() >= open.operation.deadline => return Ok(open.operation.timed_out(step.now())),
             NextAction::End(outcome) => return Ok(Some(outcome)),
             NextAction::Wait { on, retrying } => {
@@ -76,9 +78,10 @@ pub(super) async fn run(
             }
             NextAction::Write(_) | NextAction::Check(_) if step.time_left().is_zero() => return Ok(None),
             NextAction::Write(_) if Box::pin(has_app_changed(cx, record)).await? => return Ok(None),
-            NextAction::Write(batch) | NextAction::Check(batch) => batch,
+            NextAction::Write(batch) => (batch, WRITES_PER_BATCH),
+            NextAction::Check(batch) => (batch, CHECKS_PER_BATCH),
         };
-        batch.truncate(BATCH_SIZE);
+        batch.truncate(limit);
         // A worker that takes over must be able to tell which hooks may be in flight.
         if has_unsaved_progress && open.tasks_at(&batch).any(Task::is_hook) {
             open.put_back(step, &mut record.state).await?;
