@@ -51,9 +51,23 @@ pub trait Json {
     fn cut(&mut self, pointer: &str, name: &str) -> Option<Value>;
 }
 
+/// Follows one segment of a JSON pointer. The segment must have no escape.
+fn child<'a>(parent: &'a Value, segment: &str) -> Option<&'a Value> {
+    if parent.is_array() {
+        parent.pointer(&format!("/{segment}"))
+    } else {
+        parent.get(segment)
+    }
+}
+
 impl Json for Value {
     fn at(&self, pointer: &str) -> &Value {
-        self.pointer(pointer).unwrap_or(&Value::Null)
+        // `Value::pointer` allocates two strings for each segment, even if it has no escape.
+        let found = match pointer.strip_prefix('/') {
+            Some(path) if !path.contains('~') => path.split('/').try_fold(self, child),
+            _ => self.pointer(pointer),
+        };
+        found.unwrap_or(&Value::Null)
     }
 
     fn list_mut(&mut self, pointer: &str) -> impl Iterator<Item = &mut Value> {
@@ -149,4 +163,24 @@ pub(crate) fn parse<T: DeserializeOwned>(field: &str, value: &Value) -> Result<T
             format!("{field}.{}", error.path()).trim_end_matches('.')
         )
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_pointer_finds_what_serde_json_finds() {
+        let value = json!({"a": {"b": [1, {"c": 2}], "": 3, "0": 4}, "d/e": 5, "~": 6});
+        let found = ["", "/a", "/a/", "/a/0", "/a/b/1/c", "/d~1e", "/~0"];
+        let missing = ["a", "/", "/d/e", "/a/b/01", "/a/b/+1", "/a/b/2", "/a/0/x"];
+        for pointer in found {
+            assert_eq!(Some(value.at(pointer)), value.pointer(pointer), "{pointer}");
+        }
+        for pointer in missing {
+            assert!(value.at(pointer).is_null(), "{pointer}");
+        }
+    }
 }
