@@ -11,7 +11,7 @@ use std::{
 
 use coracle_cluster::{Cluster, ClusterError, Target};
 use coracle_core::{
-    Json,
+    Digest, Json,
     fleet::ClusterIdentity,
     k8s::{
         ApiRejection, Claims, Scope, Warnings, discovery, health,
@@ -37,6 +37,8 @@ pub(crate) struct Session {
     pub(crate) virtual_resources: Option<Arc<VirtualResources>>,
     pub(crate) cluster: Arc<dyn Cluster>,
     pub(crate) discovery: Discovery,
+    /// The digest of `discovery`. Every comparison needs it, and the steps that share a sign-in compute it once.
+    pub(crate) capabilities: Digest,
     pub(crate) compared_objects: ComparedObjects,
     /// `None` if the `kube-system` namespace has never been readable. The cluster is then identified by its URL alone.
     pub(crate) identity: Option<ClusterIdentity>,
@@ -122,6 +124,7 @@ impl Session {
             origin,
             virtual_resources,
             cluster,
+            capabilities: discovery::capabilities(&discovery),
             discovery,
             compared_objects,
             identity,
@@ -147,12 +150,18 @@ impl Session {
                 .map_or_else(|| Arc::clone(&self.cluster), |own| Arc::clone(own) as _),
             virtual_resources,
             discovery: self.discovery.clone(),
+            capabilities: self.capabilities.clone(),
             compared_objects: ComparedObjects::default(),
             identity: self.identity.clone(),
             claims: tokio::sync::Mutex::default(),
             mask_values: AtomicBool::new(false),
             is_slow: Arc::default(),
         }
+    }
+
+    pub(crate) fn set_discovery(&mut self, served: Discovery) {
+        self.capabilities = discovery::capabilities(&served);
+        self.discovery = served;
     }
 
     pub(crate) fn generation(&self) -> u32 {

@@ -10,7 +10,7 @@ use coracle_core::{
         render::{self, RenderKey},
     },
     diff::{Snapshot, SnapshotRef},
-    k8s::{discovery, nondeterministic, object::Placement},
+    k8s::{nondeterministic, object::Placement},
     revision::{Resolution, ResolvedRef, commit_log::CommitLogs},
     spec::ArgoCdResult,
     util::{Blob, Sealed},
@@ -57,7 +57,7 @@ pub(super) fn key<'a>(cx: &'a AppContext<'_>, session: &Session, placement: &'a 
         project: &cx.control.project,
         settings: &cx.control.rendering,
         placement,
-        capabilities: discovery::capabilities(&session.discovery),
+        capabilities: session.capabilities.clone(),
         hasher: cx.hasher(),
     }
 }

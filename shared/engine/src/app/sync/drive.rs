@@ -270,6 +270,6 @@ async fn rediscover(cx: &AppContext<'_>, ws: &mut Workspace, state: &AppState, c
     if let Ok(session) = ws.connect(cx, state, cluster).await
         && let Ok(discovery) = session.cluster.discover().await
     {
-        session.discovery = discovery;
+        session.set_discovery(discovery);
     }
 }
