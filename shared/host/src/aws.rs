@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use aws_config::{BehaviorVersion, SdkConfig, retry::RetryConfig, timeout::TimeoutConfig};
+use aws_config::{
+    BehaviorVersion, SdkConfig, retry::RetryConfig, stalled_stream_protection::StalledStreamProtectionConfig,
+    timeout::TimeoutConfig,
+};
 use coracle_protocol::ProxyVariables;
 
 use crate::{aws_proxy::Routes, optional};
@@ -22,6 +25,8 @@ pub async fn aws_config() -> SdkConfig {
         .http_client(Routes::new(ProxyVariables::read(optional)))
         .timeout_config(timeouts)
         .retry_config(retries)
+        // It would watch every body for a stall of 5 seconds, but an attempt times out sooner.
+        .stalled_stream_protection(StalledStreamProtectionConfig::disabled())
         .load()
         .await
 }
