@@ -251,7 +251,7 @@ impl Sources for Environment {
         from: &Revision,
         to: &Revision,
         _: Arc<dyn CredentialProvider>,
-    ) -> Result<(ChangedPaths, CommitFacts), Fault> {
+    ) -> Result<(Arc<ChangedPaths>, CommitFacts), Fault> {
         self.download(url, to).await?;
         self.call_git(format!("git changes {url}")).await?;
         let git = self.outside.git();
@@ -262,10 +262,10 @@ impl Sources for Environment {
             .chain(after.keys())
             .filter(|app| before.get(*app) != after.get(*app));
         Ok((
-            ChangedPaths {
+            Arc::new(ChangedPaths {
                 paths: changed.cloned().collect(),
                 has_folders: true,
-            },
+            }),
             CommitFacts::default(),
         ))
     }

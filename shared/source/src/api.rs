@@ -96,7 +96,7 @@ pub trait Sources: Send + Sync {
         from: &Revision,
         to: &Revision,
         credentials: Arc<dyn CredentialProvider>,
-    ) -> Result<(ChangedPaths, CommitFacts), Fault>;
+    ) -> Result<(Arc<ChangedPaths>, CommitFacts), Fault>;
 
     async fn browse(&self, request: BrowseRequest) -> Result<Browsed, Fault>;
 }

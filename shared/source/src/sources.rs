@@ -146,7 +146,7 @@ impl Sources for RemoteSources {
         from: &Revision,
         to: &Revision,
         credentials: Arc<dyn CredentialProvider>,
-    ) -> Result<(ChangedPaths, CommitFacts), Fault> {
+    ) -> Result<(Arc<ChangedPaths>, CommitFacts), Fault> {
         self.fetcher(credentials).changes(url, from, to).await
     }
 

@@ -17,6 +17,13 @@ pub struct ChangedPaths {
     pub has_folders: bool,
 }
 
+impl ChangedPaths {
+    /// Whether the commit changed anything that was `read`. It takes a few lookups, however large the commit is.
+    pub fn meets(&self, read: &PathSet) -> bool {
+        read.iter().any(|path| overlaps(&self.paths, path))
+    }
+}
+
 /// Whether a glob may match a path. Only the text before the glob's first wildcard and after its last is compared.
 pub(super) fn may_match(glob: &str, path: &str) -> bool {
     let mut literals = glob.split(['*', '?', '[', ']', '\\']);
@@ -29,6 +36,16 @@ fn with_folders(path: &str) -> impl Iterator<Item = &str> {
     ["", path]
         .into_iter()
         .chain(path.match_indices('/').filter_map(|(at, _)| path.get(..at)))
+}
+
+/// Whether `paths` holds `path`, a folder above it, or anything beneath it.
+fn overlaps(paths: &BTreeSet<String>, path: &str) -> bool {
+    if path.is_empty() {
+        return !paths.is_empty();
+    }
+    let prefix = format!("{path}/");
+    let next = paths.range(prefix.clone()..).next();
+    next.is_some_and(|next| next.starts_with(&prefix)) || with_folders(path).any(|folder| paths.contains(folder))
 }
 
 impl PathSet {
@@ -72,14 +89,9 @@ impl PathSet {
         Self(parts.into_iter().flat_map(|part| part.0.iter().cloned()).collect())
     }
 
+    /// It takes a few lookups for each path of `other`, which should be the smaller set.
     pub fn meets(&self, other: &Self) -> bool {
-        let is_inside = |inner: &Self, outer: &Self| {
-            inner
-                .0
-                .iter()
-                .any(|path| with_folders(path).any(|folder| outer.0.contains(folder)))
-        };
-        is_inside(self, other) || is_inside(other, self)
+        other.iter().any(|path| overlaps(&self.0, path))
     }
 }
 
@@ -95,7 +107,12 @@ mod tests {
     #[test]
     fn a_change_matches_parent_and_child_paths_but_not_similar_names() {
         let read = PathSet::of_render(paths(&["apps/shop", "base/values.yaml"]));
-        let meets = |changed| read.meets(&PathSet::of_commit(paths(&[changed])));
+        let meets = |changed| {
+            // The second path sorts between the folder `apps/shop` and its contents.
+            let commit = PathSet::of_commit(paths(&[changed, "apps/shop-1"]));
+            assert_eq!(commit.meets(&read), read.meets(&commit), "{changed}");
+            commit.meets(&read)
+        };
         for changed in [
             "apps/shop/a/b.yaml",
             "apps/shop",

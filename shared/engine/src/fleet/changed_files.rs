@@ -59,7 +59,7 @@ async fn read(step: &Step<'_>, CommitRange { reference, from, to }: &CommitRange
         .await
         .ok()?
         .ok()?;
-    Some(PathSet::of_commit(changed.paths))
+    Some(PathSet::of_commit(changed.paths.clone()))
 }
 
 /// Returns the paths that changed between two commits, if a poll compared them. That saves a fetch.

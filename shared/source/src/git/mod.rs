@@ -112,7 +112,7 @@ impl Fetcher {
         url: &RepoUrl,
         from: &Revision,
         to: &Revision,
-    ) -> Result<(ChangedPaths, CommitFacts), Fault> {
+    ) -> Result<(Arc<ChangedPaths>, CommitFacts), Fault> {
         let key = (url.clone(), from.clone(), to.clone());
         // Fetch `to` last, so that it is the base for the next incremental fetch.
         let from = self.optional_commit(url, from).await?;
@@ -126,6 +126,6 @@ impl Fetcher {
             })
         };
         let changed = self.shared.changes.get_or_fetch(key, |_| true, compare).await?;
-        Ok((Arc::unwrap_or_clone(changed), facts))
+        Ok((changed, facts))
     }
 }

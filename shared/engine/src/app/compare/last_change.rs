@@ -97,7 +97,7 @@ async fn find(
             paths.meets(files)
         } else {
             let (changed, _) = sources.changes(url, parent, &commit, credentials.clone()).await?;
-            PathSet::of_commit(changed.paths).meets(files)
+            changed.meets(files)
         };
         if changes_the_app {
             return Ok(LastChange::Found(CommitNote::new(commit, &facts)));
