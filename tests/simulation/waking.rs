@@ -131,6 +131,23 @@ fn a_push_wakes_exactly_the_apps_that_follow_what_moved() {
 }
 
 #[test]
+fn a_commit_with_too_many_paths_to_store_wakes_no_app_that_it_left_alone() {
+    simulate(1, async |world| {
+        world.push_quietly(URL, MAIN, "*", maps("a", "0"));
+        world.define(&[application("one", URL), application("two", URL)]).await;
+        world.run_for(A_WHILE).await;
+        for number in 0..50 {
+            world.push_quietly(URL, MAIN, &format!("{number:0>200}"), maps("a", "0"));
+        }
+        world.push("one", maps("a", "1"));
+        let trace = world.run_for(A_WHILE).await;
+        assert_eq!(world.contents(), ["one-a=1", "two-a=0"]);
+        assert_eq!(count(&trace, "lease#app#two"), 0);
+        assert_eq!(world.status("two").await.sync.revision, Some(world.head()));
+    });
+}
+
+#[test]
 fn fifty_pushes_in_fifteen_seconds_end_at_the_head_in_few_syncs() {
     simulate(1, async |world| {
         world.add_app("shop", maps("a", "0")).await;

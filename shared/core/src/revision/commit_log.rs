@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use coracle_protocol::{Reference, RepoKey, Revision};
 
-use super::{PathSet, PathsRead, RepoSubscription, Resolution, ResolvedRef, SubscribedRef};
+use super::{Change, PathSet, PathsRead, RepoSubscription, Resolution, ResolvedRef, SubscribedRef};
 
 pub type CommitLogs = BTreeMap<RepoKey, Vec<ResolvedRef>>;
 
@@ -15,7 +15,7 @@ pub(crate) const MOST_BYTES: usize = 64 << 10;
 const WAKE_AT_BYTES: usize = 48 << 10;
 
 fn entry_bytes(resolved: &ResolvedRef) -> usize {
-    512 + resolved.change.as_ref().map_or(0, |change| change.paths.bytes())
+    512 + resolved.change.as_deref().map_or(0, Change::bytes)
 }
 
 /// Returns the entries from the newest back to `from`, or none if no poll found `from`.

@@ -1,5 +1,6 @@
 //! Resolves branches, tags and version ranges, and tracks what each commit changed.
 
+mod bloom_filter;
 pub mod commit_log;
 mod freshness;
 mod path_set;
@@ -9,6 +10,7 @@ mod resolved;
 pub mod versions;
 
 pub use self::{
+    bloom_filter::BloomFilter,
     freshness::{Freshness, freshness},
     path_set::{ChangedPaths, PathSet},
     repository::{Delivery, RepoSubscription, RepositoryState, SubscribedRef},

@@ -32,7 +32,7 @@ pub(super) fn may_match(glob: &str, path: &str) -> bool {
 }
 
 /// Returns the path and each of its parent folders.
-fn with_folders(path: &str) -> impl Iterator<Item = &str> {
+pub(super) fn with_folders(path: &str) -> impl Iterator<Item = &str> {
     ["", path]
         .into_iter()
         .chain(path.match_indices('/').filter_map(|(at, _)| path.get(..at)))
@@ -89,9 +89,13 @@ impl PathSet {
         Self(parts.into_iter().flat_map(|part| part.0.iter().cloned()).collect())
     }
 
+    pub(super) fn overlaps(&self, path: &str) -> bool {
+        overlaps(&self.0, path)
+    }
+
     /// It takes a few lookups for each path of `other`, which should be the smaller set.
     pub fn meets(&self, other: &Self) -> bool {
-        other.iter().any(|path| overlaps(&self.0, path))
+        other.iter().any(|path| self.overlaps(path))
     }
 }
 

@@ -45,7 +45,7 @@ impl SubscribedRef {
 
     pub(crate) fn may_be_affected_by(&self, change: &Change) -> bool {
         match (&self.read, &self.globs) {
-            (Some(read), _) => change.paths.meets(read),
+            (Some(read), _) => change.meets(read),
             (None, Some(globs)) if change.only_files => {
                 let is_read = |path: &String| globs.iter().any(|glob| may_match(glob, path));
                 change.paths.iter().any(is_read)

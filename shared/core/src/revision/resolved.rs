@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{ChangedPaths, PathSet};
+use super::{BloomFilter, ChangedPaths, PathSet};
 use crate::{
     DigestInput, Json,
     util::{digest::is_default, schedule::CLOCK_SKEW},
@@ -42,16 +42,32 @@ pub struct Change {
     /// Whether `paths` names only files. If not, a folder may have been added or removed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub only_files: bool,
+    /// It is stored if the changed paths did not fit, so that `paths` names their folders.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bloom_filter: Option<BloomFilter>,
 }
 
 impl Change {
     pub fn new(to: CommitNote, changed: &ChangedPaths) -> Self {
         let paths = PathSet::of_commit(changed.paths.clone());
+        let is_exact = paths.iter().eq(&changed.paths);
         Self {
             to,
-            only_files: !changed.has_folders && paths.iter().eq(&changed.paths),
             paths,
+            only_files: is_exact && !changed.has_folders,
+            bloom_filter: (!is_exact).then(|| BloomFilter::of(&changed.paths)),
         }
+    }
+
+    /// Whether the commit may have changed anything that was `read`.
+    pub fn meets(&self, read: &PathSet) -> bool {
+        let filter = self.bloom_filter.as_ref();
+        read.iter()
+            .any(|path| self.paths.overlaps(path) && filter.is_none_or(|filter| filter.may_overlap(path)))
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.paths.bytes() + self.bloom_filter.as_ref().map_or(0, BloomFilter::bytes)
     }
 }
 

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use coracle_core::{
     fleet::possible_owners::{PossibleOwner, Relevance},
-    revision::{PathSet, ResolvedRef},
+    revision::{Change, PathSet, ResolvedRef},
     sync::deletion::CommitRange,
 };
 use coracle_protocol::Revision;
@@ -50,8 +50,8 @@ impl ChangedFiles {
 
 async fn read(step: &Step<'_>, CommitRange { reference, from, to }: &CommitRange) -> Option<PathSet> {
     let commit_log = step.store.commit_log(&reference.url.key()).await.unwrap_or_default();
-    if let Some(paths) = logged_paths(&commit_log, from, to) {
-        return Some(paths.clone());
+    if let Some(change) = logged_change(&commit_log, from, to) {
+        return Some(change.paths.clone());
     }
     let credentials = step.any_credentials();
     let changes = step.engine.sources.changes(&reference.url, from, to, credentials);
@@ -62,12 +62,11 @@ async fn read(step: &Step<'_>, CommitRange { reference, from, to }: &CommitRange
     Some(PathSet::of_commit(changed.paths.clone()))
 }
 
-/// Returns the paths that changed between two commits, if a poll compared them. That saves a fetch.
-pub(crate) fn logged_paths<'a>(commit_log: &'a [ResolvedRef], from: &Revision, to: &Revision) -> Option<&'a PathSet> {
+/// Returns what changed between two commits, if a poll compared them. That saves a fetch.
+pub(crate) fn logged_change<'a>(commit_log: &'a [ResolvedRef], from: &Revision, to: &Revision) -> Option<&'a Change> {
     commit_log
         .iter()
         .filter(|entry| entry.resolution.commit.as_ref() == Ok(from))
         .filter_map(|entry| entry.change.as_deref())
         .find(|change| change.to.revision == *to)
-        .map(|change| &change.paths)
 }

@@ -10,7 +10,7 @@ mod virtual_resources;
 
 pub use self::unrendered_owners::FleetScans;
 pub(crate) use self::{
-    changed_files::logged_paths,
+    changed_files::logged_change,
     new_owners::ToDelete,
     unrendered_owners::Unrendered,
     virtual_resources::{Parent, VirtualResources},

@@ -10,7 +10,7 @@ use coracle_core::{
 };
 use coracle_protocol::{CommitNote, Fault, Revision, Source};
 
-use crate::{app::context::AppContext, fleet::logged_paths};
+use crate::{app::context::AppContext, fleet::logged_change};
 
 /// The sync waits for the search, and each commit is one more fetch.
 const SEARCH_LIMIT: Duration = Duration::from_secs(2);
@@ -93,8 +93,8 @@ async fn find(
         let Some((parent, files)) = parent.zip(files) else {
             return Ok(LastChange::Found(CommitNote::new(commit, &facts)));
         };
-        let changes_the_app = if let Some(paths) = logged_paths(commit_log, parent, &commit) {
-            paths.meets(files)
+        let changes_the_app = if let Some(change) = logged_change(commit_log, parent, &commit) {
+            change.meets(files)
         } else {
             let (changed, _) = sources.changes(url, parent, &commit, credentials.clone()).await?;
             changed.meets(files)
