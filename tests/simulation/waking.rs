@@ -6,9 +6,9 @@ use coracle_protocol::Message;
 
 use crate::{
     fate::lines_with,
-    git::{maps, repo_key},
+    git::{Folder, maps, repo_key},
     stories::count,
-    world::{A_WHILE, MAIN, URL, World, application, simulate},
+    world::{A_WHILE, MAIN, URL, World, application, child_app, simulate},
 };
 
 impl World {
@@ -58,6 +58,22 @@ fn an_idle_hour_renders_nothing_and_writes_nothing_of_any_app() {
         );
         // A drift check lists the apps' one kind, and two kinds in the control namespace.
         assert!((15..=20).contains(&calls("git refs")) && (45..=60).contains(&calls("cluster list")));
+    });
+}
+
+/// With one worker, the poll that confirms the parent's commit can run only between two of the child's steps.
+#[test]
+fn a_new_child_on_another_branch_than_its_parent_waits_for_only_one_poll() {
+    simulate(1, async |world| {
+        world.limit_workers(1);
+        let mut child = child_app("shop");
+        child["spec"]["source"]["targetRevision"] = "prod".into();
+        world.push_quietly(URL, MAIN, "*", maps("a", "main"));
+        world.push_quietly(URL, &["refs/heads/prod"], "*", maps("a", "prod"));
+        world.push_quietly(URL, MAIN, "root", Folder::Objects(vec![child]));
+        world.define(&[application("root", URL)]).await;
+        world.run_for(A_WHILE).await;
+        assert_eq!(world.contents(), ["shop-a=prod"]);
     });
 }
 

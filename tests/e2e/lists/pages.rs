@@ -163,6 +163,7 @@ async fn a_cursor_covers_every_page_of_its_list() {
         message: "waiting for the set".into(),
         since: fleet.clock.now(),
         holds: true,
+        refs: Vec::new(),
     };
     let waiting = AppState {
         ancestor: Some(wait),

@@ -137,6 +137,9 @@ pub struct AncestorWait {
     pub since: Timestamp,
     /// Whether the wait blocks that commit. If not, it is only a warning.
     pub holds: bool,
+    /// The refs that the wait blocks, each dated from when its commit was first seen.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub refs: Vec<ResolvedRef>,
 }
 
 /// What was last synced to the cluster. It is kept for as long as a late write may arrive.

@@ -63,6 +63,7 @@ fn a_set_that_does_not_know_what_it_depends_on_is_woken_for_every_commit() {
         message: "the app `root` is paused".into(),
         since: at(0),
         holds: false,
+        refs: Vec::new(),
     });
     let mut other_branch = polled(1);
     other_branch.resolution.reference.target = "release".into();

@@ -12,7 +12,7 @@ use crate::{
     diff::{Resource, Verdict},
     fixtures::{
         annotated, at, commit, commit_logs, definition, digest, failed_attempt, generated, live_with, operation,
-        polled, rendered_from, wanted,
+        polled, rendered_from, resolved, wanted,
     },
     k8s::{kind::Kind, object::tracking::TRACKING_ID},
     spec::AppDefinition,
@@ -191,6 +191,15 @@ fn a_child_keeps_its_warning_while_it_waits_for_a_later_commit() {
         read(warned, vec![idle_parent(1)], &["root/a.yaml"]),
         (commit('1'), Wait::Warns)
     );
+}
+
+#[test]
+fn a_ref_is_dated_from_when_a_wait_first_blocked_its_commit() {
+    let pending = AncestorWait::after(None, "it", &ParentState::Pending, true, Duration::from_mins(1), at(1));
+    let wait = pending.unwrap().with_refs(&[resolved(1, '1')]);
+    let backdated = |own| AncestorWait::backdate(Some(&wait), &[own]);
+    assert_eq!(backdated(resolved(9, '1')), [resolved(1, '1')]);
+    assert_eq!(backdated(resolved(9, '2')), [resolved(9, '2')]);
 }
 
 #[test]

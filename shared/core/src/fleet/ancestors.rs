@@ -319,6 +319,7 @@ impl Ancestors {
             message: format!("waiting for {who} to apply the definitions in the latest commit"),
             since: now,
             holds: true,
+            refs: Vec::new(),
         });
     }
 

@@ -7,7 +7,7 @@ use std::{
 
 use coracle_protocol::{AppName, Timestamp, shorten};
 
-use crate::app::AncestorWait;
+use crate::{app::AncestorWait, revision::ResolvedRef};
 
 /// Whether a parent app or an ApplicationSet has applied the latest commit's version of a child's definition.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -43,6 +43,7 @@ impl AncestorWait {
                     message,
                     since: since(true),
                     holds: true,
+                    refs: Vec::new(),
                 });
             }
             ParentState::Pending => "is slow to sync",
@@ -57,7 +58,25 @@ impl AncestorWait {
             message,
             since,
             holds: false,
+            refs: Vec::new(),
         }
+    }
+
+    /// Remembers the `refs` that the wait blocks. A warning blocks none.
+    pub fn with_refs(self, refs: &[ResolvedRef]) -> Self {
+        let refs = if self.holds { refs.to_vec() } else { Vec::new() };
+        Self { refs, ..self }
+    }
+
+    /// Dates each of `refs` from when the `earlier` wait first saw its commit. A new app resolves its refs again in each
+    /// step, so otherwise no poll would ever be late enough to confirm that its ancestors are up to date.
+    pub fn backdate(earlier: Option<&Self>, refs: &[ResolvedRef]) -> Vec<ResolvedRef> {
+        let blocked = earlier.map_or(&[][..], |earlier| earlier.refs.as_slice());
+        let first_seen = |own: &ResolvedRef| {
+            let first = blocked.iter().find(|first| first.resolution == own.resolution);
+            first.unwrap_or(own).clone()
+        };
+        refs.iter().map(first_seen).collect()
     }
 }
 

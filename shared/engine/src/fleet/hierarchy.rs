@@ -38,11 +38,12 @@ impl Step<'_> {
         if !may_hold && wait.is_none() {
             return Ok((None, Ancestors::default()));
         }
+        let refs = AncestorWait::backdate(wait, refs);
         let mut poll_delays = POLL_BACKOFF.delays(POLLS).filter(|_| may_hold && wait.is_none());
         let mut awaited = None;
         loop {
             let ancestors = Box::pin(self.ancestors(kind, definition)).await?;
-            let Some(blocking) = ancestors.blocking(kind, definition, refs, false) else {
+            let Some(blocking) = ancestors.blocking(kind, definition, &refs, false) else {
                 return Ok((None, ancestors));
             };
             self.engine.confirm([&blocking.freshness]).await;
@@ -59,7 +60,7 @@ impl Step<'_> {
                 continue;
             }
             let wait = AncestorWait::after(wait, &blocking.who(), &blocking.state, may_hold, timeout, self.now());
-            return Ok((wait, ancestors));
+            return Ok((wait.map(|wait| wait.with_refs(&refs)), ancestors));
         }
     }
 
