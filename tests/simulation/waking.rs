@@ -8,7 +8,7 @@ use crate::{
     fate::lines_with,
     git::{Folder, maps, repo_key},
     stories::count,
-    world::{A_WHILE, MAIN, URL, World, application, child_app, simulate},
+    world::{A_WHILE, MAIN, URL, World, application, application_set, child_app, simulate},
 };
 
 impl World {
@@ -107,6 +107,20 @@ fn a_push_wakes_its_repository_under_every_spelling_and_no_other() {
             .map(|number| format!("app{number}-a={}", if number < 7 { "new" } else { "old" }))
             .collect();
         assert_eq!(world.contents(), expected);
+    });
+}
+
+#[test]
+fn a_set_wakes_its_new_apps_after_the_save_that_they_would_wait_for() {
+    simulate(1, async |world| {
+        world.push_quietly(URL, MAIN, "*", maps("a", "0"));
+        let set = application_set("all", &application("{{name}}", URL), &["one", "two"]);
+        world.define(&[set]).await;
+        let trace = world.run_for(A_WHILE).await;
+        let is_save = |line: &String| line.contains("TransactWriteItems") && line.contains("state#set");
+        let (before, _) = trace.split_at(trace.iter().position(is_save).unwrap());
+        assert_eq!(count(before, r#"send {"wake":{"app":"#), 0);
+        assert_eq!(world.contents(), ["one-a=0", "two-a=0"]);
     });
 }
 

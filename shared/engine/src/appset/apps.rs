@@ -48,13 +48,21 @@ impl<'a> Apps<'a> {
             .collect()
     }
 
-    /// Writes each app on condition that it is unchanged since it was read. Returns whether there was time for all of
-    /// them.
-    async fn write(&mut self, apps: Vec<AppDefinition>, pause: Option<&Pause>) -> Result<bool, StoreError> {
+    /// Writes the apps and wakes them. Returns whether there was time for all of them.
+    async fn write(&mut self, apps: Vec<AppDefinition>) -> Result<bool, StoreError> {
+        let written = self.put(&apps, None).await?;
+        let has_written_all = written.len() == apps.len();
+        self.step.engine.wake(Priority::Urgent, written).await;
+        Ok(has_written_all)
+    }
+
+    /// Writes each app on condition that it is unchanged since it was read. Returns those that there was time for.
+    async fn put(&mut self, apps: &[AppDefinition], pause: Option<&Pause>) -> Result<Vec<Subject>, StoreError> {
         let step = self.step;
+        let mut written = Vec::new();
         for some in apps.chunks(IN_ONE_SAVE) {
             if step.time_left().is_zero() {
-                return Ok(false);
+                break;
             }
             let mut writes = Vec::new();
             for app in some {
@@ -76,16 +84,9 @@ impl<'a> Apps<'a> {
                 due: None,
             };
             self.all.extend(some.iter().map(|app| (app.name.clone(), stored(app))));
-            step.engine
-                .wake(
-                    Priority::Urgent,
-                    some.iter()
-                        .map(|app| Subject::App(app.name.clone()))
-                        .collect::<Vec<_>>(),
-                )
-                .await;
+            written.extend(some.iter().map(|app| Subject::App(app.name.clone())));
         }
-        Ok(true)
+        Ok(written)
     }
 
     /// Makes the stored apps match the `generated` ones. Returns a fault that describes what could not be done.
@@ -135,7 +136,8 @@ impl<'a> Apps<'a> {
         // Save this before writing any new app, because new apps would make the share of removed apps look smaller.
         progress.keep_removals(removals, !changed.is_empty()).await?;
         let pause = self.pause_for_new(own, &mut progress.state).await?;
-        progress.state.has_unwritten_apps = !self.write(changed, pause.as_ref()).await?;
+        progress.written = self.put(&changed, pause.as_ref()).await?;
+        progress.state.has_unwritten_apps = progress.written.len() < changed.len();
         if progress.state.has_unwritten_apps {
             progress.requeue_soon = true;
             progress.state.busy = Some("it is still writing its apps".into());
@@ -173,7 +175,7 @@ impl<'a> Apps<'a> {
             .iter()
             .filter_map(|(key, app)| Some((orphaned(app, &self.set.name), owners.get(key)?.clone())));
         let (released, owners): (Vec<_>, BTreeSet<_>) = moving.unzip();
-        self.write(released, None).await?;
+        self.write(released).await?;
         step.engine.wake(Priority::Urgent, owners).await;
         Ok(())
     }
@@ -401,7 +403,7 @@ impl<'a> Apps<'a> {
                 ..definition
             });
         }
-        progress.requeue_soon |= !self.write(marked, None).await?;
+        progress.requeue_soon |= !self.write(marked).await?;
         Ok(false)
     }
 
@@ -420,7 +422,7 @@ impl<'a> Apps<'a> {
             .into_iter()
             .map(|app| orphaned(app, &self.set.name))
             .collect();
-        progress.requeue_soon = !self.write(released, None).await?;
+        progress.requeue_soon = !self.write(released).await?;
         Ok(!progress.requeue_soon)
     }
 
@@ -460,7 +462,7 @@ impl<'a> Apps<'a> {
         let turns = set.next_approvals(&members);
         // A rollout step may look empty only because its apps have not been written yet.
         progress.state.rollout_error = turns.error.filter(|_| !progress.requeue_soon);
-        progress.requeue_soon |= step.engine.confirm(&to_confirm).await | !self.write(turns.granted, None).await?;
+        progress.requeue_soon |= step.engine.confirm(&to_confirm).await | !self.write(turns.granted).await?;
         progress.state.busy = turns.waiting.or(progress.state.busy.take());
         Ok(())
     }

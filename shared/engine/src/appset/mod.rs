@@ -103,6 +103,8 @@ struct SetStep<'a> {
     deletion_due: Option<Timestamp>,
     /// Whether this step generated the apps, and all of them are valid.
     is_generated: bool,
+    /// The apps that this step has created or updated. They are woken after the set's save, which they would wait for.
+    written: Vec<Subject>,
 }
 
 pub(crate) async fn run(step: &Step<'_>, name: &AppName) -> Result<(), StepError> {
@@ -128,6 +130,7 @@ pub(crate) async fn run(step: &Step<'_>, name: &AppName) -> Result<(), StepError
         requeue_soon: false,
         deletion_due: None,
         is_generated: false,
+        written: Vec::new(),
     };
     let mut writes = Vec::new();
     let is_polled = definition
@@ -187,6 +190,7 @@ pub(crate) async fn run(step: &Step<'_>, name: &AppName) -> Result<(), StepError
         .filter(|_| has_changed);
     let requeue = Requeue::at(stays.then_some(due), Priority::Scheduled, earlier_due, step.now())
         .waking(Priority::Scheduled, repositories)
+        .waking(Priority::Urgent, set.written)
         .waking(Priority::Urgent, owner.and_then(|(kind, name)| kind.subject(&name)));
     let save = Save::of(&item_key, before.as_ref(), after.as_ref(), requeue)?;
     step.save(Save { writes, ..save }).await?;
