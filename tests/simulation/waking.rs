@@ -5,10 +5,10 @@ use std::time::Duration;
 use coracle_protocol::Message;
 
 use crate::{
-    fate::lines_with,
+    fate::{InjectedFault, lines_with},
     git::{Folder, maps, repo_key},
     stories::count,
-    world::{A_WHILE, MAIN, URL, World, application, application_set, child_app, simulate},
+    world::{A_WHILE, MAIN, URL, World, application, application_set, child_app, numbered_apps, simulate},
 };
 
 impl World {
@@ -191,4 +191,38 @@ fn fifty_pushes_in_fifteen_seconds_end_at_the_head_in_few_syncs() {
         let last = world.status("shop").await.history.pop().unwrap();
         assert!(last.id <= 8, "{} syncs", last.id);
     });
+}
+
+#[test]
+fn new_apps_at_the_commit_of_the_last_poll_start_no_poll() {
+    simulate(1, async |world| {
+        world.push_quietly(URL, MAIN, "*", maps("a", "0"));
+        world.follow("first", URL, "main").await;
+        world.run_for(A_WHILE).await;
+        world.define(&numbered_apps(3)).await;
+        let trace = world.run_for(A_WHILE).await;
+        assert_eq!(world.contents().len(), 4);
+        assert_eq!(count(&trace, "lease#repository#"), 0);
+    });
+}
+
+#[test]
+fn a_new_app_gets_a_push_that_came_before_its_subscription_without_a_sweep() {
+    // The push's poll ends before the app saves its subscription, or after it.
+    for poll_seconds in [0, 4] {
+        simulate(1, async |world| {
+            let slow = |seconds| InjectedFault::Slow(Duration::from_secs(seconds));
+            world.push_quietly(URL, MAIN, "*", maps("a", "0"));
+            world.follow("one", URL, "main").await;
+            world.run_for(A_WHILE).await;
+
+            world.fate.strike("git render two", slow(2));
+            world.follow("two", URL, "main").await;
+            world.run_for(Duration::from_secs(1)).await;
+            world.fate.strike("git refs", slow(poll_seconds));
+            world.push("*", maps("a", "1"));
+            world.run_for(A_WHILE).await;
+            assert_eq!(world.contents(), ["one-a=1", "two-a=1"], "{poll_seconds}");
+        });
+    }
 }

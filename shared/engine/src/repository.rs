@@ -164,6 +164,10 @@ pub(crate) async fn run(step: &Step<'_>, key: &RepoKey) -> Result<bool, StepErro
     let requeue = requeue.waking(priority, urgent).waking(Priority::Scheduled, later);
     let save = Save::of(&item_key, before.as_ref(), Some(&state), requeue)?;
     step.save_check(save, rechecks).await?;
+    // An app that subscribed during this poll sent no message if it had the previous poll's commit.
+    if has_moved && !step.store.page(&keys::inbox(step.subject), None, 1).await?.is_empty() {
+        step.engine.wake(Priority::Scheduled, [step.subject.clone()]).await;
+    }
     Ok(has_moved)
 }
 

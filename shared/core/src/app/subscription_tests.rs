@@ -2,10 +2,10 @@ use coracle_protocol::{CommitFacts, CommitNote, Fault, Revision};
 
 use super::{AppState, HierarchyRole};
 use crate::{
-    fixtures::{at, failed_attempt, rendered_from, resolved},
+    fixtures::{at, commit_logs, failed_attempt, rendered_from, resolved},
     revision::{
         Change, ChangedPaths, RepoSubscription, Resolution, ResolvedRef,
-        commit_log::{MOST_BYTES, Need, Until, entry_missing_paths, older_entries},
+        commit_log::{MOST_BYTES, Need, Until, entry_missing_paths, older_entries, unconfirmed_repositories},
     },
 };
 
@@ -224,4 +224,16 @@ fn a_repository_is_polled_again_if_it_may_have_skipped_an_app_on_a_stale_subscri
         snapshot: None,
         ..rendered_from(&seen(0, true), "a")
     }));
+}
+
+#[test]
+fn only_the_last_poll_of_the_same_ref_confirms_a_subscribers_commit() {
+    let commit_logs = commit_logs(&["README.md"]);
+    let is_confirmed = |own: ResolvedRef| unconfirmed_repositories(&[&own], &commit_logs).is_empty();
+    let mut other_branch = resolved(0, '2');
+    other_branch.resolution.reference.target = "release".into();
+    assert_eq!(
+        [resolved(0, '1'), resolved(0, '2'), resolved(0, '3'), other_branch].map(is_confirmed),
+        [false, true, false, false]
+    );
 }

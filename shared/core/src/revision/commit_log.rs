@@ -1,7 +1,7 @@
 //! A repository's commit log: the commits that its polls have found, newest first, and the paths that changed between
 //! them. The log shows that a commit does not affect an app, without a fetch, a render or a write for that app.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use coracle_protocol::{Reference, RepoKey, Revision};
 
@@ -108,6 +108,20 @@ pub fn can_advance_without_fetch(commit_log: &[ResolvedRef], own: &ResolvedRef, 
     let is_a_move =
         own.resolution.commit.is_ok() && next.resolution.commit.is_ok() && own.resolution != next.resolution;
     !is_a_move || own.by_poll || commit_log.iter().any(|one| one.resolution == own.resolution)
+}
+
+/// Returns the repositories whose last poll did not find the same commit as one of the `followed` refs.
+pub fn unconfirmed_repositories(followed: &[&ResolvedRef], commit_logs: &CommitLogs) -> BTreeSet<RepoKey> {
+    let mut unconfirmed = BTreeSet::new();
+    for own in followed.iter().map(|own| &own.resolution) {
+        let key = own.repository();
+        let mut polls = commit_logs.get(&key).into_iter().flatten();
+        let last = polls.find(|poll| poll.resolution.reference == own.reference);
+        if last.is_none_or(|last| last.resolution != *own) {
+            unconfirmed.insert(key);
+        }
+    }
+    unconfirmed
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

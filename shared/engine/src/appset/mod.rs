@@ -178,12 +178,8 @@ pub(crate) async fn run(step: &Step<'_>, name: &AppName) -> Result<(), StepError
     let mut repositories = step.follow(subscribed, following, &repoll, &mut writes)?;
     // A commit that the set resolved by itself counts as unconfirmed until a poll sees it too, so queue that poll.
     let is_own_find = |own: &&ResolvedRef| !own.by_poll && earlier.iter().all(|one| one.resolution != own.resolution);
-    repositories.extend(
-        now.iter()
-            .filter(is_own_find)
-            .map(|own| Subject::Repository(own.resolution.repository())),
-    );
-    let repositories: BTreeSet<_> = repositories.into_iter().collect();
+    repositories.extend(now.iter().filter(is_own_find).map(|own| own.resolution.repository()));
+    let repositories: Vec<_> = repositories.into_iter().map(Subject::Repository).collect();
     let has_changed = before.as_ref().map(SetState::signal) != after.as_ref().map(SetState::signal);
     let owner = definition
         .and_then(|definition| owner::owner(&definition.value))

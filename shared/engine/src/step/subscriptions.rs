@@ -81,7 +81,8 @@ impl Step<'_> {
             .collect()
     }
 
-    /// Adds the writes that update the subject's repository subscriptions, and returns the repositories to wake.
+    /// Adds the writes that update the subject's repository subscriptions, and returns the repositories that it leaves a
+    /// recheck for.
     ///
     /// A repository is polled again if it is in `again`, or if the subject follows a new ref in it, because a webhook
     /// may have arrived before the subscription existed.
@@ -91,18 +92,17 @@ impl Step<'_> {
         after: BTreeMap<RepoKey, RepoSubscription>,
         again: &BTreeSet<RepoKey>,
         writes: &mut Vec<Write>,
-    ) -> Result<Vec<Subject>, StoreError> {
+    ) -> Result<BTreeSet<RepoKey>, StoreError> {
         let own = keys::key_of(self.subject);
-        let mut woken = Vec::new();
+        let mut rechecked = BTreeSet::new();
         for (key, after) in after {
             let before = before.remove(&key).unwrap_or_default();
             if before != after {
                 writes.push(Write::put(&keys::subscriptions(&key).item(&own), &after)?);
             }
             if again.contains(&key) || after.seen().any(|seen| before.find(&seen.reference).is_none()) {
-                let repository = Subject::Repository(key);
-                writes.push(self.store.recheck(&repository)?);
-                woken.push(repository);
+                writes.push(self.store.recheck(&Subject::Repository(key.clone()))?);
+                rechecked.insert(key);
             }
         }
         writes.extend(
@@ -110,7 +110,22 @@ impl Step<'_> {
                 .keys()
                 .map(|key| Write::delete(&keys::subscriptions(key).item(&own))),
         );
-        Ok(woken)
+        Ok(rechecked)
+    }
+
+    /// Wakes each of the `rechecked` repositories, unless its last poll found the `followed` commits. Its recheck is then
+    /// left to the sweep, because a poll reads every subscription, and thousands of apps may be subscribing.
+    ///
+    /// Call it after the save. A poll that ends later with a new commit finds the recheck, and runs again.
+    pub(crate) async fn wake_repositories(&self, rechecked: BTreeSet<RepoKey>, followed: Vec<&ResolvedRef>) {
+        if rechecked.is_empty() {
+            return;
+        }
+        let commit_logs = self.store.commit_logs(rechecked.clone()).await.unwrap_or_default();
+        let unconfirmed = commit_log::unconfirmed_repositories(&followed, &commit_logs);
+        let keys = &rechecked & &unconfirmed;
+        let repositories: Vec<_> = keys.into_iter().map(Subject::Repository).collect();
+        self.engine.wake(Priority::Scheduled, repositories).await;
     }
 
     /// Asks to be woken when the subject `of` changes. This only saves time, so a failure is ignored.

@@ -322,7 +322,7 @@ impl AppRecord {
         let before = self.saved.as_ref().map(|saved| &saved.value);
         let subscribed = before.map(AppState::following).unwrap_or_default();
         let repoll = self.state.needs_repoll(&subscribed);
-        let repositories = step.follow(subscribed, self.state.following(), &repoll, &mut writes)?;
+        let rechecked = step.follow(subscribed, self.state.following(), &repoll, &mut writes)?;
         self.subscribe_to_cluster(step, &mut writes)?;
         writes.extend(wanted_index_writes(&self.name, before, &self.state)?);
         let due = requeue.due();
@@ -331,9 +331,11 @@ impl AppRecord {
             writes,
             old_blobs: blobs_of(before),
             new_blobs: self.state.locations(),
-            requeue: requeue.waking(Priority::Scheduled, repositories),
+            requeue,
         };
         let version = step.save(save).await?;
+        let followed: Vec<_> = self.state.followed().collect();
+        Box::pin(step.wake_repositories(rechecked, followed)).await;
         log::changes(&self.name, before, &self.state, step.now());
         self.note_readiness_for_owner();
         self.wakes_waiters |= self.has_readiness_changed();
