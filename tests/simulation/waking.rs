@@ -161,6 +161,19 @@ fn a_push_wakes_exactly_the_apps_that_follow_what_moved() {
 }
 
 #[test]
+fn the_poll_of_a_push_asks_git_once_and_does_not_wait_for_the_subscriptions() {
+    simulate(1, async |world| {
+        world.add_app("shop", maps("a", "0")).await;
+        world.run_for(A_WHILE).await;
+        world.push("shop", maps("a", "1"));
+        let trace = world.run_for(A_WHILE).await;
+        let listed = trace.iter().rposition(|line| line.contains(r#"Query ["follower#"#));
+        let (before, after) = trace.split_at(listed.unwrap());
+        assert_eq!([before, after].map(|calls| count(calls, "git refs")), [1, 0]);
+    });
+}
+
+#[test]
 fn a_commit_with_too_many_paths_to_store_wakes_no_app_that_it_left_alone() {
     simulate(1, async |world| {
         world.push_quietly(URL, MAIN, "*", maps("a", "0"));

@@ -37,6 +37,7 @@ use tokio::sync::RwLock;
 pub use crate::fleet::FleetScans;
 use crate::{
     notify::{channel, fan_out},
+    repository::Trigger,
     scm::{outbox, pull_requests},
     step::lease,
 };
@@ -109,7 +110,7 @@ impl Engine {
                 lease::run(self, subject, invocation, async |step| match subject {
                     Subject::App(name) => Box::pin(app::run(step, name)).await,
                     Subject::Set(name) => Box::pin(appset::run(step, name)).await,
-                    Subject::Repository(key) => Box::pin(repository::run(step, key)).await.map(drop),
+                    Subject::Repository(key) => Box::pin(repository::run(step, key, Trigger::WakeUp)).await.map(drop),
                     Subject::Cluster(key) => Box::pin(cluster::run(step, key)).await,
                     Subject::Outbox(key) => Box::pin(outbox::run(step, key)).await,
                     Subject::PullRequests(key) => Box::pin(pull_requests::run(step, key)).await,

@@ -6,7 +6,9 @@ use std::{collections::BTreeMap, time::Duration};
 use coracle_core::{
     revision,
     revision::{
-        Change, Delivery, RepoSubscription, RepositoryState, Resolution, ResolvedRef, commit_log, commit_log::Need,
+        Change, Delivery, RepoSubscription, RepositoryState, Resolution, ResolvedRef, commit_log,
+        commit_log::Need,
+        poll::{KnownRevisions, known_revisions, unresolved},
     },
     util::schedule::check_due,
 };
@@ -29,6 +31,12 @@ const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
 /// yet.
 const WEBHOOK_FOLLOW_UPS: [Duration; 2] = [Duration::from_secs(3), Duration::from_secs(20)];
 const PAUSES_BEFORE_READING_AGAIN: [Duration; 2] = [Duration::from_millis(500), Duration::from_millis(1500)];
+
+#[derive(Clone, Copy)]
+pub(crate) enum Trigger {
+    Push,
+    WakeUp,
+}
 
 /// Handles a push webhook by polling each of the repository's `names` that has a subscriber. The delivery is recorded
 /// even if no name has one.
@@ -53,7 +61,11 @@ pub(crate) async fn pushed(engine: &Engine, names: &[RepoKey], invocation: &Invo
     let steps = followed.into_iter().map(|name| async move {
         let subject = Subject::Repository(name.clone());
         let mut has_moved = false;
-        let poll = async |step: &Step<'_>| Box::pin(run(step, name)).await.map(|moved| has_moved = moved);
+        let poll = async |step: &Step<'_>| {
+            Box::pin(run(step, name, Trigger::Push))
+                .await
+                .map(|moved| has_moved = moved)
+        };
         lease::run(engine, &subject, invocation, poll).await?;
         for delay in WEBHOOK_FOLLOW_UPS.into_iter().filter(|_| !has_moved) {
             engine
@@ -68,52 +80,47 @@ pub(crate) async fn pushed(engine: &Engine, names: &[RepoKey], invocation: &Invo
 }
 
 /// Polls the repository. Returns whether a ref has moved since the last poll.
-pub(crate) async fn run(step: &Step<'_>, key: &RepoKey) -> Result<bool, StepError> {
+pub(crate) async fn run(step: &Step<'_>, key: &RepoKey, trigger: Trigger) -> Result<bool, StepError> {
     let item_key = keys::repository_states().item(key);
     let checked_at = step.now();
-    // Read the inbox first. A subscriber that the list below misses then leaves a request that stays for the next step.
-    let rechecks = step.rechecks().await?;
-    let partition = keys::subscriptions(key);
     let listing_key = keys::pull_requests_state(key);
-    let (subscriptions, before, listing) = futures_util::try_join!(
-        step.store.list(&partition),
+    // Read the inbox first. A subscriber that the list below misses then leaves a request that stays for the next step.
+    let (rechecks, before, listing) = futures_util::try_join!(
+        Box::pin(step.rechecks()),
         step.store.value(&item_key),
         step.store.get(&listing_key)
     )?;
+    let previous_refs = match &before {
+        Some(before) => step.store.refs(before).await?,
+        None => Vec::new(),
+    };
+    let polled = known_revisions(previous_refs.iter().map(|one| &one.resolution));
+    // Someone waits for a push, so the last poll's refs are resolved and fetched while the subscriptions are read.
+    let expected = match trigger {
+        Trigger::Push => polled.clone(),
+        Trigger::WakeUp => KnownRevisions::new(),
+    };
+    let partition = keys::subscriptions(key);
+    let (mut found, subscriptions) = futures_util::join!(
+        Box::pin(resolve_all(step, expected)),
+        Box::pin(step.store.list(&partition))
+    );
+    let subscriptions = subscriptions?;
     if subscriptions.is_empty() {
         let save = Save::of(&item_key, before.as_ref(), None, Requeue::default())?;
         step.save_check(save, rechecks).await?;
         return Ok(false);
     }
 
-    let previous_refs = match &before {
-        Some(before) => step.store.refs(before).await?,
-        None => Vec::new(),
-    };
-    let mut seen = BTreeMap::<&RepoUrl, BTreeMap<&Reference, Option<&Revision>>>::new();
-    for Resolution { reference, commit } in subscriptions.iter().flat_map(|subscription| subscription.value.seen()) {
-        let known = seen
-            .entry(&reference.url)
-            .or_default()
-            .entry(reference)
-            .or_insert_with(|| {
-                let mut of_polls = previous_refs
-                    .iter()
-                    .filter(|one| one.resolution.reference == *reference);
-                of_polls.find_map(|one| one.resolution.commit.as_ref().ok())
-            });
-        *known = known.or(commit.as_ref().ok());
-    }
-    let refs = seen
-        .into_values()
-        .map(|seen| step.resolve(seen.into_iter().collect(), BreakerPolicy::Bypass));
-    let found = join_all(refs).await.concat();
+    let all: Vec<_> = subscriptions.iter().map(|subscription| &subscription.value).collect();
+    let others = unresolved(&mut found, &polled, &all);
+    found.extend(Box::pin(resolve_all(step, others)).await);
+    found.sort_by(|one, other| one.reference.cmp(&other.reference));
 
     let resolutions = step
         .store
         .put_blob(step.subject, &found, before.as_ref().map(|state| &state.resolutions))
         .await?;
-    let all: Vec<_> = subscriptions.iter().map(|subscription| &subscription.value).collect();
     let has_moved = found.iter().any(|new| {
         let last = previous_refs
             .iter()
@@ -169,6 +176,19 @@ pub(crate) async fn run(step: &Step<'_>, key: &RepoKey) -> Result<bool, StepErro
         step.engine.wake(Priority::Scheduled, [step.subject.clone()]).await;
     }
     Ok(has_moved)
+}
+
+/// Resolves the refs, with one call for each URL.
+async fn resolve_all(step: &Step<'_>, references: KnownRevisions<'_>) -> Vec<Resolution> {
+    let mut by_url = BTreeMap::<_, Vec<_>>::new();
+    for (reference, known) in references {
+        by_url.entry(&reference.url).or_default().push((reference, known));
+    }
+    let mut lookups = Vec::new();
+    for of_url in by_url.into_values() {
+        lookups.push(step.resolve(of_url, BreakerPolicy::Bypass));
+    }
+    join_all(lookups).await.concat()
 }
 
 /// Records which paths the new commits in the commit log changed. If that fails, their subscribers render.

@@ -4,6 +4,7 @@ mod bloom_filter;
 pub mod commit_log;
 mod freshness;
 mod path_set;
+pub mod poll;
 mod repository;
 mod resolve;
 mod resolved;
