@@ -100,10 +100,9 @@ pub(crate) async fn run(step: &Step<'_>, key: &RepoKey, trigger: Trigger) -> Res
         Trigger::Push => polled.clone(),
         Trigger::WakeUp => KnownRevisions::new(),
     };
-    let partition = keys::subscriptions(key);
     let (mut found, subscriptions) = futures_util::join!(
         Box::pin(resolve_all(step, expected)),
-        Box::pin(step.store.list(&partition))
+        Box::pin(step.store.subscriptions(key))
     );
     let subscriptions = subscriptions?;
     if subscriptions.is_empty() {

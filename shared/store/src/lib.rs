@@ -24,6 +24,7 @@ mod shards;
 mod shared_records;
 mod status_inputs;
 mod subscribers;
+mod subscriptions;
 mod wanted;
 mod write;
 
@@ -57,6 +58,7 @@ pub struct Store {
     /// Whether this process has seen that every item has moved to its format 4 key.
     is_migrated: Arc<AtomicBool>,
     blob_buffer: Option<Arc<blob_buffer::BlobBuffer>>,
+    subscription_cache: Arc<subscriptions::SubscriptionCache>,
 }
 
 impl Store {
@@ -69,6 +71,7 @@ impl Store {
             consistent: true,
             is_migrated: Arc::default(),
             blob_buffer: None,
+            subscription_cache: Arc::default(),
         }
     }
 
