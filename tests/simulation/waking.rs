@@ -65,7 +65,7 @@ fn an_idle_hour_renders_nothing_and_writes_nothing_of_any_app() {
 #[test]
 fn a_new_child_on_another_branch_than_its_parent_waits_for_only_one_poll() {
     simulate(1, async |world| {
-        world.limit_workers(1);
+        world.limit_workers(1, 1);
         let mut child = child_app("shop");
         child["spec"]["source"]["targetRevision"] = "prod".into();
         world.push_quietly(URL, MAIN, "*", maps("a", "main"));
