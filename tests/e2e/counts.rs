@@ -88,7 +88,7 @@ fn a_fleets_cost_depends_on_what_changed_and_not_on_its_size() {
             let round = work.round();
             assert_quiet(&round);
             assert!(
-                round.usage.table_requests <= 30 && round.usage.write_units <= 22,
+                round.usage.table_requests <= 34 && round.usage.write_units <= 22,
                 "{:?}",
                 round.usage
             );

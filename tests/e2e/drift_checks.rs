@@ -91,10 +91,10 @@ fn an_autoscalers_status_wakes_its_app_only_if_its_health_changes() {
             assert_eq!(quiet_check(work, AUTOSCALERS), (requests, verbs.into()));
         }
 
-        // The check reads its inbox, its subscriptions, its state, the cluster's circuit breaker, definition and
-        // identity, five kinds of settings and the list of clusters. It takes its lease, saves, and releases the lease.
+        // The check reads its inbox, five keys of subscriptions, its state, the cluster's circuit breaker, definition
+        // and identity, five kinds of settings and the list of clusters. It takes its lease, saves, and releases it.
         let usage = drift_check(work).usage;
-        assert!(usage.table_requests <= 15, "{:?}", usage.reads_by_key);
+        assert!(usage.table_requests <= 19, "{:?}", usage.reads_by_key);
 
         set_status(work, "b", &able_to_scale("False", "FailedGetScale"));
         assert_eq!(drift_check(work).usage.apps_written(), ["b"].into());

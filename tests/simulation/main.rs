@@ -16,6 +16,7 @@ mod families;
 mod fate;
 mod fleets;
 mod git;
+mod hot_keys;
 mod incidents;
 mod ledger;
 mod managers;

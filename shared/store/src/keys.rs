@@ -32,6 +32,9 @@ use crate::{
 
 /// How many partition keys a sharded partition is spread over. DynamoDB allows each 1,000 write units a second.
 const SHARDS: u8 = 8;
+/// The number of shards for items that take at most half the write units of an app's state. Their routine readers query
+/// every shard, and an empty query costs a read unit too.
+const SMALL_SHARDS: u8 = 4;
 pub(crate) const APP_DEFINITIONS: &str = "definition#app";
 pub(crate) const APP_STATES: &str = "state#app";
 /// The partitions that format 4 shards. In format 3, each was a single partition key.
@@ -300,7 +303,21 @@ pub fn subject_of(key: &str) -> Option<Subject> {
         .ok()
 }
 
-pub fn cluster_subscriptions(cluster: &ClusterKey) -> Partition<AppName, ClusterSubscription> {
+pub fn cluster_subscription(cluster: &ClusterKey, app: &AppName) -> ItemKey<ClusterSubscription> {
+    cluster_subscriptions_in(cluster, shard_of(app.as_str()) % SMALL_SHARDS).item(app)
+}
+
+pub(crate) fn cluster_subscription_shards(cluster: &ClusterKey) -> Vec<Partition<AppName, ClusterSubscription>> {
+    (0..SMALL_SHARDS)
+        .map(|shard| cluster_subscriptions_in(cluster, shard))
+        .collect()
+}
+
+fn cluster_subscriptions_in(cluster: &ClusterKey, shard: u8) -> Partition<AppName, ClusterSubscription> {
+    partition(format!("resident#{shard}#{cluster}"))
+}
+
+pub fn cluster_subscriptions_in_format_3(cluster: &ClusterKey) -> Partition<AppName, ClusterSubscription> {
     partition(format!("resident#{cluster}"))
 }
 
@@ -424,6 +441,8 @@ mod tests {
     fn the_shard_of_a_name_never_changes() {
         let shards = ["shop", "team/shop", "web-0"].map(|name| app_states().stored(name).raw.pk);
         assert_eq!(shards, ["state#app#5", "state#app#3", "state#app#2"]);
+        let subscription = cluster_subscription(&ClusterKey::of_default(), &"shop".parse().unwrap());
+        assert_eq!(subscription.raw.pk, "resident#1#https://kubernetes.default.svc");
     }
 
     #[test]
@@ -471,7 +490,7 @@ mod tests {
             key(&waiters(&app).item(&set)),
             key(&subscriptions(&repo).item(&key_of(&app))),
             key(&subscriptions(&repo).item(&key_of(&set))),
-            key(&cluster_subscriptions(&cluster).item(&name)),
+            key(&cluster_subscriptions_in_format_3(&cluster).item(&name)),
             key(&deliveries().item(&repo)),
             key(&reports(&repo).item("id")),
             key(&open_pull_requests(&repo).item(&7)),

@@ -4,6 +4,7 @@ mod ancestors;
 mod batch_get;
 mod blob;
 mod blob_buffer;
+mod cluster_subscriptions;
 mod codec;
 mod definitions;
 mod drift_checks;

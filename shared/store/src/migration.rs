@@ -4,21 +4,23 @@
 //! moves to its shard in one transaction, which leaves a format 4 marker at the old key. A worker of the old release
 //! stops at the marker. If it found nothing there, it would conclude that the app had been deleted.
 //!
-//! An item moves when it is first read or written, or else when the self-check reaches it.
+//! An item moves when it is first read or written, or else when the self-check reaches it. An app's subscription to
+//! its cluster moves in the same transaction as its state, because both releases only write the two together.
 
-use std::sync::atomic::Ordering;
+use std::{sync::atomic::Ordering, time::Duration};
 
 use aws_sdk_dynamodb::types::AttributeValue;
-use coracle_protocol::Timestamp;
+use coracle_core::{app::AppState, diff::ClusterSubscription};
+use coracle_protocol::{AppName, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::{
     Store, StoreError, Write,
-    codec::{Item, item, text_of},
+    codec::{Item, body_of, item, text_of, unpack},
     indexes,
-    keys::{self, APP_DEFINITIONS, RawKey, SHARDED},
+    keys::{self, APP_DEFINITIONS, APP_STATES, RawKey, SHARDED},
     read::concurrently,
-    wanted,
+    wanted_index_writes,
 };
 
 const MARKER: &str = "moved";
@@ -26,6 +28,8 @@ const MARKER: &str = "moved";
 const PAGE_ITEMS: usize = 100;
 /// A move conflicts with another move of the same item, and with a save by the old release.
 const MOVE_TRIES: usize = 4;
+/// Every drift check reads the markers of subscriptions, so they stay only until the old release has surely stopped.
+const SUBSCRIPTION_MARKER_TTL: Duration = Duration::from_hours(24);
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -38,6 +42,34 @@ pub(crate) struct Progress {
 
 pub(crate) fn is_marker(item: &Item) -> bool {
     item.contains_key(MARKER)
+}
+
+fn marker(old_key: RawKey) -> Write {
+    Write::put_item(old_key, item([(MARKER, AttributeValue::Bool(true))]))
+}
+
+/// Returns the app and its state, if `old` is a state that can be read.
+fn app_state(key: &RawKey, old: &Item) -> Option<(AppName, AppState)> {
+    if key.partition != APP_STATES {
+        return None;
+    }
+    let app = key.sk.parse().ok()?;
+    let state = unpack("a state", body_of(old)).ok()?;
+    Some((app, state))
+}
+
+/// Returns the format 4 items that follow from an app's state: its cluster subscription and its wanted objects.
+fn derived_from_state(app: &AppName, state: &AppState) -> Result<Vec<Write>, StoreError> {
+    let mut writes = wanted_index_writes(app, None, state)?;
+    if let Some(comparison) = &state.comparison {
+        let subscription = ClusterSubscription {
+            app: app.clone(),
+            seen: comparison.seen.clone(),
+        };
+        let item_key = keys::cluster_subscription(&comparison.cluster, app);
+        writes.push(Write::put(&item_key, &subscription)?);
+    }
+    Ok(writes)
 }
 
 impl Store {
@@ -130,13 +162,18 @@ impl Store {
             if is_marker(&old) {
                 return Ok(true);
             }
-            let marker = Write::put_item(old_key.clone(), item([(MARKER, AttributeValue::Bool(true))]));
-            let mut writes = vec![marker.if_version(Some(text_of(&old, "version")))];
-            if self.get_item_at(key, true).await?.is_none() {
+            let mut writes = vec![marker(old_key.clone()).if_version(Some(text_of(&old, "version")))];
+            let is_absent = self.get_item_at(key, true).await?.is_none();
+            if let Some((app, state)) = app_state(key, &old) {
+                writes.extend(self.subscription_marker(&app, &state));
+                if is_absent {
+                    writes.extend(derived_from_state(&app, &state)?);
+                }
+            }
+            if is_absent {
                 // The copy keeps the item's version and due time, so nothing looks changed.
                 let copy = Write::put_item(key.clone(), old).if_version(None);
                 writes.extend(indexes::entries_for(&copy));
-                writes.extend(wanted::entries_for_migrated(&copy)?);
                 writes.push(copy);
             }
             match self.send(None, writes).await {
@@ -145,5 +182,12 @@ impl Store {
             }
         }
         Err(StoreError::Conflict)
+    }
+
+    /// Without this marker, the old release would overlook the app, and could prune an object that it wants.
+    fn subscription_marker(&self, app: &AppName, state: &AppState) -> Option<Write> {
+        let cluster = &state.comparison.as_ref()?.cluster;
+        let old_key = keys::cluster_subscriptions_in_format_3(cluster).item(app).raw;
+        Some(marker(old_key).expires(self.clock.now() + SUBSCRIPTION_MARKER_TTL))
     }
 }

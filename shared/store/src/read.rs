@@ -222,8 +222,8 @@ impl Store {
         reply.item.map_or(Ok(None), |item| self.admit(item))
     }
 
-    /// Reads items of one partition, and returns them by sort key.
-    async fn get_items(&self, keys: &[RawKey]) -> Result<BTreeMap<String, Item>, StoreError> {
+    /// Reads items whose sort keys differ, and returns them by sort key.
+    pub(crate) async fn get_items(&self, keys: &[RawKey]) -> Result<BTreeMap<String, Item>, StoreError> {
         let is_migrated = self.is_migrated().await?;
         let reads = keys.chunks(KEYS_PER_BATCH).map(|keys| self.get_batch(keys)).collect();
         let batches = concurrently(reads).await?;

@@ -6,11 +6,7 @@ use coracle_core::{app::AppState, diff::ClusterSubscription, fleet::wanted};
 use coracle_protocol::{AppName, ClusterKey, ObjectKey};
 use futures_util::future::try_join_all;
 
-use crate::{
-    Store, StoreError, Write,
-    codec::unpack,
-    keys::{self, APP_STATES},
-};
+use crate::{Store, StoreError, Write, keys};
 
 /// Returns the writes that update an app's entries. They must be in the transaction that replaces the state `before`
 /// with the state `after`.
@@ -32,21 +28,7 @@ pub fn wanted_index_writes(
     Ok(writes)
 }
 
-/// Returns an app's first entries, if `copy` moves its state from the format 3 key.
-pub(crate) fn entries_for_migrated(copy: &Write) -> Result<Vec<Write>, StoreError> {
-    let body = copy.body().filter(|_| copy.key.partition == APP_STATES);
-    let state = body.and_then(|body| unpack::<AppState>("a state", body).ok());
-    match (copy.key.sk.parse::<AppName>(), state) {
-        (Ok(app), Some(state)) => wanted_index_writes(&app, None, &state),
-        _ => Ok(Vec::new()),
-    }
-}
-
 impl Store {
-    pub async fn cluster_subscriptions(&self, cluster: &ClusterKey) -> Result<Vec<ClusterSubscription>, StoreError> {
-        self.values(&keys::cluster_subscriptions(cluster)).await
-    }
-
     /// Returns the subscriptions of at least the apps that want one of these objects and do not own it. If one of the
     /// objects is a definition, the result includes every parent.
     pub async fn subscriptions_wanting(
@@ -70,7 +52,6 @@ impl Store {
                 }
             }
         }
-        let subscriptions = self.get_many(&keys::cluster_subscriptions(cluster), &apps).await?;
-        Ok(subscriptions.into_values().map(|one| one.value).collect())
+        self.cluster_subscriptions_of(cluster, &apps).await
     }
 }

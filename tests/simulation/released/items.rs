@@ -84,7 +84,10 @@ pub(super) fn item_types() -> Vec<ItemType> {
         partition("letter#", &keys::notifications(&address)),
         partition("undelivered", &keys::undelivered()),
         partition("follower#", &keys::subscriptions(&repository)),
-        partition("resident#", &keys::cluster_subscriptions(&ClusterKey::of_default())),
+        partition(
+            "resident#",
+            &keys::cluster_subscriptions_in_format_3(&ClusterKey::of_default()),
+        ),
         partition("history#", &keys::history(&app)),
         partition("delivery", &keys::deliveries()),
     ]

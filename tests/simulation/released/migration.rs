@@ -1,10 +1,10 @@
-//! The migration from format 3, which moves the apps' definitions and states to their shards.
+//! The migration from format 3, which moves the apps' definitions, states and cluster subscriptions to their shards.
 
 use std::{collections::BTreeMap, time::Duration};
 
 use base64::{Engine as _, prelude::BASE64_STANDARD};
 use coracle_core::spec::AppDefinition;
-use coracle_protocol::{AppName, Clock};
+use coracle_protocol::{AppName, Clock, ClusterKey};
 use coracle_store::{Store, Write, keys};
 use serde_json::{Value, json};
 
@@ -22,11 +22,12 @@ use crate::{
 
 const SHARDED: [&str; 2] = ["definition#app", "state#app"];
 /// What the partition keys of the items that the migration adds begin with.
-const ADDED: [&str; 6] = [
+const ADDED: [&str; 7] = [
     "definition#app#",
     "state#app#",
     "member#",
     "child#set#",
+    "resident#",
     "wanted#",
     "migration#",
 ];
@@ -90,6 +91,11 @@ fn assert_migrated(world: &World, fixture: &Fixture, case: &str) {
     for old in &fixture.items {
         let (pk, sk) = key_of(old);
         let at_old_key = table.remove(&(pk.clone(), sk.clone())).unwrap();
+        if pk.starts_with("resident#") {
+            assert!(is_marker(&at_old_key), "{case}: {at_old_key}");
+            assert!(at_old_key["ttl"].is_object(), "{case}: {at_old_key}");
+            continue;
+        }
         if !SHARDED.contains(&pk.as_str()) {
             assert_eq!(at_old_key, *old, "{case}");
             continue;
@@ -123,7 +129,9 @@ async fn listings(store: &Store) -> Value {
         pages.push(names(page.into_iter().map(|app| app.value).collect()));
     }
     let of_set = store.apps_of_set(&name("regions")).await.unwrap();
+    let subscriptions = store.cluster_subscriptions(&ClusterKey::of_default()).await.unwrap();
     json!({
+        "subscriptions": subscriptions,
         "definitions": definitions.iter().map(|app| (&app.value, &app.version)).collect::<Vec<_>>(),
         "states": states.iter().map(|app| (&app.key, &app.version, app.due)).collect::<Vec<_>>(),
         "pages": pages,
@@ -152,7 +160,8 @@ fn apply_in_old_release(world: &World, fixture: &Fixture, app: &str) {
 async fn delete(world: &World, app: &AppName) {
     let definition = Write::delete(&keys::apps().item(app));
     let state = Write::delete(&keys::app_states().item(app));
-    world.store.write(vec![definition, state]).await.unwrap();
+    let subscription = Write::delete(&keys::cluster_subscription(&ClusterKey::of_default(), app));
+    world.store.write(vec![definition, state, subscription]).await.unwrap();
 }
 
 async fn assert_gone(world: &World, app: &AppName) {
@@ -228,6 +237,7 @@ fn the_store_lists_the_same_apps_before_midway_and_after() {
     format_3().open(async |world| {
         let before = listings(&world.store).await;
         assert_eq!(before["pages"].as_array().unwrap().len(), 4);
+        assert_eq!(before["subscriptions"].as_array().unwrap().len(), 13);
         assert_eq!(before["team"], json!(["web"]));
         assert_eq!(before["regions"], json!(["region-eu", "region-us"]));
 
@@ -346,5 +356,21 @@ fn an_app_that_the_old_api_creates_after_the_migration_is_deployed() {
         assert!(is_marker(
             &scan(world)[&("definition#app".to_owned(), "late".to_owned())]
         ));
+    });
+}
+
+#[test]
+fn a_subscription_that_the_old_release_saves_after_the_migration_is_still_listed() {
+    let fixture = format_3();
+    fixture.open(async |world| {
+        migrate(world).await;
+        let cluster = ClusterKey::of_default();
+        let mut item = released(&fixture, &format!("resident#{cluster}"))
+            .next()
+            .unwrap()
+            .clone();
+        item["sk"] = json!({"S": "late"});
+        assert_eq!(call(world, "PutItem", json!({"Item": item})).0, 200);
+        assert_eq!(world.store.cluster_subscriptions(&cluster).await.unwrap().len(), 14);
     });
 }

@@ -28,8 +28,10 @@ pub(crate) async fn run(step: &Step<'_>, key: &ClusterKey) -> Result<(), StepErr
     // Read the inbox first. An app that the list below misses then leaves a request that stays for the next step.
     let rechecks = step.rechecks().await?;
     let asked = !rechecks.is_empty();
-    let subscriptions = Box::pin(read_subscriptions(step, key, asked)).await?;
-    let before = step.store.value(&item_key).await?;
+    let (subscriptions, before) = futures_util::try_join!(
+        Box::pin(read_subscriptions(step, key, asked)),
+        Box::pin(step.store.value(&item_key))
+    )?;
     let before = before.as_ref();
     if subscriptions.is_empty() && !key.is_default() {
         let save = Save::of(&item_key, before, None, Requeue::default())?;

@@ -376,7 +376,7 @@ impl AppRecord {
     /// Tells the cluster's drift check which objects the app has. The subscription stays while the app cannot be
     /// compared, so that no other app prunes those objects.
     fn subscribe_to_cluster(&self, step: &Step<'_>, writes: &mut Vec<Write>) -> Result<(), StoreError> {
-        let item_key = |comparison: &Comparison| keys::cluster_subscriptions(&comparison.cluster).item(&self.name);
+        let item_key = |comparison: &Comparison| keys::cluster_subscription(&comparison.cluster, &self.name);
         let before = self.saved.as_ref().and_then(|saved| saved.value.comparison.as_ref());
         let after = self.state.comparison.as_ref();
         let in_same_cluster = before.filter(|before| after.is_some_and(|after| after.cluster == before.cluster));
