@@ -36,8 +36,11 @@ impl World {
     }
 
     async fn is_wanted_index_empty(&self) -> bool {
-        let index = keys::wanted(&ClusterKey::of_default());
-        self.store.list(&index).await.unwrap().is_empty()
+        let mut entries = Vec::new();
+        for shard in keys::wanted_shards(&ClusterKey::of_default()) {
+            entries.extend(self.store.list(&shard).await.unwrap());
+        }
+        entries.is_empty()
     }
 
     /// Has the app `giver` create an object and then drop it from Git. Asserts that the object stays.

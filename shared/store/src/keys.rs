@@ -322,8 +322,17 @@ pub fn cluster_subscriptions_in_format_3(cluster: &ClusterKey) -> Partition<AppN
 }
 
 /// The index of the apps that want objects which they do not own. A sort key is a scope, followed by the app's name.
-pub fn wanted(cluster: &ClusterKey) -> Partition<str, AppName> {
-    partition(format!("wanted#{cluster}"))
+pub fn wanted_shards(cluster: &ClusterKey) -> Vec<Partition<str, AppName>> {
+    shards().map(|shard| wanted_in(cluster, shard)).collect()
+}
+
+/// The index is sharded by scope and not by app, so that one query still finds all of a scope's entries.
+pub(crate) fn wanted_shard_of(cluster: &ClusterKey, scope: &str) -> Partition<str, AppName> {
+    wanted_in(cluster, shard_of(scope))
+}
+
+fn wanted_in(cluster: &ClusterKey, shard: u8) -> Partition<str, AppName> {
+    partition(format!("wanted#{shard}#{cluster}"))
 }
 
 pub fn deliveries() -> Partition<RepoKey, Delivery> {

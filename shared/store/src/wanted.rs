@@ -17,7 +17,8 @@ pub fn wanted_index_writes(
 ) -> Result<Vec<Write>, StoreError> {
     let old = before.map(wanted::entries).unwrap_or_default();
     let new = wanted::entries(after);
-    let item_key = |cluster: &ClusterKey, scope: &str| keys::wanted(cluster).item(&format!("{scope}{app}"));
+    let item_key =
+        |cluster: &ClusterKey, scope: &str| keys::wanted_shard_of(cluster, scope).item(&format!("{scope}{app}"));
     let mut writes = Vec::new();
     for (cluster, scope) in old.difference(&new) {
         writes.push(Write::delete(&item_key(cluster, scope)));
@@ -40,11 +41,21 @@ impl Store {
         if !self.is_migrated().await? {
             return self.cluster_subscriptions(cluster).await;
         }
-        let index = keys::wanted(cluster);
         let scopes: BTreeSet<_> = objects.iter().copied().flat_map(wanted::scopes_of).collect();
         let mut apps = BTreeSet::new();
         for prefixes in wanted::prefixes(&scopes) {
-            let queries: Vec<_> = prefixes.iter().map(|prefix| self.list_from(&index, prefix)).collect();
+            let mut queries = Vec::new();
+            for prefix in prefixes {
+                // Any other prefix is that of a whole level, whose scopes are in every shard.
+                let shards = if scopes.contains(prefix) {
+                    vec![keys::wanted_shard_of(cluster, prefix)]
+                } else {
+                    keys::wanted_shards(cluster)
+                };
+                for shard in shards {
+                    queries.push(async move { self.list_from(&shard, prefix).await });
+                }
+            }
             for entry in try_join_all(queries).await?.into_iter().flatten() {
                 let scope = entry.key.strip_suffix(entry.value.as_str());
                 if scope.is_some_and(|scope| scopes.contains(scope)) {
