@@ -57,3 +57,12 @@ fn a_wanted_object_is_found_alone_and_among_too_many_to_query_singly() {
         }
     });
 }
+
+#[test]
+fn a_commit_spreads_its_commit_statuses() {
+    simulate(1, async |world| {
+        world.report_on(12).await;
+        world.push("*", maps("a", "1"));
+        assert_spread(&world.run_for(A_WHILE).await, "report#");
+    });
+}

@@ -21,7 +21,7 @@ impl World {
         self.outside.provider.lock().unwrap()
     }
 
-    async fn report_on(&self, apps: usize) {
+    pub(crate) async fn report_on(&self, apps: usize) {
         let secret = json!({
             "apiVersion": "v1", "kind": "Secret", "stringData": {"url": URL, "password": "CANARY"},
             "metadata": {

@@ -339,9 +339,21 @@ pub fn deliveries() -> Partition<RepoKey, Delivery> {
     partition("delivery")
 }
 
-/// The reports that the repository's outbox has not read yet.
-pub fn reports(repository: &RepoKey) -> Partition<str, Report> {
-    partition(format!("report#{repository}"))
+/// The reports that the repository's outbox has not read yet. An app's reports share a shard, so they stay in order.
+pub fn reports(repository: &RepoKey, app: Option<&AppName>) -> Partition<str, Report> {
+    reports_in(repository, app.map_or(0, |app| shard_of(app.as_str()) % SMALL_SHARDS))
+}
+
+pub(crate) fn report_shards(repository: &RepoKey) -> Vec<Partition<str, Report>> {
+    (0..SMALL_SHARDS).map(|shard| reports_in(repository, shard)).collect()
+}
+
+/// Shard 0 has the key that format 3 used for all reports, so none needs to be migrated.
+fn reports_in(repository: &RepoKey, shard: u8) -> Partition<str, Report> {
+    match shard {
+        0 => partition(format!("report#{repository}")),
+        _ => partition(format!("report#{shard}#{repository}")),
+    }
 }
 
 pub fn outbox(repository: &RepoKey) -> ItemKey<OutboxState> {
@@ -501,7 +513,7 @@ mod tests {
             key(&subscriptions(&repo).item(&key_of(&set))),
             key(&cluster_subscriptions_in_format_3(&cluster).item(&name)),
             key(&deliveries().item(&repo)),
-            key(&reports(&repo).item("id")),
+            key(&reports(&repo, None).item("id")),
             key(&open_pull_requests(&repo).item(&7)),
             key(&undelivered().item(&Subject::Outbox(repo.clone()))),
             key(&event_batches().item("id")),

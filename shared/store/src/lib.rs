@@ -20,6 +20,7 @@ mod notifications;
 mod pages;
 mod projects;
 mod read;
+mod reports;
 mod seal;
 mod shards;
 mod shared_records;

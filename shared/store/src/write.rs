@@ -8,7 +8,7 @@ use aws_sdk_dynamodb::{
     types::{Delete, Put, ReturnValuesOnConditionCheckFailure::AllOld, TransactWriteItem},
 };
 use coracle_core::{
-    app::{Answer, Report, Request},
+    app::{Answer, Request},
     sync::Operation,
 };
 use coracle_protocol::{AppName, Backoff, Subject, Timestamp};
@@ -27,7 +27,7 @@ const CONFLICT_TRIES: u32 = 6;
 const CONFLICT_BACKOFF: Backoff = Backoff::new(Duration::from_millis(10), 2, Duration::from_secs(1));
 const ANSWERS_KEPT: Duration = Duration::from_hours(1);
 /// A request's wake-up has this long to arrive before the sweep sends another.
-const WAKE_UP_GRACE: Duration = Duration::from_secs(2);
+pub(crate) const WAKE_UP_GRACE: Duration = Duration::from_secs(2);
 
 /// One put or delete.
 #[derive(Clone, Debug)]
@@ -245,14 +245,6 @@ impl Store {
 
     pub fn recheck(&self, subject: &Subject) -> Result<Write, StoreError> {
         self.request(subject, &Request::Recheck)
-    }
-
-    /// Queues a report. Like a request, it stays due until its repository's outbox has read it.
-    pub fn report(&self, report: &Report) -> Result<Write, StoreError> {
-        let now = self.clock.now();
-        let repository = report.url.key();
-        let item_key = keys::reports(&repository).item(&format!("{:015}#{}", now.millis(), self.ids.next()));
-        Ok(Write::put(&item_key, report)?.due(&Subject::Outbox(repository), now + WAKE_UP_GRACE))
     }
 
     pub fn answer(&self, subject: &Subject, command: &str, answer: &Answer) -> Result<Write, StoreError> {

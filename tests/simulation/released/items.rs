@@ -78,7 +78,7 @@ pub(super) fn item_types() -> Vec<ItemType> {
         partition("state#preview#", &keys::previews(&repository)),
         partition("state#channel", &keys::delivery_states()),
         item_key("state#unknown", &keys::unknown_tracker()),
-        partition("report#", &keys::reports(&repository)),
+        partition("report#", &keys::reports(&repository, None)),
         partition("request#", &keys::open_pull_requests(&repository)),
         partition("bulletin", &keys::event_batches()),
         partition("letter#", &keys::notifications(&address)),

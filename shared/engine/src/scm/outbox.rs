@@ -77,11 +77,10 @@ pub(crate) async fn run(step: &Step<'_>, key: &RepoKey) -> Result<(), StepError>
 impl Outbox<'_> {
     /// Adds a page of reports to the ledger. Returns the writes that delete them from the table.
     async fn read_reports(&mut self) -> Result<Vec<Write>, StoreError> {
-        let partition = keys::reports(self.key);
         let mut writes = Vec::new();
-        for report in self.step.store.page(&partition, None, REPORTS_PER_SAVE).await? {
-            self.ledger.take(report.value, self.step.now());
-            writes.push(Write::delete(&partition.stored(&report.key)));
+        for (report, delete) in self.step.store.oldest_reports(self.key, REPORTS_PER_SAVE).await? {
+            self.ledger.take(report, self.step.now());
+            writes.push(delete);
         }
         Ok(writes)
     }
@@ -112,10 +111,10 @@ impl Outbox<'_> {
         let redefined = Box::pin(self.redefined_apps(&subscriptions)).await?;
         // An app saves its report together with its subscription, so this later read finds the reports of every
         // subscription above.
-        let later = store.page(&keys::reports(self.key), None, REPORTS_PER_SAVE * 2).await?;
+        let later = store.oldest_reports(self.key, REPORTS_PER_SAVE * 2).await?;
         let mut awaited: BTreeSet<_> = later
             .into_iter()
-            .filter_map(|one| self.ledger.lacks(&one.value))
+            .filter_map(|(report, _)| self.ledger.lacks(&report))
             .collect();
         let mut references = BTreeSet::new();
         for found in commit_log
