@@ -194,7 +194,7 @@ fn one_app_of_a_large_cluster_needs_only_its_own_shard_of_the_result() {
 
         let idle = work.round();
         assert_eq!(shard_units(&idle.usage), [0, 0]);
-        // Each of the two shards has about 5 KB, which is two read units or six write units.
+        // Each of the two full shards has about 5 KB, which is two read units or six write units.
         for name in &names[..8] {
             let get = work.measure(|| {
                 let status = work.cloud.status(name);

@@ -1,13 +1,13 @@
 //! Reading and writing which apps a drift check found unchanged.
 
-use coracle_core::{diff::UnchangedApps, fleet::ClusterState, util::Blob};
-use coracle_protocol::{AppName, Subject};
-use futures_util::{StreamExt, TryStreamExt, stream};
-
-use crate::{
-    Store, StoreError,
-    read::{FAN_OUT, concurrently},
+use coracle_core::{
+    diff::UnchangedApps,
+    fleet::{ClusterState, OtherShards},
+    util::Blob,
 };
+use coracle_protocol::{AppName, Subject};
+
+use crate::{Store, StoreError, read::concurrently};
 
 impl Store {
     /// Returns the entries of at least these apps, and reads only the shards that have them. The result is empty if the
@@ -23,21 +23,26 @@ impl Store {
         Ok(concurrently(reads).await?.into_iter().flatten().collect())
     }
 
-    /// Returns the pointers to shard 0 and to the other shards. It writes only the shards that differ from those in
+    /// Returns the pointers to the first shard and to the others. It writes only the shards that differ from those in
     /// `before`.
     pub async fn put_unchanged_apps(
         &self,
         cluster: &Subject,
-        (first, others): &(UnchangedApps, Vec<UnchangedApps>),
+        entries: UnchangedApps,
         before: Option<&ClusterState>,
-    ) -> Result<(Blob<UnchangedApps>, Vec<Blob<UnchangedApps>>), StoreError> {
-        let previous = before.map(ClusterState::shards).unwrap_or_default();
-        let first = self.put_blob(cluster, first, previous.first().copied()).await?;
-        let writes: Vec<_> = others
-            .iter()
-            .enumerate()
-            .map(|(index, shard)| self.put_blob(cluster, shard, previous.get(index + 1).copied()))
-            .collect();
-        Ok((first, stream::iter(writes).buffered(FAN_OUT).try_collect().await?))
+    ) -> Result<(Blob<UnchangedApps>, OtherShards), StoreError> {
+        let (first, others) = ClusterState::split(entries, before);
+        let previous = before.and_then(|before| before.unchanged.as_ref().ok());
+        let first = self.put_blob(cluster, &first, previous).await?;
+        let mut writes = Vec::new();
+        for (start, shard) in others {
+            let previous = before.and_then(|before| before.other_shards.get(&start));
+            writes.push(async move {
+                let pointer = self.put_blob(cluster, &shard, previous).await?;
+                Ok::<_, StoreError>((start, pointer))
+            });
+        }
+        let others = concurrently(writes).await?;
+        Ok((first, others.into_iter().collect()))
     }
 }

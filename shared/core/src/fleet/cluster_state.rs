@@ -1,11 +1,10 @@
 //! A cluster's stored state: its last drift check and its identity.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use coracle_protocol::{AppName, ClusterKey, Fault, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use sha2::{Digest as _, Sha256};
 
 use crate::{
     Digest, Hasher,
@@ -14,21 +13,24 @@ use crate::{
     util::{Blob, BlobLocation, HoldsBlobs},
 };
 
-/// The number of shards doubles when they would have more apps than this on average.
-const APPS_PER_SHARD: usize = 250;
+/// How many apps a new shard has. It may grow to twice as many.
+const APPS_PER_SHARD: usize = 125;
 /// Bounds the size of the state, which has a pointer to each shard.
 const MAX_SHARDS: usize = 128;
+
+pub type OtherShards = BTreeMap<AppName, Blob<UnchangedApps>>;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterState {
     pub checked_at: Timestamp,
-    /// Shard 0 of the unchanged apps, or why the cluster could not be checked.
+    /// The first shard of the unchanged apps, or why the cluster could not be checked.
     #[serde(rename = "quiet")]
     pub unchanged: Result<Blob<UnchangedApps>, Fault>,
-    /// The shards from 1 on. A change to one app then rewrites only one shard, and its status needs only that one.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub other_shards: Vec<Blob<UnchangedApps>>,
+    /// The later shards, each by the name at which its range begins. A change to one app then rewrites only one shard,
+    /// and a page of the list of apps needs only a few.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub other_shards: OtherShards,
     /// The kinds for which the next drift check skips the list of metadata, as `GROUP/KIND`.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub kinds_to_list_whole: BTreeSet<String>,
@@ -36,64 +38,80 @@ pub struct ClusterState {
     pub control: Control,
 }
 
-/// Returns which of `count` shards has an app. It must never change, because stored shards depend on it.
-fn shard_of(app: &AppName, count: usize) -> usize {
-    if count <= 1 {
-        return 0;
+/// Returns the names at which the later shards begin. The `earlier` ones are kept while they fit the apps, so that
+/// adding an app does not rewrite every shard after its own.
+fn shard_starts(entries: &UnchangedApps, earlier: Vec<AppName>) -> Vec<AppName> {
+    let apps: Vec<&AppName> = entries.keys().collect();
+    let size = apps.len().div_ceil(MAX_SHARDS).max(APPS_PER_SHARD);
+    let mut bounds = vec![0];
+    bounds.extend(earlier.iter().map(|start| apps.partition_point(|app| *app < start)));
+    bounds.push(apps.len());
+    let mut ranges = bounds.iter().zip(bounds.iter().skip(1));
+    let has_large_shard = ranges.any(|(from, to)| to - from > size * 2);
+    let has_too_many = earlier.len() >= apps.len().div_ceil(size) * 2;
+    if has_large_shard || has_too_many {
+        apps.into_iter().step_by(size).skip(1).cloned().collect()
+    } else {
+        earlier
     }
-    let [high, low, ..]: [u8; 32] = Sha256::digest(app.as_str()).into();
-    usize::from(u16::from_be_bytes([high, low])) % count
 }
 
 impl ClusterState {
-    /// Returns the shards in order. A drift check that failed has none.
-    pub fn shards(&self) -> Vec<&Blob<UnchangedApps>> {
-        self.unchanged.iter().chain(&self.other_shards).collect()
-    }
-
+    /// Returns the shards that may have these apps. A drift check that failed has none.
     pub fn shards_with(&self, apps: &[&AppName]) -> Vec<&Blob<UnchangedApps>> {
-        let shards = self.shards();
-        let needed: BTreeSet<_> = apps.iter().map(|app| shard_of(app, shards.len())).collect();
-        needed
-            .into_iter()
-            .filter_map(|index| shards.get(index).copied())
-            .collect()
+        let Ok(first) = &self.unchanged else {
+            return Vec::new();
+        };
+        let mut needed = BTreeMap::new();
+        for &app in apps {
+            match self.other_shards.range::<AppName, _>(..=app).next_back() {
+                Some((start, shard)) => needed.insert(Some(start), shard),
+                None => needed.insert(None, first),
+            };
+        }
+        needed.into_values().collect()
     }
 
-    /// Returns shard 0 and the other shards of a drift check's result. `last_check` is the time of the check before it,
-    /// with that check's entries for the `changed` apps.
-    pub fn unchanged_shards(
+    /// Returns a drift check's result. `last_check` is the time of the check before it, with that check's entries for
+    /// the `changed` apps.
+    pub fn unchanged_apps(
         subscriptions: &[ClusterSubscription],
         changed: &BTreeSet<AppName>,
         last_check: Option<&(Timestamp, UnchangedApps)>,
-    ) -> (UnchangedApps, Vec<UnchangedApps>) {
-        let count = subscriptions
-            .len()
-            .div_ceil(APPS_PER_SHARD)
-            .next_power_of_two()
-            .min(MAX_SHARDS);
-        let mut shards = vec![UnchangedApps::new(); count];
-        for ClusterSubscription { app, seen } in subscriptions {
-            let entry = if changed.contains(app) {
-                last_check.and_then(|(checked_at, entries)| {
-                    let last = entries.get(app)?;
-                    Some(Unchanged {
-                        checksum: last.checksum.clone(),
-                        until: last.until.or(Some(*checked_at)),
-                    })
-                })
-            } else {
-                Some(Unchanged {
+    ) -> UnchangedApps {
+        let entry = |ClusterSubscription { app, seen }: &ClusterSubscription| {
+            if !changed.contains(app) {
+                return Some(Unchanged {
                     checksum: seen.checksum.clone(),
                     until: None,
-                })
-            };
-            if let Some((shard, entry)) = shards.get_mut(shard_of(app, count)).zip(entry) {
-                shard.insert(app.clone(), entry);
+                });
             }
+            let (checked_at, entries) = last_check?;
+            let last = entries.get(app)?;
+            Some(Unchanged {
+                checksum: last.checksum.clone(),
+                until: last.until.or(Some(*checked_at)),
+            })
+        };
+        subscriptions
+            .iter()
+            .filter_map(|one| Some((one.app.clone(), entry(one)?)))
+            .collect()
+    }
+
+    /// Splits a drift check's result into its first shard and the others. It keeps the ranges of `before` if it can.
+    pub fn split(
+        mut entries: UnchangedApps,
+        before: Option<&Self>,
+    ) -> (UnchangedApps, BTreeMap<AppName, UnchangedApps>) {
+        let earlier = before.into_iter().flat_map(|before| before.other_shards.keys());
+        let starts = shard_starts(&entries, earlier.cloned().collect());
+        let mut others = BTreeMap::new();
+        for start in starts.into_iter().rev() {
+            let shard = entries.split_off(&start);
+            others.insert(start, shard);
         }
-        let mut shards = shards.into_iter();
-        (shards.next().unwrap_or_default(), shards.collect())
+        (entries, others)
     }
 }
 
@@ -164,7 +182,8 @@ impl Control {
 
 impl HoldsBlobs for ClusterState {
     fn locations(&self) -> Vec<&BlobLocation> {
-        self.shards().into_iter().map(|blob| &blob.location).collect()
+        let shards = self.unchanged.iter().chain(self.other_shards.values());
+        shards.map(|blob| &blob.location).collect()
     }
 }
 
@@ -177,58 +196,78 @@ mod tests {
         Blob::new(checksum, BlobLocation::Inline(String::new()))
     }
 
-    fn subscriptions(count: usize) -> Vec<ClusterSubscription> {
+    fn name(number: usize) -> AppName {
+        format!("web-{number:05}").parse().unwrap()
+    }
+
+    fn subscriptions(numbers: impl Iterator<Item = usize>) -> Vec<ClusterSubscription> {
         let subscription = |number| ClusterSubscription {
-            app: format!("web-{number}").parse().unwrap(),
+            app: name(number),
             seen: blob("seen".into()),
         };
-        (0..count).map(subscription).collect()
+        numbers.map(subscription).collect()
     }
 
-    fn shards(
-        subscriptions: &[ClusterSubscription],
-        changed: &BTreeSet<AppName>,
-        last_check: Option<&(Timestamp, UnchangedApps)>,
-    ) -> Vec<UnchangedApps> {
-        let (first, others) = ClusterState::unchanged_shards(subscriptions, changed, last_check);
-        [vec![first], others].concat()
+    /// Returns the state after a check of these apps. Each shard's checksum is its number of apps.
+    fn checked(numbers: impl Iterator<Item = usize>, before: Option<&ClusterState>) -> ClusterState {
+        let entries = ClusterState::unchanged_apps(&subscriptions(numbers), &BTreeSet::new(), None);
+        let (first, others) = ClusterState::split(entries, before);
+        let pointer = |shard: UnchangedApps| blob(shard.len().to_string());
+        let others = others.into_iter().map(|(start, shard)| (start, pointer(shard)));
+        ClusterState {
+            checked_at: at(0),
+            unchanged: Ok(pointer(first)),
+            other_shards: others.collect(),
+            kinds_to_list_whole: BTreeSet::new(),
+            control: Control::default(),
+        }
     }
 
-    #[test]
-    fn the_shard_of_an_app_never_changes() {
-        let shards = ["shop", "team/shop", "web-0"].map(|name| shard_of(&name.parse().unwrap(), 64));
-        assert_eq!(shards, [16, 11, 38]);
+    /// Returns the number of apps in each shard that is read for these apps.
+    fn sizes(state: &ClusterState, numbers: impl Iterator<Item = usize>) -> Vec<usize> {
+        let names: Vec<_> = numbers.map(name).collect();
+        let apps: Vec<_> = names.iter().collect();
+        let shards = state.shards_with(&apps).into_iter();
+        shards.map(|shard| shard.checksum.parse().unwrap()).collect()
     }
 
     #[test]
     fn the_number_of_shards_follows_the_number_of_apps() {
-        let count = |apps| shards(&subscriptions(apps), &BTreeSet::new(), None).len();
-        assert_eq!([0, 250, 251, 1000, 10_000].map(count), [1, 1, 2, 4, 64]);
+        let count = |apps| checked(0..apps, None).locations().len();
+        assert_eq!([0, 250, 251, 1000, 20_000].map(count), [1, 1, 3, 8, 128]);
     }
 
     #[test]
-    fn a_changed_app_alters_one_shard_and_keeps_the_time_until_which_it_was_unchanged() {
-        let subscriptions = subscriptions(1000);
-        let app = &subscriptions[7].app;
-        let changed = [app.clone()].into();
-        let before = shards(&subscriptions, &BTreeSet::new(), None);
-        let mut pointers = (0..before.len()).map(|index| blob(index.to_string()));
-        let state = ClusterState {
-            checked_at: at(0),
-            unchanged: Ok(pointers.next().unwrap()),
-            other_shards: pointers.collect(),
-            kinds_to_list_whole: BTreeSet::new(),
-            control: Control::default(),
-        };
-        let needed = state.shards_with(&[app]);
-        assert_eq!(needed.len(), 1);
-        let index: usize = needed[0].checksum.parse().unwrap();
+    fn a_page_of_apps_needs_no_more_shards_in_a_larger_cluster() {
+        for apps in [1000, 10_000] {
+            let state = checked(0..apps, None);
+            assert_eq!(sizes(&state, 0..500), [125; 4]);
+            assert_eq!(sizes(&state, 125..126), [125]);
+            assert_eq!(sizes(&state, 124..126), [125; 2]);
+        }
+    }
+
+    #[test]
+    fn the_ranges_stay_until_a_shard_has_doubled_or_most_apps_have_gone() {
+        let before = checked(500..1000, None);
+        let after = |first: usize| sizes(&checked(first..1000, Some(&before)), 0..1000);
+        assert_eq!(after(499), [126, 125, 125, 125]);
+        assert_eq!(after(501), [124, 125, 125, 125]);
+        assert_eq!(after(374), [125, 125, 125, 125, 125, 1]);
+        assert_eq!(after(900), [100]);
+    }
+
+    #[test]
+    fn a_changed_app_keeps_the_time_until_which_it_was_unchanged() {
+        let subscriptions = subscriptions(0..3);
+        let changed = BTreeSet::from([name(1)]);
+        let before = ClusterState::unchanged_apps(&subscriptions, &BTreeSet::new(), None);
 
         let mut expected = before.clone();
-        expected[index].get_mut(app).unwrap().until = Some(at(0));
-        let after = shards(&subscriptions, &changed, Some(&(at(0), before[index].clone())));
+        expected.get_mut(&name(1)).unwrap().until = Some(at(0));
+        let after = ClusterState::unchanged_apps(&subscriptions, &changed, Some(&(at(0), before)));
         assert_eq!(after, expected);
-        let later = shards(&subscriptions, &changed, Some(&(at(180), after[index].clone())));
+        let later = ClusterState::unchanged_apps(&subscriptions, &changed, Some(&(at(180), after)));
         assert_eq!(later, expected);
     }
 }

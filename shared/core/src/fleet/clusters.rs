@@ -157,7 +157,7 @@ mod tests {
         let check = ClusterState {
             checked_at: at(0),
             unchanged: Err(Fault::transient("down")),
-            other_shards: Vec::new(),
+            other_shards: [].into(),
             kinds_to_list_whole: [].into(),
             control: crate::fleet::Control::default(),
         };

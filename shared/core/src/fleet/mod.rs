@@ -17,6 +17,6 @@ pub mod virtual_resources;
 pub mod wanted;
 
 pub use self::{
-    cluster_state::{ClusterIdentity, ClusterState, Control},
+    cluster_state::{ClusterIdentity, ClusterState, Control, OtherShards},
     self_check::SelfCheck,
 };

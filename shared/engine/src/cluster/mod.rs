@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use coracle_core::{
     app::Request,
     diff::{ClusterSubscription, UnchangedApps},
-    fleet::ClusterState,
+    fleet::{ClusterState, OtherShards},
     util::{Blob, schedule::check_due},
 };
 use coracle_protocol::{AppName, ClusterKey, Priority, Subject};
@@ -40,7 +40,7 @@ pub(crate) async fn run(step: &Step<'_>, key: &ClusterKey) -> Result<(), StepErr
 
     let mut control = before.map(|state| state.control.clone()).unwrap_or_default();
     let mut drift = Drift::default();
-    let mut other_shards = Vec::new();
+    let mut other_shards = OtherShards::new();
     let unchanged = match step.connect(key, BreakerPolicy::Bypass).await {
         Err(fault) => Err(fault),
         Ok(session) => {
@@ -96,19 +96,19 @@ async fn read_subscriptions(
     step.store.cluster_subscriptions(key).await
 }
 
-/// Stores which apps are unchanged, and until when each of the others was. Returns shard 0 and the other shards.
+/// Stores which apps are unchanged, and until when each of the others was. Returns the first shard and the others.
 async fn put_unchanged(
     step: &Step<'_>,
     subscriptions: &[ClusterSubscription],
     changed: &BTreeSet<AppName>,
     before: Option<&ClusterState>,
-) -> Result<(Blob<UnchangedApps>, Vec<Blob<UnchangedApps>>), StoreError> {
+) -> Result<(Blob<UnchangedApps>, OtherShards), StoreError> {
     let mut last_check = None;
     if let Some(before) = before {
         let changed: Vec<_> = changed.iter().collect();
         let entries = step.store.unchanged_apps(step.subject, before, &changed).await?;
         last_check = Some((before.checked_at, entries));
     }
-    let shards = ClusterState::unchanged_shards(subscriptions, changed, last_check.as_ref());
-    step.store.put_unchanged_apps(step.subject, &shards, before).await
+    let entries = ClusterState::unchanged_apps(subscriptions, changed, last_check.as_ref());
+    step.store.put_unchanged_apps(step.subject, entries, before).await
 }
