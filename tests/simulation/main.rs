@@ -14,6 +14,7 @@ mod crashes;
 mod environment;
 mod families;
 mod fate;
+mod fleet_reads;
 mod fleets;
 mod git;
 mod hot_keys;

@@ -21,4 +21,29 @@ impl SelfCheck {
     pub fn passed(&self) -> bool {
         self.public_key.is_ok() && self.webhook_fault.is_none()
     }
+
+    /// Whether the check found every record sealed for this key, after a rotation.
+    pub fn has_resealed_for(&self, public_key: &str) -> bool {
+        self.resealing == Some(0) && self.public_key.as_ref().is_ok_and(|own| own == public_key)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::at;
+
+    #[test]
+    fn a_finished_rotation_counts_only_for_its_own_key() {
+        let check = |resealing| SelfCheck {
+            checked_at: at(0),
+            public_key: Ok("second".into()),
+            webhook_fault: None,
+            resealing,
+        };
+        assert!(check(Some(0)).has_resealed_for("second"));
+        assert!(!check(Some(0)).has_resealed_for("third"));
+        assert!(!check(Some(1)).has_resealed_for("second"));
+        assert!(!check(None).has_resealed_for("second"));
+    }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use coracle_core::{app::AppState, notify::StoredSecret, spec::ProxySettings};
 use coracle_protocol::{Priority, Subject};
-use coracle_store::{Keys, Store, StoreError, Write, keys, keys::Partition};
+use coracle_store::{Keys, Store, StoreError, Stored, Write, keys, keys::Partition};
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{Engine, step::Step};
@@ -57,7 +57,7 @@ pub(crate) async fn run(engine: &Engine, keys: &Keys) -> Result<usize, StoreErro
     })
     .await?;
 
-    let mut states = store.list(&keys::app_states()).await?;
+    let mut states = Box::pin(states_to_examine(store, keys)).await?;
     states.retain(|one| needs_resealing(&one.value, keys));
     found += states.len();
     engine
@@ -67,6 +67,20 @@ pub(crate) async fn run(engine: &Engine, keys: &Keys) -> Result<usize, StoreErro
         )
         .await;
     Ok(found)
+}
+
+/// Secrets Manager keeps the previous key indefinitely, so every later self-check gets here. Once one has found nothing
+/// that needs that key, only an app that has been written since can need it.
+async fn states_to_examine(store: &Store, keys: &Keys) -> Result<Vec<Stored<AppState>>, StoreError> {
+    // An unreadable record must not stop the self-check that replaces it.
+    let last_check = store.value(&keys::self_check()).await.ok().flatten();
+    if let Some(last_check) = last_check.filter(|check| check.has_resealed_for(&keys.public().encode()))
+        && let Some(changed) = store.apps_changed_since(last_check.checked_at).await?
+    {
+        let states = store.get_many(&keys::app_states(), &changed).await?;
+        return Ok(states.into_values().collect());
+    }
+    store.list(&keys::app_states()).await
 }
 
 fn reseal_proxy(proxy: Option<&mut ProxySettings>, keys: &Keys) -> Result<bool, StoreError> {
