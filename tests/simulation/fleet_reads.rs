@@ -1,12 +1,13 @@
 //! Routine steps that must not list every app's state.
 
-use coracle_protocol::Secret;
+use coracle_core::spec::{CONFIG_NAME, DiscoveredMap};
+use coracle_protocol::{ClusterKey, Message, Secret, Subject};
 use coracle_store::{Write, keys};
 
 use crate::{
-    git::maps,
+    git::{Folder, maps},
     stories::count,
-    world::{MINUTE, World, sealing_secret, simulate},
+    world::{A_WHILE, MINUTE, World, sealing_secret, simulate},
 };
 
 /// The only app here is in shard 5, so only a list of all states queries this shard.
@@ -34,5 +35,24 @@ fn after_a_key_rotation_the_self_check_examines_only_the_apps_that_were_written(
         world.store.write(vec![write]).await.unwrap();
         assert_eq!(count(&world.run_for(MINUTE * 3).await, EMPTY_SHARD), 0);
         assert_eq!(records_to_reseal(world).await, Some(1));
+    });
+}
+
+#[test]
+fn an_import_from_the_control_namespace_wakes_a_failing_app_without_listing_the_others() {
+    simulate(1, async |world| {
+        world.add_app("shop", Folder::Malformed).await;
+        // The import falls between two sweeps, since a sweep may wake the app too.
+        world.run_for(MINUTE * 5 + A_WHILE).await;
+
+        // The cluster has no such ConfigMap, so the import removes the copy.
+        let copy = Write::put(&keys::discovered(CONFIG_NAME), &DiscoveredMap::default()).unwrap();
+        let cluster = Subject::Cluster(ClusterKey::of_default());
+        let recheck = world.store.recheck(&cluster).unwrap();
+        world.store.write(vec![copy, recheck]).await.unwrap();
+        world.announce(Message::Wake(cluster));
+        let trace = world.run_for(A_WHILE).await;
+        assert!(count(&trace, r#"{"wake":{"app":"shop"}} after 0ns"#) > 0);
+        assert_eq!(count(&trace, EMPTY_SHARD), 0);
     });
 }

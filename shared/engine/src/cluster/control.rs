@@ -344,11 +344,7 @@ impl Import<'_> {
         // The rest of the drift check must use the imported settings.
         step.require_fresh_reads();
         // An app that failed for lack of a cluster or a credential should not have to wait for its backoff.
-        let failing = AppWithState::all(step.store)
-            .await?
-            .into_iter()
-            .filter(|app| app.state.compared().is_none());
-        let mut woken: Vec<_> = failing.map(|app| Subject::App(app.definition.name)).collect();
+        let mut woken = Box::pin(apps_in_backoff(step)).await?;
         woken.extend(
             step.store
                 .values(&keys::repository_states())
@@ -360,6 +356,18 @@ impl Import<'_> {
         step.engine.wake(Priority::Scheduled, woken).await;
         Ok(())
     }
+}
+
+/// Returns the failing apps that wait for a retry. An app saves each attempt, and its backoff is at most a drift
+/// interval. So a failing app that was written before then is already due.
+async fn apps_in_backoff(step: &Step<'_>) -> Result<Vec<Subject>, StoreError> {
+    let since = step.now() - step.settings.drift_interval;
+    let apps = match step.store.apps_changed_since(since).await? {
+        Some(changed) => Box::pin(AppWithState::named(step.store, &changed)).await?,
+        None => Box::pin(AppWithState::all(step.store)).await?,
+    };
+    let failing = apps.into_iter().filter(|app| app.state.compared().is_none());
+    Ok(failing.map(|app| Subject::App(app.definition.name)).collect())
 }
 
 /// Asks every ApplicationSet to recheck if the clusters, or what is known of them, have changed since the last drift
