@@ -2,17 +2,23 @@
 
 use std::{collections::BTreeMap, num::NonZeroUsize};
 
-use axum::{Json, http::StatusCode};
+use axum::{Extension, Json, http::StatusCode};
 use coracle_core::{
-    fleet::clusters::{dependents, users, with_default},
-    spec::{AppDefinition, ClusterDefinition},
+    fleet::clusters::{Destinations, dependents, users, with_default},
+    spec::ClusterDefinition,
 };
 use coracle_protocol::{ClusterKey, ClusterStatus, Subject};
 use coracle_store::{StoreError, Write, keys};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::{Api, ApiState, error::ApiError, extract::Params, paging::page};
+use crate::{
+    Api, ApiState,
+    destinations::{self, DestinationCache},
+    error::ApiError,
+    extract::Params,
+    paging::page,
+};
 
 /// A cluster's name or server URL. It is a query parameter because either can contain slashes.
 #[derive(Deserialize, JsonSchema)]
@@ -35,9 +41,14 @@ pub(crate) struct Listing {
 
 pub(crate) async fn list(
     api: ApiState,
+    Extension(cache): Extension<DestinationCache>,
     Params(Listing { id, limit, after }): Params<Listing>,
 ) -> Result<Json<Vec<ClusterStatus>>, ApiError> {
-    let (stored, apps) = Box::pin(definitions(&api)).await?;
+    let clusters = keys::clusters();
+    let (stored, apps) = futures_util::try_join!(
+        Box::pin(api.store.values(&clusters)),
+        Box::pin(cache.read(&api.store, api.clock.now()))
+    )?;
     let checks = api.store.list(&keys::cluster_states()).await?;
     let checks: BTreeMap<_, _> = checks
         .into_iter()
@@ -129,10 +140,9 @@ pub(crate) async fn confirm(api: ApiState, Params(Which { id }): Params<Which>) 
     Ok(StatusCode::OK)
 }
 
-async fn definitions(api: &Api) -> Result<(Vec<ClusterDefinition>, Vec<AppDefinition>), StoreError> {
+async fn definitions(api: &Api) -> Result<(Vec<ClusterDefinition>, Destinations), StoreError> {
     let clusters = keys::clusters();
-    let apps = keys::apps();
-    futures_util::try_join!(api.store.values(&clusters), api.store.values(&apps))
+    futures_util::try_join!(api.store.values(&clusters), destinations::read_all(&api.store))
 }
 
 fn find<'a>(all: &'a [ClusterDefinition], id: &str) -> Result<&'a ClusterDefinition, ApiError> {

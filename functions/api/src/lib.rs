@@ -9,6 +9,7 @@ mod compression;
 mod controls;
 mod credentials;
 mod definitions;
+mod destinations;
 mod edits;
 mod error;
 mod export;
@@ -73,6 +74,7 @@ pub fn router(api: Api, guard: Guard) -> Router {
     let guarded = routes::all()
         .router
         .fallback(async || ApiError::new(StatusCode::NOT_FOUND, "there is no such route"))
+        .layer(Extension(destinations::DestinationCache::default()))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .layer(middleware::from_fn_with_state(Arc::new(guard), guard::admit))
         .layer(compression::layer());

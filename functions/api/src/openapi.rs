@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use axum::{
-    Json, Router,
+    Extension, Json, Router,
     extract::{Path, State},
     handler::Handler,
     http::{Method, StatusCode},
@@ -40,6 +40,7 @@ fn as_json<T: JsonSchema>(schemas: &mut SchemaGenerator) -> Value {
 }
 
 impl<T> Described for State<T> {}
+impl<T> Described for Extension<T> {}
 impl Described for Caller {}
 /// Path parameters are read from the route's path instead.
 impl<T> Described for Path<T> {}

@@ -1,4 +1,4 @@
-//! The self-check, masking and previews read only the apps that concern them.
+//! The self-check, masking, previews and the list of clusters read only the apps that concern them.
 
 use std::{
     sync::{
@@ -186,4 +186,25 @@ async fn a_preview_starts_from_the_subscribers_their_parents_and_the_apps_that_m
         23,
         "a failing app may be older than the change log"
     );
+}
+
+#[tokio::test]
+async fn the_list_of_clusters_reads_again_only_the_apps_that_were_written() {
+    let fleet = Fleet::of(40).await;
+    let count = async || fleet.get("clusters").await.1[0]["apps"].as_u64().unwrap();
+    fleet.clock.pass(Duration::from_secs(20));
+    assert_eq!(count().await, 40);
+    fleet.take_calls();
+    assert_eq!(count().await, 40);
+    assert_eq!(fleet.take_items_read(), 0);
+
+    let mut moved = definition("app-0001", "default");
+    moved.manifest["spec"]["destination"] = json!({"name": "elsewhere"});
+    fleet.define(&moved).await;
+    fleet.define(&definition("new", "default")).await;
+    fleet.write(Write::delete(&keys::apps().item(&named("app-0002")))).await;
+    fleet.take_calls();
+    assert_eq!(count().await, 39);
+    // These are three entries of the change log, and two definitions.
+    assert_eq!(fleet.take_items_read(), 5);
 }

@@ -1,5 +1,7 @@
 //! The known clusters: which one a destination means, and which apps use it.
 
+use std::collections::BTreeMap;
+
 use coracle_protocol::{
     AppName, ClusterAccess, ClusterKey, ClusterStatus, DEFAULT_CLUSTER_NAME, DEFAULT_CLUSTER_SERVER, Reachability,
     Settings, Timestamp,
@@ -10,7 +12,7 @@ use super::ClusterState;
 use crate::{
     Json,
     k8s::Scope,
-    spec::{AppDefinition, ClusterDefinition, ClusterMetadata, Origin},
+    spec::{ClusterDefinition, ClusterMetadata, Origin},
     util::schedule::is_fresh,
 };
 
@@ -23,29 +25,46 @@ pub fn with_default(mut stored: Vec<ClusterDefinition>) -> Vec<ClusterDefinition
     stored
 }
 
-/// Returns the cluster that an app's `spec.destination` means.
-pub fn destined<'a>(all: &'a [ClusterDefinition], manifest: &Value) -> Option<&'a ClusterDefinition> {
-    all.iter().find(|cluster| is_destination(cluster, all, manifest))
+/// How an app's `spec.destination` names its cluster.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum DestinationCluster {
+    Name(String),
+    Server(ClusterKey),
 }
 
-fn is_destination(cluster: &ClusterDefinition, all: &[ClusterDefinition], manifest: &Value) -> bool {
-    match manifest.text("/spec/destination/name") {
-        "" => ClusterKey::new(manifest.text("/spec/destination/server")) == cluster.server,
-        // This name also means the default cluster, unless another cluster has the name.
-        DEFAULT_CLUSTER_NAME if all.iter().all(|one| one.name != DEFAULT_CLUSTER_NAME) => cluster.server.is_default(),
-        name => name == cluster.name,
+pub type Destinations = BTreeMap<AppName, DestinationCluster>;
+
+impl DestinationCluster {
+    pub fn of(manifest: &Value) -> Self {
+        match manifest.text("/spec/destination/name") {
+            "" => Self::Server(ClusterKey::new(manifest.text("/spec/destination/server"))),
+            name => Self::Name(name.to_owned()),
+        }
+    }
+
+    fn means(&self, cluster: &ClusterDefinition, all: &[ClusterDefinition]) -> bool {
+        match self {
+            Self::Server(server) => *server == cluster.server,
+            Self::Name(name) if *name == cluster.name => true,
+            // This name also means the default cluster, unless another cluster has the name.
+            Self::Name(name) => {
+                name == DEFAULT_CLUSTER_NAME && cluster.server.is_default() && all.iter().all(|one| one.name != *name)
+            }
+        }
     }
 }
 
+/// Returns the cluster that an app's `spec.destination` means.
+pub fn destined<'a>(all: &'a [ClusterDefinition], manifest: &Value) -> Option<&'a ClusterDefinition> {
+    let destination = DestinationCluster::of(manifest);
+    all.iter().find(|cluster| destination.means(cluster, all))
+}
+
 /// Returns the apps whose destination is `cluster`. `all` holds every known cluster.
-pub fn users<'a>(
-    cluster: &ClusterDefinition,
-    all: &[ClusterDefinition],
-    apps: &'a [AppDefinition],
-) -> Vec<&'a AppName> {
+pub fn users<'a>(cluster: &ClusterDefinition, all: &[ClusterDefinition], apps: &'a Destinations) -> Vec<&'a AppName> {
     apps.iter()
-        .filter(|app| is_destination(cluster, all, &app.manifest))
-        .map(|app| &app.name)
+        .filter(|(_, destination)| destination.means(cluster, all))
+        .map(|(app, _)| app)
         .collect()
 }
 
@@ -54,7 +73,7 @@ pub fn users<'a>(
 pub fn dependents<'a>(
     cluster: &ClusterDefinition,
     all: &[ClusterDefinition],
-    apps: &'a [AppDefinition],
+    apps: &'a Destinations,
 ) -> Vec<&'a AppName> {
     if all
         .iter()
@@ -150,7 +169,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::fixtures::{at, definition};
+    use crate::fixtures::at;
 
     #[test]
     fn a_drift_check_sets_the_cluster_status_only_while_it_is_fresh() {
@@ -171,15 +190,17 @@ mod tests {
 
     #[test]
     fn an_app_uses_a_cluster_by_its_server_or_by_either_name() {
-        let apps = [
-            json!({"server": "https://KUBERNETES.default.svc/"}),
-            json!({"name": "in-cluster"}),
-            json!({"name": "home"}),
+        let apps: Destinations = [
+            ("a", json!({"server": "https://KUBERNETES.default.svc/"})),
+            ("b", json!({"name": "in-cluster"})),
+            ("c", json!({"name": "home"})),
         ]
-        .map(|destination| AppDefinition {
-            manifest: json!({"spec": {"destination": destination}}),
-            ..definition()
-        });
+        .into_iter()
+        .map(|(app, destination)| {
+            let manifest = json!({"spec": {"destination": destination}});
+            (app.parse().unwrap(), DestinationCluster::of(&manifest))
+        })
+        .collect();
         let home = ClusterDefinition {
             name: "home".into(),
             ..ClusterDefinition::of_default()
