@@ -317,14 +317,22 @@ impl Client {
         parsed(result.unwrap_or_default())
     }
 
-    /// Lists the apps of `projects`, or all apps if that is empty. With `brief`, their objects and history are left
-    /// out.
-    pub(crate) async fn applications<T: DeserializeOwned>(&self, brief: bool, projects: &[String]) -> Result<Vec<T>> {
-        let projects: Vec<_> = projects.iter().map(|project| ("projects", project)).collect();
+    /// Lists the apps of `projects` that match all of the label `selectors`. An empty list restricts nothing. With
+    /// `brief`, the apps' objects and history are left out.
+    pub(crate) async fn applications<T: DeserializeOwned>(
+        &self,
+        brief: bool,
+        projects: &[String],
+        selectors: &[&str],
+    ) -> Result<Vec<T>> {
+        let mut filters: Vec<_> = projects.iter().map(|project| ("projects", project.clone())).collect();
+        if !selectors.is_empty() {
+            filters.push(("selector", selectors.join(",")));
+        }
         let request = || {
             self.request(Method::GET, APPS)
                 .query(&[("brief", brief)])
-                .query(&projects)
+                .query(&filters)
         };
         Ok(self.pages(request).await?.items)
     }

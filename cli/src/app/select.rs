@@ -1,5 +1,7 @@
 //! Selects apps by name, or by label, project and cluster.
 
+use std::str::FromStr;
+
 use anyhow::{Result, ensure};
 use clap::Args;
 use coracle_core::{
@@ -13,12 +15,30 @@ use serde_json::json;
 
 use crate::{client::Client, hints, output::note, reply::Reply};
 
+/// A label selector. The server gets its text, and the CLI applies it too, because release 0.1.0 ignores it.
+#[derive(Clone)]
+struct Selector {
+    text: String,
+    parsed: LabelSelector,
+}
+
+impl FromStr for Selector {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        Ok(Self {
+            text: text.to_owned(),
+            parsed: text.parse()?,
+        })
+    }
+}
+
 #[derive(Args)]
 #[group(id = "filter", multiple = true)]
 pub(super) struct Filter {
     /// Only apps with these labels, as in `env=prod,tier!=db` or `env in (dev,test)`
     #[arg(short = 'l', long, value_name = "SELECTOR")]
-    selector: Vec<LabelSelector>,
+    selector: Vec<Selector>,
     /// Only apps in this project; may be repeated
     #[arg(short, long, value_name = "NAME")]
     project: Vec<String>,
@@ -36,7 +56,8 @@ impl Filter {
                 .read(|| client.request(Method::GET, "/clusters").query(&[("id", id)]))
                 .await?;
         }
-        let mut apps: Vec<Reply<Application>> = client.applications(brief, &self.project).await?;
+        let selectors: Vec<_> = self.selector.iter().map(|selector| selector.text.as_str()).collect();
+        let mut apps: Vec<Reply<Application>> = client.applications(brief, &self.project, &selectors).await?;
         apps.retain(|Reply { value: app, .. }| {
             let labels = strings_at(&app.metadata, "/labels");
             let manifest = json!({"spec": app.spec});
@@ -45,7 +66,7 @@ impl Filter {
             let is_there = |one: &ClusterStatus| {
                 one.server == server || one.name == name || (one.server.is_default() && name == DEFAULT_CLUSTER_NAME)
             };
-            self.selector.iter().all(|selector| selector.matches(&labels))
+            self.selector.iter().all(|selector| selector.parsed.matches(&labels))
                 && (self.project.is_empty() || self.project.iter().any(|project| project == project_of(&manifest)))
                 && clusters.iter().all(is_there)
         });
