@@ -19,6 +19,7 @@ mod fleets;
 mod git;
 mod hot_keys;
 mod incidents;
+mod large_saves;
 mod ledger;
 mod managers;
 mod notifications;

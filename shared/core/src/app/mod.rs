@@ -28,6 +28,7 @@ mod state;
 #[cfg(test)]
 mod subscription_tests;
 mod subscriptions;
+mod transaction;
 mod undelivered;
 pub mod view;
 

@@ -17,6 +17,8 @@ mod task;
 #[cfg(test)]
 mod tests;
 
+#[cfg(test)]
+pub(crate) use self::operation::MAX_JOINED;
 pub(crate) use self::task::STATUS_TIMEOUT;
 pub use self::{
     inventory::{Entry, IN_DOUBT_WINDOW, InDoubtWrite, Inventory},

@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// The most commands that can join an operation. This bounds the record, and the transaction that answers them.
-const MAX_JOINED: usize = 20;
+pub(crate) const MAX_JOINED: usize = 16;
 /// Extra time to read the result of a hook that was stopped by its own deadline.
 const HOOK_GRACE: Duration = Duration::from_mins(1);
 

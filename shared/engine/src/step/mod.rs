@@ -33,8 +33,8 @@ use crate::{Engine, lock};
 /// How many requests a step has in flight at once. A worker allows 16 for each cluster, so a step whose requests hang
 /// leaves room for other steps.
 pub(crate) const FAN_OUT: usize = 14;
-/// How many inbox requests one step handles. They must fit in the transaction that saves the step, together with their
-/// answers, the app's repository subscriptions and up to 18 writes to the index of wanted objects.
+/// The most inbox requests that one step handles. They must fit in the transaction that saves the step, together with
+/// their answers. An app's step takes fewer if its save is large.
 pub(crate) const REQUESTS_PER_STEP: usize = 20;
 /// Each new app leaves one recheck in its repository's inbox and one in its cluster's, so there can be many.
 const RECHECKS_PER_STEP: usize = 1000;

@@ -50,6 +50,10 @@ pub(super) async fn run(
     };
     let mut is_override_queued = false;
     for request in &cx.inbox {
+        if !record.has_room_for_request() {
+            unfinished.retry_soon = true;
+            break;
+        }
         let Request::Command(command) = &request.value else {
             record.pending.push(step.consume(request));
             continue;

@@ -129,7 +129,11 @@ pub(super) async fn forget(
     record.collect_garbage(step).await
 }
 
+/// A request that the save has no room for stays in the inbox, where it is due.
 fn refuse(step: &Step<'_>, record: &mut AppRecord, request: &Stored<Request>, why: &str) -> Result<(), StoreError> {
+    if !record.has_room_for_request() {
+        return Ok(());
+    }
     record.pending.push(step.consume(request));
     if let Request::Command(command) = &request.value {
         record.pending.push(

@@ -188,6 +188,12 @@ impl AppRecord {
         Ok(())
     }
 
+    /// Whether the next save's transaction can take one more request from the inbox.
+    pub(in crate::app) fn has_room_for_request(&self) -> bool {
+        let saved = self.saved.as_ref().map(|saved| &saved.value);
+        self.state.has_room_for_request(saved, self.pending.len())
+    }
+
     /// Ends the running operation, if there is one, and answers the commands that wait for it.
     pub(in crate::app) async fn end_operation(&mut self, step: &Step<'_>, outcome: Outcome) -> Result<(), StoreError> {
         let tasks = match self.state.running().filter(|operation| operation.has_hooks) {
