@@ -181,16 +181,17 @@ pub fn hierarchy_role(definition: &AppDefinition, placement: &Placement, diff: &
     }
 }
 
-/// Whether a workload is scaled by an autoscaler that is not in the render.
-pub fn has_external_autoscaler(diff: &AppDiff) -> bool {
-    diff.resources.iter().any(|resource| {
+/// Returns the workloads that are scaled by an autoscaler that is not in the render.
+pub fn externally_autoscaled(diff: &AppDiff) -> Vec<ObjectKey> {
+    let workloads = diff.resources.iter().filter(|resource| {
         let is_in_render = diff
             .desired
             .manifests
             .get(&resource.key)
             .is_some_and(|manifest| manifest.autoscaled);
         !is_in_render && resource.present().is_some_and(|live| live.autoscaled)
-    })
+    });
+    workloads.map(|resource| resource.key.clone()).collect()
 }
 
 /// Whether an object in the inventory may still be changed by a write of an older manifest.

@@ -145,7 +145,8 @@ pub fn app_due(state: &AppState, automation: Option<Timestamp>, settings: &Setti
         .as_ref()
         .filter(|checkpoint| checkpoint.made_progress)
         .map(|_| now);
-    // An autoscaler that an operator owns is deleted shortly after the sync prunes the operator's object.
+    // An autoscaler that an operator owns is deleted shortly after the sync prunes the operator's object. A drift check
+    // finds one that is deleted later.
     let ended_at = state.operation.as_ref().and_then(|operation| match operation.status {
         OperationStatus::Ended { at, .. } if operation.kind.prunes() => Some(at),
         _ => None,
@@ -153,7 +154,9 @@ pub fn app_due(state: &AppState, automation: Option<Timestamp>, settings: &Setti
     let autoscaler = state
         .compared()
         .filter(|comparison| comparison.has_external_autoscaler)
-        .map(|_| long_wait_due(ended_at.unwrap_or_default(), settings, now));
+        .and(ended_at)
+        .filter(|at| now.since(*at) < MAX_POLL_DELAY)
+        .map(|at| next_poll(at, now));
     let daily = state.compared().map_or(now, |comparison| comparison.full_diff_at) + FULL_DIFF_INTERVAL;
     let looked_up = state
         .snapshot
@@ -171,8 +174,13 @@ pub fn app_due(state: &AppState, automation: Option<Timestamp>, settings: &Setti
 
 #[cfg(test)]
 mod tests {
+    use coracle_protocol::Reason;
+
     use super::*;
-    use crate::fixtures::{TestApp, at, operation, waiting};
+    use crate::{
+        fixtures::{TestApp, at, compared, operation, waiting},
+        sync::Outcome,
+    };
 
     #[test]
     fn a_queued_command_is_due_at_once_only_if_nothing_is_in_its_way() {
@@ -191,6 +199,24 @@ mod tests {
             after_step(&test.inputs(), Next::Nothing, queued),
             at(100) + FIRST_POLL_DELAY
         );
+    }
+
+    #[test]
+    fn an_app_with_an_external_autoscaler_is_polled_only_just_after_a_sync() {
+        let mut state = compared();
+        state.comparison.as_mut().unwrap().has_external_autoscaler = true;
+        let due = |state: &AppState, now| app_due(state, None, &Settings::default(), at(now));
+        let daily = at(0) + FULL_DIFF_INTERVAL;
+        assert_eq!(due(&state, 100), daily);
+
+        state.operation = Some(operation());
+        state.end_operation(
+            &[],
+            Outcome::failure(Reason::ApplyFailed, "no"),
+            &mut Vec::new(),
+            at(100),
+        );
+        assert_eq!([100, 120, 130].map(|now| due(&state, now)), [at(102), at(130), daily]);
     }
 
     #[test]

@@ -22,7 +22,7 @@ pub struct Comparison {
     pub resources: Blob<Vec<Resource>>,
     pub diffs: Blob<Vec<ObjectDiff>>,
     pub seen: Blob<ObservedVersions>,
-    /// Whether a workload has an autoscaler outside the render. No drift check would see that autoscaler being deleted.
+    /// Whether a workload has an autoscaler outside the render.
     #[serde(default, skip_serializing_if = "is_default")]
     pub has_external_autoscaler: bool,
     /// The app's scopes in the index of wanted objects. `None` if format 3 stored the

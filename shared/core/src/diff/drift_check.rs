@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use coracle_protocol::{ApiResource, Discovery, Fault, ObjectKey};
+use serde_json::Value;
 
 use super::{ObservedObject, ObservedVersions, Present};
 use crate::{
     Digest,
-    k8s::{Scope, discovery},
+    k8s::{Scope, discovery, health, object::scale_target},
 };
 
 /// A get costs about as much as this many objects in a list of whole objects.
@@ -24,6 +25,8 @@ pub struct DriftCheck<'a> {
     /// What discovery says of each kind, by group, kind and API version.
     resources: BTreeMap<[&'a str; 3], Result<Option<&'a ApiResource>, Fault>>,
     kinds: BTreeMap<&'a ApiResource, KindInUse<'a>>,
+    /// `None` if the cluster serves no `HorizontalPodAutoscaler`.
+    autoscalers: Option<&'a ApiResource>,
 }
 
 pub struct KindInUse<'a> {
@@ -33,6 +36,10 @@ pub struct KindInUse<'a> {
     listed_namespaces: BTreeSet<&'a str>,
     versions: Versions,
     digests: BTreeMap<ObjectKey, String>,
+    /// The workloads that an object of this kind should still scale.
+    workloads: Vec<&'a ObjectKey>,
+    /// The namespace, the kind and the name of each workload that a listed object scales.
+    scale_targets: BTreeSet<[String; 3]>,
 }
 
 /// How to read the whole objects whose metadata does not show whether they have changed.
@@ -44,10 +51,12 @@ pub enum WholeReads<'a> {
 
 impl<'a> DriftCheck<'a> {
     pub fn new(apps: impl IntoIterator<Item = &'a ObservedVersions>, served: &'a Discovery, scope: &Scope) -> Self {
+        let autoscaler = ObjectKey::new("autoscaling", "HorizontalPodAutoscaler", "", "");
         let mut check = Self {
             capabilities: discovery::capabilities(served),
             resources: BTreeMap::new(),
             kinds: BTreeMap::new(),
+            autoscalers: discovery::readable(served, &autoscaler, "").ok().flatten(),
         };
         for seen in apps {
             let known = seen.objects.iter().filter(|object| !object.unknown);
@@ -63,6 +72,14 @@ impl<'a> DriftCheck<'a> {
                 {
                     let kind = check.kinds.entry(resource).or_insert_with(|| KindInUse::new(resource));
                     kind.observed.entry(key).or_default().extend(object);
+                }
+            }
+            for workload in &seen.autoscaled {
+                if let Some(resource) = check.autoscalers
+                    && scope.covers(&workload.namespace)
+                {
+                    let kind = check.kinds.entry(resource).or_insert_with(|| KindInUse::new(resource));
+                    kind.workloads.push(workload);
                 }
             }
         }
@@ -87,6 +104,13 @@ impl<'a> DriftCheck<'a> {
                 .as_ref()
                 .is_none_or(|digest| *digest == self.capabilities)
             && seen.objects.iter().all(|object| object.unknown || is_same(object))
+            && seen.autoscaled.iter().all(|workload| self.has_autoscaler(workload))
+    }
+
+    fn has_autoscaler(&self, workload: &ObjectKey) -> bool {
+        let target = [workload.namespace.clone(), workload.kind.clone(), workload.name.clone()];
+        let kind = self.autoscalers.and_then(|resource| self.kinds.get(resource));
+        kind.is_some_and(|kind| kind.scale_targets.contains(&target))
     }
 
     /// Returns the objects that the app pruned, and that exist again.
@@ -127,6 +151,8 @@ impl<'a> KindInUse<'a> {
             listed_namespaces: BTreeSet::new(),
             versions: Versions::new(),
             digests: BTreeMap::new(),
+            workloads: Vec::new(),
+            scale_targets: BTreeSet::new(),
         }
     }
 
@@ -135,8 +161,21 @@ impl<'a> KindInUse<'a> {
         format!("{}/{}", self.resource.group, self.resource.kind)
     }
 
+    /// Returns the objects whose namespaces must be listed. For autoscalers, these include their workloads.
     pub fn keys(&self) -> Vec<&'a ObjectKey> {
-        self.observed.keys().copied().collect()
+        self.observed.keys().chain(&self.workloads).copied().collect()
+    }
+
+    /// Whether the kind must be listed whole, because an autoscaler's metadata does not say what it scales.
+    pub fn needs_scale_targets(&self) -> bool {
+        !self.workloads.is_empty()
+    }
+
+    /// Records what a listed object scales, if that is needed.
+    pub fn record_scale_target(&mut self, live: &Value) {
+        if self.needs_scale_targets() && !health::is_terminating(live) {
+            self.scale_targets.insert(scale_target(live).map(str::to_owned));
+        }
     }
 
     /// Records a list that has at least those of [`Self::keys`] that exist in these namespaces.

@@ -1,6 +1,6 @@
 use std::{collections::BTreeSet, sync::LazyLock};
 
-use coracle_protocol::{Discovery, ObjectKey};
+use coracle_protocol::{ApiResource, Discovery, ObjectKey};
 use serde_json::{Value, json};
 
 use super::{DriftCheck, KindInUse, Live, ObservedVersions, Present, Resource, Verdict, WholeReads, seen};
@@ -173,4 +173,45 @@ fn a_pruned_object_that_exists_again_is_reported() {
     let back = deployment("back");
     let key = key_of(&back);
     assert_eq!(checked(&app, &[back]).reappeared(&app), [key]);
+}
+
+#[test]
+fn an_app_with_an_external_autoscaler_is_unchanged_only_while_one_scales_its_workload() {
+    let mut served = discovery();
+    served.resources.push(ApiResource {
+        group: "autoscaling".into(),
+        version: "v2".into(),
+        kind: "HorizontalPodAutoscaler".into(),
+        plural: "horizontalpodautoscalers".into(),
+        namespaced: true,
+    });
+    let workload = key_of(&deployment("web"));
+    let app = ObservedVersions {
+        autoscaled: vec![workload.clone()],
+        ..observed(&[])
+    };
+    let is_unchanged = |autoscalers: &[Value]| {
+        let mut check = DriftCheck::new([&app], &served, &Scope::default());
+        let kind = check.kinds_mut().pop().unwrap();
+        assert!(kind.needs_scale_targets());
+        assert_eq!(kind.keys(), [&workload]);
+        for live in autoscalers {
+            kind.record_scale_target(live);
+        }
+        check.is_unchanged(&app, SETTINGS)
+    };
+    let autoscaler = json!({
+        "metadata": {"namespace": "prod", "name": "keda-hpa-web"},
+        "spec": {"scaleTargetRef": {"kind": "Deployment", "name": "web"}},
+    });
+    assert!(is_unchanged(&[with_new_status(autoscaler.clone())]));
+    assert!(!is_unchanged(&[]));
+    for (path, value) in [
+        (["spec", "scaleTargetRef"], json!({"name": "other"})),
+        (["metadata", "namespace"], json!("other")),
+        (["metadata", "deletionTimestamp"], json!("2026-01-01T00:00:00Z")),
+    ] {
+        assert!(!is_unchanged(&[edited(autoscaler.clone(), &path, value)]), "{path:?}");
+    }
+    assert!(!checked(&app, &[]).is_unchanged(&app, SETTINGS));
 }

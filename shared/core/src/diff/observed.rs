@@ -40,6 +40,9 @@ pub struct ObservedVersions {
     /// Objects that the app pruned recently, each with its API version. A restore of etcd may bring them back.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pruned: Vec<(ObjectKey, String)>,
+    /// The workloads whose `replicas` are left to an autoscaler that is not in the render.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub autoscaled: Vec<ObjectKey>,
     /// Set if the app's render depends on the cluster's version and APIs.
     pub capabilities: Option<Digest>,
     /// The version of the settings used in the comparison: `argocd-cm`, health scripts, plugins, the app's project, the
@@ -140,6 +143,7 @@ pub fn seen(
     ObservedVersions {
         objects: objects.collect(),
         pruned,
+        autoscaled: Vec::new(),
         capabilities,
         settings: settings.to_owned(),
         project: Some(project.to_owned()),
@@ -148,8 +152,8 @@ pub fn seen(
 
 /// Whether a comparison would give the same result after a change of status that leaves the digest as it is.
 ///
-/// Unlike [`Resource::remembered`], this holds for an autoscaled workload. The drift check sees the deletion of an
-/// autoscaler that is in the render, and an app with any other autoscaler compares itself at every drift interval.
+/// Unlike [`Resource::remembered`], this holds for an autoscaled workload, because the drift check sees the deletion of
+/// its autoscaler.
 fn may_ignore_status(resource: &Resource, live: &Present) -> bool {
     let has_status = !WITHOUT_STATUS.iter().any(|(group, kind)| resource.key.is(group, kind));
     // The version of an app, a set or a project changes only when its parent must see the change.

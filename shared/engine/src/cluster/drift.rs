@@ -93,7 +93,8 @@ async fn read_cluster(
                 script: config.health_script(kind.resource).ok()?,
             })
         });
-        let content = if assessor.is_some() && kinds_to_list_whole.contains(&kind.name()) {
+        let needs_digests = assessor.is_some() && kinds_to_list_whole.contains(&kind.name());
+        let content = if needs_digests || kind.needs_scale_targets() {
             Content::Whole
         } else {
             Content::Metadata

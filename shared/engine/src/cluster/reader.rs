@@ -119,6 +119,7 @@ impl KindReader<'_> {
                 if kind.needs_digest(&key, version) {
                     self.assess(kind, key, &live).await;
                 }
+                kind.record_scale_target(&live);
                 versions.insert((namespace.to_owned(), name.to_owned()), version.to_owned());
             }
             if next.is_empty() {

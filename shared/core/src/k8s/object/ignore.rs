@@ -152,9 +152,14 @@ fn graft(body: &mut Value, live: &Value, path: &[PathStep]) {
 
 /// Whether `scaler`, an HPA or a KEDA object, controls this workload's `replicas`.
 pub fn autoscales(scaler: &Value, key: &ObjectKey) -> bool {
+    scale_target(scaler) == [key.namespace.as_str(), key.kind.as_str(), key.name.as_str()]
+}
+
+/// Returns the namespace, the kind and the name of the workload that `scaler` controls.
+pub(crate) fn scale_target(scaler: &Value) -> [&str; 3] {
     let target = scaler.at("/spec/scaleTargetRef");
     let kind = target.get("kind").and_then(Value::as_str).unwrap_or("Deployment");
-    scaler.text("/metadata/namespace") == key.namespace && kind == key.kind && target.text("/name") == key.name
+    [scaler.text("/metadata/namespace"), kind, target.text("/name")]
 }
 
 #[cfg(test)]

@@ -37,7 +37,7 @@ pub use self::{
     termination::{secrets_used_by, termination_messages},
 };
 pub(crate) use self::{
-    ignore::in_live,
+    ignore::{in_live, scale_target},
     managers::applied_at,
     normalise::SERVER_OWNED,
     origin::ORIGIN,

@@ -51,7 +51,7 @@ pub(super) async fn run(
         .filter(|_| !cx.is_deleting())
         .and_then(|stored| stored.capabilities.clone());
     let settings = session.scope.with_settings(&cx.control.version);
-    let versions = seen(
+    let mut versions = seen(
         &diff.resources,
         inventory.pruned_from(&diff.cluster),
         capabilities,
@@ -59,6 +59,7 @@ pub(super) async fn run(
         cx.control.project.name.as_str(),
         state.running().is_some(),
     );
+    versions.autoscaled = compare::externally_autoscaled(diff);
     let was_full = ws.known.full;
     ws.known = KnownObjects::of(diff.resources.clone());
 
@@ -82,7 +83,7 @@ pub(super) async fn run(
         resources,
         diffs,
         seen,
-        has_external_autoscaler: compare::has_external_autoscaler(diff),
+        has_external_autoscaler: !versions.autoscaled.is_empty(),
         wanted_scopes: Some(wanted::scopes(&cx.app.name, &diff.resources, previous_scopes)),
     });
     state.checkpoint = None;
