@@ -2,7 +2,7 @@
 
 use std::{sync::atomic::Ordering, time::Duration};
 
-use coracle_protocol::{Clock, ClusterKey, SyncStatus};
+use coracle_protocol::{Clock, ClusterKey, ConditionType, SyncStatus};
 use coracle_store::keys;
 use serde_json::{Value, json};
 
@@ -10,7 +10,8 @@ use crate::{
     fate::InjectedFault,
     git::{Folder, maps, object},
     released::format_3,
-    world::{A_WHILE, MAIN, MINUTE, URL, World, application, application_set, manual, simulate},
+    stories::count,
+    world::{A_WHILE, MAIN, MINUTE, URL, World, application, application_set, manual, numbered_apps, simulate},
 };
 
 /// Long enough for a plain sync. Several of these end before the first sweep, and so before any drift check.
@@ -41,6 +42,11 @@ impl World {
             entries.extend(self.store.list(&shard).await.unwrap());
         }
         entries.is_empty()
+    }
+
+    async fn holds_a_deletion(&self, app: &str) -> bool {
+        let status = self.status(app).await;
+        status.condition(&ConditionType::DeletionHeldWarning).is_some()
     }
 
     /// Has the app `giver` create an object and then drop it from Git. Asserts that the object stays.
@@ -90,6 +96,47 @@ fn the_reads_of_a_commit_that_makes_every_app_prune_grow_linearly() {
         small > 0 && large <= small * 3 / 2,
         "each app reads {small} items in the small fleet, and {large} in the large one"
     );
+}
+
+#[test]
+fn apps_that_hold_a_mass_deletion_do_not_read_the_clusters_other_apps() {
+    simulate(1, async |world| {
+        world.push("*", maps("abcdefg", "1"));
+        world.define(&numbered_apps(3)).await;
+        world.run_for(A_SYNC).await;
+
+        world.push("*", maps("a", "1"));
+        let trace = world.run_for(A_WHILE).await;
+        assert_eq!(count(&trace, r#"Query ["resident#"#), 0);
+        assert_eq!(world.contents().len(), 21);
+        for app in ["app0", "app1", "app2"] {
+            assert!(world.holds_a_deletion(app).await, "{app}");
+        }
+    });
+}
+
+#[test]
+fn objects_that_are_taken_over_during_a_comparison_are_no_mass_deletion() {
+    simulate(1, async |world| {
+        world.add_app("giver", maps("abcdefg", "1")).await;
+        world.run_for(A_SYNC).await;
+
+        // `giver` has read its objects by the time that it asks who wants them.
+        let slow = InjectedFault::Slow(Duration::from_secs(4));
+        world.fate.strike(r#"Query ["wanted#"#, slow);
+        world.push("giver", maps("a", "1"));
+        world.run_for(Duration::from_secs(2)).await;
+        for name in "bcdefg".chars().map(|letter| format!("giver-{letter}")) {
+            let id = format!("taker:/ConfigMap:prod/{name}");
+            world.outside.cluster().edit(&name, |live| {
+                live["metadata"]["annotations"]["argocd.argoproj.io/tracking-id"] = id.into();
+            });
+        }
+        world.run_for(A_SYNC).await;
+
+        assert!(!world.holds_a_deletion("giver").await);
+        assert_eq!(world.contents().len(), 7);
+    });
 }
 
 #[test]

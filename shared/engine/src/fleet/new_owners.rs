@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use coracle_core::{Json, diff::ClusterSubscription, fleet::candidates::Candidate, k8s::kind::Kind};
+use coracle_core::{Json, fleet::candidates::Candidate, k8s::kind::Kind};
 use coracle_protocol::{AppName, ClusterKey, ObjectKey, Subject};
 use coracle_store::{StoreError, keys};
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -37,27 +37,6 @@ impl Step<'_> {
         for cluster in &to_delete.addresses {
             subscriptions.extend(Box::pin(self.store.subscriptions_wanting(cluster, &to_delete.keys)).await?);
         }
-        self.owners_among(subscriptions, to_delete).await
-    }
-
-    /// Like [`Self::new_owners`], and also finds the objects that have been taken over. It reads every app in the
-    /// cluster.
-    pub(crate) async fn new_owners_in_whole_cluster(
-        &self,
-        to_delete: &ToDelete<'_>,
-    ) -> Result<BTreeMap<ObjectKey, Subject>, StoreError> {
-        let mut subscriptions = Vec::new();
-        for cluster in &to_delete.addresses {
-            subscriptions.extend(self.store.cluster_subscriptions(cluster).await?);
-        }
-        self.owners_among(subscriptions, to_delete).await
-    }
-
-    async fn owners_among(
-        &self,
-        subscriptions: Vec<ClusterSubscription>,
-        to_delete: &ToDelete<'_>,
-    ) -> Result<BTreeMap<ObjectKey, Subject>, StoreError> {
         let is_app = |key: &ObjectKey| Kind::of_key(key) == Some(Kind::App);
         let has_definitions = to_delete.keys.iter().any(|key| Kind::of_key(key).is_some());
         let others = subscriptions.into_iter().map(|one| (Subject::App(one.app), one.seen));

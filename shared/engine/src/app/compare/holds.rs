@@ -6,7 +6,7 @@ use coracle_core::{
     app::AppState,
     diff::{Diff, Hold, Resource},
     fleet::{possible_owners::PrunerView, virtual_resources::definition_name},
-    k8s::kind::{Kind, is_definition},
+    k8s::{kind::{Kind, is_definition}, object::tracking},
     sync::{
         Inventory,
         deletion::{ObjectCount, Removed, mass_deletion, note_removals},
@@ -14,12 +14,14 @@ use coracle_core::{
 };
 use coracle_protocol::{ClusterKey, ObjectKey, Subject};
 use coracle_store::StoreError;
+use futures_util::{FutureExt, StreamExt, stream};
+use tokio::time::sleep;
 
 use crate::{
     app::context::{AppContext, Workspace},
     connect::Session,
     fleet::{ToDelete, Unrendered},
-    step::Step,
+    step::{FAN_OUT, Step},
 };
 
 type AppsOfSets = BTreeMap<ObjectKey, Vec<ObjectKey>>;
@@ -67,14 +69,14 @@ pub(super) async fn apply(
         addresses: cx.step.addresses_of(session).await?,
     };
     let mut possible_owners = unrendered_owners(cx, state, inventory, cluster, &to_delete).await?;
-    let moves = cx.step.new_owners(&to_delete).await?;
+    let mut moves = cx.step.new_owners(&to_delete).await?;
     possible_owners.retain(|key, _| !moves.contains_key(key));
     await_renders(cx.step, &possible_owners).await;
     let mut mass = find_mass_deletion(cx, resources, inventory, cluster, &apps_of_sets, &moves);
-    // `new_owners` misses an app that has taken the objects over since they were read. Ask every app before holding a
-    // mass deletion, because that hold would stay until the next drift check.
-    if mass.is_some() && possible_owners.is_empty() {
-        let moves = Box::pin(cx.step.new_owners_in_whole_cluster(&to_delete)).await?;
+    // `new_owners` misses an app that has taken the objects over since they were read. Read them again before
+    // holding a mass deletion, because that hold would stay until the next drift check.
+    if let Some((leaving, _)) = mass.as_ref().filter(|_| possible_owners.is_empty()) {
+        moves.extend(Box::pin(taken_over(cx, session, resources, leaving)).await);
         mass = find_mass_deletion(cx, resources, inventory, cluster, &apps_of_sets, &moves);
     }
     let (mass, size) = mass.unzip();
@@ -96,6 +98,31 @@ pub(super) async fn apply(
         }
     }
     Ok(())
+}
+
+/// Returns the `leaving` objects that are now tracked as another app's, each with that app. An object that cannot be
+/// read in time is left out, and so stays held.
+async fn taken_over(
+    cx: &AppContext<'_>,
+    session: &Session,
+    resources: &[Resource],
+    leaving: &BTreeSet<ObjectKey>,
+) -> Vec<(ObjectKey, Subject)> {
+    let mut reads = Vec::new();
+    for Resource { key, api_version, .. } in resources {
+        // `new_owners` finds the owner of a definition even after a takeover.
+        if leaving.contains(key) && !is_definition(key) {
+            let read = async move {
+                let live = session.get(key, api_version).await.ok()??;
+                let owner = tracking::owner(&live, key).filter(|owner| *owner != cx.app.name)?;
+                Some((key.clone(), Subject::App(owner)))
+            };
+            reads.push(read.boxed());
+        }
+    }
+    let late = sleep(cx.step.time_left() / 4);
+    let reads = stream::iter(reads).buffer_unordered(FAN_OUT).take_until(late);
+    reads.collect::<Vec<_>>().await.into_iter().flatten().collect()
 }
 
 /// Copies the holds of the app's `own` comparison, so that they also apply to a rollback or a sync of another revision.
