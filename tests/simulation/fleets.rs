@@ -1,6 +1,6 @@
 //! How the work for a set or a parent grows with its apps, and how steps share the workers.
 
-use std::time::Duration;
+use std::{sync::atomic::Ordering, time::Duration};
 
 use serde_json::{Value, json};
 
@@ -38,12 +38,21 @@ fn table_calls(trace: &[String]) -> usize {
     count(trace, "] table ")
 }
 
-/// Four times the apps would take sixteen times the calls if each app's step made its owner read every app in turn. The
-/// margin is for wake-ups, which do not merge alike in both fleets.
+/// Deploys the commit that has just been pushed. Returns the calls to the table, and how many app items were read.
+async fn cost_of_deploying(world: &World, apps: &[String]) -> [usize; 2] {
+    let items_read = &world.outside.app_items_read;
+    items_read.store(0, Ordering::Relaxed);
+    let trace = run_until_deployed(world, apps).await;
+    [table_calls(&trace), items_read.load(Ordering::Relaxed)]
+}
+
+/// Four times the apps would cost sixteen times as much if each app's step made its owner read every app. The margin is
+/// for wake-ups, which do not merge alike in both fleets.
 #[track_caller]
-fn assert_linear(calls: impl Fn(usize) -> usize) {
-    let [small, large] = [6, 24].map(calls);
-    assert!(large <= small * 6, "{small} calls for 6 apps, and {large} for 24");
+fn assert_linear<const N: usize>(costs: impl Fn(usize) -> [usize; N]) {
+    let [small, large] = [6, 24].map(costs);
+    let is_linear = small.iter().zip(&large).all(|(small, large)| *large <= small * 6);
+    assert!(is_linear, "{small:?} for 6 apps, and {large:?} for 24");
 }
 
 fn rolling_set(apps: &[String], max_update: &Value) -> Value {
@@ -78,7 +87,7 @@ fn calls_beneath_a_parent(size: usize, push: impl Fn(&World, &[String])) -> usiz
 }
 
 #[test]
-fn slow_a_rollouts_table_calls_grow_no_faster_than_its_apps() {
+fn slow_a_rollouts_table_calls_and_reads_grow_no_faster_than_its_apps() {
     for max_update in [json!(1), json!("50%")] {
         assert_linear(|size| {
             simulate(1, async |world| {
@@ -88,16 +97,49 @@ fn slow_a_rollouts_table_calls_grow_no_faster_than_its_apps() {
                 run_until_deployed(world, &apps).await;
 
                 world.push("*", maps("a", "1"));
-                table_calls(&run_until_deployed(world, &apps).await)
+                cost_of_deploying(world, &apps).await
             })
         });
     }
 }
 
 #[test]
+fn a_rollout_stops_in_mid_step_if_an_app_of_an_earlier_step_is_no_longer_healthy() {
+    simulate(1, async |world| {
+        let apps = names(3);
+        let pods = |image: &str| Folder::Objects(vec![object("Deployment", "APP-pods", image, 0)]);
+        let mut set = rolling_set(&apps, &json!(1));
+        let first = json!({"matchExpressions": [{"key": "app", "operator": "In", "values": ["app00"]}]});
+        set["spec"]["template"]["metadata"]["labels"] = json!({"app": "{{name}}"});
+        set["spec"]["strategy"]["rollingSync"]["steps"] = json!([first, {"maxUpdate": 1}]);
+        world.push_quietly(URL, MAIN, "*", pods("0"));
+        world.define(&[set]).await;
+        run_until_deployed(world, &apps).await;
+
+        world.push("*", pods("1"));
+        while !world.contents().contains(&"app01-pods=1".to_owned()) {
+            assert!(world.fate.trace().len() < 20_000, "the second step never began");
+            world.run_for(Duration::from_millis(200)).await;
+        }
+        let mut live = world.outside.cluster().live["app00-pods"].clone();
+        live["status"]["availableReplicas"] = 0.into();
+        world.outside.cluster().set(live);
+        world.command("app00", "refresh", json!({})).await;
+        world.run_for(A_WHILE).await;
+
+        assert!(is_well(&world.status("app01").await));
+        assert_eq!(world.contents(), ["app00-pods=1", "app01-pods=1", "app02-pods=0"]);
+    });
+}
+
+#[test]
 fn slow_a_parents_table_calls_grow_no_faster_than_its_children() {
-    assert_linear(|size| calls_beneath_a_parent(size, |world, _| world.push("*", maps("a", "1"))));
-    assert_linear(|size| calls_beneath_a_parent(size, |world, apps| world.push("root", children(apps, "1"))));
+    assert_linear(|size| [calls_beneath_a_parent(size, |world, _| world.push("*", maps("a", "1")))]);
+    assert_linear(|size| {
+        [calls_beneath_a_parent(size, |world, apps| {
+            world.push("root", children(apps, "1"))
+        })]
+    });
 }
 
 /// Defines the apps at once, so that one worker gets them all. Each has to wait for a rollout between two waves. Returns

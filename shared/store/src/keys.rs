@@ -254,6 +254,11 @@ pub fn set_states() -> Partition<AppName, SetState> {
     partition("state#set")
 }
 
+/// The apps that have been written since the set's rollout last read them, in order of time.
+pub fn rollout_changes(set: &AppName) -> Partition<str, AppName> {
+    partition(format!("rollout#{set}"))
+}
+
 /// The subjects to wake when this subject next changes.
 pub fn waiters(subject: &Subject) -> Partition<Subject, Subject> {
     partition(format!("waiter#{subject}"))

@@ -9,6 +9,7 @@ use aws_sdk_dynamodb::{
 };
 use coracle_core::{
     app::{Answer, Request},
+    appset::RolloutCache,
     sync::Operation,
 };
 use coracle_protocol::{AppName, Backoff, Subject, Timestamp};
@@ -245,6 +246,13 @@ impl Store {
 
     pub fn recheck(&self, subject: &Subject) -> Result<Write, StoreError> {
         self.request(subject, &Request::Recheck)
+    }
+
+    /// Tells a set's rollout that one of its apps has changed. It must be saved together with the app's state.
+    pub fn rollout_change(&self, set: &AppName, app: &AppName) -> Result<Write, StoreError> {
+        let now = self.clock.now();
+        let item_key = keys::rollout_changes(set).item(&format!("{:015}#{}", now.millis(), self.ids.next()));
+        Ok(Write::put(&item_key, app)?.expires(now + RolloutCache::CHANGES_KEPT))
     }
 
     pub fn answer(&self, subject: &Subject, command: &str, answer: &Answer) -> Result<Write, StoreError> {

@@ -8,6 +8,7 @@ mod provider_query;
 mod pull_requests;
 mod repository_filters;
 mod rollout;
+mod rollout_cache;
 mod scm_provider;
 mod state;
 #[cfg(test)]
@@ -29,7 +30,8 @@ pub use self::{
     provider_query::{MapKey, ProviderQuery, SecretKey},
     pull_requests::PullRequests,
     repository_filters::{PathCheck, RepositoryFilters},
-    rollout::{Approvals, Member},
+    rollout::{Approvals, Member, MemberStatus},
+    rollout_cache::{Baseline, RolloutCache},
     scm_provider::ScmProvider,
     state::{Generated, Polling, Removals, SetState, set_due},
     view::SetStatusInputs,

@@ -1,14 +1,17 @@
 //! `RollingSync`: a set's apps are synced step by step.
 
-use coracle_protocol::{Automated, HealthStatus, SyncStatus, shorten};
-use serde::Deserialize;
+use std::collections::BTreeMap;
+
+use coracle_protocol::{AppName, Automated, HealthStatus, Settings, SyncStatus, Timestamp, shorten};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::AppSet;
 use crate::{
     Digest, Json,
-    app::Readiness,
-    revision::Freshness,
+    app::{Readiness, view::StatusInputs},
+    revision::{Freshness, ResolvedRef},
     spec::{App, AppDefinition, Rollout},
     util::{
         labels::{Requirement, strings_at},
@@ -38,19 +41,36 @@ struct Step {
     max_update: Value,
 }
 
+/// One of a set's apps, as it has just been read.
 #[derive(Debug)]
 pub struct Member<'a> {
-    pub definition: &'a AppDefinition,
+    pub(super) status_inputs: StatusInputs<'a>,
     pub readiness: Readiness,
-    /// The digest of the app's last render.
-    pub render: Option<&'a Digest>,
+}
+
+/// All that a rollout's decisions need to know of one app.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+#[expect(clippy::struct_excessive_bools, reason = "independent facts")]
+pub struct MemberStatus {
+    /// The index of the step that selects the app.
+    step: Option<usize>,
+    is_done: bool,
+    has_failed: bool,
+    is_paused: bool,
+    has_turn: bool,
+    needs_turn: bool,
+    /// Why the app is not ready.
+    reason: String,
 }
 
 /// The progress of a rollout.
 #[derive(Debug, Default)]
 pub struct Approvals {
-    /// The apps that may sync next, each with its `approved_render` set.
-    pub granted: Vec<AppDefinition>,
+    /// The index of the step that the rollout has reached, or `None` if it has finished.
+    pub step: Option<usize>,
+    /// The apps that may sync next.
+    pub granted: Vec<AppName>,
     pub waiting: Option<String>,
     /// Why the rollout will not move until someone acts.
     pub error: Option<String>,
@@ -119,42 +139,38 @@ impl Strategy {
     }
 }
 
-impl Member<'_> {
-    fn is_done(&self) -> bool {
-        self.readiness.caught_up && self.readiness.health.status == HealthStatus::Healthy && !self.has_failed()
+impl<'a> Member<'a> {
+    /// If any of the apps has seen a commit, the others are ready only once they have seen it too.
+    pub fn all(apps: &[StatusInputs<'a>], settings: &Settings, now: Timestamp) -> Vec<Self> {
+        let mut latest = BTreeMap::<_, &ResolvedRef>::new();
+        for resolved in apps.iter().flat_map(|app| &app.state.refs) {
+            let known = latest.entry(&resolved.resolution.reference).or_insert(resolved);
+            *known = if resolved.at > known.at { resolved } else { known };
+        }
+        let seen: Vec<_> = latest.into_values().cloned().collect();
+        let member = |status_inputs: &StatusInputs<'a>| Self {
+            status_inputs: *status_inputs,
+            readiness: Readiness::of(status_inputs, &seen, settings, now),
+        };
+        apps.iter().map(member).collect()
     }
 
-    fn has_failed(&self) -> bool {
-        self.readiness.health.status == HealthStatus::Degraded || self.readiness.failure_while_paused.is_some()
+    pub fn name(&self) -> &AppName {
+        &self.status_inputs.definition.name
     }
 
-    /// Names the app in a message, and says why it is not ready.
-    fn with_reason(&self) -> String {
-        let reason = self.readiness.not_ready_reason().unwrap_or_default();
-        format!("`{}` ({reason})", self.definition.name)
+    /// The digest of the app's last render.
+    pub fn render(&self) -> Option<&Digest> {
+        let snapshot = self.status_inputs.state.snapshot.as_ref()?;
+        Some(&snapshot.render)
     }
+}
 
-    fn has_turn(&self) -> bool {
-        self.definition
-            .provenance
-            .rollout
-            .as_ref()
-            .is_some_and(|rollout| rollout.approved_render.is_some() && rollout.approved_render.as_ref() == self.render)
-    }
-
-    fn needs_turn(&self) -> bool {
-        let Readiness {
-            sync,
-            caught_up,
-            freshness,
-            ..
-        } = &self.readiness;
-        *sync != SyncStatus::Unknown
-            && !caught_up
-            && *freshness == Freshness::Current
-            && self.definition.provenance.rollout.is_some()
-            && self.render.is_some()
-            && !self.has_turn()
+impl MemberStatus {
+    /// Records that the app's render has been approved.
+    pub fn give_turn(&mut self) {
+        self.has_turn = true;
+        self.needs_turn = false;
     }
 }
 
@@ -163,50 +179,58 @@ impl AppSet {
         !self.spec.strategy.steps().is_empty()
     }
 
-    pub fn next_approvals(&self, members: &[Member<'_>]) -> Approvals {
-        let strategy = &self.spec.strategy;
-        let steps = strategy.steps();
+    pub fn status_of(&self, member: &Member<'_>) -> MemberStatus {
+        let readiness = &member.readiness;
+        let definition = member.status_inputs.definition;
+        let rollout = definition.provenance.rollout.as_ref();
+        let has_failed = readiness.health.status == HealthStatus::Degraded || readiness.failure_while_paused.is_some();
+        let may_have_turn = rollout.is_some() && member.render().is_some();
+        let has_turn = may_have_turn && rollout.and_then(|own| own.approved_render.as_ref()) == member.render();
+        let has_new_render =
+            readiness.sync != SyncStatus::Unknown && !readiness.caught_up && readiness.freshness == Freshness::Current;
+        MemberStatus {
+            step: self.spec.strategy.step_of(definition),
+            is_done: readiness.caught_up && readiness.health.status == HealthStatus::Healthy && !has_failed,
+            has_failed,
+            is_paused: readiness.is_paused,
+            has_turn,
+            needs_turn: has_new_render && may_have_turn && !has_turn,
+            reason: readiness.not_ready_reason().unwrap_or_default(),
+        }
+    }
+
+    pub fn next_approvals(&self, members: &BTreeMap<AppName, MemberStatus>) -> Approvals {
+        let steps = self.spec.strategy.steps();
+        let with_reason = |(app, one): &(&AppName, &MemberStatus)| format!("`{app}` ({})", one.reason);
         for (index, step) in steps.iter().enumerate() {
-            let own: Vec<_> = members
-                .iter()
-                .filter(|one| strategy.step_of(one.definition) == Some(index))
-                .collect();
+            let own: Vec<_> = members.iter().filter(|(_, one)| one.step == Some(index)).collect();
             let name = format!("step {} of {}", index + 1, steps.len());
             if own.is_empty() && !members.is_empty() {
                 let error = format!("{name} selects no app, so the rollout stops there; check its `matchExpressions`");
                 return Approvals {
+                    step: Some(index),
                     error: Some(error),
                     ..Approvals::default()
                 };
             }
-            let is_later = |one: &&Member<'_>| strategy.step_of(one.definition) > Some(index);
-            let is_awaited = members.iter().filter(is_later).any(|one| !one.is_done());
+            let most_at_once = step.most_at_once(own.len()).unwrap_or(0);
+            let is_awaited = members.values().any(|one| one.step > Some(index) && !one.is_done);
             let open: Vec<_> = own
-                .iter()
-                .filter(|one| !one.is_done() || (is_awaited && one.readiness.is_paused))
+                .into_iter()
+                .filter(|(_, one)| !one.is_done || (is_awaited && one.is_paused))
                 .collect();
             if open.is_empty() {
                 continue;
             }
-            let room = step
-                .most_at_once(own.len())
-                .unwrap_or(0)
-                .saturating_sub(open.iter().filter(|one| one.has_turn()).count());
-            let granted = open.iter().filter(|one| one.needs_turn()).take(room).map(|one| {
-                let mut definition = one.definition.clone();
-                if let Some(rollout) = &mut definition.provenance.rollout {
-                    rollout.approved_render = one.render.cloned();
-                }
-                definition
-            });
-            let waits = open.iter().map(|one| one.with_reason());
-            let waiting = shorten(&format!("{name} waits for {}", some_of(waits, ", ")));
-            let failed = open.iter().find(|one| one.has_failed());
-            let error = failed.map(|one| shorten(&format!("{name} has failed at {}", one.with_reason())));
+            let room = most_at_once.saturating_sub(open.iter().filter(|(_, one)| one.has_turn).count());
+            let granted = open.iter().filter(|(_, one)| one.needs_turn).take(room);
+            let waits = some_of(open.iter().map(with_reason), ", ");
+            let failed = open.iter().find(|(_, one)| one.has_failed).map(with_reason);
             return Approvals {
-                granted: granted.collect(),
-                waiting: Some(waiting),
-                error,
+                step: Some(index),
+                granted: granted.map(|&(app, _)| app.clone()).collect(),
+                waiting: Some(shorten(&format!("{name} waits for {waits}"))),
+                error: failed.map(|app| shorten(&format!("{name} has failed at {app}"))),
             };
         }
         Approvals::default()

@@ -10,6 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::RolloutCache;
 use crate::{
     Digest, Hasher,
     app::{
@@ -48,6 +49,9 @@ pub struct SetState {
     /// Why the rollout is stuck until a user acts.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rollout_error: Option<String>,
+    /// It exists only during a rollout, while the set has nothing else to do.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollout_cache: Option<RolloutCache>,
     /// Why the set's list of clusters may be incomplete.
     #[serde(rename = "doubt")]
     pub inputs_uncertain: Option<String>,
@@ -167,9 +171,11 @@ impl SetState {
 
 impl HoldsBlobs for SetState {
     fn locations(&self) -> Vec<&BlobLocation> {
+        let cache = self.rollout_cache.iter();
         self.generated
             .iter()
             .map(|(_, blob)| &blob.location)
+            .chain(cache.flat_map(|cache| [&cache.baseline.location, &cache.statuses.location]))
             .chain(self.removals.iter().map(|blob| &blob.location))
             .collect()
     }

@@ -1,11 +1,11 @@
-//! Creates, updates, rolls out and deletes the apps of an ApplicationSet.
+//! Creates, updates and deletes the apps of an ApplicationSet.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use coracle_core::{
     app,
-    app::{Readiness, Request},
-    appset::{AppSet, Generated, Member, Removals, SetState, orphaned},
+    app::Request,
+    appset::{AppSet, Generated, Removals, SetState, orphaned},
     fleet::{
         Control,
         ancestors::{self, Defined},
@@ -13,12 +13,11 @@ use coracle_core::{
         possible_owners::{Progress, PrunerView},
     },
     k8s::{kind::Kind, object::Ignored},
-    revision::ResolvedRef,
     spec::{AppDefinition, Deletion, Pause, owner},
     util::schedule::long_wait_due,
 };
 use coracle_protocol::{AppName, ClusterKey, Fault, Priority, Subject, shorten};
-use coracle_store::{AppWithState, LatestChecks, StoreError, Stored, Write, keys};
+use coracle_store::{AppWithState, StoreError, Stored, Write, keys};
 
 use super::SetStep;
 use crate::{fleet::ToDelete, step::Step};
@@ -27,10 +26,10 @@ use crate::{fleet::ToDelete, step::Step};
 const IN_ONE_SAVE: usize = 12;
 
 pub(super) struct Apps<'a> {
-    step: &'a Step<'a>,
-    set: &'a AppSet,
+    pub(super) step: &'a Step<'a>,
+    pub(super) set: &'a AppSet,
     /// The set's own apps. [`Self::reconcile`] adds any other app that has a name which the set generates.
-    all: BTreeMap<AppName, Stored<AppDefinition>>,
+    pub(super) all: BTreeMap<AppName, Stored<AppDefinition>>,
 }
 
 impl<'a> Apps<'a> {
@@ -49,7 +48,7 @@ impl<'a> Apps<'a> {
     }
 
     /// Writes the apps and wakes them. Returns whether there was time for all of them.
-    async fn write(&mut self, apps: Vec<AppDefinition>) -> Result<bool, StoreError> {
+    pub(super) async fn write(&mut self, apps: Vec<AppDefinition>) -> Result<bool, StoreError> {
         let written = self.put(&apps, None).await?;
         let has_written_all = written.len() == apps.len();
         self.step.engine.wake(Priority::Urgent, written).await;
@@ -148,7 +147,9 @@ impl<'a> Apps<'a> {
             self.delete(leaves, progress).await?;
         }
         if set.rolls() {
-            Box::pin(self.roll_out(|name| wanted.apps.contains_key(name), progress)).await?;
+            self.all
+                .retain(|name, app| set.owns(&app.value) && wanted.apps.contains_key(name));
+            Box::pin(self.roll_out(wanted.errors.is_empty(), progress)).await?;
         }
         Ok(wanted.fault())
     }
@@ -424,46 +425,5 @@ impl<'a> Apps<'a> {
             .collect();
         progress.requeue_soon = !self.write(released).await?;
         Ok(!progress.requeue_soon)
-    }
-
-    async fn roll_out(
-        &mut self,
-        is_wanted: impl Fn(&AppName) -> bool,
-        progress: &mut SetStep<'_>,
-    ) -> Result<(), StoreError> {
-        let step = self.step;
-        let set = self.set;
-        let own = self
-            .owned()
-            .into_iter()
-            .filter(|app| is_wanted(&app.name))
-            .cloned()
-            .collect();
-        let mut apps = AppWithState::many(step.store, own).await?;
-        let checks = LatestChecks::for_owner(step.store, &mut apps).await?;
-        // If any app has seen a commit, the apps in the rollout's earlier steps must have seen it too.
-        let mut latest = BTreeMap::<_, &ResolvedRef>::new();
-        for resolved in apps.iter().flat_map(|app| &app.state.refs) {
-            let known = latest.entry(&resolved.resolution.reference).or_insert(resolved);
-            *known = if resolved.at > known.at { resolved } else { known };
-        }
-        let seen: Vec<_> = latest.into_values().cloned().collect();
-        let member = |app| {
-            let status_inputs = checks.status_inputs(app);
-            let readiness = Readiness::of(&status_inputs, &seen, step.settings, step.now());
-            Member {
-                definition: status_inputs.definition,
-                readiness,
-                render: status_inputs.state.snapshot.as_ref().map(|one| &one.render),
-            }
-        };
-        let members: Vec<_> = apps.iter().map(member).collect();
-        let to_confirm: Vec<_> = members.iter().map(|one| one.readiness.freshness.clone()).collect();
-        let turns = set.next_approvals(&members);
-        // A rollout step may look empty only because its apps have not been written yet.
-        progress.state.rollout_error = turns.error.filter(|_| !progress.requeue_soon);
-        progress.requeue_soon |= step.engine.confirm(&to_confirm).await | !self.write(turns.granted).await?;
-        progress.state.busy = turns.waiting.or(progress.state.busy.take());
-        Ok(())
     }
 }

@@ -5,6 +5,7 @@ mod credentials;
 mod generate;
 mod plugin;
 mod pull_requests;
+mod rollout;
 mod scm_provider;
 
 use std::{collections::BTreeSet, time::Duration};
@@ -22,8 +23,8 @@ use coracle_protocol::{AppName, Fault, Priority, Subject, Timestamp};
 use coracle_store::{StoreError, Write, keys, keys::ItemKey};
 use serde_json::Value;
 
-use self::apps::Apps;
 pub(crate) use self::generate::Generation;
+use self::{apps::Apps, rollout::RolloutInputs};
 use crate::{
     StepError,
     connect::BreakerPolicy,
@@ -105,6 +106,7 @@ struct SetStep<'a> {
     is_generated: bool,
     /// The apps that this step has created or updated. They are woken after the set's save, which they would wait for.
     written: Vec<Subject>,
+    rollout_inputs: Option<RolloutInputs>,
 }
 
 pub(crate) async fn run(step: &Step<'_>, name: &AppName) -> Result<(), StepError> {
@@ -131,12 +133,15 @@ pub(crate) async fn run(step: &Step<'_>, name: &AppName) -> Result<(), StepError
         deletion_due: None,
         is_generated: false,
         written: Vec::new(),
+        rollout_inputs: None,
     };
     let mut writes = Vec::new();
     let is_polled = definition
         .as_ref()
         .is_some_and(|definition| polled_generator(&definition.value.manifest).is_some());
     for request in &inbox {
+        // Any request may change which apps the set has.
+        set.state.rollout_cache = None;
         // The request may come from a pull request webhook, so the Git provider or the plugin must be asked again.
         if is_polled {
             set.state.polling.stale_at = Some(Timestamp::default());
@@ -192,6 +197,9 @@ pub(crate) async fn run(step: &Step<'_>, name: &AppName) -> Result<(), StepError
     step.save(Save { writes, ..save }).await?;
     if has_changed {
         step.wake_waiters().await;
+    }
+    if let Some(inputs) = set.rollout_inputs {
+        Box::pin(inputs.consume(step)).await;
     }
     Ok(())
 }
@@ -275,6 +283,7 @@ impl SetStep<'_> {
         let set = AppSet::read(&definition.manifest, step.settings, &mut Vec::new()).map_err(Fault::permanent);
         self.state.busy = None;
         self.state.rollout_error = None;
+        let cache = self.state.rollout_cache.take();
         let fault = match (step.check_crash_backoff().and(set), &definition.deletion) {
             (Err(fault), _) => Some(fault),
             (Ok(set), Some(deletion)) => {
@@ -285,6 +294,9 @@ impl SetStep<'_> {
                     return Ok(false);
                 }
                 None
+            }
+            (Ok(set), None) if set.rolls() && Box::pin(self.continue_rollout(&set, cache.as_ref())).await? => {
+                return Ok(true);
             }
             (Ok(set), None) => match Box::pin(self.generate(definition, &set)).await? {
                 None => return Ok(true),

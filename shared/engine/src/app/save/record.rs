@@ -52,6 +52,8 @@ pub(in crate::app) struct AppRecord {
     /// Writes that go into the next save's transaction, so they happen only if that save succeeds.
     pub(in crate::app) pending: Vec<Write>,
     pub(in crate::app) syncs_only_on_request: bool,
+    /// The set that each save must tell, because its rollout reads only the apps that have changed.
+    set_to_tell: Option<AppName>,
     /// The app's parent or set, which is woken at the end of a step that changed something that it acts on.
     owner: Option<Subject>,
     wakes_owner: WakeOwner,
@@ -103,6 +105,7 @@ impl AppRecord {
             are_hooks_cleaned_up: false,
             pending: Vec::new(),
             syncs_only_on_request: false,
+            set_to_tell: None,
             owner: None,
             wakes_owner: WakeOwner::No,
             wakes_waiters: false,
@@ -167,6 +170,12 @@ impl AppRecord {
             self.wakes_owner = WakeOwner::Yes;
         } else if is_in_rollout || matches!(self.owner, Some(Subject::App(_))) {
             self.wakes_owner = WakeOwner::IfReadinessChanges;
+        }
+        // The set must also undo an edit to an app that no step of its rollout selects.
+        if let Some(Subject::Set(set)) = &self.owner
+            && (is_in_rollout || self.wakes_owner == WakeOwner::Yes)
+        {
+            self.set_to_tell = Some(set.clone());
         }
     }
 
@@ -331,6 +340,9 @@ impl AppRecord {
         let rechecked = step.follow(subscribed, self.state.following(), &repoll, &mut writes)?;
         self.subscribe_to_cluster(step, &mut writes)?;
         writes.extend(wanted_index_writes(&self.name, before, &self.state)?);
+        if let Some(set) = &self.set_to_tell {
+            writes.push(step.store.rollout_change(set, &self.name)?);
+        }
         let due = requeue.due();
         let save = Save {
             state: Some(write.if_unchanged(self.saved.as_ref())),
