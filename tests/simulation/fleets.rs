@@ -2,9 +2,11 @@
 
 use std::{sync::atomic::Ordering, time::Duration};
 
+use coracle_protocol::HealthStatus;
 use serde_json::{Value, json};
 
 use crate::{
+    fate::InjectedFault,
     git::{Folder, maps, object},
     seeds::is_well,
     stories::count,
@@ -139,6 +141,28 @@ fn slow_a_parents_table_calls_grow_no_faster_than_its_children() {
         [calls_beneath_a_parent(size, |world, apps| {
             world.push("root", children(apps, "1"))
         })]
+    });
+}
+
+#[test]
+fn a_parent_skips_a_commit_only_if_it_changes_none_of_its_children() {
+    simulate(1, async |world| {
+        let mut apps = names(2);
+        world.push_quietly(URL, MAIN, "*", maps("a", "0"));
+        world.push_quietly(URL, MAIN, "root", children(&apps, "0"));
+        world.define(&[application("root", URL)]).await;
+        apps.push("root".into());
+        run_until_deployed(world, &apps).await;
+
+        world.push("unrelated", maps("a", "0"));
+        let trace = run_until_deployed(world, &apps).await;
+        assert_eq!(count(&trace, "lease#app#"), 0);
+
+        // The child never gets a step, so only the poll can tell the parent.
+        world.fate.strike_all("lease#app#app00", InjectedFault::Refuse);
+        world.push("app00", maps("a", "1"));
+        world.run_for(A_WHILE / 4).await;
+        assert_eq!(world.status("root").await.health.status, HealthStatus::Progressing);
     });
 }
 

@@ -135,7 +135,8 @@ pub fn signal(state: &AppState) -> Digest {
         operation,
         render,
         state.caught_up,
-        state.waits_for_ancestor()
+        state.waits_for_ancestor(),
+        state.child_paths
     ]);
     Hasher::public().value(&parts)
 }

@@ -1,6 +1,8 @@
 //! An app's stored state. Only the worker that holds the app's lease writes it.
 
-use coracle_protocol::{CommitNote, Fault, Reason, Revision, Timestamp};
+use std::collections::BTreeMap;
+
+use coracle_protocol::{CommitNote, Fault, Reason, RepoKey, Revision, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -8,7 +10,7 @@ use super::{Attempt, Automation, Failure, NotifiedState, Reported, orphans::Orph
 use crate::{
     Digest, Hasher, Json,
     diff::{Checkpoint, Comparison, ReadProgress, Snapshot, SnapshotRef, StatedFields},
-    revision::{Resolution, ResolvedRef},
+    revision::{PathSet, Resolution, ResolvedRef},
     spec::{
         AppDefinition,
         parameters::SecretParameters,
@@ -82,6 +84,10 @@ pub struct AppState {
     pub ancestor: Option<AncestorWait>,
     #[serde(rename = "kin")]
     pub hierarchy_role: HierarchyRole,
+    /// For a parent, the paths that its descendants read in each of its own repositories. A repository is left out if
+    /// any commit to it may affect them.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub child_paths: BTreeMap<RepoKey, PathSet>,
     /// Why automatic sync does not start a sync that is needed.
     pub deferred: Option<String>,
     #[serde(rename = "told")]

@@ -11,13 +11,21 @@ use crate::revision::{
 };
 
 impl AppState {
-    /// Returns the app's subscription to each repository. A parent's health covers its children, which a commit may
-    /// change, so a parent is woken at once for every commit.
+    /// Returns the app's subscription to each repository. A parent's health covers its children, so its subscription
+    /// also has the paths that they read.
     pub fn following(&self) -> BTreeMap<RepoKey, RepoSubscription> {
-        match self.hierarchy_role {
-            HierarchyRole::Parent => RepoSubscription::of(self.followed()),
-            HierarchyRole::Child | HierarchyRole::None => self.render_subscriptions(),
+        let mut following = self.render_subscriptions();
+        if self.hierarchy_role != HierarchyRole::Parent {
+            return following;
         }
+        for (key, RepoSubscription(refs)) in &mut following {
+            for seen in refs {
+                let parts = seen.read.as_ref().zip(self.child_paths.get(key));
+                seen.read = parts.map(|(own, of_children)| PathSet::join(vec![own, of_children]));
+                seen.fast_forwards = seen.read.is_some();
+            }
+        }
+        following
     }
 
     /// Returns what the app's render depends on in each repository. If the app has two refs in one repository, neither

@@ -4,6 +4,7 @@
 mod ancestor_tests;
 pub mod ancestors;
 pub mod candidates;
+pub mod child_paths;
 mod cluster_state;
 pub mod clusters;
 #[cfg(test)]

@@ -57,6 +57,11 @@ impl PathSet {
         path_set
     }
 
+    /// Builds one set for several renders, which is no larger than that of a single render may be.
+    pub(crate) fn of_renders(parts: Vec<&Self>) -> Self {
+        Self::of_render(Self::join(parts).0)
+    }
+
     pub fn of_commit(paths: BTreeSet<String>) -> Self {
         Self::within(paths, 8 << 10)
     }

@@ -2,6 +2,7 @@
 //! parent app can then sync them like any other object.
 
 use std::{
+    collections::BTreeMap,
     sync::{
         Arc, Mutex,
         atomic::{AtomicBool, Ordering},
@@ -13,14 +14,15 @@ use async_trait::async_trait;
 use coracle_cluster::{Cluster, ClusterError, ServiceCall, ServiceRefusal, Target, Versions};
 use coracle_core::{
     Json, app,
-    app::Readiness,
+    app::{AppState, Readiness},
     apply,
-    fleet::{ancestors, virtual_resources, virtual_resources::definition_name},
+    diff::Resource,
+    fleet::{ancestors, child_paths::ChildPaths, virtual_resources, virtual_resources::definition_name},
     k8s::{kind, kind::Kind},
-    revision::ResolvedRef,
+    revision::{PathSet, RepoSubscription, ResolvedRef},
     spec::{AppDefinition, Deletion, Pause, owner, project::DEFAULT_PROJECT},
 };
-use coracle_protocol::{ApiResource, AppName, Discovery, ObjectKey, Priority, Subject, error_chain};
+use coracle_protocol::{ApiResource, AppName, Discovery, ObjectKey, Priority, RepoKey, Subject, error_chain};
 use coracle_store::{AppWithState, LatestChecks, SetWithState, StoreError, Stored, Write, keys};
 use serde_json::Value;
 
@@ -31,6 +33,7 @@ pub(crate) struct VirtualResources {
     cluster: Arc<dyn Cluster>,
     parent: Mutex<Option<Parent>>,
     unsure: AtomicBool,
+    child_paths: Mutex<ChildPaths>,
 }
 
 /// The app whose step is using the wrapper. A drift check has no such app.
@@ -99,6 +102,7 @@ impl VirtualResources {
             cluster,
             parent: Mutex::default(),
             unsure: false.into(),
+            child_paths: Mutex::default(),
         }
     }
 
@@ -114,6 +118,21 @@ impl VirtualResources {
     /// parent must check again by itself.
     pub(crate) fn has_unconfirmed_status(&self) -> bool {
         self.unsure.load(Ordering::Relaxed)
+    }
+
+    /// Returns the paths that the children among a parent's `resources` read, as this step has seen them.
+    pub(crate) fn child_paths(&self, parent: &AppState, resources: &[Resource]) -> BTreeMap<RepoKey, PathSet> {
+        lock(&self.child_paths).of_parent(parent, resources)
+    }
+
+    fn note_paths(&self, kind: Kind, child: &AppName, following: impl FnOnce() -> BTreeMap<RepoKey, RepoSubscription>) {
+        let Some(parent) = lock(&self.parent).as_ref().map(|parent| parent.name.clone()) else {
+            return;
+        };
+        // An app that manages itself would otherwise never lose a path.
+        let is_own = kind == Kind::App && *child == parent;
+        let subscriptions = if is_own { BTreeMap::new() } else { following() };
+        lock(&self.child_paths).add(kind.key(child, &self.engine.settings), subscriptions);
     }
 
     fn parent(&self) -> Option<Parent> {
@@ -152,6 +171,10 @@ impl VirtualResources {
                 [one] => vec![AppWithState::new(store, one.value.clone()).await?],
                 _ => AppWithState::many(store, all.iter().map(|one| one.value.clone()).collect()).await?,
             };
+            // An app knows its paths only at its own commit, so they are taken before it is fast-forwarded.
+            for app in &apps {
+                self.note_paths(kind, &app.definition.name, || app.state.following());
+            }
             let checks = LatestChecks::for_owner(store, &mut apps).await?;
             let seen = self.parent().map(|parent| parent.refs).unwrap_or_default();
             let mut to_confirm = Vec::new();
@@ -171,12 +194,9 @@ impl VirtualResources {
                 .fetch_or(self.engine.confirm(&to_confirm).await, Ordering::Relaxed);
         } else if kind == Kind::Set {
             for one in &all {
-                statuses.push(Some(
-                    SetWithState::new(store, one.value.clone())
-                        .await?
-                        .status_inputs()
-                        .status(settings, clock.now()),
-                ));
+                let set = SetWithState::new(store, one.value.clone()).await?;
+                self.note_paths(kind, &set.definition.name, || set.state.following());
+                statuses.push(Some(set.status_inputs().status(settings, clock.now())));
             }
         }
         statuses.resize(all.len(), None);

@@ -1,7 +1,7 @@
 //! Records a complete comparison in the app's state.
 
 use coracle_core::{
-    app::compare,
+    app::{HierarchyRole, compare},
     apply::notices,
     diff::{AppDiff, Comparison, Summary, seen},
     fleet::wanted,
@@ -44,6 +44,11 @@ pub(super) async fn run(
         .get_or_insert_default()
         .update(&diff.cluster, &diff.desired, &diff.resources, may_be_written);
     state.hierarchy_role = compare::hierarchy_role(&cx.definition.value, &cx.placement(&diff.cluster), diff);
+    let is_parent = state.hierarchy_role == HierarchyRole::Parent;
+    let children = session.virtual_resources.as_ref().filter(|_| is_parent);
+    state.child_paths = children
+        .map(|children| children.child_paths(state, &diff.resources))
+        .unwrap_or_default();
 
     let capabilities = state
         .snapshot
