@@ -73,8 +73,8 @@ fn children(apps: &[String], edition: &str) -> Folder {
     Folder::Objects(apps.iter().map(child).collect())
 }
 
-/// Returns the table calls for one commit to a parent with this many children.
-fn calls_beneath_a_parent(size: usize, push: impl Fn(&World, &[String])) -> usize {
+/// Returns the cost of one commit to a parent with this many children.
+fn cost_beneath_a_parent(size: usize, push: impl Fn(&World, &[String])) -> [usize; 2] {
     simulate(1, async |world| {
         let mut apps = names(size);
         world.push_quietly(URL, MAIN, "*", maps("a", "0"));
@@ -84,7 +84,7 @@ fn calls_beneath_a_parent(size: usize, push: impl Fn(&World, &[String])) -> usiz
         run_until_deployed(world, &apps).await;
 
         push(world, &apps[..size]);
-        table_calls(&run_until_deployed(world, &apps).await)
+        cost_of_deploying(world, &apps).await
     })
 }
 
@@ -134,13 +134,25 @@ fn a_rollout_stops_in_mid_step_if_an_app_of_an_earlier_step_is_no_longer_healthy
     });
 }
 
+/// Makes each app's render take a little longer than the one before, so that their wake-ups do not merge.
+fn stagger_renders(world: &World) {
+    world.fate.direct(|call, _| {
+        let number: u32 = call.what.strip_prefix("git render app")?.get(..2)?.parse().ok()?;
+        Some(InjectedFault::Slow(Duration::from_millis(150) * number))
+    });
+}
+
 #[test]
-fn slow_a_parents_table_calls_grow_no_faster_than_its_children() {
-    assert_linear(|size| [calls_beneath_a_parent(size, |world, _| world.push("*", maps("a", "1")))]);
+fn slow_a_parents_table_calls_and_reads_grow_no_faster_than_its_children() {
     assert_linear(|size| {
-        [calls_beneath_a_parent(size, |world, apps| {
-            world.push("root", children(apps, "1"))
-        })]
+        cost_beneath_a_parent(size, |world, _| {
+            stagger_renders(world);
+            world.push("*", maps("a", "1"));
+        })
+    });
+    assert_linear(|size| {
+        let [calls, _] = cost_beneath_a_parent(size, |world, apps| world.push("root", children(apps, "1")));
+        [calls]
     });
 }
 

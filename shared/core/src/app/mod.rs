@@ -45,6 +45,6 @@ pub use self::{
     reported::Reported,
     request::{Answer, COMMAND_TIMEOUT, Command, CommandKind, NEVER_STARTED, QueryKind, Request},
     self_heal::{HealScope, HealedObjects},
-    state::{AncestorWait, AppState, Deployed, HierarchyRole, HistoryRender, LastHealthy},
+    state::{AncestorWait, AppState, AwaitedChild, Deployed, HierarchyRole, HistoryRender, LastHealthy},
     undelivered::Undelivered,
 };

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use coracle_protocol::{CommitNote, Fault, Reason, RepoKey, Revision, Timestamp};
+use coracle_protocol::{AppName, CommitNote, Fault, Reason, RepoKey, Revision, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -84,6 +84,8 @@ pub struct AppState {
     pub ancestor: Option<AncestorWait>,
     #[serde(rename = "kin")]
     pub hierarchy_role: HierarchyRole,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub awaited_child: Option<AwaitedChild>,
     /// For a parent, the paths that its descendants read in each of its own repositories. A repository is left out if
     /// any commit to it may affect them.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
@@ -146,6 +148,14 @@ pub struct AncestorWait {
     /// The refs that the wait blocks, each dated from when its commit was first seen.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub refs: Vec<ResolvedRef>,
+}
+
+/// A child app that a parent's last comparison found Progressing.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct AwaitedChild {
+    pub name: AppName,
+    /// Until this time, changes to the other children can wait for the parent's next comparison.
+    pub until: Timestamp,
 }
 
 /// What was last synced to the cluster. It is kept for as long as a late write may arrive.

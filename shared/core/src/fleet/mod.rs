@@ -3,6 +3,7 @@
 #[cfg(test)]
 mod ancestor_tests;
 pub mod ancestors;
+mod awaited_child;
 pub mod candidates;
 pub mod child_paths;
 mod cluster_state;

@@ -13,6 +13,7 @@ pub(crate) mod compare;
 mod context;
 mod load;
 mod orphans;
+mod postpone;
 mod save;
 mod sync;
 
@@ -44,6 +45,9 @@ pub(crate) async fn run(step: &Step<'_>, name: &AppName) -> Result<(), StepError
 }
 
 async fn reconcile(cx: &AppContext<'_>, record: &mut AppRecord) -> Result<(), StepError> {
+    if let Some(until) = Box::pin(postpone::until(cx, record)).await {
+        return Box::pin(record.postpone(cx.step, until)).await;
+    }
     let ws = &mut Workspace::load(cx, &record.state).await;
     let mut diff = stage("compare", compare::run(cx, ws, record, cx.depth)).await;
     let handled = stage("commands", commands::run(cx, ws, record, &diff)).await?;

@@ -1,7 +1,7 @@
 //! Records a complete comparison in the app's state.
 
 use coracle_core::{
-    app::{HierarchyRole, compare},
+    app::{AwaitedChild, HierarchyRole, compare},
     apply::notices,
     diff::{AppDiff, Comparison, Summary, seen},
     fleet::wanted,
@@ -49,6 +49,7 @@ pub(super) async fn run(
     state.child_paths = children
         .map(|children| children.child_paths(state, &diff.resources))
         .unwrap_or_default();
+    state.awaited_child = AwaitedChild::among(&diff.resources, cx.step.settings, cx.step.now()).filter(|_| is_parent);
 
     let capabilities = state
         .snapshot

@@ -17,7 +17,7 @@ use super::{commit_status, log};
 use crate::{
     StepError,
     notify::PendingEvents,
-    step::{MAX_MESSAGE_DELAY, Requeue, Save, Step, blobs_of},
+    step::{CLOCK_SKEW, MAX_MESSAGE_DELAY, Requeue, Save, Step, blobs_of},
 };
 
 pub(in crate::app) const CLUSTER_REPLACED: &str = "the cluster has been replaced";
@@ -294,6 +294,19 @@ impl AppRecord {
             .deadline()
             .filter(|deadline| *deadline > now)
             .map_or(due, |deadline| deadline.min(due))
+    }
+
+    /// Whether the time that the last step stored for this one has come.
+    pub(in crate::app) fn is_due(&self, now: Timestamp) -> bool {
+        self.earlier_due.is_some_and(|due| due <= now + CLOCK_SKEW)
+    }
+
+    /// Ends a step that has done nothing, and makes sure that another runs by `until`.
+    pub(in crate::app) async fn postpone(&mut self, step: &Step<'_>, until: Timestamp) -> Result<(), StepError> {
+        if self.earlier_due.is_some_and(|due| due <= until) {
+            return Ok(());
+        }
+        self.finish(step, until).await
     }
 
     fn note_readiness_for_owner(&mut self) {
