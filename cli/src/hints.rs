@@ -126,7 +126,7 @@ pub(crate) async fn names(client: &Client, command: &str) -> Result<Vec<String>>
     };
     match command {
         "app" => Ok(client
-            .applications::<Application>(true, &[])
+            .applications::<Application>(true, &[], &[])
             .await?
             .iter()
             .map(|app| app.name.to_string())

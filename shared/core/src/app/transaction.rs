@@ -11,8 +11,8 @@ use super::AppState;
 
 const MAX_ACTIONS: usize = 100;
 /// The most actions for the lease, the state and the change log (3), the index of wanted objects (18), the cluster
-/// subscription (3), commit statuses (8), the event batch (1) and the history (1).
-const RESERVED_ACTIONS: usize = 34;
+/// subscription (3), commit statuses (8), the event batch (1), the history (1) and the change for a rollout (1).
+const RESERVED_ACTIONS: usize = 35;
 /// A request leaves the inbox, and gets its answer in this save or when its operation ends.
 const ACTIONS_PER_REQUEST: usize = 2;
 

@@ -6,7 +6,10 @@ use coracle_core::{
     app::AppState,
     diff::{Diff, Hold, Resource},
     fleet::{possible_owners::PrunerView, virtual_resources::definition_name},
-    k8s::{kind::{Kind, is_definition}, object::tracking},
+    k8s::{
+        kind::{Kind, is_definition},
+        object::tracking,
+    },
     sync::{
         Inventory,
         deletion::{ObjectCount, Removed, mass_deletion, note_removals},
