@@ -2,7 +2,7 @@
 
 use coracle_protocol::{Fault, RepoAccess, RepoUrl};
 use coracle_rig::unique_repo;
-use coracle_source::{CredentialProvider, Fetch};
+use coracle_source::{CredentialProvider, Fetch, FetchKind};
 use serde_json::json;
 
 use crate::shared_charts::{Worker, request};
@@ -20,7 +20,7 @@ impl CredentialProvider for RefusesSlowHost {
         Ok(RepoAccess::default())
     }
 
-    async fn limit_fetch(&self, url: &RepoUrl, fetch: Fetch<'_>) -> Result<(), Fault> {
+    async fn limit_fetch(&self, url: &RepoUrl, _: FetchKind, fetch: Fetch<'_>) -> Result<(), Fault> {
         if url.port() == 1 {
             return Err(Fault::transient(REFUSAL));
         }

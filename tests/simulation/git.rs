@@ -12,7 +12,7 @@ use coracle_protocol::{
     CommitFacts, Fault, Permission, Reads, Reference, Refs, Render, RepoAccess, RepoKey, RepoUrl, Revision, Secret,
     Timestamp,
 };
-use coracle_source::{BrowseRequest, Browsed, CredentialProvider, RenderRequest, Resolved, SameRequest, Sources};
+use coracle_source::{BrowseRequest, Browsed, CredentialProvider, FetchKind, RenderRequest, Resolved, SameRequest, Sources};
 use futures_util::FutureExt;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -174,9 +174,13 @@ impl Sources for Environment {
         references: &[Reference],
         credentials: Arc<dyn CredentialProvider>,
     ) -> Resolved {
-        if self.slow_host(url).is_some_and(|host| !host.lists_refs) {
-            let listing = sleep(REFS_TIMEOUT).map(|()| Err(unreachable(Miss::NoAnswer)));
-            credentials.limit_fetch(url, Box::pin(listing)).await?;
+        if let Some(host) = self.slow_host(url) {
+            let listing = if host.lists_refs {
+                sleep(Duration::from_millis(800)).map(Ok).boxed()
+            } else {
+                sleep(REFS_TIMEOUT).map(|()| Err(unreachable(Miss::NoAnswer))).boxed()
+            };
+            credentials.limit_fetch(url, FetchKind::Refs, listing).await?;
         }
         let outside = self.outside.clone();
         let key = url.key();
@@ -205,7 +209,7 @@ impl Sources for Environment {
         commit: &Revision,
         credentials: Arc<dyn CredentialProvider>,
     ) -> Result<(), Fault> {
-        credentials.limit_fetch(url, Box::pin(self.download(url, commit))).await
+        credentials.limit_fetch(url, FetchKind::Content, Box::pin(self.download(url, commit))).await
     }
 
     async fn commit(

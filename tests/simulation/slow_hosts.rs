@@ -16,7 +16,7 @@ const HANGING: SlowHost = SlowHost {
     lists_refs: true,
 };
 /// These are more apps than the workers can take in one round of full batches.
-const APPS: usize = 60;
+const APPS: usize = 50;
 /// Every worker may wait for a fetch for six seconds, and a push then has to get through the queue.
 const SHORT_DELAY: Duration = Duration::from_secs(10);
 
@@ -49,7 +49,7 @@ async fn assert_only_its_own_apps_are_delayed(world: &World) {
         world.run_for(SHORT_DELAY).await;
         assert_eq!(world.contents(), [format!("shop-a={value}")]);
     }
-    let status = world.status("app59").await;
+    let status = world.status("app49").await;
     assert!(
         ["NoAnswer", "stalled"].iter().any(|word| cause(&status).contains(word)),
         "{status:?}"
@@ -72,7 +72,7 @@ fn a_repository_whose_fetches_hang_delays_only_its_own_apps() {
 fn a_host_with_many_hanging_repositories_delays_only_its_own_apps() {
     for lists_refs in [true, false] {
         simulate(1, async |world| {
-            define_apps(world, 30, SlowHost { lists_refs, ..HANGING }).await;
+            define_apps(world, 25, SlowHost { lists_refs, ..HANGING }).await;
             assert_only_its_own_apps_are_delayed(world).await;
         });
     }
@@ -81,7 +81,7 @@ fn a_host_with_many_hanging_repositories_delays_only_its_own_apps() {
 #[test]
 fn a_hanging_host_leaves_a_worker_for_the_polls_of_other_hosts() {
     simulate(1, async |world| {
-        define_apps(world, 30, HANGING).await;
+        define_apps(world, 25, HANGING).await;
         for value in 1..=2 {
             world.push_quietly(URL, MAIN, "shop", maps("a", &value.to_string()));
             let trace = world.run_for(Duration::from_secs(200)).await;
@@ -97,17 +97,38 @@ fn a_large_repository_is_deployed_with_no_error_and_its_commands_wait() {
         let fetch_time = Duration::from_secs(15);
         define_apps(world, 1, SlowHost { fetch_time, ..HANGING }).await;
         world.run_for(SHORT_DELAY).await;
-        assert_eq!(cause(&world.status("app59").await), "");
-        let id = world.command("app59", "sync", json!({})).await.1["id"].take();
+        assert_eq!(cause(&world.status("app49").await), "");
+        let id = world.command("app49", "sync", json!({})).await.1["id"].take();
 
         world.run_for(Duration::from_secs(45)).await;
         assert_eq!(world.contents().len(), APPS + 1);
-        let request = format!("applications/app59/requests/{}", id.as_str().unwrap());
+        let request = format!("applications/app49/requests/{}", id.as_str().unwrap());
         assert_eq!(world.get(&request).await["operationState"]["phase"], "Succeeded");
 
         // The repository is now known to be slow, so no worker needs the lock.
         world.announce(world.push_quietly(&url_of(0), MAIN, "*", maps("a", "2")));
         world.run_for(Duration::from_secs(45)).await;
         assert_eq!(count(&world.contents(), "-a=2"), APPS);
+    });
+}
+
+#[test]
+fn a_rollback_does_not_wait_for_a_hanging_fetch() {
+    simulate(1, async |world| {
+        let push = |app, value| world.announce(world.push_quietly(&url_of(0), MAIN, app, maps("a", value)));
+        push("*", "1");
+        world.define(&["shop", "other"].map(|name| application(name, &url_of(0)))).await;
+        world.run_for(A_WHILE).await;
+        push("shop", "2");
+        world.run_for(A_WHILE).await;
+
+        world.outside.git().slow_host = Some(HANGING);
+        world.push_quietly(&url_of(0), MAIN, "*", maps("a", "3"));
+        world.push_quietly(&url_of(0), MAIN, "shop", maps("a", "3"));
+        world.command("other", "refresh", json!({})).await;
+        world.run_for(A_WHILE).await;
+        world.command("shop", "sync", json!({"rollback": 0})).await;
+        world.run_for(A_WHILE).await;
+        assert_eq!(world.contents(), ["other-a=1", "shop-a=1"]);
     });
 }

@@ -16,6 +16,13 @@ use crate::RenderMemory;
 /// One result for each reference, or a single error if the whole repository failed.
 pub type Resolved = Result<Vec<Result<Revision, Fault>>, Fault>;
 
+#[derive(Clone, Copy, Debug)]
+pub enum FetchKind {
+    /// A listing of a Git repository's refs.
+    Refs,
+    Content,
+}
+
 /// A fetch that keeps its own result.
 pub type Fetch<'a> = BoxFuture<'a, Result<(), Fault>>;
 
@@ -129,7 +136,7 @@ pub trait CredentialProvider: Send + Sync {
     async fn save_rate_limit(&self, _quota: &str, _limit: &CircuitBreaker) {}
 
     /// Runs a fetch from this URL. It may be abandoned, so that a slow host does not occupy every worker.
-    async fn limit_fetch(&self, _url: &RepoUrl, fetch: Fetch<'_>) -> Result<(), Fault> {
+    async fn limit_fetch(&self, _url: &RepoUrl, _kind: FetchKind, fetch: Fetch<'_>) -> Result<(), Fault> {
         fetch.await
     }
 

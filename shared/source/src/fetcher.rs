@@ -10,7 +10,7 @@ use coracle_protocol::{Clock, Content, Fault, Reference, RepoUrl, Revision, Time
 use futures_util::{TryFutureExt, future::join_all};
 
 use crate::{
-    CredentialProvider, PluginRunner, Resolved,
+    CredentialProvider, FetchKind, PluginRunner, Resolved,
     blocking::{crashed, within},
     charts::Indexes,
     files::{Archive, Files, ReadBudget, UnpackedArchives},
@@ -79,9 +79,18 @@ impl Fetcher {
         url: &RepoUrl,
         fetch: impl Future<Output = Result<T, Fault>> + Send,
     ) -> Result<T, Fault> {
+        self.limited_as(FetchKind::Content, url, fetch).await
+    }
+
+    pub(crate) async fn limited_as<T: Send>(
+        &self,
+        kind: FetchKind,
+        url: &RepoUrl,
+        fetch: impl Future<Output = Result<T, Fault>> + Send,
+    ) -> Result<T, Fault> {
         let mut fetched = None;
         let fetch = within(FETCH_TIME, fetch).map_ok(|value| fetched = Some(value));
-        self.credentials.limit_fetch(url, Box::pin(fetch)).await?;
+        self.credentials.limit_fetch(url, kind, Box::pin(fetch)).await?;
         fetched.ok_or_else(crashed)
     }
 

@@ -419,6 +419,11 @@ pub fn rate_limit(quota: &str) -> ItemKey<CircuitBreaker> {
     circuit_breaker(&format!("retry-after#{quota}"))
 }
 
+/// A host can list its refs and still never finish a fetch, so listings have an item of their own.
+pub fn slow_listings(url: &RepoUrl) -> ItemKey<SlowFetches> {
+    alone(format!("slow-listings#{}", url.host()))
+}
+
 /// The port is left out, because a host that hangs over HTTPS usually hangs over SSH too.
 pub fn slow_fetches(url: &RepoUrl) -> ItemKey<SlowFetches> {
     alone(format!("slow-fetches#{}", url.host()))

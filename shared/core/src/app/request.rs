@@ -30,6 +30,10 @@ pub enum Request {
 }
 
 impl Request {
+    pub fn is_rollback(&self) -> bool {
+        matches!(self, Self::Command(Command { kind: CommandKind::Sync(sync), .. }) if sync.rollback.is_some())
+    }
+
     /// Whether the request is a command whose deadline has not passed.
     pub fn may_wait(&self, now: Timestamp) -> bool {
         matches!(self, Self::Command(command) if now < command.deadline)

@@ -32,6 +32,8 @@ pub struct SlowFetches {
     stalled: BTreeMap<RepoKey, Timestamp>,
     /// The longest recent fetch of each repository that succeeded.
     slowest: BTreeMap<RepoKey, SlowFetch>,
+    /// When a fetch last succeeded under the lock. Until then, stalled fetches were only queueing for a busy host.
+    progressed_at: Timestamp,
 }
 
 /// Names the only worker that may wait for the host for longer than usual, and what it is fetching.
@@ -78,13 +80,11 @@ impl SlowFetches {
         if self.stalled.contains_key(repository) {
             return Duration::ZERO;
         }
-        let least = if self.is_hanging() {
-            Self::SHORT_WAIT
-        } else {
-            USUAL_WAIT
-        };
+        if self.hanging_since().is_some() {
+            return Self::SHORT_WAIT;
+        }
         let slowest = self.slowest.get(repository).map(SlowFetch::duration);
-        (slowest.unwrap_or_default() * 2).clamp(least, MAX_WAIT)
+        (slowest.unwrap_or_default() * 2).clamp(USUAL_WAIT, MAX_WAIT)
     }
 
     /// Takes the lock, unless another worker has it. The steps of one worker share the lock.
@@ -109,21 +109,19 @@ impl SlowFetches {
         if self.stalled.len() < MAX_REPOSITORIES {
             self.stalled.entry(repository.clone()).or_insert(now);
         }
-        let since = if self.is_hanging() {
-            self.stalled.values().min()
-        } else {
-            self.stalled.get(repository)
-        };
-        let stalled_for = now.since(*since.unwrap_or(&now));
+        let since = self.hanging_since().into_iter().chain(self.stalled.get(repository).copied());
+        let stalled_for = now.since(since.min().unwrap_or(now).max(self.progressed_at));
         if stalled_for >= FETCH_TIMEOUT {
             return SlowFetchAction::Fail;
         }
         SlowFetchAction::Defer(stalled_for.clamp(MIN_RETRY_DELAY, MAX_RETRY_DELAY))
     }
 
-    pub fn unlock(&mut self, worker: &str, repository: &RepoKey) {
-        if let Some(lock) = self.lock.as_mut().filter(|lock| lock.worker == worker) {
-            lock.repositories.remove(repository);
+    /// `succeeded_at` is `None` if the fetch failed.
+    pub fn unlock(&mut self, worker: &str, repository: &RepoKey, succeeded_at: Option<Timestamp>) {
+        let lock = self.lock.as_mut().filter(|lock| lock.worker == worker);
+        if lock.is_some_and(|lock| lock.repositories.remove(repository)) {
+            self.progressed_at = succeeded_at.unwrap_or(self.progressed_at);
         }
         self.lock.take_if(|lock| lock.repositories.is_empty());
     }
@@ -144,8 +142,11 @@ impl SlowFetches {
         }
     }
 
-    fn is_hanging(&self) -> bool {
-        self.stalled.len() >= HANGING_HOST
+    /// Since when the whole host has seemed to hang, if it does.
+    fn hanging_since(&self) -> Option<Timestamp> {
+        let stalls = self.stalled.values().filter(|since| **since >= self.progressed_at);
+        let is_hanging = stalls.clone().count() >= HANGING_HOST;
+        stalls.min().copied().filter(|_| is_hanging)
     }
 
     fn expire(&mut self, now: Timestamp) {
@@ -179,11 +180,11 @@ mod tests {
         let mut host = SlowFetches::default();
         assert_eq!(host.try_lock("first", &a, at(0)), Wait);
         assert_eq!(host.try_lock("first", &b, at(10)), Wait);
-        host.unlock("first", &a);
-        host.unlock("second", &b);
+        host.unlock("first", &a, None);
+        host.unlock("second", &b, None);
         assert_ne!(host.try_lock("second", &a, at(69)), Wait);
         assert_eq!(host.try_lock("second", &a, at(70)), Wait);
-        host.unlock("second", &a);
+        host.unlock("second", &a, None);
         assert_eq!(host.try_lock("first", &a, at(71)), Wait);
     }
 
@@ -216,6 +217,18 @@ mod tests {
         assert_eq!(actions[3], Fail);
         assert_eq!(host.give_up(&repository("b"), at(60)), Defer(MIN_RETRY_DELAY));
         assert_eq!(host.give_up(&repository("c"), at(60)), Fail, "the whole host hangs");
+    }
+
+    #[test]
+    fn fetches_that_queue_for_a_busy_host_do_not_fail() {
+        let mut host = SlowFetches::default();
+        host.try_lock("first", &repository("large"), at(0));
+        for name in ["a", "b", "c"] {
+            host.try_lock("second", &repository(name), at(0));
+        }
+        host.unlock("first", &repository("large"), Some(at(50)));
+        assert_eq!(host.give_up(&repository("a"), at(60)), Defer(Duration::from_secs(10)));
+        assert_eq!(host.wait_without_lock(&repository("d"), at(60)), USUAL_WAIT);
     }
 
     #[test]

@@ -49,7 +49,12 @@ async fn reconcile(cx: &AppContext<'_>, record: &mut AppRecord) -> Result<(), St
         return Box::pin(record.postpone(cx.step, until)).await;
     }
     let ws = &mut Workspace::load(cx, &record.state).await;
+    // A rollback needs no Git, so it must not wait for a slow host.
+    if cx.inbox.iter().any(|request| request.value.is_rollback()) {
+        cx.step.deferral.forbid();
+    }
     let mut diff = stage("compare", compare::run(cx, ws, record, cx.depth)).await;
+    cx.step.deferral.forbid();
     let handled = stage("commands", commands::run(cx, ws, record, &diff)).await?;
 
     let was_running = record.state.running().is_some();

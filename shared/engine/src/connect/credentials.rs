@@ -16,7 +16,7 @@ use coracle_core::{
     util::CircuitBreaker,
 };
 use coracle_protocol::{Fault, RepoAccess, RepoCredential, RepoSignIn, RepoUrl, Secret, SecretArn, Vault};
-use coracle_source::{CredentialProvider, Fetch};
+use coracle_source::{CredentialProvider, Fetch, FetchKind};
 use coracle_store::{Keys, Store, StoreError, Write, keys};
 
 use super::slow_fetches::FetchLimiter;
@@ -239,8 +239,8 @@ impl CredentialProvider for StoredCredentials {
         }
     }
 
-    async fn limit_fetch(&self, url: &RepoUrl, fetch: Fetch<'_>) -> Result<(), Fault> {
-        self.fetch_limiter.run(url, fetch).await
+    async fn limit_fetch(&self, url: &RepoUrl, kind: FetchKind, fetch: Fetch<'_>) -> Result<(), Fault> {
+        self.fetch_limiter.run(url, kind, fetch).await
     }
 
     async fn named(&self, name: &str) -> Result<Option<RepoUrl>, Fault> {

@@ -8,7 +8,7 @@ use std::{
 use async_trait::async_trait;
 use coracle_core::{spec::project::Repositories, util::CircuitBreaker};
 use coracle_protocol::{Fault, RepoAccess, RepoKey, RepoUrl, Secret};
-use coracle_source::{CredentialProvider, Fetch};
+use coracle_source::{CredentialProvider, Fetch, FetchKind};
 
 use super::PreviewContext;
 use crate::{connect::StoredCredentials, lock};
@@ -105,8 +105,8 @@ impl CredentialProvider for PreviewCredentials {
         self.stored.save_rate_limit(quota, limit).await;
     }
 
-    async fn limit_fetch(&self, url: &RepoUrl, fetch: Fetch<'_>) -> Result<(), Fault> {
-        self.stored.limit_fetch(url, fetch).await
+    async fn limit_fetch(&self, url: &RepoUrl, kind: FetchKind, fetch: Fetch<'_>) -> Result<(), Fault> {
+        self.stored.limit_fetch(url, kind, fetch).await
     }
 
     async fn named(&self, name: &str) -> Result<Option<RepoUrl>, Fault> {

@@ -9,10 +9,10 @@ use coracle_core::{
 use coracle_protocol::{Priority, Subject, error_chain};
 use coracle_source::RenderMemory;
 use coracle_store::{Lease, StoreError, keys};
-use tokio::{sync::mpsc, time::sleep};
+use tokio::time::sleep;
 use tracing::{Instrument, field::Empty};
 
-use super::{Step, cache::Sequence};
+use super::{Deferral, Step, cache::Sequence};
 use crate::{Engine, Invocation, StepError};
 
 pub(crate) async fn run(
@@ -29,7 +29,7 @@ pub(crate) async fn run(
     let mut noted = lease.crash_loop.clone();
     let span = tracing::info_span!("step", %subject, operation = Empty, revision = Empty);
     let since = Sequence::now().into();
-    let (defer, mut deferred) = mpsc::channel(1);
+    let deferral = Deferral::default();
     let attempt = async {
         let mut crash_backoff = None;
         let mut _alone = None;
@@ -67,7 +67,7 @@ pub(crate) async fn run(
             since,
             stop,
             has_backlog: invocation.has_backlog,
-            defer,
+            deferral: deferral.clone(),
             crash_backoff,
             span: (span.clone(), std::sync::Mutex::default()),
         };
@@ -85,7 +85,7 @@ pub(crate) async fn run(
     let result = tokio::select! {
         biased;
         result = attempt.instrument(span.clone()) => result,
-        Some(delay) = deferred.recv() => Ok(Ended::Deferred(delay)),
+        delay = deferral.requested() => Ok(Ended::Deferred(delay)),
         () = renew_until_lost(engine, &lease) => Err(StoreError::LeaseLost.into()),
         () = sleep(budget * 19 / 20) => Err(StepError::OutOfTime),
     };
@@ -97,17 +97,15 @@ pub(crate) async fn run(
         }
         Ok(Ended::Well) => None,
         Ok(Ended::BackingOff) => noted,
-        Ok(Ended::Unfinished | Ended::Deferred(_)) => Some(lease.crash_loop.unwrap_or_default()),
+        Ok(Ended::Deferred(_)) => lease.crash_loop,
+Ok(Ended::Unfinished) => Some(lease.crash_loop.unwrap_or_default()),
         Err(error) => Some(noted.unwrap_or_default().because(&error_chain(error))),
     };
-    let was_woken = engine.store.release(lease).await?;
-    if let Ok(Ended::Deferred(delay)) = result {
-        tracing::info!(%subject, "a step was deferred, because another worker is already waiting for its slow host");
-        engine
-            .wake_after(delay, Priority::Scheduled, vec![subject.clone()])
-            .await;
-    } else if was_woken || matches!(result, Ok(Ended::Unfinished)) {
+    if engine.store.release(lease).await? || matches!(result, Ok(Ended::Unfinished)) {
         engine.wake(Priority::Urgent, [subject.clone()]).await;
+    } else if let Ok(Ended::Deferred(delay)) = result {
+        tracing::info!(%subject, "a step was deferred, because another worker is already waiting for its slow host");
+        engine.wake_after(delay, Priority::Scheduled, vec![subject.clone()]).await;
     }
     result.map(drop)
 }

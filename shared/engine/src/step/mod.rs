@@ -1,6 +1,7 @@
 //! The context that a step works with while it holds its subject's lease.
 
 mod cache;
+mod deferral;
 pub(crate) mod lease;
 mod save;
 mod subscriptions;
@@ -26,6 +27,7 @@ use tracing::Instrument;
 
 pub(crate) use self::{
     cache::{InvocationCache, Sequence},
+    deferral::Deferral,
     save::{MAX_MESSAGE_DELAY, Requeue, Save, blobs_of},
 };
 use crate::{Engine, lock};
@@ -60,8 +62,7 @@ pub(crate) struct Step<'a> {
     /// No new work starts after this time, so that the step can still save.
     pub(crate) stop: Timestamp,
     has_backlog: bool,
-    /// Sending a delay abandons the step, as a crash would, and runs it again after that delay.
-    pub(crate) defer: tokio::sync::mpsc::Sender<Duration>,
+    pub(crate) deferral: Deferral,
     /// Set while the subject backs off from a crash loop. The step then connects to nothing and renders nothing.
     pub(crate) crash_backoff: Option<CrashLoopBackoff>,
     /// The step's tracing span, with the values that stages have recorded in it.

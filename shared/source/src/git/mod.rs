@@ -27,7 +27,7 @@ pub(crate) use self::{
     snapshot::{Snapshot, are_same},
 };
 use crate::{
-    Resolved,
+    FetchKind, Resolved,
     blocking::{self, within},
     fetcher::Fetcher,
     limits::{FETCH_TIME, REFS_TIME, RENDER_TIME},
@@ -47,7 +47,7 @@ impl Fetcher {
         let named: Vec<_> = references.iter().map(|one| one.target.clone()).collect();
         let lister = remote.clone();
         let listing = blocking::run(REFS_TIME, move |caller| lister.refs(&named, caller));
-        let refs = self.limited(url, listing).await?;
+        let refs = self.limited_as(FetchKind::Refs, url, listing).await?;
         let mut answers = Vec::new();
         for reference in references {
             let answer = if let Some(answer) = revision::resolve(&refs, reference).transpose() {
@@ -64,7 +64,7 @@ impl Fetcher {
     pub(crate) async fn refs(&self, url: &RepoUrl) -> Result<Refs, Fault> {
         let remote = self.remote(url).await?;
         let listing = blocking::run(REFS_TIME, move |caller| remote.refs(&[], caller));
-        self.limited(url, listing).await
+        self.limited_as(FetchKind::Refs, url, listing).await
     }
 
     /// Resolves a short commit id by fetching the history, since hosts cannot resolve short ids. A miss is cached until
