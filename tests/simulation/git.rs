@@ -12,7 +12,9 @@ use coracle_protocol::{
     CommitFacts, Fault, Permission, Reads, Reference, Refs, Render, RepoAccess, RepoKey, RepoUrl, Revision, Secret,
     Timestamp,
 };
-use coracle_source::{BrowseRequest, Browsed, CredentialProvider, FetchKind, RenderRequest, Resolved, SameRequest, Sources};
+use coracle_source::{
+    BrowseRequest, Browsed, CredentialProvider, FetchKind, RenderRequest, Resolved, SameRequest, Sources,
+};
 use futures_util::FutureExt;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -209,7 +211,9 @@ impl Sources for Environment {
         commit: &Revision,
         credentials: Arc<dyn CredentialProvider>,
     ) -> Result<(), Fault> {
-        credentials.limit_fetch(url, FetchKind::Content, Box::pin(self.download(url, commit))).await
+        credentials
+            .limit_fetch(url, FetchKind::Content, Box::pin(self.download(url, commit)))
+            .await
     }
 
     async fn commit(

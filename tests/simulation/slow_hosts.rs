@@ -117,7 +117,9 @@ fn a_rollback_does_not_wait_for_a_hanging_fetch() {
     simulate(1, async |world| {
         let push = |app, value| world.announce(world.push_quietly(&url_of(0), MAIN, app, maps("a", value)));
         push("*", "1");
-        world.define(&["shop", "other"].map(|name| application(name, &url_of(0)))).await;
+        world
+            .define(&["shop", "other"].map(|name| application(name, &url_of(0))))
+            .await;
         world.run_for(A_WHILE).await;
         push("shop", "2");
         world.run_for(A_WHILE).await;

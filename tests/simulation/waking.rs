@@ -61,9 +61,9 @@ fn an_idle_hour_renders_nothing_and_writes_nothing_of_any_app() {
     });
 }
 
-/// With one worker, the poll that confirms the parent's commit can run only between two of the child's steps.
+/// With one worker for each queue, the poll that confirms the parent's commit runs between two of the child's steps.
 #[test]
-fn a_new_child_on_another_branch_than_its_parent_waits_for_only_one_poll() {
+fn a_new_child_on_another_branch_than_its_parent_is_deployed_after_a_poll() {
     simulate(1, async |world| {
         world.limit_workers(1, 1);
         let mut child = child_app("shop");

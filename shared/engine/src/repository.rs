@@ -14,8 +14,8 @@ use coracle_core::{
 };
 use coracle_protocol::{CommitNote, Fault, Priority, Reference, RepoKey, RepoUrl, Revision, Subject};
 use coracle_source::Resolved;
-use coracle_store::{Write, keys};
-use futures_util::future::{join_all, try_join_all};
+use coracle_store::{StoreError, Write, keys};
+use futures_util::future::{OptionFuture, join_all, try_join_all};
 use tokio::time::{sleep, timeout};
 
 use crate::{
@@ -90,9 +90,10 @@ pub(crate) async fn run(step: &Step<'_>, key: &RepoKey, trigger: Trigger) -> Res
         step.store.value(&item_key),
         step.store.get(&listing_key)
     )?;
-    let previous_refs = match &before {
-        Some(before) => step.store.refs(before).await?,
-        None => Vec::new(),
+    // The commit log is only a cache, so a damaged one is started again.
+    let (intact, previous_refs) = match OptionFuture::from(before.as_ref().map(|state| step.store.refs(state))).await {
+        None | Some(Err(StoreError::Unreadable { .. })) => (None, Vec::new()),
+        Some(refs) => (before.as_ref(), refs?),
     };
     let polled = known_revisions(previous_refs.iter().map(|one| &one.resolution));
     // Someone waits for a push, so the last poll's refs are resolved and fetched while the subscriptions are read.
@@ -118,7 +119,7 @@ pub(crate) async fn run(step: &Step<'_>, key: &RepoKey, trigger: Trigger) -> Res
 
     let resolutions = step
         .store
-        .put_blob(step.subject, &found, before.as_ref().map(|state| &state.resolutions))
+        .put_blob(step.subject, &found, intact.map(|state| &state.resolutions))
         .await?;
     let has_moved = found.iter().any(|new| {
         let last = previous_refs
@@ -136,11 +137,7 @@ pub(crate) async fn run(step: &Step<'_>, key: &RepoKey, trigger: Trigger) -> Res
     };
     let older_entries = step
         .store
-        .put_blob(
-            step.subject,
-            &kept_entries,
-            before.as_ref().map(|state| &state.older_entries),
-        )
+        .put_blob(step.subject, &kept_entries, intact.map(|state| &state.older_entries))
         .await?;
     let state = RepositoryState {
         key: key.clone(),

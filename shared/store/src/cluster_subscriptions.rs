@@ -25,11 +25,16 @@ impl Store {
         // It is read first, so that a subscription that moves meanwhile is found in its shard.
         let old = keys::cluster_subscriptions_in_format_3(cluster);
         let mut items = Box::pin(self.items_after(&old.name, None, usize::MAX)).await?;
+        // An eventually consistent read could see a subscription's marker, and miss its copy.
+        let store = &Self {
+            consistent: self.consistent || !items.is_empty(),
+            ..self.clone()
+        };
         items.retain(|item| !is_marker(item));
 
         let queries: Vec<_> = keys::cluster_subscription_shards(cluster)
             .into_iter()
-            .map(|shard| async move { self.items_after(&shard.name, None, usize::MAX).await })
+            .map(|shard| async move { store.items_after(&shard.name, None, usize::MAX).await })
             .collect();
         let shards = try_join_all(queries).await?;
         items.extend(shards.into_iter().flatten());

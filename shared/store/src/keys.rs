@@ -255,8 +255,16 @@ pub fn set_states() -> Partition<AppName, SetState> {
 }
 
 /// The apps that have been written since the set's rollout last read them, in order of time.
-pub fn rollout_changes(set: &AppName) -> Partition<str, AppName> {
-    partition(format!("rollout#{set}"))
+pub fn rollout_change_shards(set: &AppName) -> Vec<Partition<str, AppName>> {
+    (0..SMALL_SHARDS).map(|shard| rollout_changes_in(set, shard)).collect()
+}
+
+pub(crate) fn rollout_changes_of(set: &AppName, app: &AppName) -> Partition<str, AppName> {
+    rollout_changes_in(set, shard_of(app.as_str()) % SMALL_SHARDS)
+}
+
+fn rollout_changes_in(set: &AppName, shard: u8) -> Partition<str, AppName> {
+    partition(format!("rollout#{shard}#{set}"))
 }
 
 /// The subjects to wake when this subject next changes.

@@ -184,6 +184,15 @@ impl Store {
         Err(StoreError::Conflict)
     }
 
+    /// Leaves the marker for an app that is about to subscribe to a cluster, while the old release may still be running.
+    pub async fn mark_new_subscription(&self, app: &AppName, state: &AppState) -> Result<(), StoreError> {
+        if self.is_migrated().await? {
+            return Ok(());
+        }
+        let marker = self.subscription_marker(app, state);
+        self.send(None, marker.into_iter().collect()).await.map(drop)
+    }
+
     /// Without this marker, the old release would overlook the app, and could prune an object that it wants.
     fn subscription_marker(&self, app: &AppName, state: &AppState) -> Option<Write> {
         let cluster = &state.comparison.as_ref()?.cluster;

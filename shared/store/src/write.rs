@@ -251,7 +251,7 @@ impl Store {
     /// Tells a set's rollout that one of its apps has changed. It must be saved together with the app's state.
     pub fn rollout_change(&self, set: &AppName, app: &AppName) -> Result<Write, StoreError> {
         let now = self.clock.now();
-        let item_key = keys::rollout_changes(set).item(&format!("{:015}#{}", now.millis(), self.ids.next()));
+        let item_key = keys::rollout_changes_of(set, app).item(&format!("{:015}#{}", now.millis(), self.ids.next()));
         Ok(Write::put(&item_key, app)?.expires(now + RolloutCache::CHANGES_KEPT))
     }
 

@@ -35,7 +35,7 @@ impl AwaitedChild {
         let last = children.rfind(is_progressing)?;
         Some(Self {
             name: definition_name(&last.key.namespace, &last.key.name, settings)?,
-            until: now + MAX_DELAY.min(DELAY_PER_CHILD * count),
+            until: now + (DELAY_PER_CHILD * count).min(MAX_DELAY).min(settings.drift_interval),
         })
     }
 

@@ -109,7 +109,10 @@ impl SlowFetches {
         if self.stalled.len() < MAX_REPOSITORIES {
             self.stalled.entry(repository.clone()).or_insert(now);
         }
-        let since = self.hanging_since().into_iter().chain(self.stalled.get(repository).copied());
+        let since = self
+            .hanging_since()
+            .into_iter()
+            .chain(self.stalled.get(repository).copied());
         let stalled_for = now.since(since.min().unwrap_or(now).max(self.progressed_at));
         if stalled_for >= FETCH_TIMEOUT {
             return SlowFetchAction::Fail;

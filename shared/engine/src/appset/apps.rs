@@ -49,16 +49,21 @@ impl<'a> Apps<'a> {
 
     /// Writes the apps and wakes them. Returns whether there was time for all of them.
     pub(super) async fn write(&mut self, apps: Vec<AppDefinition>) -> Result<bool, StoreError> {
-        let written = self.put(&apps, None).await?;
+        let mut written = Vec::new();
+        let result = self.put(&apps, None, &mut written).await;
         let has_written_all = written.len() == apps.len();
         self.step.engine.wake(Priority::Urgent, written).await;
-        Ok(has_written_all)
+        result.map(|()| has_written_all)
     }
 
-    /// Writes each app on condition that it is unchanged since it was read. Returns those that there was time for.
-    async fn put(&mut self, apps: &[AppDefinition], pause: Option<&Pause>) -> Result<Vec<Subject>, StoreError> {
+    /// Writes each app on condition that it is unchanged since it was read. Adds it to `written`, if there was time for it.
+    async fn put(
+        &mut self,
+        apps: &[AppDefinition],
+        pause: Option<&Pause>,
+        written: &mut Vec<Subject>,
+    ) -> Result<(), StoreError> {
         let step = self.step;
-        let mut written = Vec::new();
         for some in apps.chunks(IN_ONE_SAVE) {
             if step.time_left().is_zero() {
                 break;
@@ -85,7 +90,7 @@ impl<'a> Apps<'a> {
             self.all.extend(some.iter().map(|app| (app.name.clone(), stored(app))));
             written.extend(some.iter().map(|app| Subject::App(app.name.clone())));
         }
-        Ok(written)
+        Ok(())
     }
 
     /// Makes the stored apps match the `generated` ones. Returns a fault that describes what could not be done.
@@ -135,7 +140,7 @@ impl<'a> Apps<'a> {
         // Save this before writing any new app, because new apps would make the share of removed apps look smaller.
         progress.keep_removals(removals, !changed.is_empty()).await?;
         let pause = self.pause_for_new(own, &mut progress.state).await?;
-        progress.written = self.put(&changed, pause.as_ref()).await?;
+        self.put(&changed, pause.as_ref(), &mut progress.written).await?;
         progress.state.has_unwritten_apps = progress.written.len() < changed.len();
         if progress.state.has_unwritten_apps {
             progress.requeue_soon = true;

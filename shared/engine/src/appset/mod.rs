@@ -152,9 +152,14 @@ pub(crate) async fn run(step: &Step<'_>, name: &AppName) -> Result<(), StepError
         }
     }
     let stays = match &definition {
-        Some(definition) => Box::pin(set.advance(&definition.value)).await?,
-        None => false,
+        Some(definition) => Box::pin(set.advance(&definition.value)).await,
+        None => Ok(false),
     };
+    // The next attempt would find these apps unchanged, and would not wake them.
+    if stays.is_err() {
+        step.engine.wake(Priority::Urgent, set.written.clone()).await;
+    }
+    let stays = stays?;
     let due = if set.requeue_soon {
         step.now() + SOON
     } else {

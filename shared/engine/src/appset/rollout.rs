@@ -37,25 +37,35 @@ struct Reading {
 }
 
 impl RolloutInputs {
-    /// Returns `None` if the generators' inputs cannot be read. Generating then reports the cause.
+    /// Returns `None` if an input cannot be read. The step then reads all of the set's apps, and caches nothing.
     async fn read(step: &Step<'_>, set: &AppSet) -> Result<Option<Self>, StoreError> {
         let Ok(generators) = Inputs::of(step, set).await else {
             return Ok(None);
         };
         let store = step.store;
-        let partition = keys::rollout_changes(&set.name);
-        let changes = store.list(&partition).await?;
-        let drift_checks = store.list(&keys::cluster_states()).await?;
-        let pauses = store.list(&keys::pauses()).await?;
+        let mut changed_apps = BTreeSet::new();
+        let mut deletes = Vec::new();
+        for shard in keys::rollout_change_shards(&set.name) {
+            for change in store.list(&shard).await? {
+                deletes.push(Write::delete(&shard.item(&change.key)));
+                changed_apps.insert(change.value);
+            }
+        }
+        let cluster_states = keys::cluster_states();
+        let all_pauses = keys::pauses();
+        // These lists also hold the records of other sets' apps, and a damaged one must not stop this set.
+        let Ok((drift_checks, pauses)) = futures_util::try_join!(store.list(&cluster_states), store.list(&all_pauses))
+        else {
+            return Ok(None);
+        };
 
         let failed = drift_checks.into_iter().filter(|one| one.value.unchanged.is_err());
         let failed: Vec<_> = failed.map(|one| (one.key, one.value.checked_at)).collect();
         let paused: Vec<_> = pauses.into_iter().map(|one| one.key).collect();
-        let deletes = changes.iter().map(|one| Write::delete(&partition.item(&one.key)));
         Ok(Some(Self {
             digest: RolloutCache::inputs_digest(&generators.digest, &failed, &paused),
-            deletes: deletes.collect(),
-            changed_apps: changes.into_iter().map(|one| one.value).collect(),
+            changed_apps,
+            deletes,
         }))
     }
 
@@ -207,12 +217,19 @@ impl Apps<'_> {
             && let (Some(reached), Some(baseline), Some(inputs)) = (reached, baseline, &progress.rollout_inputs)
         {
             let statuses: Vec<_> = statuses.into_values().collect();
+            let earlier = progress.saved.as_ref().and_then(|saved| saved.rollout_cache.as_ref());
             let cache = RolloutCache {
                 inputs: inputs.digest.clone(),
                 expires_at,
                 step: reached,
-                baseline: step.store.put_blob(step.subject, &baseline, None).await?,
-                statuses: step.store.put_blob(step.subject, &statuses, None).await?,
+                baseline: step
+                    .store
+                    .put_blob(step.subject, &baseline, earlier.map(|one| &one.baseline))
+                    .await?,
+                statuses: step
+                    .store
+                    .put_blob(step.subject, &statuses, earlier.map(|one| &one.statuses))
+                    .await?,
             };
             progress.state.rollout_cache = Some(cache);
         }

@@ -1,6 +1,9 @@
 //! Imports the Secrets and ConfigMaps that other tools write to the control namespace.
 
-use std::collections::{BTreeMap, btree_map::Entry};
+use std::{
+    collections::{BTreeMap, btree_map::Entry},
+    time::Duration,
+};
 
 use coracle_core::{
     Digest, Json, apply,
@@ -359,9 +362,10 @@ impl Import<'_> {
 }
 
 /// Returns the failing apps that wait for a retry. An app saves each attempt, and its backoff is at most a drift
-/// interval. So a failing app that was written before then is already due.
+/// interval. So a failing app that was written much earlier is already due, and has not begun its retry.
 async fn apps_in_backoff(step: &Step<'_>) -> Result<Vec<Subject>, StoreError> {
-    let since = step.now() - step.settings.drift_interval;
+    const SWEEP_AND_STEP: Duration = Duration::from_mins(3);
+    let since = step.now() - (step.settings.drift_interval + SWEEP_AND_STEP);
     let apps = match step.store.apps_changed_since(since).await? {
         Some(changed) => Box::pin(AppWithState::named(step.store, &changed)).await?,
         None => Box::pin(AppWithState::all(step.store)).await?,

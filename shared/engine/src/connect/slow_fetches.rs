@@ -64,7 +64,13 @@ impl FetchLimiter {
     }
 
     /// Runs beside a fetch, and returns only if the fetch must fail.
-    async fn watch(&self, url: &RepoUrl, item_key: &ItemKey<SlowFetches>, began_at: Timestamp, may_have_lock: &mut bool) -> Fault {
+    async fn watch(
+        &self,
+        url: &RepoUrl,
+        item_key: &ItemKey<SlowFetches>,
+        began_at: Timestamp,
+        may_have_lock: &mut bool,
+    ) -> Fault {
         sleep(READ_AFTER).await;
         let host = self.store.value(item_key).await;
         let mut host = host.ok().flatten().unwrap_or_default();
@@ -90,7 +96,11 @@ impl FetchLimiter {
     }
 
     /// Stores what `change` does to the host's item, and returns what `change` returned.
-    async fn update<T>(&self, item_key: &ItemKey<SlowFetches>, change: impl Fn(&mut SlowFetches) -> T) -> Result<T, StoreError> {
+    async fn update<T>(
+        &self,
+        item_key: &ItemKey<SlowFetches>,
+        change: impl Fn(&mut SlowFetches) -> T,
+    ) -> Result<T, StoreError> {
         for _ in 0..WRITE_ATTEMPTS {
             let stored = self.store.get(item_key).await?;
             let version = stored.as_ref().map(|stored| &*stored.version);

@@ -4,10 +4,10 @@ use std::{collections::BTreeMap, time::Duration};
 
 use coracle_core::{
     fleet::possible_owners::{PossibleOwner, Relevance},
-    revision::{Change, PathSet, ResolvedRef},
+    revision::{Change, ResolvedRef},
     sync::deletion::CommitRange,
 };
-use coracle_protocol::Revision;
+use coracle_protocol::{CommitNote, Revision};
 
 use crate::step::Step;
 
@@ -15,7 +15,7 @@ const LONGEST_FETCH: Duration = Duration::from_secs(5);
 
 /// The files that each range has changed, by its two commits. `None` if the commits could not be read.
 #[derive(Default)]
-pub(super) struct ChangedFiles(BTreeMap<(Revision, Revision), Option<PathSet>>);
+pub(super) struct ChangedFiles(BTreeMap<(Revision, Revision), Option<Change>>);
 
 impl ChangedFiles {
     /// Returns those of the `owners` that the change may have affected.
@@ -48,18 +48,18 @@ impl ChangedFiles {
     }
 }
 
-async fn read(step: &Step<'_>, CommitRange { reference, from, to }: &CommitRange) -> Option<PathSet> {
+async fn read(step: &Step<'_>, CommitRange { reference, from, to }: &CommitRange) -> Option<Change> {
     let commit_log = step.store.commit_log(&reference.url.key()).await.unwrap_or_default();
     if let Some(change) = logged_change(&commit_log, from, to) {
-        return Some(change.paths.clone());
+        return Some(change.clone());
     }
     let credentials = step.any_credentials();
     let changes = step.engine.sources.changes(&reference.url, from, to, credentials);
-    let (changed, _) = tokio::time::timeout(step.time_left().min(LONGEST_FETCH), changes)
+    let (changed, facts) = tokio::time::timeout(step.time_left().min(LONGEST_FETCH), changes)
         .await
         .ok()?
         .ok()?;
-    Some(PathSet::of_commit(changed.paths.clone()))
+    Some(Change::new(CommitNote::new(to.clone(), &facts), &changed))
 }
 
 /// Returns what changed between two commits, if a poll compared them. That saves a fetch.

@@ -98,14 +98,16 @@ pub(crate) async fn run(
         Ok(Ended::Well) => None,
         Ok(Ended::BackingOff) => noted,
         Ok(Ended::Deferred(_)) => lease.crash_loop,
-Ok(Ended::Unfinished) => Some(lease.crash_loop.unwrap_or_default()),
+        Ok(Ended::Unfinished) => Some(lease.crash_loop.unwrap_or_default()),
         Err(error) => Some(noted.unwrap_or_default().because(&error_chain(error))),
     };
     if engine.store.release(lease).await? || matches!(result, Ok(Ended::Unfinished)) {
         engine.wake(Priority::Urgent, [subject.clone()]).await;
     } else if let Ok(Ended::Deferred(delay)) = result {
         tracing::info!(%subject, "a step was deferred, because another worker is already waiting for its slow host");
-        engine.wake_after(delay, Priority::Scheduled, vec![subject.clone()]).await;
+        engine
+            .wake_after(delay, Priority::Scheduled, vec![subject.clone()])
+            .await;
     }
     result.map(drop)
 }

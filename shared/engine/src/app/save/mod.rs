@@ -15,7 +15,7 @@ use coracle_core::{
     spec::{AppDefinition, owner, project_of},
     sync::Outcome,
 };
-use coracle_protocol::Reason;
+use coracle_protocol::{Priority, Reason};
 use coracle_store::{StoreError, Stored, Write, keys};
 
 pub(super) use self::record::{AppRecord, CLUSTER_REPLACED};
@@ -115,11 +115,15 @@ pub(super) async fn forget(
     for request in inbox {
         refuse(step, record, request, DELETED)?;
     }
+    let may_leave_requests = !record.has_room_for_request();
     // If the app has been defined again meanwhile, this fails the save, and the app stays.
     record
         .pending
         .push(Write::delete(&keys::apps().item(&name)).if_unchanged(definition));
     record.delete(step).await?;
+    if may_leave_requests {
+        step.engine.wake(Priority::Urgent, [step.subject.clone()]).await;
+    }
 
     let history = keys::history(&name);
     for entries in step.store.list(&history).await?.chunks(DELETES_PER_SAVE) {
@@ -129,7 +133,7 @@ pub(super) async fn forget(
     record.collect_garbage(step).await
 }
 
-/// A request that the save has no room for stays in the inbox, where it is due.
+/// A request that the save has no room for stays in the inbox.
 fn refuse(step: &Step<'_>, record: &mut AppRecord, request: &Stored<Request>, why: &str) -> Result<(), StoreError> {
     if !record.has_room_for_request() {
         return Ok(());

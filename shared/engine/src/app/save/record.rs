@@ -108,7 +108,8 @@ impl AppRecord {
             set_to_tell: None,
             owner: None,
             wakes_owner: WakeOwner::No,
-            wakes_waiters: false,
+            // A step that ended early may have saved a change without waking them.
+            wakes_waiters: step.lease.crash_loop.is_some(),
             events,
         };
         record.inventory.expire_in_doubt_writes(step.now());
@@ -352,6 +353,10 @@ impl AppRecord {
         let repoll = self.state.needs_repoll(&subscribed);
         let rechecked = step.follow(subscribed, self.state.following(), &repoll, &mut writes)?;
         self.subscribe_to_cluster(step, &mut writes)?;
+        let cluster_of = |state: &AppState| state.comparison.as_ref().map(|one| one.cluster.clone());
+        if before.and_then(cluster_of) != cluster_of(&self.state) {
+            Box::pin(step.store.mark_new_subscription(&self.name, &self.state)).await?;
+        }
         writes.extend(wanted_index_writes(&self.name, before, &self.state)?);
         if let Some(set) = &self.set_to_tell {
             writes.push(step.store.rollout_change(set, &self.name)?);
