@@ -6,7 +6,7 @@ use std::{
     thread::{self, JoinHandle},
 };
 
-use coracle_rig::{Function, Kube, Outcome, Proxy, Push, Repo, User, Webhook, poll_server, unique_repo, wait_for};
+use coracle_rig::{Function, Kube, Outcome, Proxy, Push, Repo, User, Webhook, poll_functions, unique_repo, wait_for};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
@@ -129,7 +129,7 @@ impl LambdaWorld {
     /// redelivered, since SQS would take longer to do that than any test runs.
     #[track_caller]
     pub(crate) fn eventually<O: Outcome>(&self, what: &str, mut condition: impl FnMut() -> O) -> O::Value {
-        poll_server(what, || {
+        poll_functions(what, || {
             // Check the condition first, so that an extra step cannot hide work that the last step left undone.
             let outcome = condition().into_result();
             if outcome.is_err() {

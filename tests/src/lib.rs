@@ -84,7 +84,7 @@ pub use site::{Site, Visit};
 pub use table::Table;
 pub use template::Template;
 pub use tls::{Authority, TlsFront};
-pub use wait::{Outcome, TIMEOUT, poll_server, wait_for, wait_within};
+pub use wait::{Outcome, TIMEOUT, poll_functions, poll_server, wait_for, wait_within};
 pub use webhook::Webhook;
 pub use workload::{Measured, Workload, unit};
 

@@ -5,7 +5,7 @@ use std::{
     fmt,
     fs::{self, File},
     io::Write,
-    net::SocketAddr,
+    net::{SocketAddr, TcpStream},
     os::unix::process::{CommandExt, ExitStatusExt},
     path::Path,
     process::{Child, Command, ExitStatus, Stdio},
@@ -164,6 +164,10 @@ impl Process {
     #[track_caller]
     pub fn wait_until_listening(&self, ports: &[&Port]) {
         self.wait_for(&format!("{} to listen", self.name), || {
+            // Reading the kernel's table of sockets is slow, so it waits until a connection succeeds.
+            if !ports.iter().all(|port| TcpStream::connect(port.address()).is_ok()) {
+                return false;
+            }
             let listeners = self.listeners();
             assert!(
                 listeners.iter().all(|at| at.ip().is_loopback()),

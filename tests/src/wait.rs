@@ -2,12 +2,14 @@
 
 use std::{
     fmt::Display,
+    ops::RangeInclusive,
     thread,
     time::{Duration, Instant},
 };
 
 /// Long enough for a busy machine with two cores. Only a failing test waits this long.
 pub const TIMEOUT: Duration = Duration::from_mins(2);
+const MAX_INTERVAL: Duration = Duration::from_millis(250);
 
 /// What a condition may return: a `bool`, an `Option`, or a `Result` whose last error is shown on a time-out.
 pub trait Outcome {
@@ -45,18 +47,26 @@ pub fn wait_for<O: Outcome>(description: &str, condition: impl FnMut() -> O) -> 
 /// Like [`wait_for`], for a condition that makes Coracle work. Asking more often would slow down what is waited for.
 #[track_caller]
 pub fn poll_server<O: Outcome>(description: &str, condition: impl FnMut() -> O) -> O::Value {
-    poll(TIMEOUT, Duration::from_millis(100), description, condition)
+    let intervals = Duration::from_millis(100)..=MAX_INTERVAL;
+    poll(TIMEOUT, intervals, description, condition)
+}
+
+/// Like [`poll_server`], for a condition that also runs the functions. No state can pass unseen between two calls.
+#[track_caller]
+pub fn poll_functions<O: Outcome>(description: &str, condition: impl FnMut() -> O) -> O::Value {
+    let intervals = Duration::from_millis(200)..=Duration::from_secs(1);
+    poll(TIMEOUT, intervals, description, condition)
 }
 
 #[track_caller]
 pub fn wait_within<O: Outcome>(limit: Duration, description: &str, condition: impl FnMut() -> O) -> O::Value {
-    poll(limit, Duration::from_millis(1), description, condition)
+    poll(limit, Duration::from_millis(1)..=MAX_INTERVAL, description, condition)
 }
 
 #[track_caller]
 fn poll<O: Outcome>(
     limit: Duration,
-    min_interval: Duration,
+    intervals: RangeInclusive<Duration>,
     description: &str,
     mut condition: impl FnMut() -> O,
 ) -> O::Value {
@@ -67,6 +77,6 @@ fn poll<O: Outcome>(
             Err(seen) => assert!(start.elapsed() < limit, "waited {limit:?} for {description}{seen}"),
         }
         // Overshoots a short wait by a tenth at most, and costs little during a long one.
-        thread::sleep((start.elapsed() / 10).clamp(min_interval, Duration::from_millis(250)));
+        thread::sleep((start.elapsed() / 10).clamp(*intervals.start(), *intervals.end()));
     }
 }

@@ -1,6 +1,6 @@
 //! Starting etcd, the API server and the controller manager.
 
-use std::{fs, path::PathBuf};
+use std::{fs, path::PathBuf, process::Command};
 
 use aws_lc_rs::{encoding::AsDer, rsa};
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -134,9 +134,18 @@ impl Files {
     }
 }
 
+/// Tests trade memory for less garbage collection. The benchmark is a release build, and keeps Go's default.
+pub(super) fn go_program(name: &str) -> Command {
+    let mut program = command(tool(name));
+    if cfg!(debug_assertions) {
+        program.env("GOGC", "400");
+    }
+    program
+}
+
 fn start_etcd(files: &Files, clients: &Port, peers: &Port) -> Process {
     let etcd = Process::start(
-        command(tool("etcd"))
+        go_program("etcd")
             .current_dir(&files.dir)
             .args([
                 "--data-dir=etcd",
@@ -175,7 +184,7 @@ fn start_api_server(files: &Files, etcd: &Port, port: &Port, flags: &[String]) -
     files.write("audit-policy.json", &audit::policy().to_string());
     files.write("service-accounts.key", &private_key_pem());
     let server = Process::start(
-        command(tool("kube-apiserver"))
+        go_program("kube-apiserver")
             .current_dir(&files.dir)
             .args([
                 "--etcd-servers",
@@ -219,7 +228,7 @@ fn start_api_server(files: &Files, etcd: &Port, port: &Port, flags: &[String]) -
 
 fn start_controllers(files: &Files) -> Process {
     Process::start(
-        command(tool("kube-controller-manager"))
+        go_program("kube-controller-manager")
             .current_dir(&files.dir)
             .arg("--kubeconfig")
             .arg(files.kubeconfig(User::Tester))

@@ -27,7 +27,7 @@ pub use self::{
     relay::Relay,
     watch::Watch,
 };
-use crate::{Output, command, run, tool, unique, wait_for};
+use crate::{Output, run, unique, wait_for};
 
 /// etcd, kube-apiserver and kube-controller-manager, with a stand-in for kubelets and load balancers.
 ///
@@ -177,7 +177,7 @@ impl Kube {
 
     #[track_caller]
     pub fn kubectl_with_stdin(&self, args: &[&str], stdin: &str) -> Output {
-        let mut kubectl = command(tool("kubectl"));
+        let mut kubectl = control_plane::go_program("kubectl");
         // One home for every call, since kubectl caches discovery there.
         kubectl
             .env("HOME", self.plane.files.path("home"))
