@@ -59,7 +59,7 @@ check: quick-lints
 	SEEDS=2 cargo test --workspace --locked --quiet --test simulation -- released:: every_seed --skip ::slow_
 
 # The end-to-end tests mostly wait, so more of them run at once than there are cores.
-TEST_THREADS ?= $(shell expr $$(nproc) + 4)
+TEST_THREADS ?= $(shell expr $$(nproc) + 6)
 # They run the binaries, which `cargo test` alone does not build.
 test: lint build
 	cargo test --workspace --locked --tests -- --test-threads $(TEST_THREADS)

@@ -49,10 +49,14 @@ async fn assert_only_its_own_apps_are_delayed(world: &World) {
         world.run_for(SHORT_DELAY).await;
         assert_eq!(world.contents(), [format!("shop-a={value}")]);
     }
-    let status = world.status("app49").await;
+    let mut without_cause = 0;
+    for number in 0..APPS {
+        let status = world.status(&format!("app{number}")).await;
+        without_cause += usize::from(cause(&status).is_empty());
+    }
     assert!(
-        ["NoAnswer", "stalled"].iter().any(|word| cause(&status).contains(word)),
-        "{status:?}"
+        without_cause <= 10,
+        "{without_cause} apps are more than the batch that has the lock"
     );
 
     world.outside.git().slow_host = None;
