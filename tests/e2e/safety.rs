@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::{
-    hooks::runs,
+    hooks::{pod, runs},
     manifests::{annotated, bare, config_map, deployment, job, widget_crd, with_spec},
     policy::edit_by_hand,
     replies::{condition, history_len, name_of},
@@ -267,4 +267,31 @@ fn a_job_is_run_again_when_it_is_deleted_before_its_ttl_and_not_when_a_rule_chan
     world.apply(&app);
     world.coracle("app sync shop");
     assert_eq!([runs(&world, "quick"), runs(&world, "slow")], [1, 2]);
+}
+
+#[test]
+fn a_job_that_its_ttl_is_still_deleting_is_not_run_again() {
+    let world = World::new(NO_SCHEDULE);
+    let mut job = job("once", "run-forever");
+    job["spec"]["ttlSecondsAfterFinished"] = 0.into();
+    world.write_object(&job);
+    world.deploy_app("shop");
+    let set_finalizers = |finalizers| {
+        world.patch(
+            "batch/v1/jobs",
+            "once",
+            &json!({"metadata": {"finalizers": finalizers}}),
+        )
+    };
+    set_finalizers(json!(["example.test/slow"]));
+    world.steer_pod(&pod(&world, "once", "Running"), "default");
+    world.wait_for_object("batch/v1/jobs", "once", |live| {
+        live["metadata"]["deletionTimestamp"].is_string()
+    });
+    assert_eq!(world.refreshed("shop")["sync"]["status"], "Synced");
+
+    set_finalizers(json!([]));
+    world.wait_until_gone("batch/v1/jobs", "once");
+    world.settled("shop");
+    assert_eq!(runs(&world, "once"), 1);
 }

@@ -10,7 +10,7 @@ use coracle_core::{
     Digest,
     diff::{Comparison, Hold, Live, Present, Resource, Verdict},
     k8s::{
-        ApiRejection, Warnings, discovery,
+        ApiRejection, Warnings, discovery, health,
         object::{Desired, Manifest, Ownership},
     },
     sync::Inventory,
@@ -249,6 +249,10 @@ impl Differ<'_> {
             let Some(live) = self.session.get(item.key, item.api_version).await? else {
                 break;
             };
+            // Kubernetes deletes an expired Job in the foreground, so the Job stays until its Pods are gone.
+            if matches!(item.if_absent, Live::Expired(_)) && health::is_terminating(&live) {
+                break;
+            }
             let finding = match &item.manifest {
                 Some((manifest, _)) => Box::pin(self.compare(manifest, &live, item, reads_left > 0)).await,
                 None => Box::pin(self.surplus(item, &live)).await,
