@@ -474,3 +474,53 @@ fn install_hooks_run_again_after_the_namespace_was_emptied_or_deleted() {
     assert_eq!(runs_after_a_sync(), [3, 1]);
     world.assert_value("a", "1");
 }
+
+#[test]
+fn self_heal_runs_install_hooks_only_when_it_refills_an_emptied_or_deleted_namespace() {
+    let world = World::new(NO_SCHEDULE);
+    world.write_marker("before", &[("helm.sh/hook", "pre-install")]);
+    world.write_marker("after", &[("helm.sh/hook", "post-install")]);
+    world.write_marker("upgrade", &[("helm.sh/hook", "pre-upgrade")]);
+    world.write_config_map("a", "1");
+    world.write_config_map("b", "1");
+    let mut app = world.app("shop");
+    app["spec"]["syncPolicy"]["syncOptions"] = json!(["CreateNamespace=true"]);
+    world.deploy(&app);
+    let runs_after_a_heal = || {
+        world.refreshed("shop");
+        world.wait_for_value("a", "1");
+        world.settled("shop");
+        ["before", "after", "upgrade"].map(|name| runs(&world, name))
+    };
+
+    world.kubectl("delete configmap a b");
+    assert_eq!(runs_after_a_heal(), [2, 2, 0]);
+    assert!(created(&world).ends_with(&["after".to_owned()]));
+
+    let namespace = format!("/api/v1/namespaces/{}", world.namespace);
+    world.kube.delete(&namespace);
+    world.kube.wait_until_gone(&namespace);
+    assert_eq!(runs_after_a_heal(), [3, 3, 0]);
+
+    world.kubectl("delete configmap a");
+    assert_eq!(runs_after_a_heal(), [3, 3, 0], "one object is left");
+}
+
+#[test]
+fn a_failed_install_hook_keeps_self_heal_from_refilling_the_namespace() {
+    let world = World::new(NO_SCHEDULE);
+    world.write_annotated(job("migrate", "run-forever"), &[("helm.sh/hook", "pre-install")]);
+    world.write_config_map("a", "1").push("first");
+    world.apply(&world.app("shop"));
+    let first = pod(&world, "migrate", "Running");
+    world.steer_pod(&first, "default");
+    world.settled("shop");
+
+    world.kubectl("delete configmap a");
+    world.refreshed("shop");
+    world.steer_pod(&pod(&world, "migrate", "Running"), "fail");
+    world.wait_for_reason("shop", "HookFailed");
+    assert_eq!(world.refreshed("shop")["sync"]["status"], "OutOfSync");
+    assert_eq!(runs(&world, "migrate"), 2);
+    assert_eq!(world.config_maps_exist(["a"]), [false]);
+}

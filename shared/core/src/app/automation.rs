@@ -339,6 +339,10 @@ impl Automation {
                 let earlier = if quiet { 0 } else { self.heals };
                 self.heals = if tracks_all { 0 } else { earlier.saturating_add(1) };
                 self.last_heal = operation.started_at;
+                // A heal has hooks only if it installs the app again. If it fails, the next sync is still an install.
+                if operation.has_hooks {
+                    self.installing = Some(true);
+                }
             }
             OperationKind::Confirm => {}
             OperationKind::Sync { .. } | OperationKind::Delete { .. } => {

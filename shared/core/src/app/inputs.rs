@@ -5,6 +5,7 @@ use coracle_protocol::{Discovery, Settings, Timestamp};
 use super::{AppState, HealScope};
 use crate::{
     diff::{AppDiff, Diff, is_installed},
+    k8s::object::hook::Hook,
     spec::{
         App, AppDefinition,
         project::{Attempted, Closed, ClusterRef, Project},
@@ -64,6 +65,15 @@ impl AppInputs<'_> {
         let (_, discovery) = self.cluster?;
         let namespace = &self.app.spec.destination.namespace;
         let automation = &self.state.automation;
+        let is_installed = is_installed(&diff.resources, namespace);
+        // A chart may not work without its install hooks, so a heal that refills an emptied namespace runs a sync's hooks.
+        let has_install_hooks = diff.desired.hooks.iter().any(Hook::runs_at_install);
+        let runs_hooks_of = match kind {
+            OperationKind::Heal { prune } if !is_installed && has_install_hooks && !flags.repairs_late_write => {
+                OperationKind::Sync { prune }
+            }
+            _ => kind,
+        };
         let planner = Planner {
             desired: &diff.desired,
             resources: &diff.resources,
@@ -74,7 +84,7 @@ impl AppInputs<'_> {
             flags,
             skipped: &self.heal_scope(diff, kind, flags).skipped,
             automatic: !options.is_manual,
-            events: &automation.events(kind, flags, is_installed(&diff.resources, namespace)),
+            events: &automation.events(runs_hooks_of, flags, is_installed),
             ran: &automation.already_ran(self.app, options.retry_count),
             revision: diff.revision.as_ref(),
             suffix: options.suffix,

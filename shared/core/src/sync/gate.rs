@@ -22,7 +22,8 @@ pub struct Gate<'a> {
 
 /// Whether an operation waits for the hooks of earlier operations in its cluster. Repairs do not wait.
 pub fn waits_for_hooks(operation: &Operation, pending_hooks: &[PendingHookCleanup]) -> bool {
-    let is_repair = operation.flags.is_auto_rollback || matches!(operation.kind, OperationKind::Heal { .. });
+    let is_plain_heal = matches!(operation.kind, OperationKind::Heal { .. }) && !operation.has_hooks;
+    let is_repair = operation.flags.is_auto_rollback || is_plain_heal;
     let shares_cluster = pending_hooks
         .iter()
         .any(|hook| operation.cluster.as_ref() == Some(&hook.cluster));

@@ -154,6 +154,12 @@ pub fn is_runnable(key: &ObjectKey) -> bool {
 }
 
 impl Hook {
+    pub fn runs_at_install(&self) -> bool {
+        self.events
+            .iter()
+            .any(|(_, release)| *release == Some(Release::Install))
+    }
+
     pub fn is_generated(&self) -> bool {
         self.manifest.body.text("/metadata/name").is_empty()
     }
