@@ -58,7 +58,7 @@ impl FetchLimiter {
                     host.record_success(&url.key(), began_at, ended_at);
                 }
             };
-            self.update(&item_key, finish).await.ok();
+            self.update(&item_key, finish).await.inspect_err(log_failure).ok();
         }
         result
     }
@@ -73,7 +73,7 @@ impl FetchLimiter {
     ) -> Fault {
         sleep(READ_AFTER).await;
         let host = self.store.value(item_key).await;
-        let mut host = host.ok().flatten().unwrap_or_default();
+        let mut host = host.inspect_err(log_failure).ok().flatten().unwrap_or_default();
         let now = self.clock.now();
         let wait = host.wait_without_lock(&url.key(), now);
         sleep((began_at + wait).since(now)).await;
@@ -83,7 +83,7 @@ impl FetchLimiter {
         let action = match self.update(item_key, lock).await {
             // Other workers kept changing the item, so they are waiting for this host too.
             Err(StoreError::Conflict) => host.give_up(&url.key(), self.clock.now()),
-            action => action.unwrap_or(SlowFetchAction::Wait),
+            action => action.inspect_err(log_failure).unwrap_or(SlowFetchAction::Wait),
         };
         match action {
             SlowFetchAction::Wait => pending().await,
@@ -119,4 +119,8 @@ impl FetchLimiter {
         }
         Err(StoreError::Conflict)
     }
+}
+
+fn log_failure(error: &StoreError) {
+    tracing::warn!(%error, "could not read or write the record of a host's slow fetches");
 }
