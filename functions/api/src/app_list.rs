@@ -5,7 +5,7 @@ use coracle_core::{
     fleet::list_cursor::ListCursor,
     util::{labels::LabelSelector, reply::weight},
 };
-use coracle_protocol::{AppName, Application, RepoUrl, api::ApplicationPage};
+use coracle_protocol::{Application, RepoUrl, api::ApplicationPage};
 use coracle_store::{AppWithState, LatestChecks, Store, StoreError, keys};
 use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 use schemars::JsonSchema;
@@ -17,13 +17,8 @@ use crate::{
     app_filter::AppFilter,
     error::ApiError,
     extract::{Params, bad},
+    page_token::{PAGE_BYTES, PageSizes, PageToken, apps_that_fit},
 };
-
-const PAGE_APPS: usize = 200;
-/// Every page reads the polls and drift checks again, so a large fleet is cheaper to list in large pages.
-const BRIEF_PAGE_APPS: usize = 500;
-/// The size limit of a page before compression. Only a page that holds a single app may exceed it.
-const PAGE_BYTES: usize = 3 * 1024 * 1024;
 
 /// The query parameters of the app list. The filters are those of Argo CD's API, and an app must match all of them.
 #[derive(Deserialize, JsonSchema)]
@@ -65,8 +60,8 @@ impl Listing {
         })
     }
 
-    fn limit(&self) -> usize {
-        if self.brief { BRIEF_PAGE_APPS } else { PAGE_APPS }
+    fn page_sizes(&self) -> PageSizes {
+        if self.brief { PageSizes::BRIEF } else { PageSizes::FULL }
     }
 
     /// Returns the store to read the apps' own records from.
@@ -95,18 +90,6 @@ impl Listing {
     }
 }
 
-/// A `continue` token is the last app's name, and then the cursor that the first page made. No name has a `_`.
-fn continue_token(last: &AppName, cursor: Option<&ListCursor>) -> String {
-    cursor.map_or_else(|| last.to_string(), |cursor| format!("{last}_{cursor}"))
-}
-
-fn parse_continue_token(token: &str) -> Option<(AppName, Option<ListCursor>)> {
-    match token.split_once('_') {
-        Some((last, cursor)) => Some((last.parse().ok()?, Some(cursor.parse().ok()?))),
-        None => Some((token.parse().ok()?, None)),
-    }
-}
-
 pub(crate) async fn list(api: ApiState, Params(listing): Params<Listing>) -> Result<Json<ApplicationPage>, ApiError> {
     let filter = listing.filter()?;
     let Some(since) = &listing.since else {
@@ -129,25 +112,30 @@ pub(crate) async fn list(api: ApiState, Params(listing): Params<Listing>) -> Res
 }
 
 async fn page(api: &Api, listing: &Listing, filter: &AppFilter) -> Result<ApplicationPage, ApiError> {
-    let (after, cursor) = match &listing.token {
-        Some(token) => parse_continue_token(token)
-            .map(|(last, cursor)| (Some(last), cursor))
-            .ok_or_else(|| bad("`continue` is not a token from an earlier page"))?,
-        None => (None, listing.new_cursor(api).await?),
+    let (after, limit, cursor) = if let Some(text) = &listing.token {
+        let token = PageToken::parse(text).ok_or_else(|| bad("`continue` is not a token from an earlier page"))?;
+        let limit = token.page_size(listing.page_sizes());
+        (Some(token.last), limit, token.cursor)
+    } else {
+        (None, listing.page_sizes().first, listing.new_cursor(api).await?)
     };
     let store = listing.store(api);
-    let definitions = Box::pin(filter.page(&store, &api.settings, after.as_ref(), listing.limit())).await?;
+    let definitions = Box::pin(filter.page(&store, &api.settings, after.as_ref(), limit)).await?;
     let mut apps = if filter.is_empty() {
         AppWithState::consecutive(&store, definitions).await?
     } else {
         AppWithState::many(&store, definitions).await?
     };
-    let items = views(api, &mut apps, listing.brief).await?;
+    let (items, bytes) = views(api, &mut apps, listing.brief).await?;
     let cursor = cursor.map(|cursor| cursor.after_listing(apps.iter().map(|app| &app.state)));
-    let has_more = items.len() < apps.len() || apps.len() == listing.limit();
-    let last = items.last().filter(|_| has_more);
+    let has_more = items.len() < apps.len() || apps.len() == limit;
+    let next = items.last().filter(|_| has_more).map(|last| PageToken {
+        last: last.name.clone(),
+        apps_that_fit: apps_that_fit(items.len(), bytes),
+        cursor: cursor.clone(),
+    });
     Ok(ApplicationPage {
-        next: last.map(|last| continue_token(&last.name, cursor.as_ref())),
+        next: next.map(|token| token.to_string()),
         cursor: cursor.filter(|_| !has_more).map(|cursor| cursor.to_string()),
         removed: Vec::new(),
         items,
@@ -174,7 +162,7 @@ async fn changes(
         .eventually_consistent()
         .apps_changed_since(since.read_at)
         .await?;
-    let Some(changed) = changed.filter(|changed| changed.len() <= listing.limit()) else {
+    let Some(changed) = changed.filter(|changed| changed.len() <= listing.page_sizes().first) else {
         return Ok(None);
     };
     let store = listing.store(api);
@@ -186,7 +174,7 @@ async fn changes(
         .collect();
     let definitions = matching.into_values().map(|app| app.value).collect();
     let mut apps = AppWithState::many(&store, definitions).await?;
-    let items = views(api, &mut apps, listing.brief).await?;
+    let (items, _) = views(api, &mut apps, listing.brief).await?;
     let cursor = cursor.after_listing(apps.iter().map(|app| &app.state));
     Ok((items.len() == apps.len()).then(|| ApplicationPage {
         items,
@@ -196,10 +184,10 @@ async fn changes(
     }))
 }
 
-/// Returns the views of as many of the apps as fit in a page, in order.
-async fn views(api: &Api, apps: &mut [AppWithState], brief: bool) -> Result<Vec<Application>, StoreError> {
+/// Returns the views of as many of the apps as fit in a page, in order, and their size.
+async fn views(api: &Api, apps: &mut [AppWithState], brief: bool) -> Result<(Vec<Application>, usize), StoreError> {
     if apps.is_empty() {
-        return Ok(Vec::new());
+        return Ok((Vec::new(), 0));
     }
     // These reads are consistent, so that they are at least as new as the records in the cursor's digest.
     let checks = Box::pin(LatestChecks::to_show(&api.store, apps)).await?;
@@ -211,11 +199,12 @@ async fn views(api: &Api, apps: &mut [AppWithState], brief: bool) -> Result<Vec<
     let mut items = Vec::new();
     let mut bytes = 0;
     while let Some(application) = views.try_next().await? {
-        bytes += weight(&application);
-        if bytes > PAGE_BYTES && !items.is_empty() {
+        let own_bytes = weight(&application);
+        if bytes + own_bytes > PAGE_BYTES && !items.is_empty() {
             break;
         }
+        bytes += own_bytes;
         items.push(application);
     }
-    Ok(items)
+    Ok((items, bytes))
 }

@@ -20,6 +20,7 @@ mod imports;
 mod manifests;
 mod masking;
 mod openapi;
+mod page_token;
 mod paging;
 mod previews;
 mod projects;

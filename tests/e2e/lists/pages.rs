@@ -44,7 +44,7 @@ async fn a_filter_by_project_or_by_name_and_namespace_reads_only_those_apps() {
         ("project=blue&project=none", "app-0100 team/app-0007", 5),
         ("name=app-0007&appNamespace=argocd", "app-0007", 2),
         ("name=app-0007&appNamespace=team", "team/app-0007", 1),
-        ("name=app-0007&appNamespace=argocd&continue=app-0007", "", 1),
+        ("name=app-0007&appNamespace=argocd&continue=app-0007_500", "", 1),
         ("name=app-0007", "app-0007 team/app-0007", 1000),
     ] {
         assert_eq!(names(&fleet.list(query).await).join(" "), expected, "{query}");
