@@ -18,6 +18,7 @@ mod lists;
 mod manifests;
 mod month;
 mod peers;
+mod pinning;
 mod profile;
 mod scale;
 mod sheet;
@@ -26,14 +27,16 @@ mod work;
 
 use std::{env, panic, process::ExitCode, time::Instant};
 
-use self::sheet::Sheet;
+use self::{pinning::Cores, sheet::Sheet};
 
 type Work = (&'static str, fn(&mut Sheet));
 
-const DEFAULT_WORK: [Work; 9] = [
+const DEFAULT_WORK: [Work; 11] = [
     ("argo-cd", argo_cd::compare),
-    ("first-sync", work::first_sync),
-    ("apps", work::all_apps_change),
+    ("first-sync", |sheet| work::first_sync(sheet, Cores::Shared)),
+    ("first-sync-pinned", |sheet| work::first_sync(sheet, Cores::Pinned)),
+    ("apps", |sheet| work::all_apps_change(sheet, Cores::Shared)),
+    ("apps-pinned", |sheet| work::all_apps_change(sheet, Cores::Pinned)),
     ("fleet-100", scale::hundred_apps),
     ("fleet-1000", scale::thousand_apps),
     ("app", work::one_app),

@@ -11,14 +11,13 @@ type Share = fn(&ProcessStat) -> Option<Duration>;
 
 /// The name is cut off as the kernel cuts it.
 const RECONCILE: &str = "coracle-reconci";
+const CONTROLLERS: &str = "kube-controller";
 const BENCH: &str = "coracle-bench";
 const PROGRAMS: [(&str, Share); 6] = [
     ("reconcile", |one| (one.name == RECONCILE).then_some(one.own)),
     ("Helm", |one| (one.name == RECONCILE).then_some(one.ended_children)),
     ("the API server and etcd", of_api_server),
-    ("the controllers", |one| {
-        (one.name == "kube-controller").then_some(one.own)
-    }),
+    ("the controllers", |one| (one.name == CONTROLLERS).then_some(one.own)),
     ("the fakes and relays", |one| (one.name == BENCH).then_some(one.own)),
     ("Git's server, kubectl or flux", |one| {
         (one.name == BENCH).then_some(one.ended_children)
@@ -27,6 +26,10 @@ const PROGRAMS: [(&str, Share); 6] = [
 
 fn of_api_server(process: &ProcessStat) -> Option<Duration> {
     matches!(&*process.name, "kube-apiserver" | "etcd").then_some(process.own)
+}
+
+pub(crate) fn is_control_plane(process: &ProcessStat) -> bool {
+    of_api_server(process).is_some() || process.name == CONTROLLERS
 }
 
 fn own_processes() -> Vec<ProcessStat> {

@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use crate::{
     peers::{Peer, admit_flux},
+    pinning::{Cores, Pinning},
     profile::Profile,
     sheet::{Sheet, busiest},
 };
@@ -109,8 +110,9 @@ fn warm_up_cluster(cluster: &ManagedCluster) {
 }
 
 /// The runs share a cluster, and each has a stack and namespaces of its own.
-pub(crate) fn first_sync(sheet: &mut Sheet) {
+pub(crate) fn first_sync(sheet: &mut Sheet, cores: Cores) {
     let cluster = ManagedCluster::start(&sheet.distance);
+    let _pinning = Pinning::start(cores);
     warm_up_cluster(&cluster);
     sheet.repeat(|sheet, run| {
         let cloud = Cloud::start(&cluster, &sheet.distance);
@@ -170,8 +172,9 @@ pub(crate) fn one_app(sheet: &mut Sheet) {
     sheet.ratio("Drift check, cold", "flux diff", 0.05);
 }
 
-pub(crate) fn all_apps_change(sheet: &mut Sheet) {
+pub(crate) fn all_apps_change(sheet: &mut Sheet, cores: Cores) {
     let cluster = ManagedCluster::start(&sheet.distance);
+    let _pinning = Pinning::start(cores);
     let cloud = Cloud::start(&cluster, &sheet.distance);
     let bare = Peer::new(&cluster);
     let work = Workload::new(&cloud, &cluster, &sheet.distance);

@@ -68,7 +68,7 @@ pub use iam::{Need, Policy, fits};
 pub use kube::{AuditEntry, Kube, Kubelet, POD_ANNOTATION, POD_MESSAGE_ANNOTATION, Relay, User, Watch};
 pub use moto::{ACCOUNT, Moto, REGION, Stack};
 pub use nat::Nat;
-pub use paths::{binary, project_root, tool};
+pub use paths::{binary, project_root, system_program, tool};
 pub use port::Port;
 pub use process::{Output, Process, command};
 pub use provider::{ApiCall, FakeProvider, ProviderComment, ProviderStatus, RequestAction};

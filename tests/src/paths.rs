@@ -31,7 +31,7 @@ pub fn binary(name: &str) -> PathBuf {
 }
 
 /// A program that the machine is expected to have.
-pub(crate) fn system_program(name: &str) -> PathBuf {
+pub fn system_program(name: &str) -> PathBuf {
     let path = env::var_os("PATH").unwrap_or_default();
     let found = env::split_paths(&path)
         .map(|dir| dir.join(name))

@@ -50,6 +50,16 @@ impl ProcessStat {
     }
 
     pub fn total(&self) -> Duration {
-        self.own + self.ended_children
+        self.own.max(self.time_of_live_threads()) + self.ended_children
+    }
+
+    /// The scheduler counts in nanoseconds, but forgets a thread that has ended. So this is exact only if none has.
+    fn time_of_live_threads(&self) -> Duration {
+        let threads = fs::read_dir(format!("/proc/{}/task", self.id)).into_iter().flatten();
+        let time = |thread: fs::DirEntry| {
+            let stat = fs::read_to_string(thread.path().join("schedstat")).ok()?;
+            stat.split(' ').next()?.parse().ok().map(Duration::from_nanos)
+        };
+        threads.flatten().filter_map(time).sum()
     }
 }
