@@ -2,13 +2,17 @@ AWSTemplateFormatVersion: "2010-09-09"
 Transform: AWS::Serverless-2016-10-31
 Description: Coracle keeps EKS clusters equal to what Git says, with no controller running anywhere.
 
+# Some of these become environment variables. Their patterns admit only what the functions can start with, and their
+# lengths keep each function within Lambda's 4 KB of variables.
 Parameters:
   ClusterName:
     Type: String
     Description: >-
       The default cluster: an EKS cluster in this account and region, with the authentication mode API or
-      API_AND_CONFIG_MAP. Coracle becomes an administrator of it.
-    AllowedPattern: "[0-9A-Za-z][A-Za-z0-9_-]{0,99}"
+      API_AND_CONFIG_MAP. Coracle becomes an administrator of it. Without one, you add every cluster yourself.
+    Default: ""
+    AllowedPattern: "([0-9A-Za-z][A-Za-z0-9_-]{0,99})?"
+    ConstraintDescription: must be the name of an EKS cluster, and not its ARN
   # This is asked after the build, so the pattern admits only what was built. make deploy sets it and the default.
   Architecture:
     Type: String
@@ -22,6 +26,7 @@ Parameters:
     Description: Apps in this namespace go by their bare names.
     Default: argocd
     AllowedPattern: "[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
+    ConstraintDescription: must be the name of a Kubernetes namespace
   SyncTimeout:
     Type: String
     Description: How long a sync may take, unless its app sets coracle/sync-timeout.
@@ -39,6 +44,9 @@ Parameters:
     Type: String
     Description: Other names of your Git hosts, as alias=host,alias=host.
     Default: ""
+    MaxLength: 2048
+    AllowedPattern: "[ ,]*([A-Za-z0-9][A-Za-z0-9._-]{0,252}(:([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5]))? *= *[A-Za-z0-9][A-Za-z0-9._-]{0,252}(:([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5]))? *(,[ ,]*|$))*"
+    ConstraintDescription: must be pairs of host names such as ssh.example.com=git.example.com, in up to 2,048 characters
   LogRetentionDays:
     Type: Number
     Default: 30
@@ -47,6 +55,44 @@ Parameters:
     Type: String
     Description: An address to subscribe to the alarms' topic.
     Default: ""
+    AllowedPattern: "([^@]+@[^@]+)?"
+    ConstraintDescription: must be one email address
+  EnableCloudWatchDashboard:
+    Type: String
+    Description: Whether to create a CloudWatch dashboard, which costs $3 a month beyond an account's first three.
+    Default: "false"
+    AllowedValues: ["true", "false"]
+  PermissionsBoundaryArn:
+    Type: String
+    Description: A managed policy to set as the permissions boundary of every role.
+    Default: ""
+    AllowedPattern: "(arn:aws[a-z-]*:iam::([0-9]{12}|aws):policy/[^* ]+)?"
+    ConstraintDescription: must be the ARN of an IAM policy
+  KmsKeyArn:
+    Type: String
+    Description: A symmetric KMS key in this region, to encrypt the stack's data with. Read the manual for its key policy.
+    Default: ""
+    AllowedPattern: "(arn:aws[a-z-]*:kms:[a-z0-9-]+:[0-9]{12}:key/[A-Za-z0-9-]+)?"
+    ConstraintDescription: must be the ARN of a KMS key, and not an alias or a key id
+  DomainName:
+    Type: String
+    Description: A domain of your own for the API and the webhooks, such as coracle.example.com. It needs CertificateArn.
+    Default: ""
+    MaxLength: 253
+    AllowedPattern: "(([a-z0-9]([a-z0-9-]*[a-z0-9])?[.])+[a-z][a-z0-9-]*[a-z0-9])?"
+    ConstraintDescription: must be a domain name in lower case, such as coracle.example.com
+  CertificateArn:
+    Type: String
+    Description: An ACM certificate for DomainName, in this account and region.
+    Default: ""
+    AllowedPattern: "(arn:aws[a-z-]*:acm:[a-z0-9-]+:[0-9]{12}:certificate/[A-Za-z0-9-]+)?"
+    ConstraintDescription: must be the ARN of an ACM certificate
+  HostedZoneId:
+    Type: String
+    Description: A Route 53 hosted zone in this account, in which to create the record for DomainName.
+    Default: ""
+    AllowedPattern: "(Z[A-Z0-9]{1,31})?"
+    ConstraintDescription: must be the id of a hosted zone, without /hostedzone/
   SubnetIds:
     Type: String
     Description: For clusters with private endpoints, subnets with a route to a NAT gateway, as id,id.
@@ -62,12 +108,16 @@ Parameters:
     Description: A proxy for everything that reconcile calls, as http://HOST:PORT. A private one needs SubnetIds.
     Default: ""
     # Every user of the CLI can read the stack's parameters, and the guided deployment requires a hidden one.
-    AllowedPattern: "(https?://[^/?#@ ]+/?)?"
+    MaxLength: 256
+    AllowedPattern: "(https?://(((25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])[.]){3}(25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])|([A-Za-z0-9_-]+[.])*[A-Za-z][A-Za-z0-9_-]*[.]?)(:([1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5]))?/?)?"
     ConstraintDescription: must be http://HOST:PORT or https://HOST:PORT, with no user name or password
   NoProxy:
     Type: String
     Description: With ProxyUrl, the domains, addresses and CIDR ranges to call directly, as host,host.
     Default: ""
+    MaxLength: 1024
+    AllowedPattern: '[A-Za-z0-9 ,.:*/_\[\]-]*'
+    ConstraintDescription: must be domains, addresses and CIDR ranges with commas between them, in up to 1,024 characters
   OtherRoleArns:
     Type: String
     Description: Roles that Coracle may assume to reach clusters, besides those under the path /coracle/, as arn,arn.
@@ -87,7 +137,9 @@ Parameters:
     Type: String
     Description: A secret, named coracle/... or listed in OtherSecretArns, that holds age keys for SOPS files.
     Default: ""
-    AllowedPattern: "(arn:[^*, ]+)?"
+    MaxLength: 320
+    AllowedPattern: "(arn:aws[a-z-]*:secretsmanager:[a-z]{2,4}(-[a-z]{1,10}){1,2}-[0-9]{1,2}:[0-9]{12}:secret:[A-Za-z0-9/_+=.@-]+(:[A-Za-z0-9/_+=.@-]+)?:*)?"
+    ConstraintDescription: must be the ARN of a Secrets Manager secret, with an optional :JSON_KEY and no version
   SnsTopicArns:
     Type: String
     Description: SNS topics that Coracle may publish notifications to, as arn,arn.
@@ -113,11 +165,15 @@ Parameters:
     Description: The name of a table to use in place of a new one, such as a deleted stack's or a restored one.
     Default: ""
     AllowedPattern: "([A-Za-z0-9_.-]{3,255})?"
+    ConstraintDescription: must be the name of a DynamoDB table, and not its ARN
   ExistingSealingSecretArn:
     Type: String
     Description: With a deleted stack's table, that stack's sealing secret.
     Default: ""
-    AllowedPattern: "(arn:[^*, ]+)?"
+    MaxLength: 320
+    # The role's policy names this ARN, and would not match the secret without the last six characters.
+    AllowedPattern: "(arn:aws[a-z-]*:secretsmanager:[a-z]{2,4}(-[a-z]{1,10}){1,2}-[0-9]{1,2}:[0-9]{12}:secret:[A-Za-z0-9/_+=.@-]+-[A-Za-z0-9]{6})?"
+    ConstraintDescription: must be the whole ARN of a Secrets Manager secret, as the output SealingSecretArn gives it
   # A new account runs 10 invocations at once and can reserve none. These two and the sweep leave 3 for webhooks and the API.
   UrgentWorkers:
     Type: Number
@@ -139,8 +195,24 @@ Rules:
         Assert: !Or
           - !And [!Equals [!Ref SubnetIds, ""], !Equals [!Ref SecurityGroupIds, ""]]
           - !And [!Not [!Equals [!Ref SubnetIds, ""]], !Not [!Equals [!Ref SecurityGroupIds, ""]]]
+  DomainNeedsCertificate:
+    Assertions:
+      - AssertDescription: Give both DomainName and CertificateArn, or neither.
+        Assert: !Or
+          - !And [!Equals [!Ref DomainName, ""], !Equals [!Ref CertificateArn, ""]]
+          - !And [!Not [!Equals [!Ref DomainName, ""]], !Not [!Equals [!Ref CertificateArn, ""]]]
+  HostedZoneNeedsDomain:
+    Assertions:
+      - AssertDescription: HostedZoneId needs DomainName.
+        Assert: !Or [!Equals [!Ref HostedZoneId, ""], !Not [!Equals [!Ref DomainName, ""]]]
 
 Conditions:
+  HasDefaultCluster: !Not [!Equals [!Ref ClusterName, ""]]
+  HasBoundary: !Not [!Equals [!Ref PermissionsBoundaryArn, ""]]
+  HasKmsKey: !Not [!Equals [!Ref KmsKeyArn, ""]]
+  HasDomain: !And [!Not [!Equals [!Ref DomainName, ""]], !Not [!Equals [!Ref CertificateArn, ""]]]
+  HasDomainRecord: !And [!Not [!Equals [!Ref DomainName, ""]], !Not [!Equals [!Ref CertificateArn, ""]], !Not [!Equals [!Ref HostedZoneId, ""]]]
+  HasDashboard: !Equals [!Ref EnableCloudWatchDashboard, "true"]
   InVpc: !And [!Not [!Equals [!Ref SubnetIds, ""]], !Not [!Equals [!Ref SecurityGroupIds, ""]]]
   NewTable: !Equals [!Ref ExistingTable, ""]
   NewSealingSecret: !Equals [!Ref ExistingSealingSecretArn, ""]
@@ -202,12 +274,17 @@ Resources:
         Enabled: true
       PointInTimeRecoverySpecification:
         PointInTimeRecoveryEnabled: true
+      SSESpecification: !If
+        - HasKmsKey
+        - {SSEEnabled: true, SSEType: KMS, KMSMasterKeyId: !Ref KmsKeyArn}
+        - !Ref AWS::NoValue
 
   # Standard queues, since FIFO ones cannot delay a single message. Visibility is six times reconcile's timeout.
   UrgentQueue:
     Type: AWS::SQS::Queue
     Properties:
-      SqsManagedSseEnabled: true
+      SqsManagedSseEnabled: !If [HasKmsKey, false, true]
+      KmsMasterKeyId: !If [HasKmsKey, !Ref KmsKeyArn, !Ref AWS::NoValue]
       VisibilityTimeout: 720
       RedrivePolicy:
         deadLetterTargetArn: !GetAtt DeadLetterQueue.Arn
@@ -216,7 +293,8 @@ Resources:
   ScheduledQueue:
     Type: AWS::SQS::Queue
     Properties:
-      SqsManagedSseEnabled: true
+      SqsManagedSseEnabled: !If [HasKmsKey, false, true]
+      KmsMasterKeyId: !If [HasKmsKey, !Ref KmsKeyArn, !Ref AWS::NoValue]
       VisibilityTimeout: 720
       RedrivePolicy:
         deadLetterTargetArn: !GetAtt DeadLetterQueue.Arn
@@ -225,18 +303,57 @@ Resources:
   DeadLetterQueue:
     Type: AWS::SQS::Queue
     Properties:
-      SqsManagedSseEnabled: true
+      SqsManagedSseEnabled: !If [HasKmsKey, false, true]
+      KmsMasterKeyId: !If [HasKmsKey, !Ref KmsKeyArn, !Ref AWS::NoValue]
       MessageRetentionPeriod: 1209600
+
+  # Most pushes are images that no app follows, so they go to the scheduled queue, where they delay no command.
+  # The pattern names no account or region, so it also matches the events that others forward to this bus.
+  EcrPushRule:
+    Type: AWS::Events::Rule
+    # An earlier release's function would not understand the message.
+    DependsOn: ReconcileFunction
+    Properties:
+      Description: Tells Coracle of each push or replication to ECR.
+      EventPattern:
+        source: [aws.ecr]
+        detail-type: [ECR Image Action, ECR Replication Action]
+        detail:
+          action-type: [PUSH, REPLICATE]
+          result: [SUCCESS]
+      Targets:
+        - Id: ScheduledQueue
+          Arn: !GetAtt ScheduledQueue.Arn
+          InputTransformer:
+            InputPathsMap: {account: $.account, region: $.region, name: $.detail.repository-name}
+            InputTemplate: '{"ecrPushed":{"account":"<account>","region":"<region>","name":"<name>"}}'
+
+  EcrPushQueuePolicy:
+    Type: AWS::SQS::QueuePolicy
+    Properties:
+      Queues: [!Ref ScheduledQueue]
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: {Service: events.amazonaws.com}
+            Action: sqs:SendMessage
+            Resource: !GetAtt ScheduledQueue.Arn
+            Condition:
+              ArnEquals:
+                aws:SourceArn: !GetAtt EcrPushRule.Arn
 
   WebhookSecret:
     Type: AWS::SecretsManager::Secret
     Properties:
       Description: The secret that GitHub and GitLab webhooks must carry.
+      KmsKeyId: !If [HasKmsKey, !Ref KmsKeyArn, !Ref AWS::NoValue]
       GenerateSecretString:
         PasswordLength: 48
         ExcludePunctuation: true
 
   # What is sealed in the table is lost without this, so it stays as long as the table does.
+  # Any change to GenerateSecretString would generate a new key.
   SealingSecret:
     Type: AWS::SecretsManager::Secret
     Condition: NewSealingSecret
@@ -244,9 +361,29 @@ Resources:
     UpdateReplacePolicy: Retain
     Properties:
       Description: The key that opens Coracle's snapshots and credentials. Run coracle doctor before you rotate it.
+      KmsKeyId: !If [HasKmsKey, !Ref KmsKeyArn, !Ref AWS::NoValue]
       GenerateSecretString:
         PasswordLength: 64
         ExcludePunctuation: true
+
+  # What all four functions need of the key: to write logs, to use the queues, and to start with their variables.
+  KmsKeyUsePolicy:
+    Type: AWS::IAM::ManagedPolicy
+    Condition: HasKmsKey
+    Properties:
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action: [kms:Decrypt, kms:GenerateDataKey]
+            Resource: !Ref KmsKeyArn
+            Condition: {StringLike: {"kms:ViaService": ["logs.*.amazonaws.com", "sqs.*.amazonaws.com"]}}
+          - Effect: Allow
+            Action: kms:Decrypt
+            Resource: !Ref KmsKeyArn
+            Condition:
+              StringLike:
+                kms:EncryptionContext:aws:lambda:FunctionArn: !Sub arn:*:lambda:*:${AWS::AccountId}:function:*
 
   HttpApi:
     Type: AWS::Serverless::HttpApi
@@ -263,6 +400,34 @@ Resources:
         POST /webhooks/gitlab: {ThrottlingRateLimit: 10, ThrottlingBurstLimit: 50}
         GET /healthz: {ThrottlingRateLimit: 1, ThrottlingBurstLimit: 2}
 
+  Domain:
+    Type: AWS::ApiGatewayV2::DomainName
+    Condition: HasDomain
+    Properties:
+      DomainName: !Ref DomainName
+      DomainNameConfigurations:
+        - {CertificateArn: !Ref CertificateArn, EndpointType: REGIONAL, SecurityPolicy: TLS_1_2}
+
+  # With no base path, a request has the same path on both addresses, so the callers' policies hold for both.
+  DomainMapping:
+    Type: AWS::ApiGatewayV2::ApiMapping
+    Condition: HasDomain
+    Properties:
+      DomainName: !Ref Domain
+      ApiId: !Ref HttpApi
+      Stage: !Ref HttpApi.Stage
+
+  DomainRecord:
+    Type: AWS::Route53::RecordSet
+    Condition: HasDomainRecord
+    Properties:
+      HostedZoneId: !Ref HostedZoneId
+      Name: !Ref DomainName
+      Type: A
+      AliasTarget:
+        DNSName: !GetAtt Domain.RegionalDomainName
+        HostedZoneId: !GetAtt Domain.RegionalHostedZoneId
+
   WebhookFunction:
     Type: AWS::Serverless::Function
     Metadata:
@@ -273,6 +438,7 @@ Resources:
       Description: Verifies a push or a pull request event, and says which repository it is about.
       CodeUri: functions/webhook
       Role: !GetAtt WebhookRole.Arn
+      KmsKeyArn: !If [HasKmsKey, !Ref KmsKeyArn, !Ref AWS::NoValue]
       LoggingConfig:
         LogGroup: !Ref WebhookLogs
       Timeout: 10
@@ -307,12 +473,14 @@ Resources:
   WebhookRole:
     Type: AWS::IAM::Role
     Properties:
+      PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundaryArn, !Ref AWS::NoValue]
       AssumeRolePolicyDocument:
         Version: "2012-10-17"
         Statement:
           - Effect: Allow
             Principal: {Service: lambda.amazonaws.com}
             Action: sts:AssumeRole
+      ManagedPolicyArns: !If [HasKmsKey, [!Ref KmsKeyUsePolicy], !Ref AWS::NoValue]
       Policies:
         - PolicyName: webhook
           PolicyDocument:
@@ -327,11 +495,19 @@ Resources:
               - Effect: Allow
                 Action: sqs:SendMessage
                 Resource: !GetAtt UrgentQueue.Arn
+              - !If
+                - HasKmsKey
+                - Effect: Allow
+                  Action: kms:Decrypt
+                  Resource: !Ref KmsKeyArn
+                  Condition: {StringLike: {"kms:ViaService": "secretsmanager.*.amazonaws.com"}}
+                - !Ref AWS::NoValue
 
   WebhookLogs:
     Type: AWS::Logs::LogGroup
     Properties:
       RetentionInDays: !Ref LogRetentionDays
+      KmsKeyId: !If [HasKmsKey, !Ref KmsKeyArn, !Ref AWS::NoValue]
 
   SweepFunction:
     Type: AWS::Serverless::Function
@@ -343,6 +519,7 @@ Resources:
       Description: Wakes whatever is due.
       CodeUri: functions/sweep
       Role: !GetAtt SweepRole.Arn
+      KmsKeyArn: !If [HasKmsKey, !Ref KmsKeyArn, !Ref AWS::NoValue]
       LoggingConfig:
         LogGroup: !Ref SweepLogs
       Timeout: 50
@@ -360,12 +537,14 @@ Resources:
   SweepRole:
     Type: AWS::IAM::Role
     Properties:
+      PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundaryArn, !Ref AWS::NoValue]
       AssumeRolePolicyDocument:
         Version: "2012-10-17"
         Statement:
           - Effect: Allow
             Principal: {Service: lambda.amazonaws.com}
             Action: sts:AssumeRole
+      ManagedPolicyArns: !If [HasKmsKey, [!Ref KmsKeyUsePolicy], !Ref AWS::NoValue]
       Policies:
         - PolicyName: sweep
           PolicyDocument:
@@ -390,11 +569,19 @@ Resources:
               - Effect: Allow
                 Action: sqs:SendMessage
                 Resource: !GetAtt ScheduledQueue.Arn
+              - !If
+                - HasKmsKey
+                - Effect: Allow
+                  Action: kms:Decrypt
+                  Resource: !Ref KmsKeyArn
+                  Condition: {StringLike: {"kms:ViaService": "dynamodb.*.amazonaws.com"}}
+                - !Ref AWS::NoValue
 
   SweepLogs:
     Type: AWS::Logs::LogGroup
     Properties:
       RetentionInDays: !Ref LogRetentionDays
+      KmsKeyId: !If [HasKmsKey, !Ref KmsKeyArn, !Ref AWS::NoValue]
 
   ReconcileFunction:
     Type: AWS::Serverless::Function
@@ -406,6 +593,7 @@ Resources:
       Description: Advances a repository, a cluster or an app by one step.
       CodeUri: functions/reconcile
       Role: !GetAtt ReconcileRole.Arn
+      KmsKeyArn: !If [HasKmsKey, !Ref KmsKeyArn, !Ref AWS::NoValue]
       LoggingConfig:
         LogGroup: !Ref ReconcileLogs
       Timeout: 120
@@ -457,12 +645,14 @@ Resources:
   ReconcileRole:
     Type: AWS::IAM::Role
     Properties:
+      PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundaryArn, !Ref AWS::NoValue]
       AssumeRolePolicyDocument:
         Version: "2012-10-17"
         Statement:
           - Effect: Allow
             Principal: {Service: lambda.amazonaws.com}
             Action: sts:AssumeRole
+      ManagedPolicyArns: !If [HasKmsKey, [!Ref KmsKeyUsePolicy], !Ref AWS::NoValue]
       Policies:
         - PolicyName: reconcile
           PolicyDocument:
@@ -492,6 +682,12 @@ Resources:
                   - !If [NewSealingSecret, !Ref SealingSecret, !Ref ExistingSealingSecretArn]
                   - !Ref WebhookSecret
                   - !Sub arn:${AWS::Partition}:secretsmanager:*:${AWS::AccountId}:secret:coracle/*
+              # A secret may have a customer managed key, and one in another account must. This opens only the secrets
+              # that the role may read, and only if the key's policy agrees.
+              - Effect: Allow
+                Action: kms:Decrypt
+                Resource: !Sub arn:${AWS::Partition}:kms:*:*:key/*
+                Condition: {StringLike: {"kms:ViaService": "secretsmanager.*.amazonaws.com"}}
               - Effect: Allow
                 Action: eks:DescribeCluster
                 Resource: !Sub arn:${AWS::Partition}:eks:*:${AWS::AccountId}:cluster/*
@@ -571,13 +767,32 @@ Resources:
                     ArnLike:
                       lambda:SourceFunctionArn: !Sub arn:${AWS::Partition}:lambda:*:${AWS::AccountId}:function:*
                 - !Ref AWS::NoValue
+              - !If
+                - HasKmsKey
+                - Effect: Allow
+                  Action: kms:Decrypt
+                  Resource: !Ref KmsKeyArn
+                  Condition: {StringLike: {"kms:ViaService": "dynamodb.*.amazonaws.com"}}
+                - !Ref AWS::NoValue
+              - !If
+                - HasKmsKey
+                - !If
+                  - HasPlugins
+                  - Effect: Allow
+                    Action: [kms:Decrypt, kms:GenerateDataKey]
+                    Resource: !Ref KmsKeyArn
+                    Condition: {StringLike: {"kms:ViaService": "s3.*.amazonaws.com"}}
+                  - !Ref AWS::NoValue
+                - !Ref AWS::NoValue
 
   ReconcileLogs:
     Type: AWS::Logs::LogGroup
     Properties:
       RetentionInDays: !Ref LogRetentionDays
+      KmsKeyId: !If [HasKmsKey, !Ref KmsKeyArn, !Ref AWS::NoValue]
 
   # Outside the VPC, since joining one takes permissions, and a plugin has no business with the clusters.
+  # It has no KmsKeyArn, since its role may not use the key. Its variables are only names and durations.
   PluginFunction:
     Type: AWS::Serverless::Function
     Condition: HasPlugins
@@ -598,6 +813,7 @@ Resources:
     Type: AWS::IAM::Role
     Condition: HasPlugins
     Properties:
+      PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundaryArn, !Ref AWS::NoValue]
       AssumeRolePolicyDocument:
         Version: "2012-10-17"
         Statement:
@@ -615,6 +831,12 @@ Resources:
         BlockPublicPolicy: true
         IgnorePublicAcls: true
         RestrictPublicBuckets: true
+      BucketEncryption: !If
+        - HasKmsKey
+        - ServerSideEncryptionConfiguration:
+            - BucketKeyEnabled: true
+              ServerSideEncryptionByDefault: {SSEAlgorithm: "aws:kms", KMSMasterKeyID: !Ref KmsKeyArn}
+        - !Ref AWS::NoValue
       LifecycleConfiguration:
         Rules:
           - {Status: Enabled, ExpirationInDays: 1}
@@ -635,6 +857,7 @@ Resources:
   # No narrower access policy covers namespaces and CRDs.
   ClusterAccess:
     Type: AWS::EKS::AccessEntry
+    Condition: HasDefaultCluster
     Properties:
       ClusterName: !Ref ClusterName
       PrincipalArn: !GetAtt ReconcileRole.Arn
@@ -652,12 +875,14 @@ Resources:
       Description: Serves state, and records requests.
       CodeUri: functions/api
       Role: !GetAtt ApiRole.Arn
+      KmsKeyArn: !If [HasKmsKey, !Ref KmsKeyArn, !Ref AWS::NoValue]
       LoggingConfig:
         LogGroup: !Ref ApiLogs
       Timeout: 29
       Environment:
         Variables:
           CORACLE_DEAD_LETTER_QUEUE: !Ref DeadLetterQueue
+          CORACLE_CLUSTER_NAME: !Ref ClusterName
       Events:
         Health:
           Type: HttpApi
@@ -677,12 +902,14 @@ Resources:
   ApiRole:
     Type: AWS::IAM::Role
     Properties:
+      PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundaryArn, !Ref AWS::NoValue]
       AssumeRolePolicyDocument:
         Version: "2012-10-17"
         Statement:
           - Effect: Allow
             Principal: {Service: lambda.amazonaws.com}
             Action: sts:AssumeRole
+      ManagedPolicyArns: !If [HasKmsKey, [!Ref KmsKeyUsePolicy], !Ref AWS::NoValue]
       Policies:
         - PolicyName: api
           PolicyDocument:
@@ -709,14 +936,26 @@ Resources:
               - Effect: Allow
                 Action: sqs:GetQueueAttributes
                 Resource: !GetAtt DeadLetterQueue.Arn
+              - !If
+                - HasKmsKey
+                - Effect: Allow
+                  Action: kms:Decrypt
+                  Resource: !Ref KmsKeyArn
+                  Condition: {StringLike: {"kms:ViaService": "dynamodb.*.amazonaws.com"}}
+                - !Ref AWS::NoValue
 
   ApiLogs:
     Type: AWS::Logs::LogGroup
     Properties:
       RetentionInDays: !Ref LogRetentionDays
+      KmsKeyId: !If [HasKmsKey, !Ref KmsKeyArn, !Ref AWS::NoValue]
 
+  # IAM does not delete a policy that is attached to a role, so these three outlast the stack. Never change their
+  # descriptions: CloudFormation would replace the policy, and the roles would keep the old one.
   ViewerPolicy:
     Type: AWS::IAM::ManagedPolicy
+    DeletionPolicy: RetainExceptOnCreate
+    UpdateReplacePolicy: Retain
     Properties:
       Description: Reads what Coracle knows, and asks it to look again.
       PolicyDocument:
@@ -725,13 +964,17 @@ Resources:
           - {Effect: Allow, Action: "cloudformation:DescribeStacks", Resource: !Ref "AWS::StackId"}
           - Effect: Allow
             Action: execute-api:Invoke
-            Resource:
-              - !Sub arn:${AWS::Partition}:execute-api:${AWS::Region}:${AWS::AccountId}:${HttpApi}/$default/GET/api/v1/*
-              - !Sub arn:${AWS::Partition}:execute-api:${AWS::Region}:${AWS::AccountId}:${HttpApi}/$default/POST/api/v1/applications/*/refresh
-              - !Sub arn:${AWS::Partition}:execute-api:${AWS::Region}:${AWS::AccountId}:${HttpApi}/$default/POST/api/v1/applications/*/current-manifests
-              - !Sub arn:${AWS::Partition}:execute-api:${AWS::Region}:${AWS::AccountId}:${HttpApi}/$default/POST/api/v1/applications/*/tree
-              - !Sub arn:${AWS::Partition}:execute-api:${AWS::Region}:${AWS::AccountId}:${HttpApi}/$default/POST/api/v1/applications/*/ancestry
-              - !Sub arn:${AWS::Partition}:execute-api:${AWS::Region}:${AWS::AccountId}:${HttpApi}/$default/POST/api/v1/doctor
+            Resource: !Split
+              - " "
+              - !Sub
+                - >-
+                  ${Stage}/GET/api/v1/*
+                  ${Stage}/POST/api/v1/applications/*/refresh
+                  ${Stage}/POST/api/v1/applications/*/current-manifests
+                  ${Stage}/POST/api/v1/applications/*/tree
+                  ${Stage}/POST/api/v1/applications/*/ancestry
+                  ${Stage}/POST/api/v1/doctor
+                - Stage: !Sub arn:${AWS::Partition}:execute-api:${AWS::Region}:${AWS::AccountId}:${HttpApi}/$default
           # A * spans slashes, and API Gateway cuts a path at %3F, so x/sync%3F/refresh would otherwise pass.
           - Effect: Deny
             Action: execute-api:Invoke
@@ -741,6 +984,8 @@ Resources:
 
   DeployerPolicy:
     Type: AWS::IAM::ManagedPolicy
+    DeletionPolicy: RetainExceptOnCreate
+    UpdateReplacePolicy: Retain
     Properties:
       Description: Also syncs, rolls back, pauses, terminates and restarts, reads logs, and renders other revisions.
       PolicyDocument:
@@ -749,22 +994,26 @@ Resources:
           - {Effect: Allow, Action: "cloudformation:DescribeStacks", Resource: !Ref "AWS::StackId"}
           - Effect: Allow
             Action: execute-api:Invoke
-            Resource:
-              - !Sub arn:${AWS::Partition}:execute-api:${AWS::Region}:${AWS::AccountId}:${HttpApi}/$default/GET/api/v1/*
-              - !Sub arn:${AWS::Partition}:execute-api:${AWS::Region}:${AWS::AccountId}:${HttpApi}/$default/POST/api/v1/applications/*/refresh
-              - !Sub arn:${AWS::Partition}:execute-api:${AWS::Region}:${AWS::AccountId}:${HttpApi}/$default/POST/api/v1/applications/*/current-manifests
-              - !Sub arn:${AWS::Partition}:execute-api:${AWS::Region}:${AWS::AccountId}:${HttpApi}/$default/POST/api/v1/applications/*/tree
-              - !Sub arn:${AWS::Partition}:execute-api:${AWS::Region}:${AWS::AccountId}:${HttpApi}/$default/POST/api/v1/applications/*/ancestry
-              - !Sub arn:${AWS::Partition}:execute-api:${AWS::Region}:${AWS::AccountId}:${HttpApi}/$default/POST/api/v1/doctor
-              - !Sub arn:${AWS::Partition}:execute-api:${AWS::Region}:${AWS::AccountId}:${HttpApi}/$default/POST/api/v1/applications/*/diff
-              - !Sub arn:${AWS::Partition}:execute-api:${AWS::Region}:${AWS::AccountId}:${HttpApi}/$default/POST/api/v1/applications/*/manifests
-              - !Sub arn:${AWS::Partition}:execute-api:${AWS::Region}:${AWS::AccountId}:${HttpApi}/$default/POST/api/v1/applications/*/pause
-              - !Sub arn:${AWS::Partition}:execute-api:${AWS::Region}:${AWS::AccountId}:${HttpApi}/$default/POST/api/v1/applications/*/resume
-              - !Sub arn:${AWS::Partition}:execute-api:${AWS::Region}:${AWS::AccountId}:${HttpApi}/$default/POST/api/v1/applications/*/sync
-              - !Sub arn:${AWS::Partition}:execute-api:${AWS::Region}:${AWS::AccountId}:${HttpApi}/$default/POST/api/v1/applications/*/terminate-op
-              - !Sub arn:${AWS::Partition}:execute-api:${AWS::Region}:${AWS::AccountId}:${HttpApi}/$default/POST/api/v1/previews/repeat
-              - !Sub arn:${AWS::Partition}:execute-api:${AWS::Region}:${AWS::AccountId}:${HttpApi}/$default/POST/api/v1/applications/*/logs
-              - !Sub arn:${AWS::Partition}:execute-api:${AWS::Region}:${AWS::AccountId}:${HttpApi}/$default/POST/api/v1/applications/*/restart
+            Resource: !Split
+              - " "
+              - !Sub
+                - >-
+                  ${Stage}/GET/api/v1/*
+                  ${Stage}/POST/api/v1/applications/*/refresh
+                  ${Stage}/POST/api/v1/applications/*/current-manifests
+                  ${Stage}/POST/api/v1/applications/*/tree
+                  ${Stage}/POST/api/v1/applications/*/ancestry
+                  ${Stage}/POST/api/v1/doctor
+                  ${Stage}/POST/api/v1/applications/*/diff
+                  ${Stage}/POST/api/v1/applications/*/manifests
+                  ${Stage}/POST/api/v1/applications/*/pause
+                  ${Stage}/POST/api/v1/applications/*/resume
+                  ${Stage}/POST/api/v1/applications/*/sync
+                  ${Stage}/POST/api/v1/applications/*/terminate-op
+                  ${Stage}/POST/api/v1/previews/repeat
+                  ${Stage}/POST/api/v1/applications/*/logs
+                  ${Stage}/POST/api/v1/applications/*/restart
+                - Stage: !Sub arn:${AWS::Partition}:execute-api:${AWS::Region}:${AWS::AccountId}:${HttpApi}/$default
           - Effect: Deny
             Action: execute-api:Invoke
             Resource:
@@ -773,6 +1022,8 @@ Resources:
 
   AdministratorPolicy:
     Type: AWS::IAM::ManagedPolicy
+    DeletionPolicy: RetainExceptOnCreate
+    UpdateReplacePolicy: Retain
     Properties:
       Description: Also changes and deletes definitions, and so can run anything in any cluster.
       PolicyDocument:
@@ -781,6 +1032,16 @@ Resources:
           - {Effect: Allow, Action: "cloudformation:DescribeStacks", Resource: !Ref "AWS::StackId"}
           # For `coracle repo add --webhook`.
           - {Effect: Allow, Action: "secretsmanager:GetSecretValue", Resource: !Ref WebhookSecret}
+          - !If
+            - HasKmsKey
+            - Effect: Allow
+              Action: kms:Decrypt
+              Resource: !Ref KmsKeyArn
+              Condition:
+                StringLike:
+                  kms:ViaService: secretsmanager.*.amazonaws.com
+                  kms:EncryptionContext:SecretARN: !Ref WebhookSecret
+            - !Ref AWS::NoValue
           - Effect: Allow
             Action: execute-api:Invoke
             Resource:
@@ -788,6 +1049,8 @@ Resources:
 
   AlarmTopic:
     Type: AWS::SNS::Topic
+    Properties:
+      KmsMasterKeyId: !If [HasKmsKey, !Ref KmsKeyArn, !Ref AWS::NoValue]
 
   AlarmSubscription:
     Type: AWS::SNS::Subscription
@@ -810,6 +1073,57 @@ Resources:
       ComparisonOperator: GreaterThanOrEqualToThreshold
       Threshold: 1
       TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlarmTopic]
+      OKActions: [!Ref AlarmTopic]
+
+  # A message whose first delivery fails can be 960 seconds old: a delay of 120, 720 of visibility, and a run of 120.
+  # An idle queue has no data. SelfCheckSilentAlarm is the one that takes silence for a failure.
+  UrgentQueueStalledAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: A push or a command has waited for 17 minutes. Check the queue's trigger, and the throttles of the reconcile function.
+      Namespace: AWS/SQS
+      MetricName: ApproximateAgeOfOldestMessage
+      Dimensions: [{Name: QueueName, Value: !GetAtt UrgentQueue.QueueName}]
+      Statistic: Maximum
+      Period: 60
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 1020
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlarmTopic]
+      OKActions: [!Ref AlarmTopic]
+
+  ScheduledQueueStalledAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: Scheduled work has waited for 17 minutes. Check the queue's trigger, and the throttles of the reconcile function.
+      Namespace: AWS/SQS
+      MetricName: ApproximateAgeOfOldestMessage
+      Dimensions: [{Name: QueueName, Value: !GetAtt ScheduledQueue.QueueName}]
+      Statistic: Maximum
+      Period: 60
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 1020
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref AlarmTopic]
+      OKActions: [!Ref AlarmTopic]
+
+  # The sweep queues the self-check, and reconcile runs it. Each one ends by counting the Unknown apps.
+  SelfCheckSilentAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: No self-check has finished for 10 minutes, so scheduled work has stopped. Run coracle doctor.
+      Namespace: Coracle
+      MetricName: UnknownApps
+      Dimensions: [{Name: Stack, Value: !Ref "AWS::StackName"}]
+      Statistic: SampleCount
+      Period: 60
+      EvaluationPeriods: 10
+      ComparisonOperator: LessThanThreshold
+      Threshold: 1
+      TreatMissingData: breaching
       AlarmActions: [!Ref AlarmTopic]
       OKActions: [!Ref AlarmTopic]
 
@@ -849,7 +1163,7 @@ Resources:
   UnknownAppsAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
-      AlarmDescription: Apps have been Unknown for 15 minutes, or nothing is counting them. Run coracle app list.
+      AlarmDescription: Apps have been Unknown for 15 minutes. Run coracle app list.
       Namespace: Coracle
       MetricName: UnknownApps
       Dimensions: [{Name: Stack, Value: !Ref "AWS::StackName"}]
@@ -858,18 +1172,19 @@ Resources:
       EvaluationPeriods: 3
       ComparisonOperator: GreaterThanOrEqualToThreshold
       Threshold: 1
-      TreatMissingData: breaching
+      TreatMissingData: ignore
       AlarmActions: [!Ref AlarmTopic]
       OKActions: [!Ref AlarmTopic]
 
+  # Lambda's own metric is free. A sweep that runs and fails shows in FunctionErrorsAlarm and SelfCheckSilentAlarm.
   SweepStoppedAlarm:
     Type: AWS::CloudWatch::Alarm
     Properties:
-      AlarmDescription: No sweep has succeeded for 10 minutes, so drift is not checked and abandoned work is not resumed.
-      Namespace: Coracle
-      MetricName: DueSubjects
-      Dimensions: [{Name: Stack, Value: !Ref "AWS::StackName"}]
-      Statistic: SampleCount
+      AlarmDescription: No sweep has run for 10 minutes, so drift is not checked and abandoned work is not resumed.
+      Namespace: AWS/Lambda
+      MetricName: Invocations
+      Dimensions: [{Name: FunctionName, Value: !Ref SweepFunction}]
+      Statistic: Sum
       Period: 60
       EvaluationPeriods: 10
       ComparisonOperator: LessThanThreshold
@@ -878,17 +1193,63 @@ Resources:
       AlarmActions: [!Ref AlarmTopic]
       OKActions: [!Ref AlarmTopic]
 
+  CloudWatchDashboard:
+    Type: AWS::CloudWatch::Dashboard
+    Condition: HasDashboard
+    Properties:
+      # The JSON has few spaces, since CloudFormation takes a template of at most 51,200 bytes.
+      DashboardBody: !Sub |
+        {"widgets":[
+        {"type":"alarm","width":24,"height":3,"properties":{"title":"Alarms","alarms":[
+          "${SelfCheckSilentAlarm.Arn}","${SweepStoppedAlarm.Arn}","${UrgentQueueStalledAlarm.Arn}",
+          "${ScheduledQueueStalledAlarm.Arn}","${DeadLettersAlarm.Arn}","${FunctionErrorsAlarm.Arn}","${UnknownAppsAlarm.Arn}"]}},
+        {"type":"metric","width":8,"properties":{"title":"Unknown apps","region":"${AWS::Region}","stat":"Maximum","metrics":[
+          ["Coracle","UnknownApps","Stack","${AWS::StackName}"]]}},
+        {"type":"metric","width":8,"properties":{"title":"Failures","region":"${AWS::Region}","stat":"Sum","metrics":[
+          ["Coracle","FailedOperations","Stack","${AWS::StackName}"],
+          ["Coracle","Errors","Stack","${AWS::StackName}"]]}},
+        {"type":"metric","width":8,"properties":{"title":"HTTP requests","region":"${AWS::Region}","stat":"Sum","metrics":[
+          ["AWS/ApiGateway","Count","ApiId","${HttpApi}"],[".","4xx",".","."],[".","5xx",".","."]]}},
+        {"type":"metric","width":8,"properties":{"title":"Oldest message","region":"${AWS::Region}","stat":"Maximum","metrics":[
+          ["AWS/SQS","ApproximateAgeOfOldestMessage","QueueName","${UrgentQueue.QueueName}"],
+          ["...","${ScheduledQueue.QueueName}"]]}},
+        {"type":"metric","width":8,"properties":{"title":"Waiting messages","region":"${AWS::Region}","stat":"Maximum","metrics":[
+          ["AWS/SQS","ApproximateNumberOfMessagesVisible","QueueName","${UrgentQueue.QueueName}"],
+          ["...","${ScheduledQueue.QueueName}"],["...","${DeadLetterQueue.QueueName}"]]}},
+        {"type":"metric","width":8,"properties":{"title":"Messages sent","region":"${AWS::Region}","stat":"Sum","metrics":[
+          ["AWS/SQS","NumberOfMessagesSent","QueueName","${UrgentQueue.QueueName}"],
+          ["...","${ScheduledQueue.QueueName}"]]}},
+        {"type":"metric","width":8,"properties":{"title":"Duration","region":"${AWS::Region}","stat":"p95","metrics":[
+          ["AWS/Lambda","Duration","FunctionName","${ReconcileFunction}"],
+          ["...","${ApiFunction}"],["...","${WebhookFunction}"],["...","${SweepFunction}"]]}},
+        {"type":"metric","width":8,"properties":{"title":"Crashes and time-outs","region":"${AWS::Region}","stat":"Sum","metrics":[
+          ["AWS/Lambda","Errors","FunctionName","${ReconcileFunction}"],
+          ["...","${ApiFunction}"],["...","${WebhookFunction}"],["...","${SweepFunction}"]]}},
+        {"type":"metric","width":8,"properties":{"title":"Throttles","region":"${AWS::Region}","stat":"Sum","metrics":[
+          ["AWS/Lambda","Throttles","FunctionName","${ReconcileFunction}"],
+          ["...","${ApiFunction}"],["...","${WebhookFunction}"],["...","${SweepFunction}"]]}}
+        ]}
+
 Outputs:
+  # This is never the custom domain, so that the CLI works before the domain's DNS record does.
   ServerUrl:
     Description: The value of CORACLE_SERVER.
     Value: !GetAtt HttpApi.ApiEndpoint
+  DomainUrl:
+    Condition: HasDomain
+    Description: Another value for CORACLE_SERVER, which needs CORACLE_SERVER_REGION too.
+    Value: !Sub https://${DomainName}
+  DomainTarget:
+    Condition: HasDomain
+    Description: What the DNS record of DomainName must point to.
+    Value: !GetAtt Domain.RegionalDomainName
   GitHubWebhookUrl:
-    Value: !Sub ${HttpApi.ApiEndpoint}/webhooks/github
+    Value: !If [HasDomain, !Sub "https://${DomainName}/webhooks/github", !Sub "${HttpApi.ApiEndpoint}/webhooks/github"]
   GitLabWebhookUrl:
-    Value: !Sub ${HttpApi.ApiEndpoint}/webhooks/gitlab
+    Value: !If [HasDomain, !Sub "https://${DomainName}/webhooks/gitlab", !Sub "${HttpApi.ApiEndpoint}/webhooks/gitlab"]
   WebhookUrl:
     Description: Takes webhooks from any supported Git provider.
-    Value: !Sub ${HttpApi.ApiEndpoint}/api/webhook
+    Value: !If [HasDomain, !Sub "https://${DomainName}/api/webhook", !Sub "${HttpApi.ApiEndpoint}/api/webhook"]
   WebhookSecretArn:
     Description: Holds the secret to give your Git provider.
     Value: !Ref WebhookSecret
@@ -913,3 +1274,6 @@ Outputs:
     Value: !Ref AdministratorPolicy
   AlarmTopicArn:
     Value: !Ref AlarmTopic
+  CloudWatchDashboardName:
+    Condition: HasDashboard
+    Value: !Ref CloudWatchDashboard

@@ -21,8 +21,15 @@ Parameters:
     Description: The namespaces that Coracle may manage, as name,name. Without any, it administers the whole cluster.
     Default: ""
     AllowedPattern: "([a-z0-9]([a-z0-9-]*[a-z0-9])?(,[a-z0-9]([a-z0-9-]*[a-z0-9])?)*)?"
+  PermissionsBoundaryArn:
+    Type: String
+    Description: A managed policy to set as the role's permissions boundary.
+    Default: ""
+    AllowedPattern: "(arn:aws[a-z-]*:iam::([0-9]{12}|aws):policy/[^* ]+)?"
+    ConstraintDescription: must be the ARN of an IAM policy
 
 Conditions:
+  HasBoundary: !Not [!Equals [!Ref PermissionsBoundaryArn, ""]]
   WholeCluster: !Equals [!Ref Namespaces, ""]
 
 Resources:
@@ -32,6 +39,7 @@ Resources:
       Description: !Sub Coracle signs in to the EKS cluster ${ClusterName} in ${AWS::Region} as this role.
       # Coracle's stack may assume any role under this path.
       Path: /coracle/
+      PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundaryArn, !Ref AWS::NoValue]
       AssumeRolePolicyDocument:
         Version: "2012-10-17"
         Statement:
