@@ -32,6 +32,7 @@ mod diffs;
 mod doctor;
 mod drift_checks;
 mod dying_steps;
+mod ecr_pushes;
 mod eks;
 mod eks_world;
 mod examples;

@@ -65,7 +65,7 @@ async fn deliver_to(secret: &str, request: Request<Body>) -> Outcome {
     let keys = |message| match message {
         Message::Pushed(keys) => keys.iter().map(ToString::to_string).collect(),
         Message::PullRequestChanged(keys) => keys.iter().map(|key| format!("requests of {key}")).collect(),
-        Message::Wake(subject) => panic!("woke {subject}"),
+        other @ (Message::Wake(_) | Message::EcrPushed(_)) => panic!("sent {other:?}"),
     };
     (
         status,

@@ -10,6 +10,7 @@ mod app;
 mod appset;
 mod cluster;
 mod connect;
+mod ecr;
 mod fleet;
 mod notify;
 mod preview;
@@ -101,6 +102,7 @@ impl Engine {
         match message {
             Message::Pushed(names) => repository::pushed(self, names, invocation).await,
             Message::PullRequestChanged(names) => pull_requests::announced(self, names).await,
+            Message::EcrPushed(pushed) => Box::pin(ecr::pushed(self, pushed, invocation)).await,
             Message::Wake(Subject::SelfCheck) => self_check::run(self, invocation).await,
             Message::Wake(Subject::Batch(id)) => {
                 self.wake(Priority::Urgent, self.store.finish_batch(id).await?).await;

@@ -66,6 +66,15 @@ pub enum Message {
     /// A webhook reported a change to a pull request. Holds the same keys as `Pushed`.
     #[serde(rename = "requested")]
     PullRequestChanged(Vec<RepoKey>),
+    /// EventBridge reported a push to ECR. The stack's `EcrPushRule` writes this message.
+    EcrPushed(EcrRepository),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct EcrRepository {
+    pub account: String,
+    pub region: String,
+    pub name: String,
 }
 
 /// Scheduled work has a queue of its own, so that it never delays a push or a command.

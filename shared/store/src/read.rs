@@ -83,6 +83,14 @@ impl Store {
             .collect()
     }
 
+    /// Reads the states of those of these repositories that have one.
+    pub async fn repository_states(&self, names: &BTreeSet<RepoKey>) -> Result<Vec<RepositoryState>, StoreError> {
+        let partition = keys::repository_states();
+        let keys: Vec<_> = names.iter().map(|name| partition.item(name).raw).collect();
+        let items = self.get_items(&keys).await?;
+        items.values().map(|item| Ok(decode(item)?.value)).collect()
+    }
+
     pub async fn value<T: DeserializeOwned>(&self, item_key: &ItemKey<T>) -> Result<Option<T>, StoreError> {
         Ok(self.get(item_key).await?.map(|stored| stored.value))
     }

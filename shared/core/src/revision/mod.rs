@@ -2,6 +2,7 @@
 
 mod bloom_filter;
 pub mod commit_log;
+mod ecr;
 mod freshness;
 mod path_set;
 pub mod poll;
@@ -12,6 +13,7 @@ pub mod versions;
 
 pub use self::{
     bloom_filter::BloomFilter,
+    ecr::EcrPush,
     freshness::{Freshness, freshness},
     path_set::{ChangedPaths, PathSet},
     repository::{Delivery, RepoSubscription, RepositoryState, SubscribedRef},
