@@ -72,6 +72,7 @@ mod manual;
 mod migration;
 mod missing_secrets;
 mod never_stuck;
+mod no_default_cluster;
 mod notifications;
 mod order;
 mod outages;

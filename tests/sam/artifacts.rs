@@ -137,13 +137,13 @@ fn a_build_can_be_deployed_only_as_its_own_architecture() {
 
 #[test]
 #[ignore = "needs `make test-sam`"]
-fn a_deployment_needs_only_a_cluster_name_and_overrides_no_endpoint() {
+fn a_deployment_needs_no_parameter_and_overrides_no_endpoint() {
     let built = template(&sam_build_dir().join("template.yaml"));
     let parameters = built["Parameters"].as_object().unwrap().iter();
     // The guided deployment offers no default for a hidden parameter.
     let required =
         parameters.filter(|(_, parameter)| parameter.get("Default").is_none() || parameter["NoEcho"] == true);
-    assert_eq!(required.map(|(name, _)| name).collect::<Vec<_>>(), ["ClusterName"]);
+    assert_eq!(required.map(|(name, _)| name).next(), None);
     let variables = &built["Globals"]["Function"]["Environment"]["Variables"];
     assert_eq!(variables["AWS_ENDPOINT_URL"], json!({"Ref": "AWS::NoValue"}));
 }

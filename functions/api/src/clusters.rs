@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, num::NonZeroUsize};
 
 use axum::{Extension, Json, http::StatusCode};
 use coracle_core::{
-    fleet::clusters::{Destinations, dependents, users, with_default},
+    fleet::clusters::{Destinations, dependents, existing, users},
     spec::ClusterDefinition,
 };
 use coracle_protocol::{ClusterKey, ClusterStatus, Subject};
@@ -54,7 +54,7 @@ pub(crate) async fn list(
         .into_iter()
         .map(|drift_check| (drift_check.key, drift_check.value))
         .collect();
-    let all = with_default(stored);
+    let all = existing(stored, &api.settings);
     let status = |cluster: &ClusterDefinition| {
         let drift_check = checks.get(&cluster.server.to_string());
         cluster.status(
@@ -87,7 +87,7 @@ pub(crate) async fn list(
 pub(crate) async fn remove(api: ApiState, Params(Which { id }): Params<Which>) -> Result<StatusCode, ApiError> {
     let (stored, apps) = Box::pin(definitions(&api)).await?;
     let default_has_secret = stored.iter().any(|cluster| cluster.server.is_default());
-    let all = with_default(stored);
+    let all = existing(stored, &api.settings);
     let cluster = find(&all, &id)?;
     if cluster.server.is_default() && !default_has_secret {
         return Err(ApiError::unprocessable("the default cluster cannot be removed"));
@@ -117,7 +117,7 @@ pub(crate) async fn remove(api: ApiState, Params(Which { id }): Params<Which>) -
 
 pub(crate) async fn confirm(api: ApiState, Params(Which { id }): Params<Which>) -> Result<StatusCode, ApiError> {
     let (stored, apps) = Box::pin(definitions(&api)).await?;
-    let all = with_default(stored);
+    let all = existing(stored, &api.settings);
     let cluster = find(&all, &id)?;
     let item_key = keys::cluster_identities().item(&cluster.server);
     let known = api.store.get(&item_key).await?;

@@ -30,7 +30,7 @@ async fn main() -> Result<(), lambda_http::Error> {
         ),
         clock,
         ids,
-        settings: coracle_host::settings()?,
+        settings: coracle_host::stack_settings()?,
     };
     lambda_http::run(router(api, Guard::Iam)).await
 }

@@ -30,7 +30,7 @@ async fn serve() -> Result<(), lambda_runtime::Error> {
     let aws = coracle_host::aws_config().await;
     let clock = Arc::new(SystemClock);
     let ids = Arc::new(RandomIds);
-    let default_cluster = DefaultCluster::Eks(required("CORACLE_CLUSTER_NAME")?);
+    let default_cluster = coracle_host::default_cluster_name().map_or(DefaultCluster::Absent, DefaultCluster::Eks);
     let sealing_id = required("CORACLE_SEALING_SECRET_ID")?;
     let webhook_id = required("CORACLE_WEBHOOK_SECRET_ID")?;
     let vault = AwsVault::new(Some(aws.clone())).withholding(vec![sealing_id.clone(), webhook_id.clone()]);
@@ -59,7 +59,7 @@ async fn serve() -> Result<(), lambda_runtime::Error> {
         clock,
         worker_id: coracle_host::random_hex(16),
         ids,
-        settings: coracle_host::settings()?,
+        settings: coracle_host::stack_settings()?,
         fleet_scans: Arc::default(),
     };
     let sealing_key = SealingKey::new(SealingSecret::secrets_manager(&aws, sealing_id));

@@ -25,6 +25,8 @@ use crate::{
 };
 
 const SIGN_IN_LIMIT: Duration = Duration::from_secs(15);
+const NO_DEFAULT_CLUSTER: &str = "the stack has no default cluster: use one that `coracle cluster list` shows, or set the \
+    stack's parameter `ClusterName`";
 const TOKEN_REMEDIES: Remedies = Remedies {
     unauthorized: "the `bearerToken` in the cluster's Secret is wrong or has expired",
     forbidden: "grant that user the permission with a Role or a ClusterRole",
@@ -39,6 +41,8 @@ const CERTIFICATE_REMEDIES: Remedies = Remedies {
 /// The cluster that `https://kubernetes.default.svc` refers to.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum DefaultCluster {
+    /// The stack was given no `ClusterName`.
+    Absent,
     Eks(String),
     /// Several files are merged, as kubectl merges those in `KUBECONFIG`.
     Kubeconfig {
@@ -92,6 +96,7 @@ impl KubeClusters {
                 None,
             ),
             (ClusterAccess::Eks(access), _) => eks(access.clone()).await?,
+            (ClusterAccess::Default, DefaultCluster::Absent) => return Err(Fault::permanent(NO_DEFAULT_CLUSTER)),
             (ClusterAccess::Default, DefaultCluster::Eks(name)) => {
                 eks(EksAccess {
                     name: name.clone(),

@@ -18,6 +18,19 @@ pub fn settings() -> Result<Settings, Fault> {
     Settings::read(optional).map_err(Fault::permanent)
 }
 
+/// The name of a stack's default cluster, if it has one.
+pub fn default_cluster_name() -> Option<String> {
+    optional("CORACLE_CLUSTER_NAME")
+}
+
+/// The settings of a function on Lambda.
+pub fn stack_settings() -> Result<Settings, Fault> {
+    Ok(Settings {
+        has_default_cluster: default_cluster_name().is_some(),
+        ..settings()?
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -14,7 +14,7 @@ mod vault;
 
 pub use aws::aws_config;
 pub use clock::SystemClock;
-pub use environment::{optional, required, settings};
+pub use environment::{default_cluster_name, optional, required, settings, stack_settings};
 pub use logs::LogFormat;
 pub use random::{RandomIds, random_hex};
 pub use rotation::RotatingSecret;

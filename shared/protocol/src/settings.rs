@@ -10,6 +10,8 @@ pub struct Settings {
     pub sync_timeout: Duration,
     pub drift_interval: Duration,
     pub lease: Duration,
+    /// Only a stack can be without a default cluster.
+    pub has_default_cluster: bool,
 }
 
 impl Default for Settings {
@@ -19,6 +21,7 @@ impl Default for Settings {
             sync_timeout: Duration::from_mins(15),
             drift_interval: Duration::from_mins(3),
             lease: Duration::from_secs(30),
+            has_default_cluster: true,
         }
     }
 }
@@ -47,6 +50,7 @@ impl Settings {
             sync_timeout: duration("CORACLE_SYNC_TIMEOUT", default.sync_timeout, 1)?,
             drift_interval: duration("CORACLE_DRIFT_INTERVAL", default.drift_interval, 1)?,
             lease: duration("CORACLE_LEASE", default.lease, 2)?,
+            has_default_cluster: default.has_default_cluster,
         })
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use coracle_protocol::Settings;
 use serde_json::{Map, Value, json};
 
 use super::{Clusters, Git};
@@ -66,9 +67,11 @@ pub fn shaped(value: Value, go: bool) -> Result<Params, String> {
 impl Clusters {
     /// Returns the parameters of each selected cluster. The default cluster is in `stored` only if it has a Secret.
     /// Without a Secret it has no labels, so only an empty selector matches it.
-    pub fn params(&self, stored: &[ClusterDefinition], go: bool) -> Result<Vec<Params>, String> {
+    pub fn params(&self, stored: &[ClusterDefinition], settings: &Settings, go: bool) -> Result<Vec<Params>, String> {
         let plain = |cluster: &ClusterDefinition| json!({"name": cluster.name, "nameNormalized": normalized(&cluster.name), "server": cluster.address(), "project": cluster.project.as_deref().unwrap_or_default()});
-        let implicit = self.selector.is_empty() && !stored.iter().any(|cluster| cluster.server.is_default());
+        let implicit = settings.has_default_cluster
+            && self.selector.is_empty()
+            && !stored.iter().any(|cluster| cluster.server.is_default());
         let mut all: Vec<_> = implicit
             .then(|| plain(&ClusterDefinition::of_default()))
             .into_iter()

@@ -25,6 +25,14 @@ pub fn with_default(mut stored: Vec<ClusterDefinition>) -> Vec<ClusterDefinition
     stored
 }
 
+/// Returns the clusters that exist, in the order of [`with_default`]. A stack may have no default cluster.
+pub fn existing(stored: Vec<ClusterDefinition>, settings: &Settings) -> Vec<ClusterDefinition> {
+    let keeps_default = settings.has_default_cluster || stored.iter().any(|cluster| cluster.server.is_default());
+    let mut all = with_default(stored);
+    all.retain(|cluster| keeps_default || !cluster.server.is_default());
+    all
+}
+
 /// How an app's `spec.destination` names its cluster.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum DestinationCluster {
@@ -186,6 +194,19 @@ mod tests {
                 .status
         };
         assert_eq!([1, 3600].map(status), [Reachability::Failed, Reachability::Unknown]);
+    }
+
+    #[test]
+    fn a_stack_without_a_default_cluster_lists_it_only_if_a_secret_defines_it() {
+        let count = |stored: &[ClusterDefinition], has_default_cluster| {
+            let settings = Settings {
+                has_default_cluster,
+                ..Settings::default()
+            };
+            existing(stored.to_vec(), &settings).len()
+        };
+        let stored = [ClusterDefinition::of_default()];
+        assert_eq!([count(&[], true), count(&[], false), count(&stored, false)], [1, 0, 1]);
     }
 
     #[test]

@@ -167,6 +167,12 @@ pub fn webhook(last: Option<Timestamp>, followed: bool, settings: &Settings, now
     }
 }
 
+pub fn no_clusters() -> Check {
+    Topic::Cluster
+        .is(Warning, "the stack has no default cluster, and no other is registered")
+        .remedy("register one with `coracle cluster add`, or set the stack's parameter `ClusterName`")
+}
+
 /// `version` is the Kubernetes API server's version.
 pub fn cluster(version: Result<&str, &Fault>, lacks_key: bool) -> Check {
     let remedy =

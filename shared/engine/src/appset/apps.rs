@@ -9,7 +9,7 @@ use coracle_core::{
     fleet::{
         Control,
         ancestors::{self, Defined},
-        clusters::{destined, with_default},
+        clusters::{destined, existing},
         possible_owners::{Progress, PrunerView},
     },
     k8s::{kind::Kind, object::Ignored},
@@ -238,7 +238,8 @@ impl<'a> Apps<'a> {
     /// Returns why the list of clusters may be incomplete. After the table is lost, for example, the clusters that the
     /// control namespace defines are missing for a while.
     async fn uncertainty_of_clusters(&self) -> Result<Option<String>, StoreError> {
-        if !self.set.uses_clusters() {
+        // Without a default cluster, there is no control namespace to read.
+        if !self.set.uses_clusters() || !self.step.settings.has_default_cluster {
             return Ok(None);
         }
         let poll = self
@@ -379,7 +380,7 @@ impl<'a> Apps<'a> {
             leaving.len(),
             first.name
         ));
-        let clusters = with_default(step.store.values(&keys::clusters()).await?);
+        let clusters = existing(step.store.values(&keys::clusters()).await?, step.settings);
         let mut marked = Vec::new();
         for app in set.next_to_go(&leaving) {
             let AppWithState {

@@ -203,7 +203,9 @@ impl<'a> Generation<'a> {
                     .map(|element| params::shaped(element.clone(), go));
                 elements.collect::<Result<_, _>>().map_err(Fault::permanent)
             }
-            Produces::Clusters(clusters) => clusters.params(&self.inputs.clusters, go).map_err(Fault::permanent),
+            Produces::Clusters(clusters) => clusters
+                .params(&self.inputs.clusters, self.step.settings, go)
+                .map_err(Fault::permanent),
             Produces::Git(git) => self.git(git).await,
             Produces::Requests(requests) => Box::pin(self.requests(requests)).await,
             Produces::ScmProvider(provider) => Box::pin(self.repositories(provider)).await,

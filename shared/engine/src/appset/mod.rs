@@ -19,7 +19,7 @@ use coracle_core::{
     spec::{AppDefinition, ClusterDefinition, owner, project::Repositories, project_of},
     sync::deletion::Removed,
 };
-use coracle_protocol::{AppName, Fault, Priority, Subject, Timestamp};
+use coracle_protocol::{AppName, DEFAULT_CLUSTER_SERVER, Fault, Priority, Subject, Timestamp};
 use coracle_store::{StoreError, Write, keys, keys::ItemKey};
 use serde_json::Value;
 
@@ -55,7 +55,11 @@ impl Inputs {
             rules = project.manifest;
         }
         let used = clusters.iter().filter(|_| set.uses_clusters());
-        let versions: Vec<_> = used.map(|one| (one.key.clone(), one.version.clone())).collect();
+        let mut versions: Vec<_> = used.map(|one| (one.key.clone(), one.version.clone())).collect();
+        // A set must generate again when the stack gains or loses its default cluster.
+        if set.uses_clusters() && !step.settings.has_default_cluster {
+            versions.push((DEFAULT_CLUSTER_SERVER.into(), "absent".into()));
+        }
         let digest = SetState::inputs_digest(&set.manifest, &versions, &rules);
         Ok(Self {
             clusters: clusters.into_iter().map(|one| one.value).collect(),

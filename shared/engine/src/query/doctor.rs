@@ -7,7 +7,7 @@ use std::{
 };
 
 use coracle_core::{
-    fleet::clusters::with_default,
+    fleet::clusters::existing,
     inspect::doctor::{self, Permission},
     k8s::{discovery, kind::is_definition},
     revision,
@@ -36,7 +36,8 @@ type Probe<'a> = (Topic, String, BoxFuture<'a, Vec<Check>>);
 pub(super) async fn examine(step: &Step<'_>, invocation: &Invocation) -> Result<DoctorReply, Fault> {
     let mut checks = Vec::from(doctor::secrets(step.keys.err(), invocation.webhook_fault.as_ref()));
     let repositories = repositories(step, &mut checks).await?;
-    let clusters = with_default(step.store.values(&keys::clusters()).await?);
+    let clusters = existing(step.store.values(&keys::clusters()).await?, step.settings);
+    checks.extend(clusters.is_empty().then(doctor::no_clusters));
 
     let repositories = repositories
         .into_iter()

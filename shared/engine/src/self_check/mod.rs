@@ -41,7 +41,8 @@ pub(crate) async fn run(engine: &Engine, invocation: &Invocation) -> Result<(), 
     };
     let write = Write::put(&keys::self_check(), &check)?;
     engine.store.write(vec![write.due(&Subject::SelfCheck, due)]).await?;
-    // The default cluster needs drift checks even with no app in it, because they import the control namespace.
+    // The default cluster needs drift checks even with no app in it, because they import the control namespace. They
+    // also tell the ApplicationSets when the list of clusters changes, so they run even if there is no such cluster.
     let default = ClusterKey::of_default();
     if engine
         .store
