@@ -104,7 +104,7 @@ fn the_logs_name_app_operation_and_revision_and_hold_every_metric_that_an_alarm_
     let points = points(&world.aws);
     let once = ["Errors", "FailedOperations"];
     assert_eq!(once.map(|name| points[&ours(name)].clone()), [[1]; 2]);
-    assert_eq!(points.len(), once.len() + 2, "each metric is billed");
+    assert_eq!(points.len(), once.len() + 1, "each metric is billed");
 
     let template = Template::with(&[]);
     let mut read = BTreeSet::new();
@@ -123,7 +123,7 @@ fn the_logs_name_app_operation_and_revision_and_hold_every_metric_that_an_alarm_
         );
     }
     assert!(
-        read.len() == 3 && read.iter().all(|metric| points.contains_key(metric)),
+        read.len() == 2 && read.iter().all(|metric| points.contains_key(metric)),
         "{read:?}"
     );
     for function in template.all("AWS::Lambda::Function").into_values() {
@@ -132,13 +132,20 @@ fn the_logs_name_app_operation_and_revision_and_hold_every_metric_that_an_alarm_
 }
 
 #[test]
-fn no_log_level_silences_the_sweeps_heartbeat_and_a_sweep_that_fails_gives_none() {
+fn no_log_level_silences_the_self_check_and_one_that_cannot_save_is_silent() {
     let aws = Deployment::new(&[STACK, ("CORACLE_LOG", "off")]);
-    aws.sweep.invoke(&json!({}));
+    let batch = json!({"Records": [{"messageId": "1", "body": r#"{"wake":"selfCheck"}"#}]});
+    aws.reconcile.invoke(&batch);
     aws.services
         .rule(|_| Treatment::Answer(400, json!({"__type": "AccessDeniedException"})));
-    aws.sweep.try_invoke(&json!({})).unwrap_err();
-    assert_eq!(points(&aws), BTreeMap::from([(ours("DueSubjects"), vec![1])]));
+    assert_ne!(aws.reconcile.invoke(&batch), json!({"batchItemFailures": []}));
+
+    let alarm = Template::with(&[]).resource("SelfCheckSilentAlarm")["Properties"].take();
+    assert_eq!(points(&aws)[&identity(&alarm)], [0]);
+    assert_eq!(
+        [&alarm["Statistic"], &alarm["TreatMissingData"]],
+        ["SampleCount", "breaching"]
+    );
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use coracle_protocol::{Fault, METRICS, Message, Priority, Subject};
+use coracle_protocol::{Fault, Message, Priority, Subject};
 use coracle_queue::Queue;
 use coracle_store::{Store, keys};
 
@@ -15,6 +15,6 @@ pub async fn sweep(store: &Store, queue: &dyn Queue) -> Result<usize, Fault> {
     }
     let messages: Vec<_> = due.into_iter().map(Message::Wake).collect();
     queue.send(Priority::Scheduled, &messages, Duration::ZERO).await?;
-    tracing::info!(target: METRICS, DueSubjects = messages.len());
+    tracing::info!(count = messages.len(), "queued the work that is due");
     Ok(messages.len())
 }

@@ -17,8 +17,8 @@ pub fn is_fresh(at: Timestamp, interval: Duration, now: Timestamp) -> bool {
     now.since(at) <= interval * 3
 }
 
-/// The interval is clamped because the sweep runs once a minute on AWS, and the alarm on Unknown apps needs a data
-/// point every five minutes.
+/// The interval is clamped because the sweep runs once a minute on AWS, and the alarms that read the count of Unknown
+/// apps need a data point every five minutes.
 pub fn self_check_interval(settings: &Settings) -> Duration {
     settings
         .drift_interval
