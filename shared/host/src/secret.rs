@@ -5,10 +5,11 @@ use std::time::Duration;
 use aws_config::SdkConfig;
 use aws_sdk_secretsmanager::{
     Client,
+    config::{Builder, Region},
     error::{ProvideErrorMetadata, SdkError},
 };
 use coracle_cache::{Cache, Entry};
-use coracle_protocol::{Fault, Secret, Timestamp, error_chain};
+use coracle_protocol::{Fault, Secret, SecretArn, Timestamp, error_chain};
 
 /// How long a value is cached, and so how long a rotation can go unnoticed.
 pub(crate) const KEPT_FOR: Duration = Duration::from_mins(5);
@@ -56,8 +57,13 @@ pub(crate) struct Managed<T> {
 
 impl<T: Clone> Managed<T> {
     pub(crate) fn new(config: &SdkConfig, id: String) -> Self {
+        // Only the region that holds a secret knows its ARN.
+        let mut config = Builder::from(config);
+        if let Ok(Some(arn)) = SecretArn::find(&id) {
+            config = config.region(Region::new(arn.region().to_owned()));
+        }
         Self {
-            client: Client::new(config),
+            client: Client::from_conf(config.build()),
             id,
             cache: Cache::new(1),
         }
@@ -122,7 +128,7 @@ pub(crate) fn fault<E: ProvideErrorMetadata + std::error::Error + 'static>(error
 pub(crate) mod tests {
     use std::sync::{Arc, Mutex};
 
-    use aws_config::{BehaviorVersion, Region};
+    use aws_config::BehaviorVersion;
     use aws_sdk_secretsmanager::config::{Credentials, SharedCredentialsProvider};
     use axum::{Json, Router, http::StatusCode, routing::post};
     use serde_json::{Value, json};
@@ -167,6 +173,20 @@ pub(crate) mod tests {
         tokio::time::advance(KEPT_FOR).await;
         tokio::time::resume();
         assert_eq!(source.read().await.unwrap().expose(), "new");
+    }
+
+    #[tokio::test]
+    async fn a_secret_is_read_in_the_region_of_its_arn() {
+        let config = answering(Vec::new()).await;
+        let region = |id: &str| {
+            let managed = Managed::<Secret>::new(&config, id.into());
+            managed.client.config().region().unwrap().to_string()
+        };
+        assert_eq!(region("hook"), "eu-west-1");
+        assert_eq!(
+            region("arn:aws:secretsmanager:us-west-2:111122223333:secret:key-AbCdEf"),
+            "us-west-2"
+        );
     }
 
     #[tokio::test]

@@ -27,8 +27,8 @@ const PASSED_TO_SOPS: [&str; 7] = [
     "AWS_CA_BUNDLE",
     "SSL_CERT_FILE",
 ];
-const DENIED_REMEDY: &str = "name the secret `coracle/…` or list it in the stack's `OtherSecretArns`; a secret of \
-    another account, or under a KMS key of your own, must also admit Coracle's role in its own policies";
+const DENIED_REMEDY: &str = "name the secret `coracle/…` or list it in the stack's `OtherSecretArns`; in another \
+    account, the secret's policy and its KMS key's policy must both allow the stack's output `ReconcileRoleArn`";
 
 pub struct AwsVault {
     aws: Option<SdkConfig>,

@@ -142,7 +142,10 @@ fn explain(stderr: &str, granted: &SopsKeys) -> Fault {
     if !says(&["Failed to get the data key"]) {
         Fault::permanent("it is damaged, or was edited without `sops`")
     } else if says(&["AccessDenied"]) {
-        Fault::permanent("KMS denied Coracle access to its key; list the key in the stack's `SopsKeyArns`")
+        Fault::permanent(
+            "KMS denied Coracle access to its key; list the key in the stack's `SopsKeyArns`, by its key ARN and not an \
+             alias; another account's key must also allow the stack's output `ReconcileRoleArn`",
+        )
     } else if says(&[
         "request send failed",
         "Throttling",
