@@ -193,6 +193,9 @@ impl Client {
                 "your AWS identity needs one of the stack's policies: the viewer's to read, the deployer's to sync, \
                  or the administrator's to change definitions",
             ),
+            (StatusCode::FORBIDDEN, ApiAuth::Token(_)) if self.server.starts_with("https://") => {
+                Some("if this is a stack's custom domain, set CORACLE_SERVER_REGION to the stack's region")
+            }
             (StatusCode::PAYLOAD_TOO_LARGE, _) => {
                 Some("split the documents across several `apply` calls, in any order")
             }

@@ -8,7 +8,7 @@ use aws_credential_types::provider::SharedCredentialsProvider;
 use aws_sdk_cloudformation::error::ProvideErrorMetadata as _;
 use clap::Args;
 use coracle_host::optional;
-use coracle_protocol::error_chain;
+use coracle_protocol::{error_chain, is_loopback, is_region};
 use reqwest::Url;
 
 use crate::{
@@ -18,6 +18,8 @@ use crate::{
 };
 
 const DEFAULT_SERVER: &str = "http://127.0.0.1:7480";
+/// A stack's custom domain does not show its region, or that it is a stack.
+pub(crate) const REGION_VARIABLE: &str = "CORACLE_SERVER_REGION";
 
 #[derive(Args)]
 pub(crate) struct Connection {
@@ -76,7 +78,7 @@ impl Endpoint {
             Self::Stack(stack) => return Client::new(&stack.output("ServerUrl")?, ApiAuth::Signature(stack.signer)),
             Self::Server(server) => server,
         };
-        let auth = match gateway_region(&server) {
+        let auth = match signing_region(&server, optional(REGION_VARIABLE))? {
             Some(region) => ApiAuth::Signature(Signer::new(&coracle_host::aws_config().await, region)?),
             None => ApiAuth::Token(optional("CORACLE_TOKEN")),
         };
@@ -148,6 +150,24 @@ async fn find(stack: &str) -> Result<Stack> {
     })
 }
 
+/// Returns the region to sign requests for, or `None` if the server takes a token.
+fn signing_region(server: &str, given: Option<String>) -> Result<Option<String>> {
+    let Some(region) = gateway_region(server).or(given) else {
+        return Ok(None);
+    };
+    ensure!(
+        is_region(&region),
+        "{REGION_VARIABLE} must be the stack's region, such as `eu-west-1`, and is `{region}`"
+    );
+    // A signed request carries the session token, and can be replayed for some minutes.
+    let is_private = |url: Url| url.scheme() == "https" || url.host_str().is_some_and(is_loopback);
+    ensure!(
+        Url::parse(server).is_ok_and(is_private),
+        "with {REGION_VARIABLE}, the server's address must be an `https://` URL, and is `{server}`"
+    );
+    Ok(Some(region))
+}
+
 /// Returns the region of a default API Gateway URL, or `None` for any other URL.
 pub(crate) fn gateway_region(server: &str) -> Option<String> {
     let url = Url::parse(server).ok().filter(|url| url.scheme() == "https")?;
@@ -165,6 +185,23 @@ pub(crate) fn gateway_region(server: &str) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_custom_domain_is_signed_for_only_with_a_region_and_tls() {
+        let region = |server: &str, given: Option<&str>| signing_region(server, given.map(str::to_owned));
+        let domain = "https://coracle.example.test";
+        assert_eq!(region(domain, None).unwrap(), None);
+        assert_eq!(region(domain, Some("eu-west-1")).unwrap().unwrap(), "eu-west-1");
+        let gateway = "https://a1.execute-api.us-east-1.amazonaws.com";
+        assert_eq!(region(gateway, Some("eu-west-1")).unwrap().unwrap(), "us-east-1");
+        for (server, given, cause) in [
+            (domain, "europe", "must be the stack's region"),
+            ("http://coracle.example.test", "eu-west-1", "an `https://` URL"),
+        ] {
+            let error = region(server, Some(given)).unwrap_err().to_string();
+            assert!(error.contains(cause), "{error}");
+        }
+    }
 
     #[test]
     fn only_default_api_gateway_urls_have_a_signing_region() {

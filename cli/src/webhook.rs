@@ -16,7 +16,7 @@ use coracle_source::{CredentialProvider, PluginRunner, RemoteSources, Sources};
 use coracle_webhook::WebhookSecrets;
 
 use crate::{
-    connection::{Endpoint, gateway_region},
+    connection::{Endpoint, REGION_VARIABLE, gateway_region},
     serve::{WEBHOOK_SECRET_FILE, WEBHOOK_SECRET_VARIABLE},
 };
 
@@ -121,7 +121,7 @@ impl WebhookFlags {
             }
             Endpoint::Server(server) => server,
         };
-        let hint = match gateway_region(server) {
+        let hint = match gateway_region(server).or_else(|| optional(REGION_VARIABLE)) {
             Some(_) => "name the stack with `--stack`, in place of its address",
             None => "set CORACLE_WEBHOOK_SECRET, or give the server's `--data-dir`",
         };

@@ -184,6 +184,15 @@ fn credentials_come_from_the_usual_chain_and_each_error_says_how_to_fix_it() {
     );
 
     let viewer = || signed_in(&door, "Viewer");
+    // Like a custom domain, the door's address does not show that it is API Gateway.
+    let by_address = |region: &str| {
+        let mut cli = viewer();
+        cli.env("CORACLE_SERVER", door.url())
+            .env("CORACLE_SERVER_REGION", region);
+        list(&mut cli, "")
+    };
+    assert_eq!(by_address("us-east-1").json(), json!([]));
+    assert_failed(&by_address("eu-west-1"), "403 Forbidden");
     let failures = [
         (
             list(&mut door.cli(), Template::STACK),
