@@ -15,6 +15,5 @@ pub async fn sweep(store: &Store, queue: &dyn Queue) -> Result<usize, Fault> {
     }
     let messages: Vec<_> = due.into_iter().map(Message::Wake).collect();
     queue.send(Priority::Scheduled, &messages, Duration::ZERO).await?;
-    tracing::info!(count = messages.len(), "queued the work that is due");
     Ok(messages.len())
 }

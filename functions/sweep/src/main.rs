@@ -27,7 +27,10 @@ async fn main() -> Result<(), lambda_runtime::Error> {
     );
     lambda_runtime::run(service_fn(|_: LambdaEvent<IgnoredAny>| async {
         match coracle_sweep::sweep(&store, &queue).await {
-            Ok(woken) => Ok(json!({"woken": woken})),
+            Ok(woken) => {
+                tracing::info!(count = woken, "queued the work that is due");
+                Ok(json!({"woken": woken}))
+            }
             Err(fault) => Err(Diagnostic {
                 error_type: "SweepFailed".into(),
                 error_message: fault.message,
