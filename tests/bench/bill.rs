@@ -28,6 +28,7 @@ mod price {
     pub(super) const IDLE_QUEUE: f64 = 0.26;
     pub(super) const METRIC: f64 = 0.30;
     pub(super) const ALARM_METRIC: f64 = 0.10;
+    pub(super) const DASHBOARD: f64 = 3.00;
     pub(super) const SECRET: f64 = 0.40;
     pub(super) const SECRET_READ: f64 = 5e-6;
 }
@@ -85,14 +86,17 @@ impl Bill {
     }
 
     /// Returns the bill's lines. Each secret is read `secret_reads` times.
-    pub(crate) fn lines(&self, secret_reads: f64) -> [(&'static str, f64); 11] {
+    pub(crate) fn lines(&self, secret_reads: f64) -> [(&'static str, f64); 12] {
         let template = Template::with(&[]);
         let alarmed: usize = template
             .all("AWS::CloudWatch::Alarm")
             .values()
             .map(metrics_of_alarm)
             .sum();
-        let secrets = template.all("AWS::SecretsManager::Secret").len() as f64;
+        let count = |kind: &str| template.all(kind).len() as f64;
+        let secrets = count("AWS::SecretsManager::Secret");
+        let polled_queues = count("AWS::Lambda::EventSourceMapping");
+        let dashboards = count("AWS::CloudWatch::Dashboard");
         [
             ("Lambda", self.lambda),
             ("DynamoDB writes", self.writes),
@@ -102,8 +106,9 @@ impl Bill {
             ("Data transfer", self.transfer),
             ("Logs", self.logs),
             ("Metrics", self.metrics.len() as f64 * price::METRIC),
-            ("Idle polling of two queues", 2.0 * price::IDLE_QUEUE),
+            ("Idle polling of the queues", polled_queues * price::IDLE_QUEUE),
             ("Alarms", alarmed as f64 * price::ALARM_METRIC),
+            ("CloudWatch dashboards", dashboards * price::DASHBOARD),
             ("Secrets", secrets * (price::SECRET + secret_reads * price::SECRET_READ)),
         ]
     }

@@ -102,6 +102,7 @@ pub(crate) fn measure(fleet: &Fleet<'_>, distance: &Distance, budget: f64) -> [(
     // the self-check read what was just written.
     month.add("A sweep", SWEEPS, |_| fleet.cloud.sweep());
     month.polls();
+    month.image_pushes();
     let drift_check = month.drift_checks();
     let app_list = month.app_list();
     let mut dashboard = month.dashboard_lists();
@@ -186,6 +187,17 @@ impl<'a> Month<'a> {
             fleet.cloud.recycle();
             fleet.wake_each(&fleet.polls()[..1]);
         });
+    }
+
+    /// Each push to Git is assumed to build one image.
+    fn image_pushes(&mut self) {
+        let cloud = self.fleet.cloud;
+        let mut samples = self.sample(|_| cloud.push_image("team/shop"));
+        // EventBridge sends the message.
+        for usage in &mut samples {
+            usage.queue_sends += 1;
+        }
+        self.charge("A push to ECR that no app follows", PUSHES, &samples);
     }
 
     fn drift_checks(&mut self) -> Load {

@@ -18,7 +18,7 @@ use std::{
 };
 
 use axum::{Router, serve::ListenerExt};
-use coracle_protocol::{Message, Subject};
+use coracle_protocol::{EcrRepository, Message, Subject};
 use coracle_store::Embedded;
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -31,7 +31,7 @@ use self::{
     queues::{FIRST_POLL_DELAY, POLLERS, RETRY, SCHEDULED, URGENT},
     services::Services,
 };
-use crate::{Distance, Eks, Push, REGION, Remote, Webhook, api_event, body_text, scratch::random_token};
+use crate::{ACCOUNT, Distance, Eks, Push, REGION, Remote, Webhook, api_event, body_text, scratch::random_token};
 
 /// Enough for thousands of objects.
 const SETTLING: Duration = Duration::from_mins(10);
@@ -209,6 +209,17 @@ impl Cloud {
     pub fn wake(&self, subjects: &[Subject]) {
         let body = |subject: &Subject| (json!(Message::Wake(subject.clone())).to_string(), Duration::ZERO);
         self.services.queues.send(SCHEDULED, subjects.iter().map(body));
+    }
+
+    /// Queues the message that the stack's EventBridge rule makes of a push to this ECR repository.
+    pub fn push_image(&self, name: &str) {
+        let message = Message::EcrPushed(EcrRepository {
+            account: ACCOUNT.into(),
+            region: REGION.into(),
+            name: name.into(),
+        });
+        let body = (json!(message).to_string(), Duration::ZERO);
+        self.services.queues.send(SCHEDULED, [body]);
     }
 
     /// Stops waiting for the rollout rechecks that follow a sync.
