@@ -137,7 +137,7 @@ Parameters:
     Type: String
     Description: A secret, named coracle/... or listed in OtherSecretArns, that holds age keys for SOPS files.
     Default: ""
-    MaxLength: 320
+    MaxLength: 256
     AllowedPattern: "(arn:aws[a-z-]*:secretsmanager:[a-z]{2,4}(-[a-z]{1,10}){1,2}-[0-9]{1,2}:[0-9]{12}:secret:[A-Za-z0-9/_+=.@-]+(:[A-Za-z0-9/_+=.@-]+)?:*)?"
     ConstraintDescription: must be the ARN of a Secrets Manager secret, with an optional :JSON_KEY and no version
   SnsTopicArns:
@@ -170,7 +170,7 @@ Parameters:
     Type: String
     Description: With a deleted stack's table, that stack's sealing secret.
     Default: ""
-    MaxLength: 320
+    MaxLength: 200
     # The role's policy names this ARN, and would not match the secret without the last six characters.
     AllowedPattern: "(arn:aws[a-z-]*:secretsmanager:[a-z]{2,4}(-[a-z]{1,10}){1,2}-[0-9]{1,2}:[0-9]{12}:secret:[A-Za-z0-9/_+=.@-]+-[A-Za-z0-9]{6})?"
     ConstraintDescription: must be the whole ARN of a Secrets Manager secret, as the output SealingSecretArn gives it

@@ -103,6 +103,7 @@ fn a_pushed_chart_is_deployed_and_an_image_that_no_app_follows_writes_nothing() 
         });
     };
     announce("PUSH", "1.1.0");
+    assert_ne!(polls(), before);
     push(&registry, "api", "1.2.0");
     announce("REPLICATE", "1.2.0");
 }

@@ -114,6 +114,8 @@ mod store;
 mod store_shards;
 mod takeover;
 mod template;
+mod template_options;
+mod template_parameters;
 mod trust;
 mod untrusted;
 mod validation;

@@ -1,8 +1,6 @@
 //! Checks the transformed template for anything that AWS would refuse, cut short or lose.
 
-use coracle_protocol::Settings;
 use coracle_rig::{Need, Policy, Template};
-use regex_lite::Regex;
 use serde_json::{Value, json};
 
 /// The Lambda concurrency limit of a new account.
@@ -18,8 +16,10 @@ fn properties(template: &Template, id: &str) -> Value {
 }
 
 #[test]
-fn only_the_cluster_need_be_named_and_a_new_account_has_room_left_for_webhooks() {
-    assert_eq!(Template::required_parameters(), ["ClusterName"]);
+fn no_parameter_is_required_and_a_new_account_has_room_left_for_webhooks() {
+    for name in Template::parameter_names() {
+        assert!(Template::parameter(&name).get("Default").is_some(), "{name}");
+    }
     let template = Template::with(&[]);
     for (id, function) in template.all("AWS::Lambda::Function") {
         assert!(function.get("ReservedConcurrentExecutions").is_none(), "{id}");
@@ -185,39 +185,5 @@ fn the_stacks_proxy_is_given_to_reconcile_only() {
     ] {
         assert_eq!(reconcile[name], value);
         assert!(variables("ApiFunction")[name].is_null());
-    }
-}
-
-#[test]
-fn a_duration_parameter_admits_what_the_functions_can_start_with() {
-    let mut texts = Vec::new();
-    for (unit, day) in [("", 86_400), ("s", 86_400), ("m", 1440), ("h", 24)] {
-        let numbers = (0..=100)
-            .chain((1..=100).map(|step| step * 997))
-            .chain(day - 1..=day + 1);
-        texts.extend(numbers.map(|number: u32| format!("{number}{unit}")));
-    }
-    let in_several_units = "1h30m 2m30s 1h5s 3m0s 23h59m59s 24h0m0s 1439m59s 0h0m0s 24h1s 23h61m 1440m1s 5m1h 1m1m";
-    let malformed = "often 1d m -3m 1h30 99999999999999999999s";
-    texts.extend(
-        in_several_units
-            .split(' ')
-            .chain(malformed.split(' '))
-            .map(str::to_owned),
-    );
-
-    for (name, variable) in [
-        ("DriftInterval", "CORACLE_DRIFT_INTERVAL"),
-        ("SyncTimeout", "CORACLE_SYNC_TIMEOUT"),
-    ] {
-        let parameter = Template::parameter(name);
-        // CloudFormation matches the pattern against the whole value.
-        let pattern = Regex::new(&format!("^(?:{})$", parameter["AllowedPattern"].as_str().unwrap())).unwrap();
-        assert!(pattern.is_match(parameter["Default"].as_str().unwrap()), "{name}");
-        assert!(parameter["ConstraintDescription"].is_string(), "{name}");
-        for text in &texts {
-            let settings = Settings::read(|asked| (asked == variable).then(|| text.clone()));
-            assert_eq!(pattern.is_match(text), settings.is_ok(), "{name}={text}");
-        }
     }
 }

@@ -1,5 +1,7 @@
 //! IAM, which no emulator enforces: what a call to AWS needs, and whether a policy allows it.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Value, json};
 
 use crate::{Call, Template, template::arn};
@@ -11,6 +13,8 @@ pub struct Need {
     pub resource: String,
     /// For an item of the table, its partition key.
     pub partition: Option<String>,
+    /// The condition keys of a call that a service makes to KMS for the caller.
+    pub context: BTreeMap<String, String>,
 }
 
 pub struct Policy(Vec<Value>);
@@ -21,7 +25,13 @@ impl Need {
             action: action.to_owned(),
             resource,
             partition: None,
+            context: BTreeMap::new(),
         }
+    }
+
+    pub fn with(mut self, key: &str, value: &str) -> Self {
+        self.context.insert(key.to_owned(), value.to_owned());
+        self
     }
 
     /// Returns the permission that a request to Coracle's API needs.
@@ -113,17 +123,14 @@ impl Policy {
     /// Returns the policy of a function's role, given the function's logical id.
     pub fn of_function(template: &Template, function: &str) -> Self {
         let role = template.resource(template.resource(function)["Properties"]["Role"].as_str().unwrap());
-        assert!(
-            role["Properties"].get("ManagedPolicyArns").is_none(),
-            "the rig cannot read AWS's own policies"
-        );
         let policies = role["Properties"]["Policies"].as_array().unwrap();
-        Self(
-            policies
-                .iter()
-                .flat_map(|one| one["PolicyDocument"]["Statement"].as_array().unwrap().clone())
-                .collect(),
-        )
+        let inline = policies
+            .iter()
+            .flat_map(|one| one["PolicyDocument"]["Statement"].as_array().unwrap().clone());
+        // The rig can read only the template's own managed policies, and not AWS's.
+        let attached = role["Properties"].get("ManagedPolicyArns").into_iter().flat_map(words);
+        let attached = attached.flat_map(|id| Self::managed(template, id).0);
+        Self(inline.chain(attached).collect())
     }
 
     pub fn managed(template: &Template, id: &str) -> Self {
@@ -164,6 +171,10 @@ impl Policy {
                                 ("ArnLike", "lambda:SourceFunctionArn") => {
                                     words(values).any(|value| fits(value, &arn("lambda", "function:own")))
                                 }
+                                ("StringLike", _) if key.starts_with("kms:") => need
+                                    .context
+                                    .get(key)
+                                    .is_some_and(|given| words(values).any(|value| fits(value, given))),
                                 other => panic!("the rig does not know the condition {other:?}"),
                             })
                     })

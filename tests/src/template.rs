@@ -63,13 +63,23 @@ impl Template {
         TRANSFORMED["Parameters"][name].clone()
     }
 
-    pub fn required_parameters() -> Vec<String> {
-        let declared = TRANSFORMED["Parameters"].as_object().unwrap();
-        declared
-            .iter()
-            .filter(|(_, one)| one.get("Default").is_none())
-            .map(|(name, _)| name.clone())
-            .collect()
+    pub fn parameter_names() -> Vec<String> {
+        TRANSFORMED["Parameters"].as_object().unwrap().keys().cloned().collect()
+    }
+
+    /// Returns the names of the rules for which CloudFormation would refuse these parameters.
+    pub fn broken_rules(&self) -> Vec<String> {
+        let is_broken = |rule: &Value| {
+            let mut assertions = rule["Assertions"].as_array().unwrap().iter();
+            assertions.any(|one| self.resolve(&one["Assert"]) == false)
+        };
+        let rules = TRANSFORMED["Rules"].as_object().unwrap().iter();
+        let broken = rules.filter(|(_, rule)| is_broken(rule));
+        broken.map(|(name, _)| name.clone()).collect()
+    }
+
+    pub fn output(&self, name: &str) -> Value {
+        self.resolve(&TRANSFORMED["Outputs"][name]["Value"])
     }
 
     /// Returns a resource, or null if its condition leaves it out.
@@ -115,6 +125,7 @@ impl Template {
                 _ => fields
                     .iter()
                     .map(|(name, field)| (name.clone(), self.resolve(field)))
+                    .filter(|(_, field)| !field.is_null())
                     .collect(),
             },
             other => other.clone(),
