@@ -25,6 +25,7 @@ mod control_namespace;
 mod counts;
 mod dashboard;
 mod dead_workers;
+mod delete_resource;
 mod dependencies;
 mod deployment;
 mod differential;

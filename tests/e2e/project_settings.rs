@@ -82,6 +82,20 @@ fn a_restart_is_sent_as_the_service_account() {
 }
 
 #[test]
+fn delete_resource_is_sent_as_the_service_account() {
+    let world = World::new(NO_SCHEDULE);
+    impersonate(&world, "writer");
+    grant(&world, "writer", &["create", "patch", "update"]);
+    world.write_config_map("a", "1");
+    world.deploy(&in_project(world.app("shop"), "writer"));
+    let line = "app delete-resource shop --kind ConfigMap --resource-name a";
+    world.refuses(line, "cannot delete");
+
+    grant(&world, "writer", &["create", "patch", "update", "delete"]);
+    world.coracle(line);
+}
+
+#[test]
 fn a_service_account_needs_permission_to_define_an_app() {
     let world = World::new(NO_SCHEDULE);
     impersonate(&world, "nobody");

@@ -62,6 +62,8 @@ pub(crate) enum AppCommand {
     /// Delete apps and, by default, their objects
     #[command(alias = "rm")]
     Delete(delete::Delete),
+    /// Delete one of an app's objects. Self-heal or the next sync creates it again
+    DeleteResource(crate::inspect::delete_resource::DeleteResource),
     /// Confirm the deletion of an app's held objects, such as Namespaces, CRDs, volumes and claims
     ConfirmDeletion(sync::Confirm),
 }
@@ -88,6 +90,7 @@ impl AppCommand {
             Self::Pause(chosen) => chosen.run(client, "pause").await,
             Self::Resume(chosen) => chosen.run(client, "resume").await,
             Self::Delete(delete) => delete.run(client).await,
+            Self::DeleteResource(delete) => delete.run(client).await,
             Self::ConfirmDeletion(confirm) => confirm.run(client).await,
         }
         .map(|()| ExitCode::SUCCESS)

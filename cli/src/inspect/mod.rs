@@ -1,6 +1,7 @@
 //! The troubleshooting commands.
 
 pub(crate) mod actions;
+pub(crate) mod delete_resource;
 pub(crate) mod doctor;
 pub(crate) mod logs;
 pub(crate) mod revision;

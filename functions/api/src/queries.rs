@@ -5,14 +5,14 @@ use std::time::Duration;
 use axum::{Json, extract::Path};
 use coracle_core::{
     app::{CommandKind, QueryKind},
-    inspect::{deployed::commit_id, doctor},
+    inspect::{delete_resource::choose, deployed::commit_id, doctor},
     k8s::kind::Kind,
     util::reply::weight,
 };
 use coracle_protocol::{
     AppName, Subject,
     api::RequestStatus,
-    inspect::{AncestryRequest, CheckStatus, DoctorReply, LogsRequest, RestartRequest, Topic},
+    inspect::{AncestryRequest, CheckStatus, DeleteResourceRequest, DoctorReply, LogsRequest, RestartRequest, Topic},
 };
 use coracle_store::{PublicKey, keys};
 
@@ -91,6 +91,27 @@ pub(crate) async fn restart(
         },
     )
     .await
+}
+
+/// The object is chosen here, so that the stored query names one UID however often a worker starts it.
+pub(crate) async fn delete_resource(
+    api: ApiState,
+    Named(app): Named,
+    caller: Caller,
+    Body(request): Body<DeleteResourceRequest>,
+) -> Reply {
+    let (stored, _) = api.load(&app).await?;
+    let resources = stored.state.comparison.as_ref().map(|comparison| &comparison.resources);
+    let owner = Subject::App(app.clone());
+    let resources = api.store.blob_or_default(&owner, resources).await?;
+    let (key, uid) = choose(&resources, &request).map_err(|why| ApiError::conflict(format!("`{app}`: {why}")))?;
+    let query = QueryKind::DeleteResource {
+        app: app.clone(),
+        request,
+        key: key.clone(),
+        uid: uid.to_owned(),
+    };
+    api.query(&app, caller, query).await
 }
 
 pub(crate) async fn ancestry(

@@ -3,7 +3,7 @@
 use axum::http::Method;
 use coracle_protocol::{
     api::{DiffReply, TreeReply},
-    inspect::{AncestryReply, DoctorReply, RestartReply, SealedLogs},
+    inspect::{AncestryReply, DeleteResourceReply, DoctorReply, RestartReply, SealedLogs},
 };
 use serde_json::Value;
 
@@ -332,6 +332,14 @@ fn of_commands(routes: Routes) -> Routes {
             queries::restart,
         )
         .answering::<RestartReply>()
+        .add(
+            Method::POST,
+            "/applications/{name}/delete-resource",
+            202,
+            "Delete one of the app's objects (administrators)",
+            queries::delete_resource,
+        )
+        .answering::<DeleteResourceReply>()
         .add(
             Method::POST,
             "/applications/{name}/ancestry",

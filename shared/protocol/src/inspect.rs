@@ -1,4 +1,5 @@
-//! Bodies of the routes that look into an app or into Coracle itself: logs, restarts, ancestry and `doctor`.
+//! Bodies of the routes that look into an app or into Coracle itself: logs, restarts, deletions of single objects,
+//! ancestry and `doctor`.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -96,6 +97,32 @@ pub struct Restarted {
     /// Why the workload was not restarted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
+}
+
+/// Names one of an app's objects. `group` and `namespace` are needed only if several objects match.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct DeleteResourceRequest {
+    /// The kind, matched case-insensitively.
+    pub kind: String,
+    pub name: String,
+    pub group: Option<String>,
+    pub namespace: Option<String>,
+    /// Keep the object's dependents.
+    #[serde(default)]
+    pub orphan: bool,
+    /// Delete the object even if it is protected, or if that can lose data.
+    #[serde(default)]
+    pub confirmed: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct DeleteResourceReply {
+    #[serde(flatten)]
+    pub key: ObjectKey,
+    /// Why the deletion needs `confirmed`. If this is set, nothing was deleted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub held: Option<String>,
 }
 
 /// Asks whether a revision of the app has a commit in its history.

@@ -3,7 +3,7 @@
 use coracle_protocol::{
     AppName, ClusterKey, ObjectKey, Timestamp,
     api::SyncRequest,
-    inspect::{AncestryRequest, LogsRequest, RestartRequest},
+    inspect::{AncestryRequest, DeleteResourceRequest, LogsRequest, RestartRequest},
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -95,6 +95,13 @@ pub enum QueryKind {
         app: AppName,
         request: RestartRequest,
         at: Timestamp,
+    },
+    /// `key` and `uid` identify the object that `request` matched when it was made.
+    DeleteResource {
+        app: AppName,
+        request: DeleteResourceRequest,
+        key: ObjectKey,
+        uid: String,
     },
     Ancestry {
         app: AppName,

@@ -1,5 +1,6 @@
 //! Diagnoses problems in an app, or in Coracle itself.
 
+pub mod delete_resource;
 pub mod deployed;
 pub mod doctor;
 pub mod logs;

@@ -2,6 +2,7 @@
 //! only reads the app's state, so it neither waits for the app's steps nor delays them.
 
 mod ancestry;
+mod delete_resource;
 mod doctor;
 mod logs;
 mod restart;
@@ -45,6 +46,9 @@ async fn reply(step: &Step<'_>, invocation: &Invocation, command: &Command) -> R
         QueryKind::Logs { app, request } => json!(Box::pin(open(app).await?.logs(request)).await?),
         QueryKind::Restart { app, request, at } => {
             json!(Box::pin(open(app).await?.restart(request, *at, command.deadline)).await?)
+        }
+        QueryKind::DeleteResource { app, request, key, uid } => {
+            json!(Box::pin(open(app).await?.delete_resource(key, uid, request, command.deadline)).await?)
         }
         QueryKind::Ancestry { app, request } => json!(Box::pin(ancestry::answer(step, app, request)).await?),
         QueryKind::ValidateApp { manifest } => Box::pin(validate::app(step, manifest)).await.map(|()| Value::Null)?,

@@ -28,16 +28,7 @@ impl View<'_> {
         at: Timestamp,
         deadline: Timestamp,
     ) -> Result<RestartReply, Fault> {
-        let cluster_ref = &self.session.cluster_ref;
-        let user = self.project.user_to_impersonate(
-            self.name,
-            cluster_ref,
-            &self.destination_namespace,
-            self.step.settings,
-        )?;
-        if let Some(user) = user {
-            self.session = self.session.impersonating(&user);
-        }
+        self.impersonate()?;
         let own = || self.roots.iter().filter(|root| !root.hook);
         let chosen = restart::choose(own().map(|root| &root.key), request).map_err(Fault::permanent)?;
         let view = &self;

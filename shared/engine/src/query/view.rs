@@ -3,6 +3,7 @@
 use coracle_core::{
     app::{AppState, admit},
     inspect::tree::Root,
+    k8s::SyncOptions,
     spec::{App, project::Project, project_of},
     sync::Task,
 };
@@ -20,7 +21,8 @@ pub(super) struct View<'a> {
     /// The destination's namespace. It is empty unless the project and the cluster's Secret permit it.
     pub(super) namespace: String,
     /// The destination's namespace, whether or not it is permitted.
-    pub(super) destination_namespace: String,
+    destination_namespace: String,
+    pub(super) options: SyncOptions,
     pub(super) project: Project,
     pub(super) session: Session,
     /// The app's objects and hooks, limited to those that the project and the cluster's Secret permit.
@@ -107,11 +109,26 @@ impl<'a> View<'a> {
             name,
             namespace,
             destination_namespace: app.spec.destination.namespace,
+            options: app.options,
             project,
             session,
             roots,
             hooks,
             notices,
         })
+    }
+
+    /// Makes the session write as the service account that the project names, if impersonation is on.
+    pub(super) fn impersonate(&mut self) -> Result<(), Fault> {
+        let user = self.project.user_to_impersonate(
+            self.name,
+            &self.session.cluster_ref,
+            &self.destination_namespace,
+            self.step.settings,
+        )?;
+        if let Some(user) = user {
+            self.session = self.session.impersonating(&user);
+        }
+        Ok(())
     }
 }
