@@ -108,6 +108,7 @@ mod several_sources;
 mod shared_charts;
 mod shortcuts;
 mod slow_steps;
+mod smoke_test;
 mod sops;
 mod source;
 mod statuses;

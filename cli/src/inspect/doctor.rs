@@ -15,6 +15,7 @@ use coracle_protocol::{
 };
 use reqwest::StatusCode;
 
+use super::smoke_test::SmokeTest;
 use crate::{
     client::{Client, parsed, status_of},
     connection::Connection,
@@ -26,10 +27,16 @@ const NO_WORKER: &str = "check that the urgent queue's trigger is enabled and th
                          its log and `api`'s; if it is only busy, raise `--timeout`";
 
 #[derive(Args)]
-#[command(after_help = "Examples:\n  coracle doctor\n  coracle doctor -o json")]
+#[command(
+    after_help = "Examples:\n  coracle doctor\n  coracle doctor -o json\n  coracle doctor --smoke-test\n  \
+                  coracle doctor --smoke-test --cluster prod"
+)]
 pub(crate) struct Doctor {
-    /// How long to wait for the checks that a worker runs
+    #[command(flatten)]
+    smoke_test: SmokeTest,
+    /// How long to wait for the checks that a worker runs, or for each step of the smoke test (120 by default)
     #[arg(long, default_value_t = 45, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(default_value_if("smoke_test", "true", "120"))]
     timeout: u32,
     #[command(flatten)]
     output: Output,
@@ -37,6 +44,10 @@ pub(crate) struct Doctor {
 
 impl Doctor {
     pub(crate) async fn run(self, connection: &Connection) -> Result<ExitCode> {
+        if self.smoke_test.is_requested {
+            let timeout = Duration::from_secs(self.timeout.into());
+            return Box::pin(self.smoke_test.run(connection, timeout, self.output)).await;
+        }
         let mut checks = Vec::new();
         let stop = self.examine(connection, &mut checks).await.err();
         let cause = stop

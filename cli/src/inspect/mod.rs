@@ -5,5 +5,6 @@ pub(crate) mod delete_resource;
 pub(crate) mod doctor;
 pub(crate) mod logs;
 pub(crate) mod revision;
+mod smoke_test;
 pub(crate) mod tree;
 pub(crate) mod why;

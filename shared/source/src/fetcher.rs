@@ -12,7 +12,7 @@ use futures_util::{TryFutureExt, future::join_all};
 use crate::{
     CredentialProvider, FetchKind, PluginRunner, Resolved,
     blocking::{crashed, within},
-    charts::Indexes,
+    charts::{Indexes, built_in},
     files::{Archive, Files, ReadBudget, UnpackedArchives},
     git::{Checkout, CommitCache, Snapshot},
     limits::{FETCH_TIME, MAX_CACHE_ENTRIES, MAX_DERIVED_CACHE_BYTES, MAX_MEMORY_CACHE_BYTES},
@@ -113,6 +113,7 @@ impl Fetcher {
 
     async fn resolve_alike(&self, url: &RepoUrl, references: &[Reference]) -> Resolved {
         let (what, answers) = match references.first().map(|first| &first.content) {
+            _ if built_in::is_repository(url) => ("charts", Ok(references.iter().map(built_in::resolve).collect())),
             Some(Content::File) => {
                 return Ok(join_all(references.iter().map(|one| async { Ok(self.file(one).await?.0) })).await);
             }
@@ -157,6 +158,7 @@ impl Fetcher {
     ) -> Result<Contents, Fault> {
         let url = &reference.url;
         let contents = match &reference.content {
+            _ if built_in::is_repository(url) => built_in::archive(reference, revision).map(Contents::Archive),
             _ if url.is_registry() => {
                 let pull = Box::pin(self.pull(reference, revision));
                 self.limited(url, pull).await.map(Contents::Archive)

@@ -5,6 +5,7 @@ pub mod deployed;
 pub mod doctor;
 pub mod logs;
 pub mod restart;
+pub mod smoke_test;
 #[cfg(test)]
 mod tests;
 pub mod tree;

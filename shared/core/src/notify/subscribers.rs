@@ -17,6 +17,7 @@ use super::{
 use crate::{
     Json,
     app::{Event, Trigger},
+    spec::smoke_test::is_smoke_test,
     util::labels::{LabelSelector, strings_at},
 };
 
@@ -111,6 +112,9 @@ pub(super) fn for_all(source: &str) -> Result<Vec<ForAll>, String> {
 impl Subscribers {
     pub fn of(notification_config: &NotificationConfig, app: &Value, project: Option<&Value>) -> Self {
         let mut subscribers = Self::default();
+        if is_smoke_test(app) {
+            return subscribers;
+        }
         match &notification_config.for_all {
             Ok(entries) => {
                 let labels = strings_at(app, "/metadata/labels");

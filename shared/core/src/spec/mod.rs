@@ -14,6 +14,7 @@ pub mod project;
 pub mod provider;
 pub mod repositories;
 mod secret;
+pub mod smoke_test;
 mod source;
 mod stored;
 mod trust;

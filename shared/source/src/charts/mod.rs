@@ -1,5 +1,6 @@
 //! Chart repositories and OCI registries.
 
+pub(crate) mod built_in;
 mod headers;
 mod index;
 mod index_file;
