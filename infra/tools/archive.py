@@ -1,9 +1,8 @@
-"""Pack a built `coracle` with the renderers and its completions, for this machine."""
+"""Pack a built `coracle` for this machine, with the renderers, completions, stack and Terraform modules."""
 
 from __future__ import annotations
 
 import argparse
-import hashlib
 import platform
 import shutil
 import subprocess
@@ -12,13 +11,16 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from install import LAYER_SECTIONS, MACHINES, InstallError, bin_of, install_layer, read_pins
+from install import LAYER_SECTIONS, InstallError, bin_of, install_renderers, read_pins, this_machine
+from package_stack import copy_stack, sha256_of
 
 COMPLETIONS = {"bash": "coracle.bash", "zsh": "_coracle", "fish": "coracle.fish"}
 README = """\
-Link bin/coracle into a folder on your PATH. It finds the other programs beside its real file.
+Link bin/coracle into a folder on your PATH. It finds the other programs, and stack/, from its real file.
 
-They are conda-forge's builds ({pins}), stripped, and have their own licences:
+`coracle install --cluster NAME` deploys stack/ to your AWS account.
+
+The other programs are conda-forge's builds ({pins}), stripped, and have their own licences:
 
 helm       Apache-2.0  https://github.com/helm/helm
 helm3      Apache-2.0  https://github.com/helm/helm
@@ -31,9 +33,11 @@ def ask(binary: Path, *words: str) -> str:
     return subprocess.run([binary, *words], stdout=subprocess.PIPE, text=True, check=True, timeout=60).stdout
 
 
-def lay_out(binary: Path, root: Path) -> None:
+def lay_out(binary: Path, version: str, stack: Path, root: Path) -> None:
+    if (packaged := copy_stack(stack, root / "stack").get("version")) != version:
+        raise InstallError(f"{stack} holds version {packaged}, and {binary} is {version}; build both from one commit")
     shutil.copy(binary, bin_of(root) / "coracle")
-    install_layer(bin_of(root), MACHINES[platform.machine()][1])
+    install_renderers(bin_of(root), this_machine())
     (root / "completions").mkdir()
     for shell, name in COMPLETIONS.items():
         (root / "completions" / name).write_text(ask(binary, "completions", shell))
@@ -47,32 +51,29 @@ def anonymous(entry: tarfile.TarInfo) -> tarfile.TarInfo:
     return entry
 
 
-def pack(binary: Path, directory: Path, compression: int) -> Path:
-    name = f"coracle-{ask(binary, '--version').split()[-1]}-linux-{platform.machine()}"
+def pack(binary: Path, stack: Path, directory: Path, compression: int) -> Path:
+    version = ask(binary, "--version").split()[-1]
+    # As `uname` names them, so that a script can choose its archive.
+    name = f"coracle-{version}-{platform.system().lower()}-{platform.machine()}"
     archive = directory / f"{name}.tar.gz"
     directory.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as root:
-        lay_out(binary, Path(root))
+        lay_out(binary, version, stack, Path(root))
         with tarfile.open(archive, "w:gz", compresslevel=compression) as tar:
             tar.add(root, name, filter=anonymous)
-    digest = hashlib.sha256()
-    with archive.open("rb") as file:
-        while chunk := file.read(1 << 20):
-            digest.update(chunk)
-    (directory / f"{archive.name}.sha256").write_text(f"{digest.hexdigest()}  {archive.name}\n")
+    (directory / f"{archive.name}.sha256").write_text(f"{sha256_of(archive)}  {archive.name}\n")
     return archive
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--stack", type=Path, required=True, help="the directory that package_stack.py wrote")
     parser.add_argument("binary", type=Path)
     parser.add_argument("directory", type=Path)
     parser.add_argument("compression", type=int, choices=range(10))
     arguments = parser.parse_args()
-    if platform.system() != "Linux" or platform.machine() not in MACHINES:
-        sys.exit(f"error: the archive is for Linux on {' or '.join(MACHINES)}; elsewhere, use `cargo install`")
     try:
-        print(pack(arguments.binary.resolve(), arguments.directory, arguments.compression))
+        print(pack(arguments.binary.resolve(), arguments.stack, arguments.directory, arguments.compression))
     except (InstallError, OSError, subprocess.SubprocessError) as error:
         sys.exit(f"error: {error}")
 

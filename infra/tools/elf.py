@@ -3,7 +3,10 @@
 `strip` knows only its own machine's programs, and refuses conda-forge's sops, whose section table is damaged.
 """
 
+from __future__ import annotations
+
 import struct
+from pathlib import Path
 from typing import NamedTuple
 
 MAGIC = b"\x7fELF\x02\x01"  # 64 bits, little-endian
@@ -11,6 +14,8 @@ MAGIC = b"\x7fELF\x02\x01"  # 64 bits, little-endian
 TABLES, TABLES_AT = struct.Struct("<QQIHHHHHH"), 32
 SEGMENT, SECTION = struct.Struct("<IIQQQQQQ"), struct.Struct("<IIQQQQIIQQ")
 PT_LOAD, SHF_ALLOC = 1, 2
+# Lambda's name for each value of e_machine.
+ARCHITECTURES, MACHINE_AT = {62: "x86_64", 183: "arm64"}, 18
 
 
 class Segment(NamedTuple):
@@ -35,6 +40,15 @@ class Section(NamedTuple):
     info: int
     alignment: int
     entry_size: int
+
+
+def architecture_of(path: Path) -> str | None:
+    """A script, or any other file that is not ELF, has none."""
+    with path.open("rb") as file:
+        header = file.read(MACHINE_AT + 2)
+    if not header.startswith(MAGIC):
+        return None
+    return ARCHITECTURES.get(int.from_bytes(header[MACHINE_AT:], "little"), "another processor")
 
 
 def stripped(program: bytes) -> bytes:

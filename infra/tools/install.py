@@ -24,9 +24,14 @@ from elf import stripped
 
 HERE = Path(__file__).resolve().parent
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "coracle" / "tools"
-# conda's and Lambda's names for each processor.
-MACHINES = {"x86_64": ("linux-64", "x86_64"), "aarch64": ("linux-aarch64", "arm64")}
-LAMBDA_MACHINES = {architecture: machine for machine, (_, architecture) in MACHINES.items()}
+# conda's and Lambda's names for each kind of machine. One that names no system is Linux.
+MACHINES = {
+    "x86_64": ("linux-64", "x86_64"),
+    "aarch64": ("linux-aarch64", "arm64"),
+    "darwin-x86_64": ("osx-64", "x86_64"),
+    "darwin-arm64": ("osx-arm64", "arm64"),
+}
+LAMBDA_MACHINES = {"x86_64": "x86_64", "arm64": "aarch64"}
 # The sections of pins.ini whose programs are in the Lambda layer and the release archive.
 LAYER_SECTIONS = ["renderers", "helm3"]
 # Programs that have another name in their package.
@@ -94,10 +99,18 @@ class Environment:
             run(sys.executable, "-m", "venv", self.prefix)
             run(self.path_of("python"), "-m", "pip", "install", "--quiet", "--disable-pip-version-check", *self.pip)
         else:
-            bootstrap = Environment.pinned("bootstrap", platform.machine())
+            bootstrap = Environment.pinned("bootstrap", this_machine())
             bootstrap.ensure()
             subdir = MACHINES[self.machine][0]
             run(bootstrap.path_of("python"), HERE / "conda_install.py", self.prefix, subdir, *self.conda)
+
+
+def this_machine() -> str:
+    system, processor = platform.system().lower(), platform.machine()
+    machine = processor if system == "linux" else f"{system}-{processor}"
+    if machine not in MACHINES:
+        raise InstallError(f"the tools need Linux or macOS on x86_64 or arm64, and this is {system} on {processor}")
+    return machine
 
 
 def read_pins() -> configparser.ConfigParser:
@@ -106,10 +119,11 @@ def read_pins() -> configparser.ConfigParser:
     return pins
 
 
-def run(*command: str | Path) -> None:
-    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=False)
+def run(*command: str | Path) -> str:
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode != 0:
-        raise InstallError(f"`{shlex.join(map(str, command))}` failed:\n{done.stdout}")
+        raise InstallError(f"`{shlex.join(map(str, command))}` failed:\n{done.stdout}{done.stderr}")
+    return done.stdout
 
 
 def expose(target: Path, link: Path) -> None:
@@ -132,7 +146,7 @@ def bin_of(directory: Path) -> Path:
 
 def install_tools(bin_dir: Path, names: list[str]) -> None:
     def install(name: str) -> None:
-        environment = Environment.pinned(name, platform.machine())
+        environment = Environment.pinned(name, this_machine())
         environment.ensure()
         for program in environment.programs:
             expose(environment.path_of(program), bin_dir / program)
@@ -144,9 +158,9 @@ def install_tools(bin_dir: Path, names: list[str]) -> None:
         list(pool.map(install, names))
 
 
-def install_layer(bin_dir: Path, architecture: str) -> None:
+def install_renderers(bin_dir: Path, machine: str) -> None:
     for name in LAYER_SECTIONS:
-        environment = Environment.pinned(name, LAMBDA_MACHINES[architecture])
+        environment = Environment.pinned(name, machine)
         environment.ensure()
         for program in environment.programs:
             # The layer shares Lambda's 250 MiB with the function and with the user's plugins.
@@ -155,7 +169,7 @@ def install_layer(bin_dir: Path, architecture: str) -> None:
 
 
 def run_with(name: str, command: list[str]) -> None:
-    environment = Environment.pinned(name, platform.machine())
+    environment = Environment.pinned(name, this_machine())
     environment.ensure()
     path = os.pathsep.join([str(environment.prefix / "bin"), *os.get_exec_path()])
     os.execvpe(command[0], command, {**os.environ, "PATH": path})
@@ -178,13 +192,11 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     arguments = parse_arguments()
-    if platform.system() != "Linux" or platform.machine() not in MACHINES:
-        sys.exit(f"error: the tools need Linux on {' or '.join(MACHINES)}")
     try:
         if arguments.verb == "tools":
             install_tools(bin_of(arguments.directory), arguments.sections)
         elif arguments.verb == "layer":
-            install_layer(bin_of(arguments.directory), arguments.architecture)
+            install_renderers(bin_of(arguments.directory), LAMBDA_MACHINES[arguments.architecture])
         else:
             run_with(arguments.section, arguments.command)
     except InstallError as error:
