@@ -74,7 +74,12 @@ impl Program {
     /// `PATH`.
     pub(super) fn find(name: &str) -> Result<Self, Fault> {
         let variable = format!("CORACLE_{}", name.to_uppercase());
-        let beside = || Some(env::current_exe().ok()?.with_file_name(name)).filter(|it| it.is_file());
+        let beside = || {
+            // On macOS, this is the link that started the program, such as one in a folder on `PATH`.
+            let started = env::current_exe().ok()?;
+            let real = started.canonicalize().unwrap_or(started);
+            Some(real.with_file_name(name)).filter(|it| it.is_file())
+        };
         let on_path = || {
             env::split_paths(&env::var_os("PATH")?)
                 .map(|folder| folder.join(name))
