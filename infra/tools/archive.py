@@ -11,14 +11,14 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from install import LAYER_SECTIONS, InstallError, bin_of, install_renderers, read_pins, this_machine
+from install import HERE, LAYER_SECTIONS, InstallError, bin_of, install_renderers, read_pins, this_machine
 from package_stack import copy_stack, sha256_of
 
 COMPLETIONS = {"bash": "coracle.bash", "zsh": "_coracle", "fish": "coracle.fish"}
 README = """\
 Link bin/coracle into a folder on your PATH. It finds the other programs, and stack/, from its real file.
 
-`coracle install --cluster NAME` deploys stack/ to your AWS account.
+`coracle install --cluster NAME` deploys stack/ to your AWS account. The modules in terraform/ do the same.
 
 The other programs are conda-forge's builds ({pins}), stripped, and have their own licences:
 
@@ -38,6 +38,8 @@ def lay_out(binary: Path, version: str, stack: Path, root: Path) -> None:
         raise InstallError(f"{stack} holds version {packaged}, and {binary} is {version}; build both from one commit")
     shutil.copy(binary, bin_of(root) / "coracle")
     install_renderers(bin_of(root), this_machine())
+    # This follows the link to cluster-access.yaml, and leaves behind what a run of Terraform wrote.
+    shutil.copytree(HERE.parent / "terraform", root / "terraform", ignore=shutil.ignore_patterns(".*", "*.tfstate*"))
     (root / "completions").mkdir()
     for shell, name in COMPLETIONS.items():
         (root / "completions" / name).write_text(ask(binary, "completions", shell))
