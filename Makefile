@@ -7,10 +7,10 @@ export PATH := $(TOOLS):$(PATH)
 export AWS_EC2_METADATA_DISABLED := true
 export SAM_CLI_TELEMETRY := 0
 
-SHELL_SCRIPTS := .ci/run tests/src/watchdog.sh tests/src/argo_cd/isolate.sh tests/src/sam/janitor.sh
+SHELL_SCRIPTS := .ci/run infra/tools/build_released.sh tests/src/watchdog.sh tests/src/argo_cd/isolate.sh tests/src/sam/janitor.sh
 NO_AWS := AWS_CONFIG_FILE=/dev/null AWS_SHARED_CREDENTIALS_FILE=/dev/null
 
-.PHONY: build tools quick-lints lint advisories check test test-peers soak bench screenshots openapi reference demo dist archive release-build deploy upgrade sam-build base-image local test-sam
+.PHONY: build tools quick-lints lint advisories check test test-peers test-install released soak bench screenshots openapi reference demo dist version stack cli archive release-build deploy upgrade sam-build base-image local test-sam
 .NOTPARALLEL:
 
 # Every cargo command takes the whole workspace, so that all share one build of each dependency.
@@ -71,6 +71,17 @@ test-peers: tools build
 	python3 infra/tools/install.py run argo-cd tests/src/argo_cd/isolate.sh \
 		cargo test --workspace --frozen --test e2e -- --ignored --test-threads 3 peers::
 
+# The release that the tests upgrade from.
+released:
+	infra/tools/build_released.sh f8850bf
+
+# MiniStack and OpenTofu are installed, and everything is built, before the network goes away.
+test-install: tools build released
+	python3 infra/tools/install.py tools .tools ministack opentofu
+	"$(TOOLS)/tofu" fmt -check -diff -recursive infra/terraform
+	cargo test --workspace --locked --test install --no-run
+	tests/src/argo_cd/isolate.sh cargo test --workspace --frozen --test install -- --ignored
+
 openapi:
 	UPDATE_OPENAPI=1 cargo test --workspace --locked --test e2e -- the_openapi_file_is
 
@@ -97,18 +108,37 @@ screenshots: tools build
 demo: tools build
 	"$${CARGO_TARGET_DIR:-target}/debug/coracle-demo" $(if $(filter 1,$(KEEP)),--keep)
 
-BINARY := $(or $(CARGO_TARGET_DIR),target)/release/coracle
+VERSION := $(shell sed -n 's/^version = "\(.*\)"$$/\1/p' Cargo.toml)
+# Lambda's processor. The CLI is built for this machine's.
+ARCHITECTURE := x86_64
 DIST := dist
+STACK := $(DIST)/stack-$(ARCHITECTURE)
 COMPRESSION := 9
+
+CLI_TARGET = $(shell rustc --print host-tuple)
+# Apart from the ordinary build, whose linker is another.
+CLI_TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)/dist
+BINARY = $(CLI_TARGET_DIR)/$(CLI_TARGET)/release/coracle
+# The oldest systems that the CLI runs on, whatever builds it. RHEL 8 has glibc 2.28, and helm needs macOS 12.
+CLI_BUILD_Linux = python3 infra/tools/install.py run builder cargo-zigbuild zigbuild --target $(CLI_TARGET).2.28
+CLI_BUILD_Darwin = MACOSX_DEPLOYMENT_TARGET=12.0 cargo build --target $(CLI_TARGET)
+
+dist: stack cli archive
+
+version:
+	@echo $(VERSION)
+
+stack:
+	$(MAKE) --file infra/Makefile stack SAM_BUILD_MODE=release CORACLE_ARCHITECTURE=$(ARCHITECTURE) \
+		VERSION=$(VERSION) COMPRESSION=$(COMPRESSION) STACK="$(STACK)"
+
 # The package alone, as `cargo install` builds it, so that it gets no feature that only the tests ask for.
-dist:
-	cargo build --release --locked --package coracle
-	$(MAKE) archive
+cli:
+	$(CLI_BUILD_$(shell uname -s)) --release --locked --package coracle --target-dir "$(CLI_TARGET_DIR)"
 
 archive:
-	python3 infra/tools/archive.py "$(BINARY)" "$(DIST)" $(COMPRESSION)
+	python3 infra/tools/archive.py --stack "$(STACK)" "$(BINARY)" "$(DIST)" $(COMPRESSION)
 
-ARCHITECTURE := x86_64
 SAM_TEMPLATE := .aws-sam/template-$(ARCHITECTURE).yaml
 # SAM's cache would miss a change in shared/. Cargo's does not.
 SAM_BUILD := CORACLE_ARCHITECTURE=$(ARCHITECTURE) "$(TOOLS)/sam" build --no-cached --template $(SAM_TEMPLATE) --base-dir .
