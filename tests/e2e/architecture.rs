@@ -159,9 +159,9 @@ fn there_is_one_rustls_with_one_provider() {
 }
 
 /// The modules of `core`, from the bottom up.
-const CORE_LAYERS: [&str; 14] = [
+const CORE_LAYERS: [&str; 15] = [
     "util", "k8s", "spec", "revision", "diff", "sync", "app", "appset", "fleet", "notify", "apply", "scm", "preview",
-    "inspect",
+    "inspect", "stack",
 ];
 
 /// The first segment of each path that starts at `crate::`, including those inside `crate::{…}`.

@@ -14,6 +14,7 @@ pub mod preview;
 pub mod revision;
 pub mod scm;
 pub mod spec;
+pub mod stack;
 pub mod sync;
 pub mod util;
 
