@@ -21,6 +21,7 @@ mod repo;
 mod scripts;
 mod serve;
 mod signing;
+mod stack;
 mod ui;
 mod validation;
 mod webhook;
@@ -73,6 +74,12 @@ enum Command {
     Ui(ui::Ui),
     /// Check Coracle and its access to repositories and clusters, and suggest fixes. Exits 1 if a check fails
     Doctor(inspect::doctor::Doctor),
+    /// Check your AWS account and cluster, and create Coracle's stack from this release
+    Install(stack::Install),
+    /// Move the stack to this release, or change its parameters or tags. Keeps every other value
+    Upgrade(stack::Upgrade),
+    /// Delete the stack, and say what stays. Keeps the table, the sealing key and your workloads
+    Uninstall(stack::Uninstall),
     /// Run all of Coracle in one process, for a laptop or CI
     Serve(serve::Serve),
     /// Print a shell completion script
@@ -95,6 +102,9 @@ impl Command {
             Self::Render(render) => render.run().await,
             Self::Health(health) => health.run().await,
             Self::Ui(ui) => ui.run(connection).await,
+            Self::Install(install) => Box::pin(install.run(connection)).await,
+            Self::Upgrade(upgrade) => Box::pin(upgrade.run(connection)).await,
+            Self::Uninstall(uninstall) => Box::pin(uninstall.run(connection)).await,
             Self::Serve(serve) => serve.run().await,
             Self::Completions(completions) => completions.run(),
         }
