@@ -111,6 +111,7 @@ mod slow_steps;
 mod smoke_test;
 mod sops;
 mod source;
+mod stack_commands;
 mod statuses;
 mod store;
 mod store_shards;
