@@ -1,0 +1,2 @@
+//! Tests of the release archive against MiniStack. They are ignored unless `make test-install` runs them.
+#![cfg(test)]
