@@ -1,9 +1,9 @@
 //! The upgrade of a stack that an earlier release's template and functions have run.
 
-use std::fs;
+use std::{fs, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use coracle_rig::{DeployedStack, Eks, MiniStack, Release, http_client, poll_server};
+use coracle_rig::{DeployedStack, Eks, MiniStack, Release, http_client, poll_server, wait_within};
 use serde_json::{Value, json};
 
 use crate::{
@@ -18,7 +18,7 @@ const PARAMETERS: [(&str, &str); 7] = [
     ("AlarmEmail", "ops@example.com"),
     ("ClusterName", Eks::NAME),
     ("ControlNamespace", "gitops"),
-    ("DriftInterval", "10s"),
+    ("DriftInterval", "1m"),
     ("HostAliases", "ssh.example.com=git.example.com"),
     ("LogRetentionDays", "7"),
     ("UrgentWorkers", "3"),
@@ -71,7 +71,8 @@ fn a_stack_of_the_first_release_upgrades_with_its_parameters_and_its_app() {
 
     let edit = json!({"data": {"value": "edited"}});
     Eks::shared().kube.patch(&shop.config_map_path("prices"), &edit);
-    poll_server("the schedule to undo a manual edit", || {
+    // The drift check may fall due just after a sweep, and so wait for the next.
+    wait_within(Duration::from_mins(3), "the schedule to undo a manual edit", || {
         shop.live_value("prices").as_deref() == Some("2")
     });
     assert_eq!(shop.uids(), uids);

@@ -1,5 +1,7 @@
 //! What the machine of a user does not have.
 
+use std::fs;
+
 use coracle_rig::{MiniStack, project_root, run};
 
 /// The commands of a test must run outside the checkout, and find none of the tools that building a stack takes.
@@ -12,7 +14,7 @@ pub(crate) fn assert_has_only_the_archive(aws: &MiniStack) {
     assert!(coracle.ends_with("/coracle"), "{coracle}");
     let checkout = project_root().canonicalize().unwrap();
     for path in [coracle, shell("pwd").trim_end()] {
-        let real = std::fs::canonicalize(path).unwrap();
+        let real = fs::canonicalize(path).unwrap();
         assert!(!real.starts_with(&checkout), "{path} is in the checkout");
     }
 }

@@ -5,3 +5,4 @@ mod from_released;
 mod laptop;
 mod lifecycle;
 mod shop;
+mod terraform;

@@ -1,4 +1,4 @@
-//! The app that the tests deploy: a Helm chart in a private repository, so that it needs the layer and the sealing secret.
+//! The app that the tests deploy. It is a Helm chart in a private repository, so it needs the layer and sealing.
 
 use std::collections::BTreeMap;
 

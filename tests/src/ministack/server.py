@@ -17,6 +17,7 @@ import iam_gaps
 import lambda_gaps
 from botocore.exceptions import ClientError
 from ministack import app
+from ministack.services import eventbridge
 
 # MiniStack's root user, which the rig alone uses.
 SESSION = boto3.Session("test", "test", region_name=os.environ["MINISTACK_REGION"])
@@ -51,6 +52,8 @@ cloudformation_gaps.bridge()
 eks_gaps.bridge()
 iam_gaps.bridge()
 lambda_gaps.bridge()
+# By default a schedule fires up to 10 seconds late, and `coracle install` waits for one.
+eventbridge._SCHEDULER_TICK_INTERVAL = 1
 control = ThreadingHTTPServer(("127.0.0.1", int(sys.argv.pop())), Control)
 threading.Thread(target=control.serve_forever, daemon=True).start()
 app.main()

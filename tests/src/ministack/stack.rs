@@ -72,7 +72,7 @@ impl DeployedStack<'_> {
         string(&self.aws.aws("secretsmanager", "get_secret_value", &request)["SecretString"])
     }
 
-    /// The reply to a request to Coracle's API that must succeed. `path` follows `/api/v1`. One with a body is a `POST`.
+    /// The reply of the API to a request that must succeed. `path` follows `/api/v1`. With a body, it is a `POST`.
     #[track_caller]
     pub fn api(&self, path: &str, body: Option<&Value>) -> Value {
         let url = format!("{}/api/v1{path}", self.outputs()["ServerUrl"]);
