@@ -25,10 +25,10 @@ pub(crate) const REGION_VARIABLE: &str = "CORACLE_SERVER_REGION";
 pub(crate) struct Connection {
     /// The API's address [default: `CORACLE_SERVER`, or `http://127.0.0.1:7480`]
     #[arg(long, global = true, value_name = "URL", help_heading = "Connection")]
-    server: Option<String>,
+    pub(crate) server: Option<String>,
     /// The name or ARN of Coracle's CloudFormation stack. Uses your AWS credentials [default: `CORACLE_STACK`]
     #[arg(long, global = true, value_name = "NAME", help_heading = "Connection")]
-    stack: Option<String>,
+    pub(crate) stack: Option<String>,
 }
 
 pub(crate) enum Endpoint {

@@ -48,52 +48,57 @@ impl Doctor {
             let timeout = Duration::from_secs(self.timeout.into());
             return Box::pin(self.smoke_test.run(connection, timeout, self.output)).await;
         }
-        let mut checks = Vec::new();
-        let stop = self.examine(connection, &mut checks).await.err();
-        let cause = stop
-            .as_ref()
-            .map(|failed| format!("it needs the check `{}` to pass", title(&failed.check)));
-        checks.retain(|one| stop.as_ref().is_none_or(|failed| failed.check != one.check));
-        checks.extend(stop.map(|failed| *failed));
         let reply = DoctorReply {
-            checks: conclude(checks, cause.as_deref()),
+            checks: diagnose(connection, self.timeout).await,
         };
         self.output.print(&reply, |reply| show(&reply.checks))?;
         Ok(ExitCode::from(u8::from(
             reply.checks.iter().any(|one| one.status == Failed),
         )))
     }
+}
 
-    /// Runs the checks. An error is a failed check that prevents the remaining checks.
-    async fn examine(&self, connection: &Connection, checks: &mut Vec<Check>) -> Result<(), Box<Check>> {
-        let client = connection.open().await.map_err(|error| access_failure(&error))?;
-        let api_checks: DoctorReply = client.get("/doctor").await.map_err(|error| access_failure(&error))?;
-        checks.extend([
-            Topic::Credentials.is(Passed, "they are accepted"),
-            Topic::Api.is(Passed, "it answers"),
-        ]);
-        checks.extend(api_checks.checks);
-        if let Some(table) = checks
-            .iter()
-            .find(|one| one.check == Topic::Table && one.status == Failed)
-        {
-            return Err(table.clone().into());
-        }
-        let query = client
-            .send(client.post("/doctor"))
-            .await
-            .map_err(|error| match status_of(&error) {
-                Some(StatusCode::SERVICE_UNAVAILABLE) => broken_table(error),
-                _ => access_failure(&error),
-            })?;
-        let limit = Duration::from_secs(self.timeout.into());
-        let reply = tokio::time::timeout(limit, answer(&client, &query)).await;
-        let reply = reply.unwrap_or_else(|_| bail!("no worker answered within {}s", self.timeout));
-        let reply = reply.map_err(|error| Topic::Worker.is(Failed, format!("{error:#}")).remedy(NO_WORKER))?;
-        checks.push(Topic::Worker.is(Passed, "it answers"));
-        checks.extend(reply.checks);
-        Ok(())
+/// Runs every check, and waits up to `timeout` seconds for a worker.
+pub(crate) async fn diagnose(connection: &Connection, timeout: u32) -> Vec<Check> {
+    let mut checks = Vec::new();
+    let stop = examine(connection, timeout, &mut checks).await.err();
+    let cause = stop
+        .as_ref()
+        .map(|failed| format!("it needs the check `{}` to pass", title(&failed.check)));
+    checks.retain(|one| stop.as_ref().is_none_or(|failed| failed.check != one.check));
+    checks.extend(stop.map(|failed| *failed));
+    conclude(checks, cause.as_deref())
+}
+
+/// Runs the checks. An error is a failed check that prevents the remaining checks.
+async fn examine(connection: &Connection, timeout: u32, checks: &mut Vec<Check>) -> Result<(), Box<Check>> {
+    let client = connection.open().await.map_err(|error| access_failure(&error))?;
+    let api_checks: DoctorReply = client.get("/doctor").await.map_err(|error| access_failure(&error))?;
+    checks.extend([
+        Topic::Credentials.is(Passed, "they are accepted"),
+        Topic::Api.is(Passed, "it answers"),
+    ]);
+    checks.extend(api_checks.checks);
+    if let Some(table) = checks
+        .iter()
+        .find(|one| one.check == Topic::Table && one.status == Failed)
+    {
+        return Err(table.clone().into());
     }
+    let query = client
+        .send(client.post("/doctor"))
+        .await
+        .map_err(|error| match status_of(&error) {
+            Some(StatusCode::SERVICE_UNAVAILABLE) => broken_table(error),
+            _ => access_failure(&error),
+        })?;
+    let limit = Duration::from_secs(timeout.into());
+    let reply = tokio::time::timeout(limit, answer(&client, &query)).await;
+    let reply = reply.unwrap_or_else(|_| bail!("no worker answered within {timeout}s"));
+    let reply = reply.map_err(|error| Topic::Worker.is(Failed, format!("{error:#}")).remedy(NO_WORKER))?;
+    checks.push(Topic::Worker.is(Passed, "it answers"));
+    checks.extend(reply.checks);
+    Ok(())
 }
 
 async fn answer(client: &Client, query: &Accepted) -> Result<DoctorReply> {
@@ -136,7 +141,7 @@ fn title(topic: &Topic) -> String {
 }
 
 /// The table may be truncated to fit the terminal, so each warning and failure is repeated in full below it.
-fn show(checks: &[Check]) -> String {
+pub(crate) fn show(checks: &[Check]) -> String {
     let name = |one: &Check| format!("{} {}", title(&one.check), one.subject).trim_end().to_owned();
     let rows = checks
         .iter()

@@ -14,8 +14,8 @@ use super::{
 };
 use crate::connection::Connection;
 
-/// Enough for a new access entry or a changed role to apply.
-const DOCTOR_SECONDS: u32 = 60;
+/// Enough for a new access entry or a changed role to apply, and for the next sweep.
+const DOCTOR_SECONDS: u32 = 180;
 
 #[derive(Args)]
 pub(crate) struct Upgrade {

@@ -1,6 +1,6 @@
 //! Starting Argo CD's programs, which are all one binary under different names.
 
-use std::{env, fs, os::unix::fs::symlink, path::PathBuf, process::Command};
+use std::{fs, os::unix::fs::symlink, path::PathBuf, process::Command};
 
 use tempfile::TempDir;
 
@@ -13,13 +13,8 @@ const CLIENT_FLAGS: [&str; 2] = ["--namespace=argocd", "--repo-server-plaintext"
 /// Fails unless this process is in the network namespace that `isolate.sh` made.
 #[track_caller]
 pub(super) fn require_isolation() {
-    let own = fs::read_link("/proc/self/ns/net").unwrap();
-    let is_the_rigs = env::var_os("CORACLE_RIG_NETWORK").is_some_and(|made| made == own.as_os_str());
-    // The first line is a heading, and loopback needs no route.
-    let has_routes = fs::read_to_string("/proc/self/net/route").unwrap().lines().count() > 1;
-    assert!(
-        is_the_rigs && !has_routes,
-        "Argo CD's controller listens on every address, so it needs the rig's network namespace; run `make test-peers`"
+    crate::isolation::require_isolation(
+        "Argo CD's controller listens on every address, so it needs the rig's network namespace; run `make test-peers`",
     );
 }
 
