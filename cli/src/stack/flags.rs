@@ -37,7 +37,7 @@ pub(super) struct DeployFlags {
     /// Go on although this check fails
     #[arg(long = "ignore-check", value_name = "CHECK", value_parser = ignorable_checks())]
     pub(super) ignored_checks: Vec<String>,
-    /// How long the checks of `doctor` may take to pass at the end [default: 300 for `install`, 60 for `upgrade`]
+    /// How long the checks of `doctor` may take to pass at the end [default: 300 for `install`, 180 for `upgrade`]
     #[arg(long, value_name = "SECONDS")]
     pub(super) doctor_timeout: Option<u32>,
     #[command(flatten)]
