@@ -5,11 +5,12 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use aws_sdk_cloudformation::{
     operation::describe_change_set::DescribeChangeSetOutput,
-    types::{Capability, ChangeSetType, Parameter, Tag},
+    types::{Capability, ChangeSetType, Parameter, ResourceChange, Tag},
 };
 use coracle_core::stack::{
     CallError,
     changes::{Change, Effect, means_no_changes},
+    data,
     state::CHANGE_SET_PREFIX,
 };
 use coracle_host::random_hex;
@@ -105,16 +106,7 @@ impl<'a> ChangeSet<'a> {
         let mut changes = Vec::new();
         loop {
             let listed = page.changes().iter().filter_map(|one| one.resource_change.as_ref());
-            changes.extend(listed.map(|one| Change {
-                logical_id: text(one.logical_resource_id()),
-                physical_id: text(one.physical_resource_id()),
-                resource_type: text(one.resource_type()),
-                effect: Effect::of(
-                    &text(one.action()),
-                    &text(one.replacement()),
-                    &text(one.policy_action()),
-                ),
-            }));
+            changes.extend(listed.map(read_change).map(data::corrected));
             let Some(token) = page.next_token.take() else {
                 return Ok(Some(changes));
             };
@@ -160,5 +152,24 @@ impl<'a> ChangeSet<'a> {
             stacks::delete_empty(self.account, &self.stack_id).await?;
         }
         Ok(())
+    }
+}
+
+fn read_change(change: &ResourceChange) -> Change {
+    let targets = change.details().iter().map(|detail| match detail.target() {
+        Some(target) if text(target.attribute()) == "Properties" => text(target.name()),
+        Some(target) => text(target.attribute()),
+        None => String::new(),
+    });
+    Change {
+        logical_id: text(change.logical_resource_id()),
+        physical_id: text(change.physical_resource_id()),
+        resource_type: text(change.resource_type()),
+        effect: Effect::of(
+            &text(change.action()),
+            &text(change.replacement()),
+            &text(change.policy_action()),
+        ),
+        targets: targets.collect(),
     }
 }

@@ -24,6 +24,8 @@ pub(super) struct CloudFormation {
     pub(super) stack: Option<Stack>,
     /// The logical id, `Action`, `Replacement` and `PolicyAction` of each change of the next change set.
     pub(super) changes: Vec<[&'static str; 4]>,
+    /// The `Attribute` and `Name` of each thing that those changes touch.
+    pub(super) targets: Vec<[&'static str; 2]>,
     /// The events of the next execution, if it is not simply to succeed.
     pub(super) failure: Vec<Event>,
     /// The events that the running operation has yet to show.
@@ -165,7 +167,12 @@ impl CloudFormation {
                 ("PolicyAction", policy),
             ];
             own.retain(|(_, value)| !value.is_empty());
-            element("ResourceChange", &fields(&own))
+            let details = self.targets.iter().map(|&[attribute, name]| {
+                let mut target = vec![("Attribute", attribute), ("Name", name)];
+                target.retain(|(_, value)| !value.is_empty());
+                element("Target", &fields(&target))
+            });
+            element("ResourceChange", &[fields(&own), members("Details", details)].concat())
         });
         let next = (from + PAGE < self.changes.len()).then(|| element("NextToken", &(from + PAGE).to_string()));
         [

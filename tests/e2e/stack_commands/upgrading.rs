@@ -6,7 +6,7 @@ use super::{
     BUCKET, Laptop,
     aws::Form,
     cloudformation::{ROLE, STACK, Stack, pairs},
-    parameters,
+    parameters, statuses,
 };
 use crate::assertions::{assert_contains, assert_failed, assert_names};
 
@@ -122,6 +122,24 @@ fn no_flag_allows_a_change_set_that_endangers_the_data() {
         assert_failed(&laptop.run("upgrade --yes --switch-data"), words);
         assert_eq!(laptop.writes(), DISCARDED);
     }
+}
+
+#[test]
+fn the_sealing_secret_may_get_a_new_description_and_no_new_value() {
+    let laptop = installed();
+    let planned = |replacement, property| {
+        let mut account = laptop.aws.account();
+        account.cloudformation.changes = vec![["SealingSecret", "Modify", replacement, ""]];
+        account.cloudformation.targets = vec![["Metadata", ""], ["Properties", property], ["Tags", ""]];
+        drop(account);
+        laptop.run("upgrade --dry-run")
+    };
+    let report = planned("Conditional", "Description").success();
+    assert_eq!(statuses(&report, "Modify"), ["SealingSecret"]);
+    assert_failed(
+        &planned("False", "GenerateSecretString"),
+        "would replace the sealing secret",
+    );
 }
 
 #[test]

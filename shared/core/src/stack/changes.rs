@@ -21,6 +21,8 @@ pub struct Change {
     pub physical_id: String,
     pub resource_type: String,
     pub effect: Effect,
+    /// What a modification touches: each property by its name, and attributes such as `Tags`.
+    pub targets: Vec<String>,
 }
 
 impl Effect {

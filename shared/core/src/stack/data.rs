@@ -15,7 +15,21 @@ pub(super) struct Store {
     pub(super) logical_id: &'static str,
     /// The parameter that names an existing resource to use in its place.
     pub(super) parameter: &'static str,
+    /// The properties that an upgrade changes, and that the resource's reference says are updated in place.
+    in_place: &'static [&'static str],
+    /// The properties whose change keeps the resource and overwrites what it holds.
+    overwriting: &'static [&'static str],
 }
+
+/// No change to these replaces a store.
+const ATTRIBUTES: [&str; 6] = [
+    "CreationPolicy",
+    "DeletionPolicy",
+    "Metadata",
+    "Tags",
+    "UpdatePolicy",
+    "UpdateReplacePolicy",
+];
 
 pub const EXISTING_TABLE: &str = "ExistingTable";
 const EXISTING_SECRET: &str = "ExistingSealingSecretArn";
@@ -24,11 +38,15 @@ pub(super) const STORES: [Store; 2] = [
         noun: "table",
         logical_id: "Table",
         parameter: EXISTING_TABLE,
+        in_place: &["SSESpecification"],
+        overwriting: &[],
     },
     Store {
         noun: "sealing secret",
         logical_id: "SealingSecret",
         parameter: EXISTING_SECRET,
+        in_place: &["Description", "KmsKeyId"],
+        overwriting: &["GenerateSecretString", "SecretString"],
     },
 ];
 
@@ -77,6 +95,24 @@ pub fn check_table(name: &str, status: &Result<String, CallError>) -> Check {
     }
 }
 
+/// Corrects what CloudFormation says of a store, from what the change touches.
+///
+/// CloudFormation can call a secret's new description or tags a conditional replacement, and calls a new value none.
+pub fn corrected(change: Change) -> Change {
+    let Some(store) = STORES.iter().find(|store| store.logical_id == change.logical_id) else {
+        return change;
+    };
+    let targets = || change.targets.iter().map(String::as_str);
+    let overwrites = targets().any(|target| store.overwriting.contains(&target));
+    let is_in_place = targets().all(|target| ATTRIBUTES.contains(&target) || store.in_place.contains(&target));
+    let effect = match change.effect {
+        Effect::Modify | Effect::MayReplace if overwrites => Effect::Replace,
+        Effect::MayReplace if is_in_place && !change.targets.is_empty() => Effect::Modify,
+        other => other,
+    };
+    Change { effect, ..change }
+}
+
 /// Returns what a change set would do that could lose the data. No flag allows these.
 ///
 /// A store may leave the stack only by a switch, which [`check`] has allowed.
@@ -106,14 +142,35 @@ mod tests {
     const OWN: [(&str, &str); 1] = [("ExistingTable", "")];
     const RESTORED: [(&str, &str); 1] = [("ExistingTable", "restored")];
 
-    fn is_refused(logical_id: &str, effect: Effect, parameters: &Parameters) -> bool {
-        let change = Change {
+    fn change(logical_id: &str, effect: Effect, targets: &str) -> Change {
+        Change {
             logical_id: logical_id.into(),
             physical_id: "p".into(),
             resource_type: String::new(),
             effect,
-        };
-        !dangers(&[change], parameters).is_empty()
+            targets: targets.split_whitespace().map(str::to_owned).collect(),
+        }
+    }
+
+    fn is_refused(logical_id: &str, effect: Effect, parameters: &Parameters) -> bool {
+        !dangers(&[change(logical_id, effect, "")], parameters).is_empty()
+    }
+
+    #[test]
+    fn what_a_change_touches_decides_whether_a_store_is_replaced() {
+        use Effect::{MayReplace, Modify, Replace};
+        for (id, said, targets, meant) in [
+            ("SealingSecret", MayReplace, "Metadata Description Tags", Modify),
+            ("SealingSecret", MayReplace, "Description Name", MayReplace),
+            ("SealingSecret", MayReplace, "", MayReplace),
+            ("SealingSecret", Replace, "Description", Replace),
+            ("SealingSecret", Modify, "Tags GenerateSecretString", Replace),
+            ("Table", MayReplace, "SSESpecification", Modify),
+            ("Table", MayReplace, "SSESpecification KeySchema", MayReplace),
+            ("ViewerPolicy", MayReplace, "Description", MayReplace),
+        ] {
+            assert_eq!(corrected(change(id, said, targets)).effect, meant, "{id}: {targets}");
+        }
     }
 
     #[test]
