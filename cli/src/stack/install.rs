@@ -1,19 +1,19 @@
 //! `coracle install`.
 
 use anyhow::Result;
-use clap::Args;
+use clap::{Args, builder::NonEmptyStringValueParser};
 use coracle_core::stack::{
     parameters::check_given,
     state::{self, Stack},
 };
-use coracle_host::random_hex;
+use coracle_host::{optional, random_hex};
 
 use super::{
     account::Account,
     artifacts::Artifacts,
     deployment::Deployment,
     flags::DeployFlags,
-    preflight::{self, Found, print_text},
+    preflight::{self, CLUSTER_NAME, Found, print_text},
     stacks, verify,
 };
 use crate::connection::Connection;
@@ -24,7 +24,7 @@ const DOCTOR_SECONDS: u32 = 300;
 #[derive(Args)]
 pub(crate) struct Install {
     /// The EKS cluster that apps call `in-cluster`. Coracle becomes an administrator of it
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     cluster: Option<String>,
     #[command(flatten)]
     flags: DeployFlags,
@@ -35,7 +35,7 @@ impl Install {
         let Self { cluster, mut flags } = self;
         flags
             .parameters
-            .extend(cluster.map(|name| ("ClusterName".to_owned(), name)));
+            .extend(cluster.map(|name| (CLUSTER_NAME.to_owned(), name)));
         let artifacts = Artifacts::load(flags.artifacts.as_deref())?;
         let given = check_given(&artifacts.template, &flags.parameters);
         let Found {
@@ -58,7 +58,9 @@ impl Install {
         };
         let seconds = flags.doctor_timeout.unwrap_or(DOCTOR_SECONDS);
         verify::run(&account, &stack_id, seconds, "installed").await?;
-        print_text(&next_steps(&account))
+        let mut parameters = flags.parameters.iter();
+        let has_default_cluster = parameters.any(|(name, value)| name == CLUSTER_NAME && !value.is_empty());
+        print_text(&next_steps(&account, has_default_cluster))
     }
 }
 
@@ -80,10 +82,13 @@ async fn create(deployment: &Deployment<'_>, leftover: Option<&Stack>, flags: &D
     deployment.run(&name, is_missing).await
 }
 
-fn next_steps(account: &Account) -> String {
-    format!(
-        "\nCoracle is installed. Next, test it and connect a repository:\n  {}\n  coracle doctor --smoke-test\n  \
-         coracle repo add URL --password-stdin --webhook\n",
-        account.target.export()
-    )
+fn next_steps(account: &Account, has_default_cluster: bool) -> String {
+    let has_server = optional("CORACLE_SERVER").is_some();
+    let commands = account.target.next_commands(has_default_cluster, has_server);
+    let next = if has_default_cluster {
+        "test it and connect a repository"
+    } else {
+        "give it access to a cluster, as the guide to clusters shows, and then run"
+    };
+    format!("\nCoracle is installed. Next, {next}:\n  {}\n", commands.join("\n  "))
 }

@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{connection::Connection, inspect::doctor::show, output};
 
-const CLUSTER_NAME: &str = "ClusterName";
+pub(super) const CLUSTER_NAME: &str = "ClusterName";
 
 pub(super) fn print_text(text: &str) -> Result<()> {
     output::data(&output::painted(&io::stdout(), text))

@@ -79,6 +79,8 @@ fn every_failed_check_is_reported_at_once() {
 
     let report = laptop.refused(&mut laptop.command("install --cluster prdo"));
     assert_names(&report, &["no EKS cluster `prdo`", "the region has prod"]);
+    // A script's unset variable must not install a stack without its cluster.
+    assert_eq!(laptop.run("install --cluster= --yes").code, 2);
 }
 
 #[test]

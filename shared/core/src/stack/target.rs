@@ -24,9 +24,22 @@ impl Target {
         format!("coracle {verb} --stack {}", shell_word(&self.stack))
     }
 
-    /// Returns the line that makes this stack the default of later commands.
-    pub fn export(&self) -> String {
-        format!("export CORACLE_STACK={}", shell_word(&self.stack))
+    /// Returns the commands to run after an install. `has_server` says that `CORACLE_SERVER` is set, which the CLI
+    /// refuses together with `CORACLE_STACK`.
+    pub fn next_commands(&self, has_default_cluster: bool, has_server: bool) -> Vec<String> {
+        let mut commands = Vec::new();
+        if has_server {
+            commands.push("unset CORACLE_SERVER".to_owned());
+        }
+        commands.push(format!("export CORACLE_STACK={}", shell_word(&self.stack)));
+        if has_default_cluster {
+            commands.push("coracle doctor --smoke-test".to_owned());
+        } else {
+            commands.push("coracle cluster add NAME URL".to_owned());
+            commands.push("coracle doctor --smoke-test --cluster NAME".to_owned());
+        }
+        commands.push("coracle repo add URL --password-stdin --webhook".to_owned());
+        commands
     }
 
     /// Returns an `aws` command for this region. The caller quotes what it puts in `words`.
@@ -71,6 +84,19 @@ mod tests {
             region: "us-west-2".into(),
         };
         assert_eq!(target.name(), "gitops");
+    }
+
+    #[test]
+    fn the_next_commands_suit_the_stack_and_the_shell() {
+        let commands = |cluster, server| crate::stack::fixtures::target().next_commands(cluster, server);
+        assert_eq!(
+            commands(true, false)[..2],
+            ["export CORACLE_STACK=coracle", "coracle doctor --smoke-test"]
+        );
+        assert_eq!(commands(true, true)[0], "unset CORACLE_SERVER");
+        let without_cluster = commands(false, false);
+        assert!(without_cluster[1].starts_with("coracle cluster "));
+        assert!(without_cluster[2].ends_with("--smoke-test --cluster NAME"));
     }
 
     #[test]
