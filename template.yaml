@@ -38,8 +38,9 @@ Parameters:
     Type: String
     Description: How often repositories and clusters are checked when no webhook arrives.
     Default: 3m
-    AllowedPattern: "(([1-9][0-9]{0,3}|[1-7][0-9]{4}|8[0-5][0-9]{3}|86[0-3][0-9]{2}|86400)s?|([1-9][0-9]{0,2}|1[0-3][0-9]{2}|14[0-3][0-9])m([0-5]?[0-9]s)?|([1-9]|1[0-9]|2[0-3])h([0-5]?[0-9]m)?([0-5]?[0-9]s)?|(1440m|24h(0m)?)(0s)?)"
-    ConstraintDescription: must be from 1s to 24h, in whole numbers, such as 90s, 10m or 1h30m
+    # The same, but from 60s: the sweep runs once a minute, and apps would read as Unknown between its runs.
+    AllowedPattern: "(([6-9][0-9]|[1-9][0-9]{2,3}|[1-7][0-9]{4}|8[0-5][0-9]{3}|86[0-3][0-9]{2}|86400)s?|([1-9][0-9]{0,2}|1[0-3][0-9]{2}|14[0-3][0-9])m([0-5]?[0-9]s)?|([1-9]|1[0-9]|2[0-3])h([0-5]?[0-9]m)?([0-5]?[0-9]s)?|(1440m|24h(0m)?)(0s)?)"
+    ConstraintDescription: must be from 1m to 24h, in whole numbers, such as 90s, 10m or 1h30m
   HostAliases:
     Type: String
     Description: Other names of your Git hosts, as alias=host,alias=host.

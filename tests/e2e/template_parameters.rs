@@ -1,5 +1,7 @@
 //! The template refuses the values that the functions could not start with.
 
+use std::time::Duration;
+
 use coracle_protocol::{ProxyUrl, SecretArn, Settings};
 use coracle_rig::Template;
 use coracle_webhook::HostAliases;
@@ -9,6 +11,8 @@ use serde_json::Value;
 const MAX_ENVIRONMENT_BYTES: usize = 4096;
 /// More than the URL or the ARN of any queue, secret, function or bucket that CloudFormation names.
 const GENERATED_BYTES: usize = 160;
+/// Nothing is checked more often than the sweep runs.
+const SWEEP_INTERVAL: Duration = Duration::from_mins(1);
 const PLUGINS: (&str, &str) = ("EnablePlugins", "true");
 const SECRET: &str = "arn:aws:secretsmanager:eu-west-1:111122223333:secret:coracle/key-AbCdEf";
 
@@ -67,7 +71,8 @@ fn durations_and_the_namespace() {
             .map(str::to_owned),
     );
     assert_agrees("DriftInterval", &texts, |text| {
-        is_setting("CORACLE_DRIFT_INTERVAL", text)
+        Settings::read(|asked| (asked == "CORACLE_DRIFT_INTERVAL").then(|| text.to_owned()))
+            .is_ok_and(|settings| settings.drift_interval >= SWEEP_INTERVAL)
     });
     assert_agrees("SyncTimeout", &texts, |text| is_setting("CORACLE_SYNC_TIMEOUT", text));
 
