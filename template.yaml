@@ -683,12 +683,12 @@ Resources:
                   - !If [NewSealingSecret, !Ref SealingSecret, !Ref ExistingSealingSecretArn]
                   - !Ref WebhookSecret
                   - !Sub arn:${AWS::Partition}:secretsmanager:*:${AWS::AccountId}:secret:coracle/*
-              # A secret may have a customer managed key, and one in another account must. This opens only the secrets
-              # that the role may read, and only if the key's policy agrees.
+              # A secret may have a customer managed key, and one in another account must. A queued message keeps its
+              # key when KmsKeyArn changes. This opens only what the role may read, and only if the key's policy agrees.
               - Effect: Allow
                 Action: kms:Decrypt
                 Resource: !Sub arn:${AWS::Partition}:kms:*:*:key/*
-                Condition: {StringLike: {"kms:ViaService": "secretsmanager.*.amazonaws.com"}}
+                Condition: {StringLike: {"kms:ViaService": ["secretsmanager.*.amazonaws.com", "sqs.*.amazonaws.com"]}}
               - Effect: Allow
                 Action: eks:DescribeCluster
                 Resource: !Sub arn:${AWS::Partition}:eks:*:${AWS::AccountId}:cluster/*
@@ -717,6 +717,14 @@ Resources:
               - !If
                 - HasSnsTopics
                 - {Effect: Allow, Action: "sns:Publish", Resource: !Split [",", !Ref SnsTopicArns]}
+                - !Ref AWS::NoValue
+              # To publish to an encrypted topic. Another account's key cannot grant this by its own policy alone.
+              - !If
+                - HasSnsTopics
+                - Effect: Allow
+                  Action: [kms:Decrypt, kms:GenerateDataKey]
+                  Resource: !Sub arn:${AWS::Partition}:kms:*:*:key/*
+                  Condition: {StringLike: {"kms:ViaService": "sns.*.amazonaws.com"}}
                 - !Ref AWS::NoValue
               - !If
                 - HasEventBuses

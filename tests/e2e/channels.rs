@@ -198,7 +198,8 @@ fn reconcile_may_send_only_to_the_topics_and_buses_that_the_stack_lists() {
     let added: Vec<_> = listed
         .grants()
         .into_iter()
-        .filter(|grant| !plain.grants().contains(grant))
+        // SNS itself calls KMS, for an encrypted topic.
+        .filter(|grant| !plain.grants().contains(grant) && !grant.0.starts_with("kms:"))
         .collect();
     assert_eq!(
         added,

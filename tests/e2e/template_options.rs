@@ -121,6 +121,27 @@ fn another_accounts_key_opens_its_secrets_and_a_sops_file_only_if_it_is_listed()
 }
 
 #[test]
+fn reconcile_reads_the_messages_that_an_earlier_key_encrypted() {
+    let earlier = "arn:aws:kms:us-east-1:123456789012:key/earlier";
+    for template in [Template::with(&[]), Template::with(&[WITH_KEY])] {
+        let policy = Policy::of_function(&template, "ReconcileFunction");
+        assert!(policy.allows(&through("sqs", "kms:Decrypt", earlier)));
+    }
+}
+
+#[test]
+fn reconcile_may_use_a_topics_key_only_through_sns_and_only_if_the_stack_lists_topics() {
+    let policy = |given: &[(&str, &str)]| Policy::of_function(&Template::with(given), "ReconcileFunction");
+    let topic = ("SnsTopicArns", "arn:aws:sns:us-east-1:210987654321:deployments");
+    let (plain, listed) = (policy(&[]), policy(&[topic]));
+    for action in ["kms:Decrypt", "kms:GenerateDataKey"] {
+        let need = through("sns", action, KEY);
+        assert!(listed.allows(&need) && !plain.allows(&need), "{action}");
+        assert!(!listed.allows(&Need::new(action, KEY.into())), "{action}");
+    }
+}
+
+#[test]
 fn webhooks_use_the_custom_domain_and_the_cli_does_not_wait_for_its_record() {
     let domain = [("DomainName", "cd.example.test"), ("CertificateArn", "certificate")];
     let (plain, own) = (Template::with(&[]), Template::with(&domain));
