@@ -24,6 +24,11 @@ module "coracle" {
   tags       = { team = "shop" }
 }
 
+resource "aws_iam_user_policy_attachment" "viewer" {
+  user       = "admin"
+  policy_arn = module.coracle.viewer_policy_arn
+}
+
 module "staging" {
   source             = "./release/terraform/cluster-access"
   cluster_name       = "staging"
@@ -113,7 +118,9 @@ fn the_modules_install_change_and_destroy_a_stack_and_keep_its_data() {
     }
 
     project.set_parameters(&json!({"ClusterName": Eks::NAME, "DriftInterval": "5m"}));
-    project.tofu("apply -auto-approve").success();
+    // Only the stack changes. The policy stays attached, and the cluster's access stays as it is.
+    let update = project.tofu("apply -auto-approve").success();
+    assert!(update.contains("0 added, 1 changed, 0 destroyed"), "{update}");
     assert_eq!(stack.parameters()["DriftInterval"], "5m");
     assert_eq!(stack.outputs(), outputs);
 

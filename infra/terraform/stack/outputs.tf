@@ -1,3 +1,17 @@
+# A plan that updates the stack takes all its outputs for unknown. It would then replace whatever attaches these
+# policies or admits this role, and callers would lose their access during the update. No update changes these ARNs.
+resource "terraform_data" "arns" {
+  input = {
+    for name in ["AdministratorPolicyArn", "DeployerPolicyArn", "ReconcileRoleArn", "ViewerPolicyArn"] :
+    name => aws_cloudformation_stack.this.outputs[name]
+  }
+  triggers_replace = aws_cloudformation_stack.this.id
+
+  lifecycle {
+    ignore_changes = [input]
+  }
+}
+
 output "outputs" {
   description = "Every output of the stack, by its name in CloudFormation."
   value       = aws_cloudformation_stack.this.outputs
@@ -20,22 +34,22 @@ output "webhook_secret_arn" {
 
 output "reconcile_role_arn" {
   description = "The role to admit to each further cluster."
-  value       = aws_cloudformation_stack.this.outputs["ReconcileRoleArn"]
+  value       = terraform_data.arns.output.ReconcileRoleArn
 }
 
 output "viewer_policy_arn" {
   description = "The IAM policy for those who read."
-  value       = aws_cloudformation_stack.this.outputs["ViewerPolicyArn"]
+  value       = terraform_data.arns.output.ViewerPolicyArn
 }
 
 output "deployer_policy_arn" {
   description = "The IAM policy for those who also sync."
-  value       = aws_cloudformation_stack.this.outputs["DeployerPolicyArn"]
+  value       = terraform_data.arns.output.DeployerPolicyArn
 }
 
 output "administrator_policy_arn" {
   description = "The IAM policy for those who also change definitions."
-  value       = aws_cloudformation_stack.this.outputs["AdministratorPolicyArn"]
+  value       = terraform_data.arns.output.AdministratorPolicyArn
 }
 
 output "table_name" {
