@@ -393,10 +393,12 @@ Resources:
       Auth:
         EnableIamAuthorizer: true
         DefaultAuthorizer: AWS_IAM
-      DefaultRouteSettings: {ThrottlingRateLimit: 50, ThrottlingBurstLimit: 25}
-      # Anyone can call these. A push that is turned away is found by the next drift check.
+      # This is the limit of POST /api/webhook. A push that is turned away is found by the next drift check.
+      DefaultRouteSettings: {ThrottlingRateLimit: 10, ThrottlingBurstLimit: 50}
+      # Name only routes that the first release had. CloudFormation fails to remove a route that has a setting, so a
+      # failed upgrade could not roll back.
       RouteSettings:
-        POST /api/webhook: {ThrottlingRateLimit: 10, ThrottlingBurstLimit: 50}
+        ANY /api/v1/{proxy+}: {ThrottlingRateLimit: 50, ThrottlingBurstLimit: 25}
         POST /webhooks/github: {ThrottlingRateLimit: 10, ThrottlingBurstLimit: 50}
         POST /webhooks/gitlab: {ThrottlingRateLimit: 10, ThrottlingBurstLimit: 50}
         GET /healthz: {ThrottlingRateLimit: 1, ThrottlingBurstLimit: 2}

@@ -92,13 +92,23 @@ fn every_route_asks_for_iam_or_is_throttled_by_itself() {
             "POST /webhooks/gitlab"
         ]
     );
-    // API Gateway refuses a setting for a route that does not exist.
-    assert!(stage["RouteSettings"].as_object().unwrap().keys().eq(&public));
-    assert!(
-        public
-            .iter()
-            .all(|route| number(&stage["RouteSettings"][route]["ThrottlingRateLimit"]) > 0)
+    // These are the first release's routes. A setting for a later one would stop an upgrade from rolling back.
+    let settings = stage["RouteSettings"].as_object().unwrap();
+    let signed = "ANY /api/v1/{proxy+}";
+    assert_eq!(
+        settings.keys().collect::<Vec<_>>(),
+        [signed, "GET /healthz", "POST /webhooks/github", "POST /webhooks/gitlab"]
     );
+    let rate = |route: &str| {
+        let setting = settings.get(route).unwrap_or(&stage["DefaultRouteSettings"]);
+        number(&setting["ThrottlingRateLimit"])
+    };
+    for route in &public {
+        assert!((1..rate(signed)).contains(&rate(route)), "{route}");
+    }
+    // API Gateway refuses a setting for a route that does not exist.
+    let paths = &properties(&template, "HttpApi")["Body"]["paths"];
+    assert!(paths["/api/v1/{proxy+}"]["x-amazon-apigateway-any-method"].is_object());
 }
 
 #[test]
