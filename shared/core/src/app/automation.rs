@@ -331,7 +331,7 @@ impl Automation {
             OperationKind::Heal { .. } => {
                 let written = tasks
                     .iter()
-                    .filter(|task| task.writes() && task.action != Action::CreateNamespace);
+                    .filter(|task| task.writes() && !task.is_hook() && task.action != Action::CreateNamespace);
                 let tracks_all = self.healed.record(written.map(|task| &task.key), operation.started_at);
                 // No heal for well past the delay means that the other writer has stopped, so the backoff resets.
                 let quiet = operation.started_at.since(self.last_heal)

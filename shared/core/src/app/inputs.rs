@@ -65,11 +65,9 @@ impl AppInputs<'_> {
         let (_, discovery) = self.cluster?;
         let namespace = &self.app.spec.destination.namespace;
         let automation = &self.state.automation;
-        let is_installed = is_installed(&diff.resources, namespace);
-        // A chart may not work without its install hooks, so a heal that refills an emptied namespace runs a sync's hooks.
-        let has_install_hooks = diff.desired.hooks.iter().any(Hook::runs_at_install);
+        let skipped = self.heal_scope(diff, kind, flags).skipped;
         let runs_hooks_of = match kind {
-            OperationKind::Heal { prune } if !is_installed && has_install_hooks && !flags.repairs_late_write => {
+            OperationKind::Heal { prune } if skipped.is_empty() && self.heal_installs(diff, flags) => {
                 OperationKind::Sync { prune }
             }
             _ => kind,
@@ -82,9 +80,9 @@ impl AppInputs<'_> {
             options: &self.app.options,
             kind,
             flags,
-            skipped: &self.heal_scope(diff, kind, flags).skipped,
+            skipped: &skipped,
             automatic: !options.is_manual,
-            events: &automation.events(runs_hooks_of, flags, is_installed),
+            events: &automation.events(runs_hooks_of, flags, is_installed(&diff.resources, namespace)),
             ran: &automation.already_ran(self.app, options.retry_count),
             revision: diff.revision.as_ref(),
             suffix: options.suffix,
@@ -96,8 +94,26 @@ impl AppInputs<'_> {
         if !matches!(kind, OperationKind::Heal { .. }) || flags.repairs_late_write {
             return HealScope::default();
         }
-        let self_heal = self.app.automated().is_some_and(|policy| policy.self_heal);
-        self.state.automation.healed.scope(&diff.resources, self_heal, self.now)
+        let healed = &self.state.automation.healed;
+        let mut scope = healed.scope(&diff.resources, self.self_heals(), self.now);
+        // The hooks of an install expect all of its objects, so it waits until no object is backing off.
+        if !scope.skipped.is_empty() && self.heal_installs(diff, flags) {
+            scope.skipped = diff.resources.iter().map(|resource| resource.key.clone()).collect();
+        }
+        scope
+    }
+
+    fn self_heals(&self) -> bool {
+        self.app.automated().is_some_and(|policy| policy.self_heal)
+    }
+
+    /// Whether a heal refills an emptied namespace for a chart with install hooks. The chart may not work without them,
+    /// so such a heal runs the hooks that a sync would.
+    fn heal_installs(&self, diff: &AppDiff, flags: &SyncFlags) -> bool {
+        self.self_heals()
+            && !flags.repairs_late_write
+            && diff.desired.hooks.iter().any(Hook::runs_at_install)
+            && !is_installed(&diff.resources, &self.app.spec.destination.namespace)
     }
 
     /// Whether a sync would change nothing.
@@ -125,5 +141,87 @@ impl AppInputs<'_> {
         let Some(diff) = self.diff.observed() else { return false };
         let plan = self.plan(diff, kind, &SyncFlags::default(), PlanOptions::default());
         plan.is_some_and(|plan| plan.complete && !plan.needed)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        app::{
+            Next, auto_sync,
+            start::{StartRequest, build},
+        },
+        diff::Live,
+        fixtures::{TestApp, annotated, app_diff, at, config_map, desired, in_sync, key, surplus, wanted},
+        sync::{Operation, Task},
+    };
+
+    const HEAL: OperationKind = OperationKind::Heal { prune: true };
+
+    /// Returns a synced app with an install hook, whose ConfigMaps `a` and `b` are missing, after an edit.
+    fn emptied(edit: impl FnOnce(&mut AppDiff)) -> TestApp {
+        let hook = annotated(config_map("setup"), "helm.sh/hook", "pre-install");
+        let mut diff = app_diff(Live::Absent);
+        diff.desired = desired(&[config_map("a"), config_map("b"), hook]).into();
+        diff.resources.push(wanted(&key("ConfigMap", "b"), Live::Absent));
+        edit(&mut diff);
+        let mut test = TestApp::new();
+        let automation = &mut test.state.automation;
+        automation.record_comparison(&diff.render, &diff.intent, true, false);
+        test.diff = Diff::Complete(diff);
+        test
+    }
+
+    fn heal(test: &TestApp) -> (Operation, Vec<Task>) {
+        let (operation, tasks) = build(&test.inputs(), &StartRequest::automatic(HEAL, 0), "id".into());
+        (operation, tasks.unwrap())
+    }
+
+    #[test]
+    fn a_heal_that_only_prunes_runs_no_install_hook() {
+        let mut test = emptied(|diff| {
+            let mut elsewhere = key("ConfigMap", "old");
+            elsewhere.namespace = "staging".into();
+            diff.resources.push(surplus(&elsewhere, in_sync()));
+        });
+        assert!(heal(&test).0.has_hooks);
+        test.app.spec.sync_policy.automated.as_mut().unwrap().self_heal = false;
+        assert!(!heal(&test).0.has_hooks);
+    }
+
+    #[test]
+    fn an_install_waits_until_none_of_its_objects_is_backing_off() {
+        let mut test = emptied(|_| {});
+        let resources = &test.diff.complete().unwrap().resources;
+        let healed = &mut test.state.automation.healed;
+        healed.record([&resources[0].key].into_iter(), at(99));
+        healed.observe(resources, &Settings::default(), at(100));
+        assert_eq!(auto_sync::decide(&test.inputs()).next, Next::At(at(101)));
+        assert!(heal(&test).1.is_empty());
+    }
+
+    #[test]
+    fn a_hook_does_not_count_as_an_object_that_was_healed() {
+        let mut test = emptied(|_| {});
+        let (operation, tasks) = heal(&test);
+        for _ in 0..3 {
+            test.state.automation.started(&operation, &tasks, false);
+        }
+        let warning = test.state.automation.healed.warning(&Settings::default(), at(100));
+        assert!(operation.has_hooks && !warning.unwrap().message.contains("setup"));
+    }
+
+    #[test]
+    fn a_heal_waits_for_dependencies_only_if_it_has_hooks_and_git_can_be_read() {
+        let waits = |mut test: TestApp| {
+            test.app.depends_on = vec!["database".parse().unwrap()];
+            heal(&test).0.waits_for_dependencies
+        };
+        assert!(waits(emptied(|_| {})));
+        assert!(!waits(emptied(|diff| diff.resources[0].live = in_sync())));
+        let mut offline = emptied(|_| {});
+        offline.diff = Diff::Offline(offline.diff.complete().unwrap().clone());
+        assert!(!waits(offline));
     }
 }

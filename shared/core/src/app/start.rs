@@ -66,6 +66,9 @@ pub fn build(inputs: &AppInputs<'_>, request: &StartRequest<'_>, id: String) -> 
         .map(|own| &own.render)
         .or(state.snapshot.as_ref().map(|last| &last.render));
     let deploys_own_revision = kind.is_sync() && !flags.dry_run && !flags.revision_override;
+    let has_hooks = !flags.dry_run && plan.as_ref().is_some_and(|plan| plan.tasks.iter().any(Task::is_hook));
+    // A heal's install hooks may need the dependencies. While Git cannot be read, those may never be Synced.
+    let installs_again = has_hooks && matches!(kind, OperationKind::Heal { .. }) && inputs.diff.complete().is_some();
     let operation = Operation {
         id,
         kind,
@@ -82,8 +85,8 @@ pub fn build(inputs: &AppInputs<'_>, request: &StartRequest<'_>, id: String) -> 
         render: own_render.cloned().unwrap_or_default(),
         intent: diff.map(|diff| diff.intent.clone()).unwrap_or_default(),
         complete: plan.as_ref().is_some_and(|plan| plan.complete),
-        has_hooks: !flags.dry_run && plan.as_ref().is_some_and(|plan| plan.tasks.iter().any(Task::is_hook)),
-        waits_for_dependencies: deploys_own_revision && !app.depends_on.is_empty(),
+        has_hooks,
+        waits_for_dependencies: (deploys_own_revision || installs_again) && !app.depends_on.is_empty(),
         halted: false,
         in_doubt: None,
         retry_count,
