@@ -10,6 +10,9 @@ use coracle_core::{
 use coracle_protocol::{AppName, RepoKey, RepoUrl, Settings};
 use coracle_store::{Store, StoreError, keys};
 
+/// A page of large apps is short. A filter still reads this many definitions at a time, because few of them may match.
+const MIN_FILTERED_READ: usize = 200;
+
 /// The filters of Argo CD's API. An app must match all of them.
 #[derive(Default, PartialEq, Eq)]
 pub(crate) struct AppFilter {
@@ -60,9 +63,14 @@ impl AppFilter {
         limit: usize,
     ) -> Result<Vec<AppDefinition>, StoreError> {
         let mut after = after.map(AppName::to_string);
+        let read = if self.is_empty() {
+            limit
+        } else {
+            limit.max(MIN_FILTERED_READ)
+        };
         let mut found = Vec::new();
         while found.len() < limit {
-            let Candidates { definitions, last } = self.candidates(store, settings, after.as_deref(), limit).await?;
+            let Candidates { definitions, last } = self.candidates(store, settings, after.as_deref(), read).await?;
             found.extend(definitions.into_iter().filter(|app| self.matches(app, settings)));
             if last.is_none() {
                 break;

@@ -34,6 +34,22 @@ async fn a_list_of_several_pages_reads_each_record_about_once_in_few_calls() {
 }
 
 #[tokio::test]
+async fn a_page_grows_after_small_apps_and_a_short_page_does_not_slow_a_filter() {
+    let fleet = Fleet::of(1100).await;
+    let first = fleet.page("").await;
+    let token = first["continue"].as_str().unwrap();
+    let second = fleet.page(&format!("continue={token}")).await;
+    assert_eq!([names(&first).len(), names(&second).len()], [500, 600]);
+
+    // This token follows a page of very large apps.
+    fleet.take_calls();
+    let short = fleet.page("name=app-1099&continue=app-0000_2").await;
+    assert_eq!(names(&short), ["app-1099"]);
+    let calls = fleet.take_calls();
+    assert!(calls.len() < 300, "{}", calls.len());
+}
+
+#[tokio::test]
 async fn a_filter_by_project_or_by_name_and_namespace_reads_only_those_apps() {
     let fleet = Fleet::of(600).await;
     fleet.define(&definition("app-0100", "blue")).await;
@@ -78,7 +94,7 @@ async fn the_changes_are_the_apps_that_were_written_and_the_names_of_those_that_
     for query in [
         "since=soon",
         "continue=a_b",
-        &format!("since={cursor}&continue=app-0000"),
+        &format!("since={cursor}&continue=app-0000_500"),
     ] {
         assert_eq!(fleet.get(&format!("applications?{query}")).await.0, 400, "{query}");
     }
