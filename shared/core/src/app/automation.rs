@@ -12,7 +12,7 @@ use crate::{
     diff::{AppDiff, Comparison, SnapshotRef},
     k8s::object::hook::{Event, Phase, Release, is_runnable},
     spec::{App, ArgoCdResult, Deletion, Handover, Restore},
-    sync::{Action, Interruption, Operation, OperationKind, Outcome, Ran, SyncFlags, Task},
+    sync::{Action, Interruption, Operation, OperationKind, Outcome, Progress, Ran, SyncFlags, Task},
     util::digest::is_default,
 };
 
@@ -387,9 +387,12 @@ impl Automation {
                 0
             };
         }
-        let owes_hooks = tasks
-            .iter()
-            .any(|task| task.is_hook() && task.phase != Phase::SyncFail && !task.is_done());
+        // A heal that its dry run stopped has left the namespace empty, so the next heal runs the hooks. Unlike a sync,
+        // that heal can start while Git cannot be read.
+        let is_rejected_heal = matches!(kind, OperationKind::Heal { .. })
+            && tasks.iter().any(|task| matches!(task.progress, Progress::Rejected(_)));
+        let is_owed = |task: &Task| task.is_hook() && task.phase != Phase::SyncFail && !task.is_done();
+        let owes_hooks = !is_rejected_heal && tasks.iter().any(is_owed);
         match &outcome.reason {
             None => {
                 self.last_synced = (*complete && kind.applies() && !flags.revision_override).then(|| intent.clone());

@@ -146,6 +146,8 @@ impl AppInputs<'_> {
 
 #[cfg(test)]
 mod tests {
+    use coracle_protocol::{Fault, Reason};
+
     use super::*;
     use crate::{
         app::{
@@ -154,7 +156,7 @@ mod tests {
         },
         diff::Live,
         fixtures::{TestApp, annotated, app_diff, at, config_map, desired, in_sync, key, surplus, wanted},
-        sync::{Operation, Task},
+        sync::{Operation, Outcome, Progress, Task},
     };
 
     const HEAL: OperationKind = OperationKind::Heal { prune: true };
@@ -210,6 +212,24 @@ mod tests {
         }
         let warning = test.state.automation.healed.warning(&Settings::default(), at(100));
         assert!(operation.has_hooks && !warning.unwrap().message.contains("setup"));
+    }
+
+    #[test]
+    fn an_install_that_its_dry_run_stopped_is_retried_while_git_is_down() {
+        let mut test = emptied(|_| {});
+        test.diff = Diff::Offline(test.diff.complete().unwrap().clone());
+        let (operation, mut tasks) = heal(&test);
+        tasks[0].progress = Progress::Rejected(Fault::transient("the namespace is being terminated"));
+        let outcome = Outcome {
+            transient: true,
+            ..Outcome::failure(Reason::ApplyFailed, "rejected")
+        };
+        test.state.automation.ended(&operation, &tasks, &outcome, at(0));
+        let retry = Next::Start {
+            kind: OperationKind::Heal { prune: false },
+            retry_count: 1,
+        };
+        assert_eq!(auto_sync::decide(&test.inputs()).next, retry);
     }
 
     #[test]
