@@ -135,6 +135,7 @@ pub fn anything_exists(resources: &[Resource]) -> bool {
 }
 
 /// Whether a sync is a Helm upgrade. It is an install if none of the app's objects exists in the app's namespace.
+/// A terminating object does not count, because a claim can outlast the rest of a deleted namespace by minutes.
 pub fn is_installed(resources: &[Resource], namespace: &str) -> bool {
     let mut there = resources
         .iter()
@@ -143,7 +144,7 @@ pub fn is_installed(resources: &[Resource], namespace: &str) -> bool {
     if there.peek().is_none() {
         anything_exists(resources)
     } else {
-        there.any(|one| one.live != Live::Absent)
+        there.any(|one| one.live != Live::Absent && one.present().is_none_or(|live| !live.terminating))
     }
 }
 
@@ -192,6 +193,18 @@ mod tests {
 
     fn summary(resources: &[Resource]) -> Summary {
         Summary::new(resources, &Desired::default(), &SyncOptions::default(), false)
+    }
+
+    #[test]
+    fn a_namespace_with_only_terminating_objects_has_no_installation() {
+        let with_claim = |live| {
+            let gone = wanted(&key("ConfigMap", "a"), Live::Absent);
+            is_installed(&[gone, wanted(&key("PersistentVolumeClaim", "data"), live)], "prod")
+        };
+        assert!(!with_claim(live_with(|live| live.terminating = true)));
+        assert!(with_claim(in_sync()));
+        assert!(with_claim(Live::Expired(None)));
+        assert!(with_claim(Live::Unknown(Fault::transient("forbidden"))));
     }
 
     #[test]
