@@ -180,6 +180,7 @@ fn a_wrong_cluster_a_strict_project_and_a_missing_helm_are_named() {
     );
     world.has_apps(&[]);
     assert_eq!(world.cli("doctor --cluster in-cluster").code, 2);
+    assert_eq!(world.cli("doctor --smoke-test --cluster=").code, 2);
 }
 
 #[test]

@@ -8,7 +8,7 @@ mod steps;
 use std::{process::ExitCode, time::Duration};
 
 use anyhow::Result;
-use clap::Args;
+use clap::{Args, builder::NonEmptyStringValueParser};
 use coracle_core::{
     inspect::smoke_test::ScratchApp,
     spec::{project::DEFAULT_PROJECT, smoke_test::NAME_PREFIX},
@@ -33,7 +33,7 @@ pub(super) struct SmokeTest {
     #[arg(id = "smoke_test", long = "smoke-test")]
     pub(super) is_requested: bool,
     /// The name or URL of the smoke test's cluster [default: the default cluster]
-    #[arg(long, value_name = "NAME", requires = "smoke_test")]
+    #[arg(long, value_name = "NAME", requires = "smoke_test", value_parser = NonEmptyStringValueParser::new())]
     cluster: Option<String>,
     /// The project of the smoke test's app [default: `default`]
     #[arg(long, value_name = "NAME", requires = "smoke_test")]
