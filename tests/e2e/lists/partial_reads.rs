@@ -53,7 +53,7 @@ fn count_unknown(world: &LambdaWorld) -> (u64, bool) {
 }
 
 #[test]
-fn the_self_check_reads_a_large_fleet_whole_only_when_a_check_starts_to_fail() {
+fn the_self_check_counts_the_unknown_apps_of_a_large_fleet_without_listing_it() {
     let world = LambdaWorld::new(&[("CORACLE_STACK_NAME", Template::STACK), NO_SCHEDULE[0]]);
     world.write_config_map("a", "1");
     world.deploy(world.app("shop"));
@@ -63,7 +63,7 @@ fn the_self_check_reads_a_large_fleet_whole_only_when_a_check_starts_to_fail() {
         "a small fleet needs no record"
     );
 
-    // The self-check does not find this store's writes in the change log, because they are backdated.
+    // Only the first count finds this store's writes in the change log, because they are backdated.
     let backdated = store_at(&world, Timestamp::from_millis(SystemClock.now().millis() - 600_000));
     let runtime = Runtime::new().unwrap();
     runtime.block_on(async {
@@ -86,7 +86,7 @@ fn the_self_check_reads_a_large_fleet_whole_only_when_a_check_starts_to_fail() {
     };
     assert_eq!(
         count_unknown(&world),
-        (0, true),
+        (0, false),
         "the first count, which reads the first page"
     );
 
@@ -101,8 +101,21 @@ fn the_self_check_reads_a_large_fleet_whole_only_when_a_check_starts_to_fail() {
     );
 
     let cluster = ClusterKey::new(world.cluster.url());
+    runtime.block_on(async {
+        let of_shop = keys::cluster_subscription(&cluster, &named("shop"));
+        let mut subscription = backdated.value(&of_shop).await.unwrap().unwrap();
+        let mut writes = Vec::new();
+        for number in 0..310 {
+            subscription.app = named(&format!("app-{number:03}"));
+            let item_key = keys::cluster_subscription(&cluster, &subscription.app);
+            writes.push(Write::put(&item_key, &subscription).unwrap());
+        }
+        for some in writes.chunks(40) {
+            backdated.write(some.to_vec()).await.unwrap();
+        }
+    });
     runtime.block_on(fail_drift_check(&backdated, &cluster, SystemClock.now(), "refused"));
-    assert_eq!(count_unknown(&world), (311, true));
+    assert_eq!(count_unknown(&world), (311, false));
     assert_eq!(count_unknown(&world), (311, false));
 }
 

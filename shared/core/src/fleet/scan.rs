@@ -6,15 +6,22 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use coracle_protocol::{AppName, Reference, Settings, SyncStatus, Timestamp};
+use coracle_protocol::{AppName, ClusterKey, Reference, RepoKey, Settings, SyncStatus, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::ClusterState;
-use crate::{Digest, Hasher, app::AppState, revision::ResolvedRef, util::schedule::is_fresh};
+use crate::{
+    Digest, Hasher,
+    app::AppState,
+    revision::{RepoSubscription, ResolvedRef},
+    util::schedule::is_fresh,
+};
 
 /// Keeps the record within one table item, however long the names are.
 const MOST_WATCHED: usize = 1000;
+/// How many of the failing checks' apps one self-check examines.
+const MOST_AFFECTED: usize = 1000;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -52,6 +59,20 @@ impl FailingChecks {
         }
     }
 
+    pub fn repositories(&self) -> BTreeSet<RepoKey> {
+        self.references.keys().map(|reference| reference.url.key()).collect()
+    }
+
+    pub fn clusters(&self) -> Vec<ClusterKey> {
+        self.clusters.keys().map(|server| ClusterKey::new(server)).collect()
+    }
+
+    pub fn affect_subscriber(&self, subscription: &RepoSubscription) -> bool {
+        subscription
+            .seen()
+            .any(|seen| self.references.contains_key(&seen.reference))
+    }
+
     fn digest(&self) -> Digest {
         let references: Vec<_> = self.references.iter().collect();
         Hasher::public().value(&json!([references, self.clusters]))
@@ -66,7 +87,7 @@ impl FailingChecks {
     }
 }
 
-/// The record is only a cache: without it, the self-check reads the whole fleet.
+/// The record is only a cache: without it, the self-check starts again from the first page.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct FleetScan {
@@ -74,8 +95,22 @@ pub struct FleetScan {
     /// The last app of the page that was read. `None` if the next page is the first.
     pub after: Option<String>,
     failing_checks: Digest,
-    /// The apps that were Unknown, or that may soon be with no write to them. `None` if there were too many.
-    watched: Option<BTreeSet<AppName>>,
+    /// The last app of the failing checks that was examined, if they have too many for one self-check.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub affected_after: Option<AppName>,
+    /// The apps that were Unknown, or that may soon be with no write to them. Unknown apps have priority, so that the
+    /// count stays above zero while any is left.
+    pub watched: BTreeSet<AppName>,
+}
+
+/// Chooses which of the `affected` apps to examine, in turn from `after`. If some are left out, it also returns the
+/// last one that it chose.
+pub fn next_affected(affected: BTreeSet<AppName>, after: Option<&AppName>) -> (Vec<AppName>, Option<AppName>) {
+    let has_more = affected.len() > MOST_AFFECTED;
+    let (later, earlier): (Vec<_>, Vec<_>) = affected.into_iter().partition(|name| Some(name) > after);
+    let chosen: Vec<_> = later.into_iter().chain(earlier).take(MOST_AFFECTED).collect();
+    let last = chosen.last().filter(|_| has_more).cloned();
+    (chosen, last)
 }
 
 impl FleetScan {
@@ -84,25 +119,29 @@ impl FleetScan {
     pub fn new<'a>(
         began_at: Timestamp,
         after: Option<String>,
+        affected_after: Option<AppName>,
         failing_checks: &FailingChecks,
         examined: impl IntoIterator<Item = (&'a AppName, &'a AppState, SyncStatus)>,
     ) -> Self {
         let watched = examined.into_iter().filter(|(_, state, status)| {
             *status == SyncStatus::Unknown || state.waits_for_ancestor() || failing_checks.affect(state)
         });
-        let watched: BTreeSet<_> = watched.map(|(name, ..)| name.clone()).collect();
+        let (unknown, others): (Vec<_>, Vec<_>) = watched.partition(|(.., status)| *status == SyncStatus::Unknown);
+        let watched = unknown.into_iter().chain(others).take(MOST_WATCHED);
         Self {
             began_at,
             after,
             failing_checks: failing_checks.digest(),
-            watched: (watched.len() <= MOST_WATCHED).then_some(watched),
+            affected_after,
+            watched: watched.map(|(name, ..)| name.clone()).collect(),
         }
     }
 
-    /// Returns the apps to examine again, or `None` if the whole fleet must be examined.
-    pub fn watched(&self, failing_checks: &FailingChecks) -> Option<&BTreeSet<AppName>> {
-        let is_same = self.failing_checks == failing_checks.digest();
-        self.watched.as_ref().filter(|_| is_same)
+    /// Whether every app that these checks affect is already watched.
+    pub fn covers(&self, failing_checks: &FailingChecks) -> bool {
+        self.failing_checks == failing_checks.digest()
+            && self.affected_after.is_none()
+            && self.watched.len() < MOST_WATCHED
     }
 }
 
@@ -127,33 +166,70 @@ mod tests {
         FleetScan::new(
             at(0),
             None,
+            None,
             checks,
             [(&definition().name, &compared(), SyncStatus::Synced)],
         )
     }
 
+    fn names(count: usize) -> Vec<AppName> {
+        (0..count)
+            .map(|number| format!("app-{number:04}").parse().unwrap())
+            .collect()
+    }
+
     #[test]
-    fn the_whole_fleet_is_examined_when_a_poll_fails_or_goes_stale_and_not_for_a_commit() {
+    fn subscribers_are_looked_up_when_a_poll_fails_or_goes_stale_and_not_for_a_commit() {
         let scan = scan_of_a_synced_app(&checks(resolved(0, '1'), 0));
-        assert_eq!(scan.watched(&checks(resolved(180, '2'), 181)), Some(&BTreeSet::new()));
-        assert_eq!(scan.watched(&checks(failed(180, "refused"), 181)), None);
-        assert_eq!(scan.watched(&checks(resolved(0, '1'), 541)), None);
+        assert!(scan.watched.is_empty());
+        assert!(scan.covers(&checks(resolved(180, '2'), 181)));
+        assert!(!scan.covers(&checks(failed(180, "refused"), 181)));
+        assert!(!scan.covers(&checks(resolved(0, '1'), 541)));
+    }
+
+    #[test]
+    fn a_failing_poll_affects_only_the_subscribers_of_its_ref() {
+        let failing = checks(failed(0, "refused"), 0);
+        let affects = |own: &ResolvedRef| {
+            let subscriptions = RepoSubscription::of([own]);
+            subscriptions.values().any(|one| failing.affect_subscriber(one))
+        };
+        let mut own = resolved(0, '1');
+        assert_eq!(failing.repositories(), BTreeSet::from([own.resolution.repository()]));
+        assert!(affects(&own));
+        own.resolution.reference.target = "another-branch".into();
+        assert!(!affects(&own));
     }
 
     #[test]
     fn an_app_whose_poll_keeps_failing_is_watched_before_it_is_unknown() {
         let scan = scan_of_a_synced_app(&checks(failed(0, "refused"), 0));
-        let watched = BTreeSet::from([definition().name]);
-        assert_eq!(scan.watched(&checks(failed(180, "timed out"), 181)), Some(&watched));
+        assert_eq!(scan.watched, BTreeSet::from([definition().name]));
+        assert!(scan.covers(&checks(failed(180, "timed out"), 181)));
     }
 
     #[test]
-    fn the_whole_fleet_is_examined_while_too_many_apps_are_unknown() {
-        let (checks, state) = (checks(resolved(0, '1'), 0), AppState::default());
-        let names: Vec<AppName> = (0..=MOST_WATCHED)
-            .map(|number| format!("app-{number}").parse().unwrap())
-            .collect();
-        let examined = names.iter().map(|name| (name, &state, SyncStatus::Unknown));
-        assert_eq!(FleetScan::new(at(0), None, &checks, examined).watched(&checks), None);
+    fn an_unknown_app_is_watched_however_many_others_may_soon_be() {
+        let (checks, state, names) = (checks(failed(0, "refused"), 0), compared(), names(MOST_WATCHED));
+        let unknown: AppName = "zebra".parse().unwrap();
+        let synced = names.iter().map(|name| (name, &state, SyncStatus::Synced));
+        let examined = synced.chain([(&unknown, &state, SyncStatus::Unknown)]);
+        let scan = FleetScan::new(at(0), None, None, &checks, examined);
+        assert_eq!(scan.watched.len(), MOST_WATCHED);
+        assert!(scan.watched.contains(&unknown));
+        assert!(!scan.covers(&checks));
+    }
+
+    #[test]
+    fn too_many_affected_apps_are_examined_in_turn() {
+        let names = names(MOST_AFFECTED + 1);
+        let all: BTreeSet<_> = names.iter().cloned().collect();
+        let (first, last) = next_affected(all.clone(), None);
+        assert_eq!(first, names[..MOST_AFFECTED]);
+        let (second, _) = next_affected(all, last.as_ref());
+        assert_eq!((&second[0], &second[1]), (&names[MOST_AFFECTED], &names[0]));
+
+        let (few, last) = next_affected(names[..2].iter().cloned().collect(), last.as_ref());
+        assert_eq!((few.len(), last), (2, None));
     }
 }

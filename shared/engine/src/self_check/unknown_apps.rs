@@ -1,15 +1,15 @@
 //! Counts the apps whose status is Unknown. A status is computed when it is read, so an app's own step cannot report
 //! this.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use coracle_core::{
     Json as _,
     app::view,
-    fleet::scan::{FailingChecks, FleetScan},
+    fleet::scan::{FleetScan, next_affected},
     spec::AppDefinition,
 };
-use coracle_protocol::{AppName, Application, METRICS, Priority, Subject, SyncStatus};
+use coracle_protocol::{AppName, Application, METRICS, Priority, Subject, SyncStatus, Timestamp};
 use coracle_store::{AppWithState, LatestChecks, Store, StoreError, Write, keys};
 
 use crate::{Engine, notify::unknown};
@@ -18,6 +18,9 @@ use crate::{Engine, notify::unknown};
 const MAX_LOGGED: usize = 10;
 /// Each self-check examines this many apps in turn. A smaller fleet is always examined whole.
 const PAGE_APPS: usize = 300;
+/// How much of the change log is read when the last count is older, or there is none. A failing app is in it, because
+/// it saves each attempt. An app that was written earlier is examined when its page comes.
+const RECENT: Duration = Duration::from_mins(25);
 
 pub(crate) async fn count(engine: &Engine) -> Result<(), StoreError> {
     // These are most of an idle fleet's reads, so use the cheaper kind. A stale read is harmless, because an app is
@@ -49,33 +52,39 @@ pub(crate) async fn count(engine: &Engine) -> Result<(), StoreError> {
 
     // This read is consistent, because a poll's blob may have only just been written.
     let failing_checks = Box::pin(engine.store.failing_checks(&engine.settings)).await?;
-    let mut apps = match Box::pin(possibly_unknown(store, last_scan.as_ref(), &failing_checks)).await? {
-        Some(names) => Box::pin(page_and_named(store, page, names)).await?,
-        None => Box::pin(AppWithState::all(store)).await?,
+    let mut names = Box::pin(watched_or_written(store, last_scan.as_ref(), began_at)).await?;
+    let is_covered = last_scan.as_ref().is_some_and(|scan| scan.covers(&failing_checks));
+    let affected = if is_covered {
+        BTreeSet::new()
+    } else {
+        Box::pin(store.apps_affected_by(&failing_checks)).await?
     };
+    let affected_after = last_scan.as_ref().and_then(|scan| scan.affected_after.as_ref());
+    let (affected, affected_after) = next_affected(affected, affected_after);
+    names.extend(affected);
+    let mut apps = Box::pin(page_and_named(store, page, names)).await?;
     let views = Box::pin(examine(engine, &mut apps)).await?;
     let examined = apps.iter().zip(&views);
     let examined = examined.map(|(app, view)| (&view.name, &app.state, view.status.sync.status));
-    let scan = FleetScan::new(began_at, end, &failing_checks, examined);
+    let scan = FleetScan::new(began_at, end, affected_after, &failing_checks, examined);
     store.write(vec![Write::put(&item_key, &scan)?]).await
 }
 
-/// Returns the apps that may be Unknown or may have recovered, or `None` if any app may.
-async fn possibly_unknown(
+/// Returns the apps that may have recovered, and those that a write may have made Unknown.
+async fn watched_or_written(
     store: &Store,
     last_scan: Option<&FleetScan>,
-    failing_checks: &FailingChecks,
-) -> Result<Option<BTreeSet<AppName>>, StoreError> {
-    let Some(last_scan) = last_scan else { return Ok(None) };
-    let Some(watched) = last_scan.watched(failing_checks) else {
-        return Ok(None);
-    };
-    let Some(mut names) = store.apps_changed_since(last_scan.began_at).await? else {
-        return Ok(None);
-    };
+    now: Timestamp,
+) -> Result<BTreeSet<AppName>, StoreError> {
+    let earliest = now - RECENT;
+    let since = last_scan.map_or(earliest, |scan| scan.began_at.max(earliest));
+    let mut names = store.apps_changed_since(since).await?.unwrap_or_default();
     let tracker = store.value(&keys::unknown_tracker()).await?.unwrap_or_default();
-    names.extend(watched.iter().chain(tracker.apps()).cloned());
-    Ok(Some(names))
+    names.extend(tracker.apps().cloned());
+    if let Some(last_scan) = last_scan {
+        names.extend(last_scan.watched.iter().cloned());
+    }
+    Ok(names)
 }
 
 async fn page_and_named(
@@ -91,7 +100,8 @@ async fn page_and_named(
     Ok(apps)
 }
 
-/// Emits the metric and records the events. `apps` must include every Unknown app. Returns a view of each app.
+/// Emits the metric and records the events. `apps` must include every app that the tracker has. Returns a view of
+/// each app.
 async fn examine(engine: &Engine, apps: &mut [AppWithState]) -> Result<Vec<Application>, StoreError> {
     let checks = LatestChecks::of(&engine.store, apps).await?;
     let now = engine.clock.now();
