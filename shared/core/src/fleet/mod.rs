@@ -20,5 +20,5 @@ pub mod wanted;
 
 pub use self::{
     cluster_state::{ClusterIdentity, ClusterState, Control, OtherShards},
-    self_check::SelfCheck,
+    self_check::{ResealPass, SelfCheck},
 };

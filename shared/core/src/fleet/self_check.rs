@@ -12,9 +12,22 @@ pub struct SelfCheck {
     pub public_key: Result<String, Fault>,
     /// Why the webhook secret cannot be read. The `webhook` function has no access to the table to report this.
     pub webhook_fault: Option<Fault>,
-    /// After a rotation of the sealing key, how many records still needed the old key.
+    /// After a rotation of the sealing key, how many records still needed the old key. It is never zero while
+    /// some apps have yet to be examined.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resealing: Option<usize>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reseal_pass: Option<ResealPass>,
+}
+
+/// An unfinished pass over the apps' states, in search of those that need the old key.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ResealPass {
+    /// The last app that was examined.
+    pub after: String,
+    /// How many states have needed the old key so far.
+    pub found: usize,
 }
 
 impl SelfCheck {
@@ -40,6 +53,7 @@ mod tests {
             public_key: Ok("second".into()),
             webhook_fault: None,
             resealing,
+            reseal_pass: None,
         };
         assert!(check(Some(0)).has_resealed_for("second"));
         assert!(!check(Some(0)).has_resealed_for("third"));

@@ -270,6 +270,7 @@ fn a_sweep_that_has_stopped_shows_in_the_age_of_the_self_check() {
         public_key: Ok(String::new()),
         webhook_fault: None,
         resealing: None,
+        reseal_pass: None,
     };
     let status = |seconds| doctor::sweep(Some(&last), &Settings::default(), at(seconds)).status;
     assert_eq!([status(300), status(400)], [CheckStatus::Passed, CheckStatus::Failed]);

@@ -21,20 +21,24 @@ pub(crate) async fn run(engine: &Engine, invocation: &Invocation) -> Result<(), 
         .map(|keys| keys.public().encode())
         .map_err(Fault::clone);
     let mut resealing = None;
+    let mut reseal_pass = None;
     if let Some(keys) = invocation.keys.as_ref().ok().filter(|keys| keys.is_rotated()) {
         reseal::keep_digest_key(&engine.store, keys).await?;
-        resealing = Some(Box::pin(reseal::run(engine, keys)).await? + usize::from(keys.awaits_new_key()));
+        let (found, pass) = Box::pin(reseal::run(engine, keys)).await?;
+        resealing = Some(found + usize::from(pass.is_some() || keys.awaits_new_key()));
+        reseal_pass = pass;
     }
     let check = SelfCheck {
         checked_at: now,
         public_key,
         webhook_fault: invocation.webhook_fault.clone(),
         resealing,
+        reseal_pass,
     };
     let stop = now + invocation.deadline.since(now) / 2;
     let is_migrated = Box::pin(engine.store.migrate(stop)).await?;
-    // A failed check is repeated at the next sweep, and an unfinished migration goes on then.
-    let due = if check.passed() && is_migrated {
+    // A failed check is repeated at the next sweep, and an unfinished migration or pass goes on then.
+    let due = if check.passed() && is_migrated && check.reseal_pass.is_none() {
         check_due(now, self_check_interval(&engine.settings))
     } else {
         now

@@ -2,12 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use coracle_core::{app::AppState, notify::StoredSecret, spec::ProxySettings};
+use coracle_core::{app::AppState, fleet::ResealPass, notify::StoredSecret, spec::ProxySettings};
 use coracle_protocol::{Priority, Subject};
 use coracle_store::{Keys, Store, StoreError, Stored, Write, keys, keys::Partition};
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{Engine, step::Step};
+
+/// How many states one self-check lists.
+const PAGE_STATES: usize = 1000;
 
 /// Stores the digest key, encrypted with the sealing key in use. This must succeed before a new public key is
 /// published, because until then a new worker uses the published key to tell which sealing key came first.
@@ -29,8 +32,8 @@ pub(crate) async fn keep_digest_key(store: &Store, keys: &Keys) -> Result<(), St
 }
 
 /// Encrypts the credentials again, and wakes the apps whose snapshots still need that. Returns how many records needed
-/// the other key.
-pub(crate) async fn run(engine: &Engine, keys: &Keys) -> Result<usize, StoreError> {
+/// the other key, and the pass over the apps if it is unfinished.
+pub(crate) async fn run(engine: &Engine, keys: &Keys) -> Result<(usize, Option<ResealPass>), StoreError> {
     let store = &engine.store;
     let mut found = 0;
     for partition in [keys::repositories(), keys::templates()] {
@@ -57,30 +60,65 @@ pub(crate) async fn run(engine: &Engine, keys: &Keys) -> Result<usize, StoreErro
     })
     .await?;
 
-    let mut states = Box::pin(states_to_examine(store, keys)).await?;
+    let Examined {
+        mut states,
+        found_earlier,
+        end,
+    } = Box::pin(states_to_examine(store, keys)).await?;
     states.retain(|one| needs_resealing(&one.value, keys));
-    found += states.len();
+    let in_pass = found_earlier + states.len();
     engine
         .wake(
             Priority::Scheduled,
             states.iter().filter_map(|one| one.key.parse().ok()).map(Subject::App),
         )
         .await;
-    Ok(found)
+    Ok((found + in_pass, end.map(|after| ResealPass { after, found: in_pass })))
 }
 
-/// Secrets Manager keeps the previous key indefinitely, so every later self-check gets here. Once one has found nothing
-/// that needs that key, only an app that has been written since can need it.
-async fn states_to_examine(store: &Store, keys: &Keys) -> Result<Vec<Stored<AppState>>, StoreError> {
+#[derive(Default)]
+struct Examined {
+    states: Vec<Stored<AppState>>,
+    /// How many states needed the other key earlier in this pass.
+    found_earlier: usize,
+    /// The last app of the page, if another page may follow.
+    end: Option<String>,
+}
+
+/// Each self-check reads the next page of a pass, and the apps that were written since the last one, because a worker
+/// may still have had the other key. Secrets Manager keeps the previous key indefinitely, so every later self-check
+/// gets here. Once a whole pass has found nothing that needs that key, only the written apps are read.
+async fn states_to_examine(store: &Store, keys: &Keys) -> Result<Examined, StoreError> {
+    let public_key = keys.public().encode();
     // An unreadable record must not stop the self-check that replaces it.
     let last_check = store.value(&keys::self_check()).await.ok().flatten();
-    if let Some(last_check) = last_check.filter(|check| check.has_resealed_for(&keys.public().encode()))
+    let last_check = last_check.filter(|check| {
+        let is_same_key = check.public_key.as_ref().is_ok_and(|own| *own == public_key);
+        check.has_resealed_for(&public_key) || (is_same_key && check.reseal_pass.is_some())
+    });
+    let mut examined = Examined::default();
+    let mut start = None;
+    if let Some(last_check) = last_check
         && let Some(changed) = store.apps_changed_since(last_check.checked_at).await?
     {
         let states = store.get_many(&keys::app_states(), &changed).await?;
-        return Ok(states.into_values().collect());
+        examined.states.extend(states.into_values());
+        let Some(pass) = last_check.reseal_pass else {
+            return Ok(examined);
+        };
+        examined.found_earlier = pass.found;
+        start = Some(pass.after);
     }
-    store.list(&keys::app_states()).await
+    let page = store.page(&keys::app_states(), start.as_deref(), PAGE_STATES).await?;
+    examined.end = page
+        .last()
+        .filter(|_| page.len() == PAGE_STATES)
+        .map(|one| one.key.clone());
+    examined
+        .states
+        .retain(|one| page.binary_search_by(|listed| listed.key.cmp(&one.key)).is_err());
+    examined.states.extend(page);
+    Ok(examined)
 }
 
 fn reseal_proxy(proxy: Option<&mut ProxySettings>, keys: &Keys) -> Result<bool, StoreError> {
