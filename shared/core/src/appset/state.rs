@@ -58,6 +58,9 @@ pub struct SetState {
     pub ancestor: Option<AncestorWait>,
     /// One of the set's apps has been seen unpaused, so the import is over and new apps are not created paused.
     pub resumed: bool,
+    /// The last app that an imported set has examined, while it looks for an imported app that was resumed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub examined_until: Option<String>,
     pub polling: Polling,
     /// When the current definition began to fail to generate valid apps.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -24,6 +24,8 @@ use crate::{fleet::ToDelete, step::Step};
 
 /// How many apps one transaction writes. Each takes up to six of its actions, and a sixteenth of its size limit.
 const IN_ONE_SAVE: usize = 12;
+/// How many of the other apps one step examines for an imported set that has none of its own.
+const PAGE_APPS: usize = 1000;
 
 pub(super) struct Apps<'a> {
     pub(super) step: &'a Step<'a>,
@@ -139,8 +141,14 @@ impl<'a> Apps<'a> {
         let approved = Box::pin(self.cleared_for_deletion(&mut removals, progress)).await?;
         // Save this before writing any new app, because new apps would make the share of removed apps look smaller.
         progress.keep_removals(removals, !changed.is_empty()).await?;
-        let pause = self.pause_for_new(own, &mut progress.state).await?;
-        self.put(&changed, pause.as_ref(), &mut progress.written).await?;
+        let pause = Box::pin(self.pause_for_new(own, &mut progress.state)).await?;
+        // The search goes past its first page only for apps that wait to be written, so that it is never out of date.
+        if changed.is_empty() {
+            progress.state.examined_until = None;
+        }
+        if progress.state.examined_until.is_none() {
+            self.put(&changed, pause.as_ref(), &mut progress.written).await?;
+        }
         progress.state.has_unwritten_apps = progress.written.len() < changed.len();
         if progress.state.has_unwritten_apps {
             progress.requeue_soon = true;
@@ -261,25 +269,33 @@ impl<'a> Apps<'a> {
     }
 
     /// Returns the pause that an imported set's new apps start with. Until one of its apps is resumed, Argo CD may be
-    /// creating the same apps. A set with no apps looks at the other imported apps instead.
+    /// creating the same apps. A set with no apps looks at the other imported apps instead, a page in each step. The
+    /// answer is not final while [`SetState::examined_until`] is set.
     async fn pause_for_new(&self, own: &AppDefinition, state: &mut SetState) -> Result<Option<Pause>, StoreError> {
+        let start = state.examined_until.take();
         if !own.provenance.imported || state.resumed {
             return Ok(None);
         }
-        let paused: BTreeSet<_> = self
-            .step
-            .store
-            .list(&keys::pauses())
-            .await?
-            .into_iter()
-            .map(|one| one.key)
-            .collect();
-        let owned = self.owned();
-        let is_resumed = |app: &AppDefinition| !paused.contains(app.name.as_str());
-        state.resumed = paused.is_empty() || owned.iter().any(|app| is_resumed(app));
-        if !state.resumed && owned.is_empty() {
-            let others = self.step.store.values(&keys::apps()).await?;
-            state.resumed = others.iter().any(|app| app.provenance.imported && is_resumed(app));
+        let store = self.step.store;
+        if store.page(&keys::pauses(), None, 1).await?.is_empty() {
+            state.resumed = true;
+            return Ok(None);
+        }
+        let mut names: Vec<_> = self.owned().into_iter().map(|app| app.name.clone()).collect();
+        let mut end = None;
+        if names.is_empty() {
+            let page = store.page(&keys::apps(), start.as_deref(), PAGE_APPS).await?;
+            end = page
+                .last()
+                .filter(|_| page.len() == PAGE_APPS)
+                .map(|app| app.key.clone());
+            let imported = page.into_iter().filter(|app| app.value.provenance.imported);
+            names = imported.map(|app| app.value.name).collect();
+        }
+        let paused = store.get_many(&keys::pauses(), &names).await?;
+        state.resumed = paused.len() < names.len();
+        if !state.resumed {
+            state.examined_until = end;
         }
         Ok((!state.resumed).then(|| Pause {
             by: format!("the set `{}`", own.name),
