@@ -3,7 +3,8 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use coracle_core::sync::{Operation, OperationKind};
-use coracle_protocol::{AppStatus, Clock, ConditionType, HealthStatus, OperationPhase, SyncStatus};
+use coracle_protocol::{AppName, AppStatus, Clock, ConditionType, HealthStatus, OperationPhase, SyncStatus};
+use coracle_store::keys;
 use serde_json::Value;
 
 use crate::{
@@ -123,8 +124,32 @@ impl Reader {
             runs.iter().collect::<BTreeSet<_>>().len(),
             "a hook ran twice: {runs:?}"
         );
+        Box::pin(assert_indexed_if_unsettled(world, app)).await;
         status
     }
+}
+
+/// A prune overlooks an unsettled app that is not in the index.
+async fn assert_indexed_if_unsettled(world: &World, app: &str) {
+    let name: AppName = app.parse().unwrap();
+    let store = &world.store;
+    let (definition, state) = (keys::apps().item(&name), keys::app_states().item(&name));
+    let Some(definition) = store.get(&definition).await.unwrap() else {
+        return;
+    };
+    let state = store.get(&state).await.unwrap();
+    let is_settled = state
+        .as_ref()
+        .is_some_and(|state| state.value.is_settled_at(&definition.value));
+    if is_settled || store.get(&keys::unsettled(&name)).await.unwrap().is_some() {
+        return;
+    }
+    // The app may have settled between the reads.
+    let latest = store.app_versions(&name).await.unwrap();
+    assert!(
+        latest.definition != Some(definition.version) || latest.state != state.map(|state| state.version),
+        "`{app}` is unsettled, and is not in the index"
+    );
 }
 
 fn removes_only_what_git_stated(world: &World) {

@@ -98,6 +98,72 @@ fn the_reads_of_a_commit_that_makes_every_app_prune_grow_linearly() {
     );
 }
 
+/// Returns how many items about apps are read when one app prunes an object, beside this many others.
+fn items_read_for_one_prune(others: usize) -> usize {
+    simulate(1, async |world| {
+        world.push("*", maps("a", "1"));
+        world.add_app("giver", folder(&["APP-own", "dropped"])).await;
+        world.define(&numbered_apps(others)).await;
+        world.run_for(MINUTE + A_SYNC).await;
+        assert!(world.uid_of("dropped").is_some());
+        assert_eq!(world.store.unsettled_apps().await.unwrap().len(), 0);
+
+        // This commit leaves the other apps' subscriptions behind the one that the prune starts from.
+        world.push("giver", folder(&["APP-own", "dropped", "added"]));
+        world.run_for(A_SYNC).await;
+
+        world.outside.app_items_read.store(0, Ordering::Relaxed);
+        world.push("giver", folder(&["APP-own", "added"]));
+        let trace = world.run_for(A_WHILE).await;
+        assert_eq!(world.uid_of("dropped"), None);
+        assert_eq!(count(&trace, r#"Query ["state#app#"#), 0);
+        world.outside.app_items_read.load(Ordering::Relaxed)
+    })
+}
+
+#[test]
+fn a_prune_reads_no_app_that_the_commit_does_not_affect() {
+    let [small, large] = [1, 10].map(items_read_for_one_prune);
+    assert!(small > 0);
+    assert_eq!(small, large);
+}
+
+#[test]
+fn an_app_is_in_the_index_of_unsettled_apps_only_while_it_fails() {
+    simulate(1, async |world| {
+        world.add_app("shop", maps("a", "1")).await;
+        world.run_for(A_SYNC).await;
+        for (folder, entries) in [(Folder::Malformed, 1), (maps("a", "2"), 0)] {
+            world.push("shop", folder);
+            world.run_for(A_SYNC).await;
+            assert_eq!(world.store.unsettled_apps().await.unwrap().len(), entries);
+        }
+    });
+}
+
+#[test]
+fn an_object_waits_for_a_settled_app_that_gets_no_step() {
+    simulate(1, async |world| {
+        world.add_app("giver", folder(&["APP-own", "moved"])).await;
+        world.add_app("taker", folder(&["APP-own"])).await;
+        world.run_for(A_SYNC).await;
+        let uid = world.uid_of("moved");
+        assert!(uid.is_some());
+        assert_eq!(world.store.unsettled_apps().await.unwrap().len(), 0);
+
+        world.fate.strike_all("lease#app#taker", InjectedFault::Refuse);
+        world.push_together(vec![
+            ("giver", folder(&["APP-own"])),
+            ("taker", folder(&["APP-own", "moved"])),
+        ]);
+        world.run_for(MINUTE).await;
+
+        assert_eq!(world.uid_of("moved"), uid);
+        let status = json!(world.status("giver").await).to_string();
+        assert!(status.contains("it may have moved to the app `taker`"), "{status}");
+    });
+}
+
 #[test]
 fn apps_that_hold_a_mass_deletion_do_not_read_the_clusters_other_apps() {
     simulate(1, async |world| {
@@ -219,12 +285,12 @@ fn a_set_that_a_parent_defines_during_a_scan_still_holds_a_prune() {
         let uid = world.uid_of("moved");
         assert!(uid.is_some());
 
-        // `root` starts after `giver` has listed the sets, and finishes before `giver` has listed the apps' states.
+        // `root` starts after `giver` has listed the sets, and finishes before `giver` has listed the apps.
         let mut late_start = Some(InjectedFault::Slow(Duration::from_secs(1)));
         world.fate.direct(move |call, _| {
             if call.what.contains("lease#set#takers") {
                 Some(InjectedFault::Refuse)
-            } else if call.what.contains(r#"Query ["state#app#"#) {
+            } else if call.what.contains(r#"Query ["unsettled#"#) {
                 Some(InjectedFault::Slow(Duration::from_secs(3)))
             } else {
                 late_start.take_if(|_| call.what.contains("lease#app#root"))

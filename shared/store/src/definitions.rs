@@ -10,8 +10,8 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 
 use crate::{Store, StoreError, Write, keys};
 
-/// A definition takes up to eight of a transaction's 100 actions, and up to a sixteenth of its 4 MB.
-const MOST_IN_ONE_TRANSACTION: usize = 12;
+/// A definition takes up to nine of a transaction's 100 actions, and up to a sixteenth of its 4 MB.
+const MOST_IN_ONE_TRANSACTION: usize = 11;
 
 fn puts(definition: &AnyDefinition) -> Vec<Result<Write, StoreError>> {
     let put_app = |app: &AppDefinition| Write::put(&keys::apps().item(&app.name), app);

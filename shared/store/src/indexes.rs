@@ -31,18 +31,19 @@ fn set_of(app: &AppDefinition) -> Option<AppName> {
     owner::owner(app).and_then(|(kind, name)| (kind == Kind::Set).then_some(name))
 }
 
-/// Returns the entries in the indexes by project and by ApplicationSet, if `write` puts an app's definition.
-pub(crate) fn entries_for(write: &Write) -> Vec<Write> {
+/// Returns the entries in the indexes by project, by ApplicationSet and of unsettled apps, if `write` puts an app's
+/// definition.
+pub(crate) fn entries_for(write: &Write) -> Result<Vec<Write>, StoreError> {
     let body = write.body().filter(|_| write.key.partition == APP_DEFINITIONS);
     let Some(app) = body.and_then(|body| unpack::<AppDefinition>("a definition", body).ok()) else {
-        return Vec::new();
+        return Ok(Vec::new());
     };
     let of_project = keys::members(project_of(&app.manifest));
     let of_set = set_of(&app).map(|set| keys::children(&set));
     let indexes = [of_project].into_iter().chain(of_set);
-    indexes
-        .map(|index| Write::put_item(index.item(&app.name).raw, Item::new()))
-        .collect()
+    let entries = indexes.map(|index| Write::put_item(index.item(&app.name).raw, Item::new()));
+    let unsettled = Write::put(&keys::unsettled(&app.name), &Some(app.digest()))?;
+    Ok(entries.chain([unsettled]).collect())
 }
 
 /// Returns an entry of the change log for each app that `writes` change.

@@ -3,6 +3,7 @@
 use std::{fmt::Display, marker::PhantomData, ops::Range};
 
 use coracle_core::{
+    Digest as DefinitionDigest,
     app::{Answer, AppState, Report, Request, Undelivered},
     apply::Batch,
     appset::SetState,
@@ -167,6 +168,19 @@ pub fn members(project: &str) -> Partition<AppName, ()> {
 /// The index of an ApplicationSet's apps. It may also list apps that the set no longer owns.
 pub(crate) fn children(set: &AppName) -> Partition<AppName, ()> {
     partition(format!("child#set#{set}"))
+}
+
+/// An app's entry in the index of unsettled apps. If it was written with a definition, it holds that one's digest.
+pub fn unsettled(app: &AppName) -> ItemKey<Option<DefinitionDigest>> {
+    unsettled_in(shard_of(app.as_str()) % SMALL_SHARDS).item(app)
+}
+
+pub(crate) fn unsettled_shards() -> Vec<Partition<AppName, Option<DefinitionDigest>>> {
+    (0..SMALL_SHARDS).map(unsettled_in).collect()
+}
+
+fn unsettled_in(shard: u8) -> Partition<AppName, Option<DefinitionDigest>> {
+    partition(format!("unsettled#{shard}"))
 }
 
 /// One shard of the log of which apps were written, in order of time.

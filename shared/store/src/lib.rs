@@ -27,6 +27,7 @@ mod shared_records;
 mod status_inputs;
 mod subscribers;
 mod subscriptions;
+mod unsettled;
 mod wanted;
 mod write;
 

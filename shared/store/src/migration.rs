@@ -173,7 +173,7 @@ impl Store {
             if is_absent {
                 // The copy keeps the item's version and due time, so nothing looks changed.
                 let copy = Write::put_item(key.clone(), old).if_version(None);
-                writes.extend(indexes::entries_for(&copy));
+                writes.extend(indexes::entries_for(&copy)?);
                 writes.push(copy);
             }
             match self.send(None, writes).await {

@@ -273,7 +273,9 @@ impl Store {
     async fn commit(&self, lease: Option<&Lease>, mut writes: Vec<Write>) -> Result<String, StoreError> {
         Box::pin(self.migrate_before(&writes)).await?;
         let mut entries = indexes::change_log_entries(&writes, self.clock.now());
-        entries.extend(writes.iter().flat_map(indexes::entries_for));
+        for write in &writes {
+            entries.extend(indexes::entries_for(write)?);
+        }
         entries.extend(indexes::new_definitions_version(&writes, self.clock.now()));
         writes.extend(entries);
         self.send(lease, writes).await

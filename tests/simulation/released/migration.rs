@@ -22,13 +22,14 @@ use crate::{
 
 const SHARDED: [&str; 2] = ["definition#app", "state#app"];
 /// What the partition keys of the items that the migration adds begin with.
-const ADDED: [&str; 7] = [
+const ADDED: [&str; 8] = [
     "definition#app#",
     "state#app#",
     "member#",
     "child#set#",
     "resident#",
     "wanted#",
+    "unsettled#",
     "migration#",
 ];
 const AMPLE_TIME: Duration = Duration::from_mins(1);
@@ -197,8 +198,10 @@ fn killed_at_every_write(fault: InjectedFault) {
             assert_eq!(has_died, survived < writes, "{case}");
             migrate(world).await;
             assert_migrated(world, &fixture, &case);
-            let members = scan(world).into_keys().filter(|(pk, _)| pk.starts_with("member#"));
-            assert_eq!(members.count(), released(&fixture, "definition#app").count(), "{case}");
+            for index in ["member#", "unsettled#"] {
+                let entries = scan(world).into_keys().filter(|(pk, _)| pk.starts_with(index));
+                assert_eq!(entries.count(), released(&fixture, "definition#app").count(), "{case}");
+            }
         });
     }
 }

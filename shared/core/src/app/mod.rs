@@ -23,6 +23,7 @@ mod reported;
 mod request;
 pub mod requeue;
 mod self_heal;
+mod settled;
 pub mod start;
 mod state;
 #[cfg(test)]

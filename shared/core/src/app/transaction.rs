@@ -32,7 +32,10 @@ impl AppState {
         // A followed repository may get a new subscription and a request to poll. A dropped one loses its subscription.
         let subscriptions = followed.len() * 2 + before.difference(&followed).count();
         let answers = self.running().map_or(0, |operation| operation.commands.len());
-        RESERVED_ACTIONS + subscriptions + answers
+        // The entry in the index of unsettled apps takes an action only while the definition is unchanged. One of the
+        // repositories then stays, so the largest save is no larger.
+        let entry = usize::from(self.may_lack_entry(saved));
+        RESERVED_ACTIONS + subscriptions + answers + entry
     }
 }
 

@@ -69,12 +69,6 @@ fn with_owner(kind: Kind, definition: &AppDefinition) -> Vec<(Kind, AppName)> {
     [own].into_iter().chain(owner::owner(definition)).collect()
 }
 
-/// Whether an app is a parent that has not applied its render. Resuming or syncing it makes it a possible owner, with
-/// no change to any definition, so a scan must remember it.
-pub fn is_unsynced_parent(state: &AppState) -> bool {
-    state.hierarchy_role == HierarchyRole::Parent && !state.caught_up
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -2,15 +2,14 @@
 
 use std::{collections::BTreeSet, fmt, time::Duration};
 
-use coracle_protocol::{Settings, Source, Subject, Timestamp};
+use coracle_protocol::{RepoKey, Settings, Source, Subject, Timestamp};
 use serde_json::Value;
 
-use super::candidates::is_unsynced_parent;
 use crate::{
     Json,
     app::{AppState, syncs_by_itself, view::StatusInputs},
     appset::{SetState, SetStatusInputs},
-    revision::{Freshness, PathSet, ResolvedRef, commit_log::CommitLogs, freshness},
+    revision::{Freshness, PathSet, RepoSubscription, ResolvedRef, commit_log::CommitLogs, freshness},
     spec::{App, AppDefinition, owner},
     sync::deletion::{CommitRange, Removed},
 };
@@ -49,7 +48,7 @@ pub enum Progress {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Relevance {
-    /// The owner's definition is part of the change.
+    /// The owner's definition is part of the change, or the files that it will read are not known.
     Certain,
     /// The owner matters only if the commits changed these files.
     IfChanged(Vec<(CommitRange, PathSet)>),
@@ -76,6 +75,40 @@ impl PrunerView {
         let mut view = self.clone();
         view.removed.at = Timestamp::from_millis(self.removed.at.millis() - margin);
         view
+    }
+
+    /// Returns the repositories that the change is in.
+    pub fn repositories(&self) -> BTreeSet<RepoKey> {
+        let ranges = self.removed.commits.iter();
+        ranges.map(|range| range.reference.url.key()).collect()
+    }
+
+    /// Judges a [settled](AppState::is_settled_at) app by its subscription alone. Returns `None` if the app has rendered
+    /// the change, or if the commit log shows that it would render the same as it has.
+    pub fn relevance_to_settled(&self, subscription: &RepoSubscription, commit_logs: &CommitLogs) -> Option<Relevance> {
+        let mut files = Vec::new();
+        for own in &subscription.0 {
+            let commit_log = commit_logs.get(&own.resolution.repository());
+            let commits = own.equivalent_commits(commit_log.map_or(&[][..], Vec::as_slice));
+            let latest = commits.last().copied().unwrap_or(&own.resolution);
+            // A subscription does not say when its ref was resolved. The earliest time makes the app the least fresh.
+            let latest = ResolvedRef::own(Timestamp::default(), latest.clone());
+            let Some(range) = self.removed.range_of(&latest) else {
+                continue;
+            };
+            let Some(read) = &own.read else {
+                return Some(Relevance::Certain);
+            };
+            if self.removed.freshness_of(&[latest], commit_logs, &self.seen) == Freshness::Current {
+                continue;
+            }
+            // An earlier commit that the app has not rendered may make it read other files.
+            if !commits.iter().any(|one| one.commit.as_ref() == Ok(&range.from)) {
+                return Some(Relevance::Certain);
+            }
+            files.push((range.clone(), read.clone()));
+        }
+        (!files.is_empty()).then_some(Relevance::IfChanged(files))
     }
 
     /// Returns the latest poll of each branch that the change is on.
@@ -106,6 +139,8 @@ impl PrunerView {
 }
 
 impl PossibleOwner {
+    /// A scan does not read a [settled](AppState::is_settled_at) app that has rendered the change, so such an app must
+    /// never be a possible owner.
     pub fn app(status_inputs: &StatusInputs<'_>, view: &PrunerView, settings: &Settings) -> Option<Self> {
         let PrunerView { removed, seen, .. } = view;
         let StatusInputs {
@@ -119,7 +154,7 @@ impl PossibleOwner {
         let freshness = removed.freshness_of(&state.refs, repositories, seen);
         let is_deploying = syncs_by_itself(definition) && pause.is_none() && state.automation.pin.is_none();
         let is_unapplied = view.awaits_parents
-            && is_unsynced_parent(state)
+            && state.is_unsynced_parent()
             && (is_deploying || state.running().is_some())
             // With no commit to go by, only a parent that was syncing at the time can have made the change.
             && (!removed.commits.is_empty() || state.operation.as_ref().is_some_and(|sync| sync.deadline >= removed.at));
@@ -273,7 +308,10 @@ fn add_generator_folders(generators: &Value, folders: &mut BTreeSet<String>) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fixtures::{at, definition, generated, resolved};
+    use crate::{
+        fixtures::{at, definition, generated, resolved},
+        revision::SubscribedRef,
+    };
 
     /// The view of a pruner that resolved commit `2` at this time, and then found that it removed an object.
     fn view(seconds: i64) -> PrunerView {
@@ -300,6 +338,24 @@ mod tests {
             PossibleOwner::set(&status_inputs, &view(200)).map(|owner| owner.progress)
         };
         assert_eq!([true, false].map(progress), [Some(Progress::Coming), None]);
+    }
+
+    #[test]
+    fn a_subscription_rules_an_app_out_only_if_it_shows_what_the_app_reads_at_the_change() {
+        let view = view(200);
+        let read = PathSet::of_render(BTreeSet::from(["shop".to_owned()]));
+        let relevance = |commit, read: Option<&PathSet>| {
+            let own = SubscribedRef {
+                read: read.cloned(),
+                ..SubscribedRef::new(resolved(0, commit).resolution)
+            };
+            view.relevance_to_settled(&RepoSubscription(vec![own]), &CommitLogs::new())
+        };
+        let if_changed = Relevance::IfChanged(vec![(view.removed.commits[0].clone(), read.clone())]);
+        assert_eq!(relevance('2', Some(&read)), None);
+        assert_eq!(relevance('1', Some(&read)), Some(if_changed));
+        assert_eq!(relevance('0', Some(&read)), Some(Relevance::Certain));
+        assert_eq!(relevance('1', None), Some(Relevance::Certain));
     }
 
     #[test]

@@ -177,6 +177,12 @@ pub enum Need {
 }
 
 impl SubscribedRef {
+    /// Returns the subscriber's own commit, followed by the later ones at which it reads the same files.
+    pub(crate) fn equivalent_commits<'a>(&'a self, commit_log: &'a [ResolvedRef]) -> Vec<&'a Resolution> {
+        let later = harmless(commit_log, self).into_iter().map(|one| &one.resolution);
+        [&self.resolution].into_iter().chain(later).collect()
+    }
+
     fn is_unchanged_at(&self, commit_log: &[ResolvedRef], commit: &Resolution) -> bool {
         harmless(commit_log, self).iter().any(|one| one.resolution == *commit)
     }

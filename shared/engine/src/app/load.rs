@@ -46,6 +46,9 @@ pub(super) async fn run<'a>(step: &'a Step<'a>, name: &AppName) -> Result<(Admis
     if !record.state.has_attempted(&definition.value) {
         step.require_fresh_reads();
     }
+    // Each write of a definition adds the app to the index, even if the spec is the same, and leaves such a request.
+    let is_redefined = |request: &Stored<Request>| matches!(request.value, Request::Recheck | Request::Generated);
+    record.may_be_indexed |= !record.state.is_settled_at(&definition.value) || inbox.iter().any(is_redefined);
     record.set_recipients(step, &definition.value, pause.as_ref(), &inbox);
 
     let inventory = record.inventory_error.is_none().then_some(&record.inventory);

@@ -22,7 +22,7 @@ use coracle_store::{AppWithState, StoreError, Stored, Write, keys};
 use super::SetStep;
 use crate::{fleet::ToDelete, step::Step};
 
-/// How many apps one transaction writes. Each takes up to six of its actions, and a sixteenth of its size limit.
+/// How many apps one transaction writes. Each takes up to seven of its actions, and a sixteenth of its size limit.
 const IN_ONE_SAVE: usize = 12;
 /// How many of the other apps one step examines for an imported set that has none of its own.
 const PAGE_APPS: usize = 1000;

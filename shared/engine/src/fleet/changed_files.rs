@@ -29,7 +29,7 @@ impl ChangedFiles {
         affected
     }
 
-    async fn is_affected(&mut self, step: &Step<'_>, relevance: &Relevance) -> bool {
+    pub(super) async fn is_affected(&mut self, step: &Step<'_>, relevance: &Relevance) -> bool {
         let Relevance::IfChanged(files) = relevance else {
             return true;
         };

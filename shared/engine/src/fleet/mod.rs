@@ -5,6 +5,7 @@ mod hierarchy;
 mod new_owners;
 pub(crate) mod orphans;
 mod scan;
+mod shortlist;
 mod unrendered_owners;
 mod virtual_resources;
 

@@ -3,15 +3,11 @@
 //! A candidate that has rendered the change is dropped for good. Others can become candidates only through a new
 //! definition or a new commit, and [`FleetVersion`] shows both.
 
-use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 
 use coracle_core::{
     fleet::{
-        candidates::{Candidate, is_unsynced_parent},
+        candidates::Candidate,
         clusters::with_default,
         possible_owners::{PossibleOwner, Progress, PrunerView},
     },
@@ -22,7 +18,7 @@ use coracle_protocol::{AppName, Settings, Subject, Timestamp};
 use coracle_store::{AppWithState, DefinitionsVersion, LatestChecks, SetWithState, Store, StoreError, keys};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use super::{ToDelete, changed_files::ChangedFiles, unrendered_owners::Unrendered};
+use super::{ToDelete, changed_files::ChangedFiles, shortlist::Shortlist, unrendered_owners::Unrendered};
 use crate::step::{FAN_OUT, Sequence, Step};
 
 /// A scan expires because [`FleetVersion`] does not show everything, such as a cluster's new address. A larger fleet
@@ -34,6 +30,8 @@ const FEW_CANDIDATES: usize = 16;
 /// Candidates are read again in growing batches, because usually either the first is unrendered or none is.
 const BATCH_GROWTH: usize = 4;
 const MAX_BATCH: usize = 256;
+/// If definitions are written during this many shortlists in a row, the scan reads every app.
+const SHORTLIST_TRIES: usize = 3;
 
 pub(super) struct Scan {
     view: PrunerView,
@@ -72,12 +70,11 @@ impl Scan {
     pub(super) async fn read(step: &Step<'_>, view: &PrunerView) -> Result<Self, StoreError> {
         let store = step.store;
         let began = Sequence::now();
-        let version = FleetVersion::read(store, view).await?;
-        let records = Box::pin(Records::all(store)).await?;
-        let clusters = with_default(store.values(&keys::clusters()).await?);
-
         let view = view.backdated();
         let mut changed_files = ChangedFiles::default();
+        let (version, records, fleet_size) = Box::pin(read_fleet(step, &view, &mut changed_files)).await?;
+        let clusters = with_default(store.values(&keys::clusters()).await?);
+
         let unfinished = records.unfinished(step, &view, &mut changed_files).await;
         let mut ordered = BTreeMap::new();
         for candidate in records.candidates(&clusters) {
@@ -85,7 +82,7 @@ impl Scan {
                 ordered.insert(search_order(*progress, &candidate.subject), candidate);
             }
         }
-        let apps = u32::try_from(records.apps.len()).unwrap_or(u32::MAX);
+        let apps = u32::try_from(fleet_size).unwrap_or(u32::MAX);
         Ok(Self {
             view,
             version,
@@ -176,13 +173,41 @@ impl Scan {
     }
 }
 
+/// Returns the fleet's version, records that include every candidate at that version, and about how many apps the scan
+/// has covered.
+async fn read_fleet(
+    step: &Step<'_>,
+    view: &PrunerView,
+    changed_files: &mut ChangedFiles,
+) -> Result<(FleetVersion, Records, usize), StoreError> {
+    let store = step.store;
+    let mut version = FleetVersion::read(store, view).await?;
+    for _ in 0..SHORTLIST_TRIES {
+        // During the migration there is no version, and the index of unsettled apps is incomplete.
+        if version.definitions.is_none() {
+            break;
+        }
+        let sets = sets_with_states(store, store.values(&keys::sets()).await?).await?;
+        let shortlist = Box::pin(Shortlist::read(step, view, changed_files)).await?;
+        let apps = Box::pin(AppWithState::named(store, &shortlist.apps)).await?;
+        let records = Box::pin(Records::new(store, apps, sets)).await?;
+        // A parent or a set that has finished meanwhile may have defined an app or a set that the records lack.
+        let after = FleetVersion::read(store, view).await?;
+        if after.definitions == version.definitions {
+            return Ok((version, records, shortlist.subscribers.max(shortlist.apps.len())));
+        }
+        version = after;
+    }
+    let records = Box::pin(Records::all(store)).await?;
+    let fleet_size = records.apps.len();
+    Ok((version, records, fleet_size))
+}
+
 impl FleetVersion {
     async fn read(store: &Store, view: &PrunerView) -> Result<Self, StoreError> {
-        let ranges = &view.removed.commits;
-        let repositories: BTreeSet<_> = ranges.iter().map(|range| range.reference.url.key()).collect();
         let (definitions, commit_logs) = futures_util::try_join!(
             Box::pin(store.definitions_version()),
-            Box::pin(store.commit_logs(repositories))
+            Box::pin(store.commit_logs(view.repositories()))
         )?;
         Ok(Self {
             definitions,
@@ -253,7 +278,7 @@ impl Records {
     ) -> BTreeMap<Subject, Progress> {
         let mut unfinished = BTreeMap::new();
         for app in &self.apps {
-            if view.awaits_parents && is_unsynced_parent(&app.state) {
+            if view.awaits_parents && app.state.is_unsynced_parent() {
                 unfinished.insert(Subject::App(app.definition.name.clone()), Progress::Coming);
             }
         }

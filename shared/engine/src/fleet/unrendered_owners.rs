@@ -1,6 +1,6 @@
 //! Finds an app or an ApplicationSet that an object may have moved to, and that has not rendered the change yet.
 //!
-//! That takes a scan of the whole fleet. One commit can make every app prune, so the steps of a process share one scan
+//! That takes a scan of the fleet. One commit can make every app prune, so the steps of a process share one scan
 //! for each change. A shared scan allows a prune only after the table has shown that the scan is still complete.
 
 use std::sync::Arc;

@@ -48,6 +48,13 @@ pub(super) async fn run(
     record.state.deferred = auto_sync.deferred;
     let due = requeue::after_step(&cx.inputs(ws, record, diff), auto_sync.next, unfinished);
     record.finish(cx.step, due).await?;
+    // An entry too many is harmless, so a failure is ignored. The daily comparison removes the entries that are left.
+    if record.may_be_indexed || cx.depth == Depth::Daily {
+        let store = cx.step.store;
+        Box::pin(store.remove_if_settled(cx.step.lease, &record.name, &record.state))
+            .await
+            .ok();
+    }
     if cx.depth == Depth::Daily {
         record.collect_garbage(cx.step).await?;
     }
@@ -110,6 +117,7 @@ pub(super) async fn forget(
     let name = record.name.clone();
     record.pending.push(Write::delete(&keys::pauses().item(&name)));
     record.pending.push(Write::delete(&keys::imported_objects(&name)));
+    record.pending.push(Write::delete(&keys::unsettled(&name)));
     let membership = definition.map(|definition| keys::members(project_of(&definition.value.manifest)).item(&name));
     record.pending.extend(membership.as_ref().map(Write::delete));
     for request in inbox {

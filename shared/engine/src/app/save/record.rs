@@ -33,6 +33,7 @@ enum WakeOwner {
     Yes,
 }
 
+#[expect(clippy::struct_excessive_bools, reason = "the flags are independent of each other")]
 pub(in crate::app) struct AppRecord {
     pub(super) name: AppName,
     opened_at: Timestamp,
@@ -59,6 +60,8 @@ pub(in crate::app) struct AppRecord {
     wakes_owner: WakeOwner,
     /// Whether a save has changed the app's readiness since its waiters were last woken.
     wakes_waiters: bool,
+    /// Whether the step has a reason to expect the app in the index of unsettled apps.
+    pub(in crate::app) may_be_indexed: bool,
     events: PendingEvents,
 }
 
@@ -110,6 +113,7 @@ impl AppRecord {
             wakes_owner: WakeOwner::No,
             // A step that ended early may have saved a change without waking them.
             wakes_waiters: step.lease.crash_loop.is_some(),
+            may_be_indexed: step.lease.crash_loop.is_some(),
             events,
         };
         record.inventory.expire_in_doubt_writes(step.now());
@@ -358,10 +362,15 @@ impl AppRecord {
             Box::pin(step.store.mark_new_subscription(&self.name, &self.state)).await?;
         }
         writes.extend(wanted_index_writes(&self.name, before, &self.state)?);
+        let due = requeue.due();
+        // Only the save that deletes the state has no due time.
+        if due.is_some() && self.state.becomes_unsettled(before) {
+            writes.push(Write::put(&keys::unsettled(&self.name), &None)?);
+            self.may_be_indexed = true;
+        }
         if let Some(set) = &self.set_to_tell {
             writes.push(step.store.rollout_change(set, &self.name)?);
         }
-        let due = requeue.due();
         let save = Save {
             state: Some(write.if_unchanged(self.saved.as_ref())),
             writes,
