@@ -41,7 +41,7 @@ impl StoreError {
         if self == Self::Conflict { Ok(()) } else { Err(self) }
     }
 
-    pub(crate) fn is_permanently_unreadable(&self) -> bool {
+    pub fn is_permanently_unreadable(&self) -> bool {
         matches!(self, Self::Unreadable { .. } | Self::NewerFormat(_))
     }
 

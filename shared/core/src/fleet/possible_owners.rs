@@ -7,9 +7,13 @@ use serde_json::Value;
 
 use crate::{
     Json,
-    app::{AppState, syncs_by_itself, view::StatusInputs},
+    app::{AppState, HierarchyRole, syncs_by_itself, view::StatusInputs},
     appset::{SetState, SetStatusInputs},
-    revision::{Freshness, PathSet, RepoSubscription, ResolvedRef, commit_log::CommitLogs, freshness},
+    revision::{
+        Freshness, PathSet, RepoSubscription, ResolvedRef,
+        commit_log::{self, CommitLogs, Until},
+        freshness,
+    },
     spec::{App, AppDefinition, owner},
     sync::deletion::{CommitRange, Removed},
 };
@@ -109,6 +113,22 @@ impl PrunerView {
             files.push((range.clone(), read.clone()));
         }
         (!files.is_empty()).then_some(Relevance::IfChanged(files))
+    }
+
+    /// Whether an app is a parent that syncs by itself, and may not have applied the latest version of its children.
+    pub fn may_redefine_children(
+        &self,
+        definition: &AppDefinition,
+        state: &AppState,
+        commit_logs: &CommitLogs,
+    ) -> bool {
+        if state.hierarchy_role != HierarchyRole::Parent || !syncs_by_itself(definition) {
+            return false;
+        }
+        let mut refs = state.refs.clone();
+        commit_log::fast_forward(&mut refs, &state.render_subscriptions(), commit_logs, Until::Latest);
+        let followed = refs.iter().chain(&state.remotes);
+        !state.is_settled_at(definition) || freshness(followed, commit_logs, &self.seen) != Freshness::Current
     }
 
     /// Returns the latest poll of each branch that the change is on.
@@ -309,7 +329,7 @@ fn add_generator_folders(generators: &Value, folders: &mut BTreeSet<String>) {
 mod tests {
     use super::*;
     use crate::{
-        fixtures::{at, definition, generated, resolved},
+        fixtures::{at, commit_logs, definition, generated, polled, rendered_from, resolved},
         revision::SubscribedRef,
     };
 
@@ -356,6 +376,21 @@ mod tests {
         assert_eq!(relevance('1', Some(&read)), Some(if_changed));
         assert_eq!(relevance('0', Some(&read)), Some(Relevance::Certain));
         assert_eq!(relevance('1', None), Some(Relevance::Certain));
+    }
+
+    #[test]
+    fn a_parent_may_redefine_its_children_if_it_is_unsynced_or_its_own_files_have_changed() {
+        let may_redefine = |caught_up, changed| {
+            let state = AppState {
+                hierarchy_role: HierarchyRole::Parent,
+                caught_up,
+                ..rendered_from(&polled(1), "root")
+            };
+            view(100).may_redefine_children(&definition(), &state, &commit_logs(&[changed]))
+        };
+        assert!(!may_redefine(true, "child/map.yaml"));
+        assert!(may_redefine(true, "root/child.yaml"));
+        assert!(may_redefine(false, "child/map.yaml"));
     }
 
     #[test]

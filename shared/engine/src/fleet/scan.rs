@@ -188,13 +188,13 @@ async fn read_fleet(
             break;
         }
         let sets = sets_with_states(store, store.values(&keys::sets()).await?).await?;
-        let shortlist = Box::pin(Shortlist::read(step, view, changed_files)).await?;
-        let apps = Box::pin(AppWithState::named(store, &shortlist.apps)).await?;
+        let Shortlist { apps, subscribers } = Box::pin(Shortlist::read(step, view, changed_files)).await?;
+        let fleet_size = subscribers.max(apps.len());
         let records = Box::pin(Records::new(store, apps, sets)).await?;
         // A parent or a set that has finished meanwhile may have defined an app or a set that the records lack.
         let after = FleetVersion::read(store, view).await?;
         if after.definitions == version.definitions {
-            return Ok((version, records, shortlist.subscribers.max(shortlist.apps.len())));
+            return Ok((version, records, fleet_size));
         }
         version = after;
     }
