@@ -32,7 +32,7 @@ fn define(app: &AppName, project: &str, set: Option<&str>) -> Write {
 
 /// Splits the writes, so that each transaction has room for its index entries.
 async fn write_all(store: &Store, writes: impl Iterator<Item = Write>) {
-    for some in writes.collect::<Vec<_>>().chunks(25) {
+    for some in writes.collect::<Vec<_>>().chunks(16) {
         store.write(some.to_vec()).await.unwrap();
     }
 }

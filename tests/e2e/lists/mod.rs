@@ -194,7 +194,7 @@ fn definition(name: &str, project: &str) -> AppDefinition {
 
 /// Stores each app with a copy of `state`.
 async fn put_apps(store: &Store, apps: &[AppDefinition], state: &AppState) {
-    for apps in apps.chunks(20) {
+    for apps in apps.chunks(16) {
         let writes = apps.iter().flat_map(|app| {
             [
                 Write::put(&keys::apps().item(&app.name), app).unwrap(),
