@@ -84,7 +84,5 @@ def wrap_handlers(resource_type: str, **wrappers: Function) -> None:
 def bridge() -> None:
     wrap(provisioners, "_cw_metric_alarm_record", without_metric_math)
     wrap(changesets, "_resolve_props_for_diff", without_disabled_resources)
-    # MiniStack says that any change to a secret may replace it. CloudFormation's reference says so only of Name.
-    provisioners._REPLACING_PROPERTIES[SECRET] = ("Name",)
     wrap_handlers(SECRET, create=create_secret, update=update_secret, delete=delete_secret)
     wrap_handlers(HTTP_API, create=create_api, update=update_api)
