@@ -121,7 +121,8 @@ fn a_kubeconfig_names_its_own_proxy_whatever_no_proxy_says() {
 
 #[test]
 fn the_cli_calls_aws_through_the_proxy_unless_no_proxy_lists_it() {
-    let moto = Moto::shared();
+    // Loading CloudFormation would stall the shared moto.
+    let moto = Moto::start();
     let proxy = ForwardProxy::start();
     moto.load_cloudformation();
     for (no_proxy, is_proxied) in [(moto.url().replace("http://", ""), false), (String::new(), true)] {

@@ -1,13 +1,20 @@
 //! Routine steps that must not list every app's state.
 
-use std::{collections::BTreeSet, sync::atomic::Ordering, time::Duration};
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 use coracle_core::{
     app::AppState,
     fleet::ClusterState,
     spec::{AppDefinition, CONFIG_NAME, DiscoveredMap, Pause},
 };
-use coracle_protocol::{AppName, Clock as _, ClusterKey, DEFAULT_CLUSTER_SERVER, Fault, Message, Secret, Subject};
+use coracle_host::RandomIds;
+use coracle_protocol::{
+    AppName, Clock, ClusterKey, DEFAULT_CLUSTER_SERVER, Fault, Message, Secret, Subject, Timestamp,
+};
 use coracle_store::{Write, keys};
 use serde_json::json;
 
@@ -46,6 +53,51 @@ async fn self_check(world: &World) -> usize {
     world.announce(Message::Wake(Subject::SelfCheck));
     world.run_for(Duration::from_secs(5)).await;
     world.outside.app_items_read.load(Ordering::Relaxed)
+}
+
+struct StoppedClock(Timestamp);
+
+impl Clock for StoppedClock {
+    fn now(&self) -> Timestamp {
+        self.0
+    }
+}
+
+#[test]
+fn the_count_finds_an_unknown_app_in_the_change_log_or_in_its_page_and_remembers_it() {
+    simulate(1, async |world| {
+        world.push("shop", maps("a", "1"));
+        world.define(&[manual("shop")]).await;
+        world.run_for(MINUTE + A_WHILE / 2).await;
+        let (store, shop) = (&world.store, named("shop"));
+        let definition = store.value(&keys::apps().item(&shop)).await.unwrap().unwrap();
+        let state = store.value(&keys::app_states().item(&shop)).await.unwrap().unwrap();
+        assert!(store.get(&keys::fleet_scan()).await.unwrap().is_none());
+
+        // This store's writes are too old for the change log.
+        let an_hour_ago = Arc::new(StoppedClock(world.fate.now() - MINUTE * 60));
+        let backdated = world.outside.table.store(an_hour_ago, Arc::new(RandomIds));
+        for name in numbered(310) {
+            let app = AppDefinition::new(name.clone(), definition.manifest.clone());
+            let mut writes = vec![Write::put(&keys::apps().item(&name), &app).unwrap()];
+            if name.as_str() != "app-0305" {
+                writes.push(Write::put(&keys::app_states().item(&name), &state).unwrap());
+            }
+            backdated.write(writes).await.unwrap();
+        }
+        let unknown_at_next_count = async || {
+            self_check(world).await;
+            let watched = store.value(&keys::fleet_scan()).await.unwrap().unwrap().watched;
+            watched.iter().map(AppName::as_str).collect::<Vec<_>>().join(" ")
+        };
+        assert_eq!(unknown_at_next_count().await, "", "the first page");
+        assert_eq!(unknown_at_next_count().await, "app-0305", "the second page");
+        assert_eq!(unknown_at_next_count().await, "app-0305", "the first page again");
+
+        let lost_state = Write::delete(&keys::app_states().item(&named("app-0005")));
+        store.write(vec![lost_state]).await.unwrap();
+        assert_eq!(unknown_at_next_count().await, "app-0005 app-0305", "the change log");
+    });
 }
 
 #[test]

@@ -1,123 +1,18 @@
-//! The self-check, masking, previews and the list of clusters read only the apps that concern them.
+//! Masking, previews and the list of clusters read only the apps that concern them.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
-    time::Duration,
-};
+use std::time::Duration;
 
 use coracle_core::{Hasher, app::AppState, k8s::kind::Kind, revision::RepoSubscription, spec::AppDefinition};
-use coracle_host::{RandomIds, SystemClock};
-use coracle_protocol::{Clock, ClusterKey, RepoUrl, Settings, Timestamp};
-use coracle_rig::{Template, Treatment};
-use coracle_store::{Store, Write, keys};
-use serde_json::{Value, json};
-use tokio::runtime::Runtime;
+use coracle_protocol::{RepoUrl, Settings};
+use coracle_store::{Write, keys};
+use serde_json::json;
 
 use crate::{
-    lambda_world::LambdaWorld,
     manifests::{secret_with, set_of},
-    store::{ManualClock, client_of, named},
-    world::NO_SCHEDULE,
+    store::named,
 };
 
-use super::{Fleet, URL, definition, fail_drift_check, put_apps};
-
-/// Returns a store on the deployment's table, whose writes are dated `now`.
-fn store_at(world: &LambdaWorld, now: Timestamp) -> Store {
-    let clock = Arc::new(ManualClock::at(now));
-    let table = world.aws.stack.table.clone();
-    Store::new(client_of(&world.aws.services), table, clock, Arc::new(RandomIds))
-}
-
-/// Runs a self-check. Returns its count of Unknown apps, and whether it read every app's state.
-fn count_unknown(world: &LambdaWorld) -> (u64, bool) {
-    let has_read_all = Arc::new(AtomicBool::new(false));
-    let seen = has_read_all.clone();
-    world.aws.services.rule(move |call| {
-        let reads_all =
-            call.action() == "Query" && call.text().contains("state#app") && !call.text().contains("BETWEEN");
-        seen.fetch_or(reads_all, Ordering::SeqCst);
-        Treatment::Pass
-    });
-    world.self_check();
-    let log = world.aws.reconcile.log();
-    let mut lines = log
-        .lines()
-        .rev()
-        .filter_map(|line| serde_json::from_str::<Value>(line).ok());
-    let count = lines.find_map(|line| line["UnknownApps"].as_u64()).unwrap();
-    (count, has_read_all.load(Ordering::SeqCst))
-}
-
-#[test]
-fn the_self_check_counts_the_unknown_apps_of_a_large_fleet_without_listing_it() {
-    let world = LambdaWorld::new(&[("CORACLE_STACK_NAME", Template::STACK), NO_SCHEDULE[0]]);
-    world.write_config_map("a", "1");
-    world.deploy(world.app("shop"));
-    assert_eq!(count_unknown(&world).0, 0);
-    assert!(
-        world.aws.items(&["state#fleet-scan"]).is_empty(),
-        "a small fleet needs no record"
-    );
-
-    // Only the first count finds this store's writes in the change log, because they are backdated.
-    let backdated = store_at(&world, Timestamp::from_millis(SystemClock.now().millis() - 600_000));
-    let runtime = Runtime::new().unwrap();
-    runtime.block_on(async {
-        let shop = backdated
-            .value(&keys::apps().item(&named("shop")))
-            .await
-            .unwrap()
-            .unwrap();
-        let state = backdated
-            .value(&keys::app_states().item(&shop.name))
-            .await
-            .unwrap()
-            .unwrap();
-        let copy = |number: usize| AppDefinition::new(named(&format!("app-{number:03}")), shop.manifest.clone());
-        put_apps(&backdated, &(0..310).map(copy).collect::<Vec<_>>(), &state).await;
-    });
-    let make_unknown = |store: &Store, app: &str| {
-        let write = Write::delete(&keys::app_states().item(&named(app)));
-        runtime.block_on(store.write(vec![write])).unwrap();
-    };
-    assert_eq!(
-        count_unknown(&world),
-        (0, false),
-        "the first count, which reads the first page"
-    );
-
-    make_unknown(&backdated, "app-305");
-    assert_eq!(count_unknown(&world), (1, false), "the second page has the app");
-    assert_eq!(count_unknown(&world), (1, false), "the app is remembered");
-    make_unknown(&store_at(&world, SystemClock.now()), "app-005");
-    assert_eq!(
-        count_unknown(&world),
-        (2, false),
-        "the change log has an app of the first page"
-    );
-
-    let cluster = ClusterKey::new(world.cluster.url());
-    runtime.block_on(async {
-        let of_shop = keys::cluster_subscription(&cluster, &named("shop"));
-        let mut subscription = backdated.value(&of_shop).await.unwrap().unwrap();
-        let mut writes = Vec::new();
-        for number in 0..310 {
-            subscription.app = named(&format!("app-{number:03}"));
-            let item_key = keys::cluster_subscription(&cluster, &subscription.app);
-            writes.push(Write::put(&item_key, &subscription).unwrap());
-        }
-        for some in writes.chunks(40) {
-            backdated.write(some.to_vec()).await.unwrap();
-        }
-    });
-    runtime.block_on(fail_drift_check(&backdated, &cluster, SystemClock.now(), "refused"));
-    assert_eq!(count_unknown(&world), (311, false));
-    assert_eq!(count_unknown(&world), (311, false));
-}
+use super::{Fleet, URL, definition, put_apps};
 
 #[tokio::test]
 async fn masking_reads_only_the_apps_that_a_reply_shows_or_that_its_sets_own() {

@@ -102,10 +102,10 @@ fn each_pattern_of_the_template_is_checked_before_any_change_set() {
 }
 
 /// Calls moto's EC2, and returns the first id in the answer that is in an element called `wanted`.
-fn ec2(call: &str, wanted: &str) -> String {
+fn call_ec2(moto: &Moto, call: &str, wanted: &str) -> String {
     let scope =
         "AWS4-HMAC-SHA256 Credential=testing/20260101/us-east-1/ec2/aws4_request, SignedHeaders=host, Signature=0";
-    let request = http_client().post(Moto::shared().url()).header("authorization", scope);
+    let request = http_client().post(moto.url()).header("authorization", scope);
     let request = request.header("content-type", "application/x-www-form-urlencoded");
     let response = request.body(format!("Version=2016-11-15&Action={call}")).send();
     let text = response.unwrap().error_for_status().unwrap().text().unwrap();
@@ -115,6 +115,9 @@ fn ec2(call: &str, wanted: &str) -> String {
 
 #[test]
 fn a_private_endpoint_gets_flags_that_pass_the_check() {
+    // Loading EC2 would stall the shared moto.
+    let moto = Moto::start();
+    let ec2 = |call: &str, wanted: &str| call_ec2(&moto, call, wanted);
     let vpc = ec2("CreateVpc&CidrBlock=10.0.0.0/16", "vpcId");
     let [public, first, second, isolated] = [(0, 'a'), (1, 'a'), (2, 'b'), (3, 'c')].map(|(block, zone)| {
         let call = format!("CreateSubnet&VpcId={vpc}&CidrBlock=10.0.{block}.0/24&AvailabilityZone=us-east-1{zone}");
@@ -137,7 +140,7 @@ fn a_private_endpoint_gets_flags_that_pass_the_check() {
     });
     let install = |flags: &str| {
         let mut command = laptop.command(format!("install --cluster prod --dry-run {flags}").trim_end());
-        command.env("AWS_ENDPOINT_URL_EC2", Moto::shared().url());
+        command.env("AWS_ENDPOINT_URL_EC2", moto.url());
         command
     };
 
