@@ -49,7 +49,7 @@ impl Doctor {
             return Box::pin(self.smoke_test.run(connection, timeout, self.output)).await;
         }
         let reply = DoctorReply {
-            checks: diagnose(connection, self.timeout).await,
+            checks: diagnose(&connection.open().await, self.timeout).await,
         };
         self.output.print(&reply, |reply| show(&reply.checks))?;
         Ok(ExitCode::from(u8::from(
@@ -58,10 +58,10 @@ impl Doctor {
     }
 }
 
-/// Runs every check, and waits up to `timeout` seconds for a worker.
-pub(crate) async fn diagnose(connection: &Connection, timeout: u32) -> Vec<Check> {
+/// Runs every check, and waits up to `timeout` seconds for a worker. A failure to open the client is a failed check.
+pub(crate) async fn diagnose(client: &Result<Client>, timeout: u32) -> Vec<Check> {
     let mut checks = Vec::new();
-    let stop = examine(connection, timeout, &mut checks).await.err();
+    let stop = examine(client, timeout, &mut checks).await.err();
     let cause = stop
         .as_ref()
         .map(|failed| format!("it needs the check `{}` to pass", title(&failed.check)));
@@ -71,8 +71,8 @@ pub(crate) async fn diagnose(connection: &Connection, timeout: u32) -> Vec<Check
 }
 
 /// Runs the checks. An error is a failed check that prevents the remaining checks.
-async fn examine(connection: &Connection, timeout: u32, checks: &mut Vec<Check>) -> Result<(), Box<Check>> {
-    let client = connection.open().await.map_err(|error| access_failure(&error))?;
+async fn examine(client: &Result<Client>, timeout: u32, checks: &mut Vec<Check>) -> Result<(), Box<Check>> {
+    let client = client.as_ref().map_err(access_failure)?;
     let api_checks: DoctorReply = client.get("/doctor").await.map_err(|error| access_failure(&error))?;
     checks.extend([
         Topic::Credentials.is(Passed, "they are accepted"),
@@ -93,7 +93,7 @@ async fn examine(connection: &Connection, timeout: u32, checks: &mut Vec<Check>)
             _ => access_failure(&error),
         })?;
     let limit = Duration::from_secs(timeout.into());
-    let reply = tokio::time::timeout(limit, answer(&client, &query)).await;
+    let reply = tokio::time::timeout(limit, answer(client, &query)).await;
     let reply = reply.unwrap_or_else(|_| bail!("no worker answered within {timeout}s"));
     let reply = reply.map_err(|error| Topic::Worker.is(Failed, format!("{error:#}")).remedy(NO_WORKER))?;
     checks.push(Topic::Worker.is(Passed, "it answers"));

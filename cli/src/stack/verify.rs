@@ -21,10 +21,15 @@ pub(super) async fn run(account: &Account, stack_id: &str, seconds: u32, done: &
         stack: Some(stack_id.to_owned()),
     };
     let mut poll = Poll::within(Duration::from_secs(seconds.into()));
+    // Opening a client loads the credentials, which may prompt, so one client serves every round.
+    let mut client = Box::pin(connection.open()).await;
     let checks = loop {
-        let checks = Box::pin(diagnose(&connection, WORKER_LIMIT)).await;
+        let checks = Box::pin(diagnose(&client, WORKER_LIMIT)).await;
         if !may_pass_later(&checks) || !poll.again().await {
             break checks;
+        }
+        if client.is_err() {
+            client = Box::pin(connection.open()).await;
         }
     };
     ensure!(
