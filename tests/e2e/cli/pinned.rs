@@ -107,6 +107,9 @@ fn commands_that_need_no_server_or_find_none() {
         ui --server example
         app diff shop
         app list --server example
+        install --cluster prod --artifacts absent
+        upgrade --artifacts absent
+        uninstall --stack no/such
         app lsit
         app get Shop
         app sync
@@ -207,6 +210,7 @@ fn an_app_from_its_creation_to_its_deletion() {
         "app terminate-op shop
         app actions run shop restart --resource-name web
         app actions list shop
+        app delete-resource shop --kind ConfigMap --resource-name absent
         app get shpo
         app get nothing
         app diff shpo
