@@ -449,6 +449,59 @@ components:
       required:
       - items
       type: object
+    DeleteResourceReply:
+      description: |-
+        An object's identity, which excludes its API version. `group` is empty for the core group, and `namespace` is empty
+        for a cluster-scoped object.
+      properties:
+        group:
+          default: ""
+          type: string
+        held:
+          description: Why the deletion needs `confirmed`. If this is set, nothing was deleted.
+          type:
+          - string
+          - "null"
+        kind:
+          type: string
+        name:
+          type: string
+        namespace:
+          default: ""
+          type: string
+      required:
+      - kind
+      - name
+      type: object
+    DeleteResourceRequest:
+      additionalProperties: false
+      description: Names one of an app's objects. `group` and `namespace` are needed only if several objects match.
+      properties:
+        confirmed:
+          default: false
+          description: Delete the object even if it is protected, or if that can lose data.
+          type: boolean
+        group:
+          type:
+          - string
+          - "null"
+        kind:
+          description: The kind, matched case-insensitively.
+          type: string
+        name:
+          type: string
+        namespace:
+          type:
+          - string
+          - "null"
+        orphan:
+          default: false
+          description: Keep the object's dependents.
+          type: boolean
+      required:
+      - kind
+      - name
+      type: object
     DiffReply:
       properties:
         items:
@@ -1860,6 +1913,36 @@ paths:
       x-result:
         items: true
         type: array
+  /api/v1/applications/{name}/delete-resource:
+    post:
+      parameters:
+      - in: path
+        name: name
+        required: true
+        schema:
+          type: string
+      - description: The namespace, if it is not the control namespace
+        in: query
+        name: appNamespace
+        schema:
+          type: string
+      requestBody:
+        content:
+          application/json:
+            schema:
+              "$ref": "#/components/schemas/DeleteResourceRequest"
+      responses:
+        "202":
+          content:
+            application/json:
+              schema:
+                "$ref": "#/components/schemas/Accepted"
+          description: Stored, and in progress
+        default:
+          "$ref": "#/components/responses/Error"
+      summary: Delete one of the app's objects (administrators)
+      x-result:
+        "$ref": "#/components/schemas/DeleteResourceReply"
   /api/v1/applications/{name}/diff:
     get:
       parameters:
