@@ -2,6 +2,7 @@
 
 use std::{sync::atomic::Ordering, time::Duration};
 
+use coracle_core::{k8s::kind::Kind, spec::owner};
 use coracle_protocol::{Clock, ClusterKey, ConditionType, SyncStatus};
 use coracle_store::keys;
 use serde_json::{Value, json};
@@ -11,7 +12,9 @@ use crate::{
     git::{Folder, maps, object},
     released::format_3,
     stories::count,
-    world::{A_WHILE, MAIN, MINUTE, URL, World, application, application_set, manual, numbered_apps, simulate},
+    world::{
+        A_WHILE, MAIN, MINUTE, URL, World, application, application_set, child_app, manual, numbered_apps, simulate,
+    },
 };
 
 /// Long enough for a plain sync. Several of these end before the first sweep, and so before any drift check.
@@ -309,6 +312,28 @@ fn a_set_that_a_parent_defines_during_a_scan_still_holds_a_prune() {
         assert_eq!(world.uid_of("moved"), uid);
         let status = json!(world.status("giver").await).to_string();
         assert!(status.contains("it may have moved to the set `takers`"), "{status}");
+    });
+}
+
+#[test]
+fn an_app_that_moves_from_a_set_to_a_parent_which_the_set_now_generates_is_not_deleted() {
+    simulate(1, async |world| {
+        let set_of = |names: &[&str]| application_set("all", &application("{{name}}", URL), names);
+        world.push_together(vec![
+            ("*", folder(&["APP-own"])),
+            ("team", Folder::Objects(vec![child_app("shop")])),
+        ]);
+        world.define(&[set_of(&["shop", "stays", "too"])]).await;
+        world.run_for(MINUTE).await;
+        let uid = world.uid_of("shop-own");
+        assert!(uid.is_some());
+
+        world.define(&[set_of(&["team", "stays", "too"])]).await;
+        world.run_for(MINUTE * 3).await;
+        assert_eq!(world.uid_of("shop-own"), uid);
+        let shop = keys::apps().item(&"shop".parse().unwrap());
+        let shop = world.store.value(&shop).await.unwrap().unwrap();
+        assert_eq!(owner::owner(&shop), Some((Kind::App, "team".parse().unwrap())));
     });
 }
 

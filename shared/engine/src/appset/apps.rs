@@ -138,7 +138,7 @@ impl<'a> Apps<'a> {
         earlier.expect(expected.map(|app| &app.name));
         let mut removals = earlier.after(&owned, |name| wanted.names.contains(name.short()), uncertain);
         removals.removed = progress.latest_removal(&dropped_before, &removals, earlier.removed);
-        let approved = Box::pin(self.cleared_for_deletion(&mut removals, progress)).await?;
+        let approved = Box::pin(self.cleared_for_deletion(&mut removals, !changed.is_empty(), progress)).await?;
         // Save this before writing any new app, because new apps would make the share of removed apps look smaller.
         progress.keep_removals(removals, !changed.is_empty()).await?;
         let pause = Box::pin(self.pause_for_new(own, &mut progress.state)).await?;
@@ -195,10 +195,11 @@ impl<'a> Apps<'a> {
     }
 
     /// Returns the apps that may be deleted now. Deletions wait while a set or a parent that the apps may have moved to
-    /// has not rendered the same change.
+    /// has not rendered the same change. `will_write_apps` says whether this step has apps to create or update.
     async fn cleared_for_deletion(
         &self,
         removals: &mut Removals,
+        will_write_apps: bool,
         progress: &mut SetStep<'_>,
     ) -> Result<BTreeSet<AppName>, StoreError> {
         let unconfirmed = removals.unconfirmed();
@@ -206,6 +207,13 @@ impl<'a> Apps<'a> {
             return Ok(removals.approved.clone());
         };
         let settings = self.step.settings;
+        let now = self.step.now();
+        let has_waited_too_long = now.since(removed.at) > settings.sync_timeout;
+        // One of those apps may be a parent that takes an app over, and a scan sees it only once it is stored.
+        if will_write_apps && !has_waited_too_long {
+            progress.requeue_soon = true;
+            return Ok(removals.confirmed.clone());
+        }
         let keys: Vec<_> = unconfirmed.iter().map(|app| Kind::App.key(app, settings)).collect();
         let to_delete = ToDelete {
             keys: keys.iter().collect(),
@@ -220,8 +228,7 @@ impl<'a> Apps<'a> {
         if let Some(unrendered) = &unrendered {
             self.step.await_change(&unrendered.owner.subject).await;
         }
-        let now = self.step.now();
-        let has_waited_too_long = now.since(removed.at) > settings.sync_timeout;
+
         match unrendered.map(|unrendered| unrendered.owner) {
             // A possible owner may have rendered since `hand_over` ran. If so, the next step hands the apps over.
             None => {
